@@ -1,0 +1,18 @@
+"""The error that users see as one line, without a traceback."""
+
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class UserError(Exception):
+    """Something a user can mend. The message names the cause and the fix."""
+
+
+def describe(error: UserError | OSError) -> str:
+    """The one line that a user gets."""
+    if isinstance(error, UserError) or not error.strerror:
+        return str(error)
+    if error.errno in DISK_FULL:
+        return "the disk is full; free some space"
+    return f"{error.filename or 'system error'}: {error.strerror}"

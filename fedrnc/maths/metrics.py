@@ -1,0 +1,48 @@
+"""The measures of continual learning, in percent.
+
+A history is a (tasks, classes) matrix of test accuracies, NaN where a class was not
+yet visible or has no test image. A measure with nothing to average is None.
+"""
+
+import numpy as np
+
+from fedrnc.maths import Array
+
+
+def class_accuracy(predicted: Array, labels: Array, classes: int) -> Array:
+    """Each class's accuracy; NaN for a class without samples."""
+    right = np.bincount(labels[predicted == labels], minlength=classes)
+    with np.errstate(invalid="ignore"):
+        return 100 * right / np.bincount(labels, minlength=classes)
+
+
+def mean(values: Array) -> float | None:
+    """The mean of the values that are not NaN."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else None
+
+
+def forgetting(history: Array) -> float | None:
+    """How far the classes of earlier tasks ended below their best earlier accuracy."""
+    best = np.fmax.reduce(history[:-1], axis=0, initial=np.nan)
+    return mean(best - history[-1])
+
+
+def plasticity(history: Array) -> float | None:
+    """The accuracy on each task's new classes, averaged over the tasks."""
+    return _mean_over_tasks(np.where(_seen_before(history), np.nan, history))
+
+
+def stability(history: Array) -> float | None:
+    """The accuracy on the classes from before each task, averaged over the tasks."""
+    return _mean_over_tasks(np.where(_seen_before(history), history, np.nan))
+
+
+def _seen_before(history: Array) -> Array:
+    known = ~np.isnan(history)
+    seen: Array = known.cumsum(axis=0) - known > 0
+    return seen
+
+
+def _mean_over_tasks(history: Array) -> float | None:
+    return mean(np.array([mean(row) for row in history], dtype=float))

@@ -1,0 +1,79 @@
+"""Stage 2 of FedRNC: class prototypes and relabelling (Eq. 4-9 of the paper).
+
+Prototypes are the rows of a (classes, features) matrix. A vector of the same length
+says which rows exist, since a class may have no trusted sample anywhere.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from fedrnc.maths import Array
+
+UNCHANGED = -1
+
+
+def local_prototypes(
+    features: Array, labels: Array, classes: int
+) -> tuple[Array, Array]:
+    """Eq. 4: each class's mean feature at one site, and which classes have one."""
+    sums = np.zeros((classes, features.shape[1]))
+    np.add.at(sums, labels, features)
+    counts = np.bincount(labels, minlength=classes)
+    return _means(sums, counts)
+
+
+def global_prototypes(
+    local: Iterable[tuple[Array, Array]], shape: tuple[int, int]
+) -> tuple[Array, Array]:
+    """Eq. 5: the plain mean over the sites that have each class."""
+    sums, sites = np.zeros(shape), np.zeros(shape[0])
+    for means, present in local:
+        sums[present] += means[present]
+        sites += present
+    return _means(sums, sites)
+
+
+def _means(sums: Array, counts: Array) -> tuple[Array, Array]:
+    return (sums / np.maximum(counts, 1)[:, None]).astype(np.float32), counts > 0
+
+
+def distances(features: Array, prototypes: Array, present: Array) -> Array:
+    """Eq. 6: (samples, classes) Euclidean distances, infinite without a prototype."""
+    distance: Array = cdist(features, prototypes)
+    distance[:, ~present] = np.inf
+    return distance
+
+
+def label_similarity(distance: Array) -> Array:
+    """Eq. 7: the share of one label's samples that lies nearest to each prototype."""
+    samples, classes = distance.shape
+    return np.bincount(distance.argmin(axis=1), minlength=classes) / samples
+
+
+def task_similarity(similarities: Array, task_labels: Array) -> Array:
+    """Eq. 8: the geometric mean of the rows, and zero for the task's own labels."""
+    with np.errstate(divide="ignore"):
+        score: Array = np.exp(np.log(similarities).mean(axis=0))
+    score[task_labels] = 0
+    return score
+
+
+def relabel(distance: Array, labels: Array, task_labels: Array) -> Array:
+    """Eq. 7-9 for one task in one buffer: each sample's new class, or UNCHANGED."""
+    targets = np.full(len(labels), UNCHANGED)
+    groups = [rows for b in task_labels if len(rows := np.flatnonzero(labels == b))]
+    if not groups or not np.isfinite(distance).any():
+        return targets
+
+    similarities = np.stack([label_similarity(distance[rows]) for rows in groups])
+    score = task_similarity(similarities, task_labels)
+    candidates = np.flatnonzero(score)
+    # The most similar class comes last, so it wins a sample that several claim.
+    for a in candidates[np.argsort(score[candidates], kind="stable")]:
+        for rows in groups:
+            count = int(score[a] * len(rows) + 1e-9)  # 0.3 * 10 must not floor to 2
+            nearest = np.argsort(distance[rows, a], kind="stable")[:count]
+            targets[rows[nearest]] = a  # Eq. 9
+    return targets
