@@ -1,0 +1,110 @@
+"""From presets, TOML files and `KEY=VALUE` pairs to checked settings."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedrnc.errors import UserError
+from fedrnc.settings import Settings
+
+Values = dict[str, Any]  # by dotted key, such as "noise.rate"
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*"))}
+PATH_KEYS = ("data.path", "data.test", "data.downloads")
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> Values:
+    """Turn nested tables into dotted keys."""
+    values: Values = {}
+    for key, value in tables.items():
+        if isinstance(value, Mapping):
+            values |= flatten(value, f"{prefix}{key}.")
+        else:
+            values[prefix + key] = value
+    return values
+
+
+def values_of(settings: Settings) -> Values:
+    """Every setting by its dotted key, as JSON would hold it."""
+    return flatten(settings.model_dump(mode="json"))
+
+
+KEYS = list(values_of(Settings()))
+
+
+def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
+    """The values of a preset or TOML file, overridden by `KEY=VALUE` pairs."""
+    values = _read_file(source) if source else {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UserError(
+                f"--set {pair}: write KEY=VALUE, as in --set noise.rate=0.2"
+            )
+        values[_spelled(key)] = value.strip() or None
+    return values
+
+
+def _read_file(source: str) -> Values:
+    path = PRESETS.get(source.lower(), Path(source))
+    if not path.is_file():
+        raise UserError(
+            f"{source} is neither a preset nor a file; the presets are "
+            + ", ".join(PRESETS)
+        )
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from error
+    values = {_spelled(key): value for key, value in flatten(tables).items()}
+    preset = values.pop("preset", None)
+    if preset is not None and str(preset).lower() not in PRESETS:
+        raise UserError(f"preset: {preset!r} is unknown; use {', '.join(PRESETS)}")
+    return read_values(preset) | absolute_paths(values, path.parent)
+
+
+def _spelled(key: str) -> str:
+    return key.strip().lower().replace("_", "-")
+
+
+def absolute_paths(values: Values, base: Path) -> Values:
+    """Anchor relative paths at `base`."""
+    return values | {
+        key: str((base / Path(value).expanduser()).resolve())
+        for key in PATH_KEYS
+        if isinstance(value := values.get(key), str)
+    }
+
+
+def build_settings(values: Values) -> Settings:
+    """Check the values, or say in one line what is wrong with the first bad one."""
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in KEYS:
+            raise UserError(f"{key}: no such setting; {_suggestion(key)}")
+        section, _, name = key.rpartition(".")
+        if value is not None:
+            (tables.setdefault(section, {}) if section else tables)[name] = value
+    try:
+        return Settings.model_validate(tables)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["type"] == "value_error":
+            raise UserError(problem["ctx"]["error"]) from error
+        key = ".".join(map(str, problem["loc"]))
+        rule = problem["msg"].replace("Input should", "it should")
+        raise UserError(f"{key}: {problem['input']!r} is not valid; {rule}") from error
+
+
+def _suggestion(key: str) -> str:
+    close = [known for known in KEYS if key in known.split(".")]
+    close = close or difflib.get_close_matches(key, KEYS, n=1)
+    if close:
+        return f"did you mean {' or '.join(close)}?"
+    return "the settings are " + ", ".join(KEYS)

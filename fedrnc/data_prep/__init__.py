@@ -1,0 +1,1 @@
+"""Data sources, task streams, noise, and the shards that sites read."""

@@ -1,0 +1,53 @@
+"""Decode one image, however it was saved, into what the models take."""
+
+import warnings
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fedrnc.maths import Array
+
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
+MAX_PIXELS = 150_000_000
+
+
+class UnreadableImageError(Exception):
+    """The message says what is wrong with the file."""
+
+
+def read_image(file: Path | BytesIO, size: int) -> Array:
+    """The upright picture as uint8 RGB, stretched to (size, size, 3)."""
+    too_large = f"it has more than {MAX_PIXELS:,} pixels"
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(file, formats=FORMATS) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImageError(too_large)
+            image.draft(None, (2 * size, 2 * size))  # large JPEGs decode much faster
+            ImageOps.exif_transpose(image, in_place=True)
+            return to_pixels(image, size)
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError("it is not an image of a known format") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UnreadableImageError(f"it cannot be decoded ({error})") from error
+
+
+def to_pixels(image: Image.Image, size: int) -> Array:
+    """Convert any mode to uint8 RGB at (size, size), on white where transparent."""
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):  # these have no fixed range
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+        values = (values - values.min()) / (np.ptp(values) or 1)
+        image = Image.fromarray(np.rint(255 * values).astype(np.uint8))
+    elif image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    resized = image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
+    return np.asarray(resized)

@@ -1,0 +1,78 @@
+"""The stored form of a benchmark: one shard per site, and a test shard for the server.
+
+A site's shard is a folder: a file of images and given labels per task, a manifest,
+and the true labels in a file of their own that only the scorer and the oracle open.
+"""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fedrnc import storage
+from fedrnc.config import Values
+from fedrnc.data_prep.dataset import LabelledImages
+from fedrnc.protocol import TaskInfo
+
+MANIFEST = "shard.safetensors"
+TRUTH = "truth.safetensors"
+TEST = "test.safetensors"
+
+
+class Manifest(BaseModel):
+    recipe: Values  # the settings that made the shard
+    tasks: list[TaskInfo]
+
+
+class Classes(BaseModel):
+    classes: list[str]
+    origin: str = ""
+
+
+def site_name(partition: int) -> str:
+    return f"site-{partition + 1}"
+
+
+class Shard:
+    """One site's tasks. With `true_labels` they come without their noise."""
+
+    def __init__(self, folder: Path, *, true_labels: bool = False) -> None:
+        self.folder = folder
+        self.true_labels = true_labels
+        self.manifest, _ = storage.load(folder / MANIFEST, Manifest)
+
+    def tasks(self) -> list[TaskInfo]:
+        """What the server is told of each task."""
+        if not self.true_labels:
+            return self.manifest.tasks
+        return [
+            task.model_copy(update={"hidden": sorted({*truth} - {*task.classes})})
+            for task, truth in zip(self.manifest.tasks, self.truth(), strict=True)
+        ]
+
+    def read(self, task: int) -> LabelledImages:
+        header, arrays = storage.load(task_file(self.folder, task), Classes)
+        if self.true_labels:
+            return LabelledImages.named(arrays["images"], self.truth()[task])
+        return LabelledImages(arrays["images"], arrays["labels"], header.classes)
+
+    def truth(self) -> list[list[str]]:
+        """The true class of every sample, task by task."""
+        header, arrays = storage.load(self.folder / TRUTH, Classes)
+        tasks = range(len(self.manifest.tasks))
+        return [[header.classes[c] for c in arrays[str(task)]] for task in tasks]
+
+
+def read_test_shard(folder: Path) -> tuple[LabelledImages, str]:
+    """The test images, and in words where they come from."""
+    header, arrays = storage.load(folder / TEST, Classes)
+    test = LabelledImages(arrays["images"], arrays["labels"], header.classes)
+    return test, header.origin
+
+
+def write_images(path: Path, data: LabelledImages, origin: str = "") -> None:
+    header = Classes(classes=data.classes, origin=origin)
+    storage.save(path, header, {"images": data.images, "labels": data.labels})
+
+
+def task_file(folder: Path, task: int) -> Path:
+    return folder / f"task-{task + 1}.safetensors"

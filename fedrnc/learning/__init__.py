@@ -1,0 +1,1 @@
+"""Models, and training them from uint8 images in memory."""

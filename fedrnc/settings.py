@@ -1,0 +1,133 @@
+"""Every setting of a run, checked. docs/settings.md describes them for users."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+DEFAULT_CLIENTS = 3
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+DataName = Literal[
+    "digits",
+    "mnist",
+    "emnist",
+    "emnist-bymerge",
+    "emnist-letters",
+    "cifar10",
+    "cifar100",
+    "tiny-imagenet",
+]
+
+
+class Section(BaseModel):
+    """A frozen group of settings, whose keys are spelled with hyphens."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        alias_generator=lambda name: name.replace("_", "-"),
+        serialize_by_alias=True,
+    )
+
+
+class Data(Section):
+    name: DataName | None = None
+    path: Path | None = None
+    test: Path | None = None
+    downloads: Path | None = None
+    size: int = Field(default=32, ge=16, le=512)
+
+
+class Split(Section):
+    """What is left open here is fitted to the data."""
+
+    visible: int | None = Field(default=None, ge=2)
+    hidden: PositiveInt | None = None
+    samples: PositiveInt | None = None
+    alpha: Positive | None = None
+    revisit: bool = False
+
+
+class Noise(Section):
+    kind: Literal["stlm"] = "stlm"
+    rate: Rate = 0.4
+    max_rate: Rate | None = None
+
+    @property
+    def highest_rate(self) -> float:
+        return self.rate if self.max_rate is None else self.max_rate
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.highest_rate < self.rate:
+            raise ValueError(
+                f"noise.max-rate: {self.max_rate} is below noise.rate ({self.rate}); "
+                "set noise.rate to the low end of the range"
+            )
+        return self
+
+
+class Model(Section):
+    name: Literal["cnn", "resnet18"] = "cnn"
+
+
+class Train(Section):
+    rounds: PositiveInt = 12
+    epochs: PositiveInt = 1
+    batch_size: PositiveInt = 32
+    lr: Positive = 0.02
+    momentum: Rate = 0.9
+    weight_decay: float = Field(default=5e-4, ge=0)
+    shift: int = Field(default=2, ge=0)
+    flip: bool = False
+
+
+class Buffer(Section):
+    size: int = Field(default=300, ge=0)
+
+
+class FedRNC(Section):
+    filter_epochs: PositiveInt = 6
+    filter_lr: Positive = 0.01
+    warm_up: Rate = 0.5
+    noisy_share: float = Field(default=0.2, ge=0, le=0.2)
+
+
+class Federation(Section):
+    per_round: PositiveInt | None = None
+    batch: PositiveInt = 20
+    quorum: Share = 0.5
+    deadline: Positive = 3600
+    patience: float | None = Field(default=None, ge=0)
+    without: str = ""
+
+    @property
+    def removed(self) -> set[str]:
+        return {name.strip() for name in self.without.split(",")} - {""}
+
+
+class Simulation(Section):
+    workers: PositiveInt | None = None
+    gpu_share: float | None = Field(default=None, ge=0, le=1)
+
+
+class Settings(Section):
+    method: str = "fedrnc"
+    seed: int = Field(default=0, ge=0)
+    clients: PositiveInt | None = None
+    tasks: PositiveInt | None = None
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    threads: PositiveInt = 1
+    data: Data = Data()
+    split: Split = Split()
+    noise: Noise = Noise()
+    model: Model = Model()
+    train: Train = Train()
+    buffer: Buffer = Buffer()
+    fedrnc: FedRNC = FedRNC()
+    federation: Federation = Federation()
+    simulation: Simulation = Simulation()

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+
+from fedrnc.errors import UserError
+from fedrnc.learning import models, training
+from fedrnc.learning.augment import random_views, take_views
+from fedrnc.learning.devices import choose_device
+from fedrnc.results.result import weights_sha256
+from fedrnc.settings import Train
+
+DEVICES = [
+    "cpu",
+    pytest.param(
+        "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+    ),
+]
+
+
+def new_model(name="cnn", size=16, device="cpu"):
+    weights = models.grow_head(models.initial_weights(name, size, seed=0), 2)
+    return models.load_model(name, size, weights, device)
+
+
+def dark_and_light(count, size=16):
+    labels = np.arange(count) % 2
+    images = np.random.default_rng(0).integers(0, 128, (count, size, size, 3))
+    return (images + 127 * labels[:, None, None, None]).astype(np.uint8), labels
+
+
+def digest(model):
+    return weights_sha256(models.weights_of(model))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_training_learns(device):
+    model, (images, labels) = new_model(device=device), dark_and_light(64)
+    training.fit(model, images, labels, Train(epochs=15), np.random.default_rng(0))
+    assert training.logits(model, images).argmax(axis=1).tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet18"])
+@pytest.mark.parametrize("count", [0, 1, 2, 31, 33])
+def test_any_number_of_samples_trains(name, count):
+    model, (images, labels) = new_model(name), dark_and_light(count)
+    before = digest(model)
+    loss = training.fit(model, images, labels, Train(), np.random.default_rng(0))
+    assert (loss is None) == (digest(model) == before) == (count == 0)
+    assert training.losses(model, images, labels).shape == (count,)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("cnn", 28), ("cnn", 100), ("resnet18", 64)]
+)
+def test_extracting_features_changes_no_statistic(name, size):
+    model = new_model(name, size).train()
+    before = digest(model)
+    features = training.features(model, dark_and_light(3, size)[0])
+    assert features.shape == (3, model.head.in_features)
+    assert digest(model) == before
+
+
+def test_the_head_grows_without_moving_old_rows():
+    old = {
+        "head.weight": np.ones((1, 2), np.float32),
+        "head.bias": np.ones(1, np.float32),
+    }
+    grown = models.grow_head(old, 3)
+    assert grown["head.weight"].tolist() == [[1, 1], [0, 0], [0, 0]]
+    assert grown["head.bias"].tolist() == [1, 0, 0]
+
+
+def test_a_view_shifts_and_mirrors_one_image():
+    images = torch.arange(18, dtype=torch.uint8).view(2, 3, 3, 1)
+    views = torch.tensor([[[1, 2, 2], [2, 1, 0]]])
+    batch = take_views(images, torch.tensor([1]), views)
+    assert batch[0, :, :, 0].tolist() == [[14, 13, 12], [17, 16, 15], [17, 16, 15]]
+
+
+@pytest.mark.parametrize(
+    ("shift", "flip", "kinds"), [(0, False, 1), (1, False, 9), (1, True, 18)]
+)
+def test_each_image_gets_a_view_of_its_own(shift, flip, kinds):
+    views = random_views(500, 8, shift, flip, np.random.default_rng(0))
+    assert len(views.unique(dim=0)) == kinds
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "chosen"),
+    [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")],
+)
+def test_auto_takes_the_best_device(monkeypatch, cuda, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device("auto") == chosen
+
+
+def test_a_missing_device_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="no cuda device"):
+        choose_device("cuda")
