@@ -1,0 +1,3 @@
+from fedrnc.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Scoring the model, and the files that a run leaves."""

@@ -1,0 +1,94 @@
+"""`report.html`: one page that needs no other file."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+
+import numpy as np
+from jinja2 import Environment
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fedrnc.config import flatten
+from fedrnc.maths import metrics
+from fedrnc.results.report_page import PAGE
+from fedrnc.results.result import Result
+from fedrnc.results.summary import label_story, percent
+from fedrnc.strategies.checkpoint import Round
+
+COLOURS = ("#1f6feb", "#d9730d", "#1a7f37")
+
+
+def render_report(result: Result, rounds: list[Round]) -> str:
+    tasks = result["per_task"]
+    numbers = [task["task"] for task in tasks]
+    charts = {"Accuracy after each task": _chart("Task", numbers, _accuracies(result))}
+    if "labels" in result:
+        curves = {
+            key.capitalize(): [task.get("labels", {}).get(key) for task in tasks]
+            for key in ("precision", "recall")
+        }
+        charts["Trusted labels, over all tasks so far"] = _chart(
+            "Task", numbers, curves
+        )
+    losses = {"Loss": [one.loss for one in rounds]}
+    steps = [one.step for one in rounds]
+    charts["Training loss at the sites"] = _chart(
+        "Round", steps, losses, percents=False
+    )
+
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["percent"] = percent
+    return environment.from_string(PAGE).render(
+        result=result,
+        story=label_story(result),
+        charts=charts,
+        settings={
+            k: v for k, v in flatten(result["config"]).items() if v not in (None, "")
+        },
+    )
+
+
+def _accuracies(result: Result) -> dict[str, list[float | None]]:
+    curves: dict[str, list[float | None]] = {
+        "All classes": [],
+        "New": [],
+        "Earlier": [],
+    }
+    before: set[str] = set()
+    for task in result["per_task"]:
+        scores = task["class_accuracy"]
+        groups = (scores.keys(), scores.keys() - before, scores.keys() & before)
+        for curve, names in zip(curves.values(), groups, strict=True):
+            curve.append(
+                metrics.mean(np.array([scores[name] for name in sorted(names)]))
+            )
+        before |= scores.keys()
+    return curves
+
+
+def _chart(
+    axis: str,
+    x: Sequence[int],
+    curves: Mapping[str, Sequence[float | None]],
+    *,
+    percents: bool = True,
+) -> str:
+    """A line chart, as a data URL."""
+    figure = Figure(figsize=(4.4, 3), layout="constrained")
+    axes = figure.subplots()
+    for (name, values), colour in zip(curves.items(), COLOURS, strict=False):
+        y = np.array(values, dtype=float)
+        axes.plot(
+            x, y, "o-", ms=4 if percents else 2, c=colour, label=name, clip_on=False
+        )
+    axes.set(xlabel=axis, ylabel="%" if percents else "Cross-entropy")
+    axes.set_ylim(0, 100 if percents else None)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
+    if len(curves) > 1:
+        axes.legend(frameon=False)
+    file = BytesIO()
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()

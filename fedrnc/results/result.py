@@ -1,0 +1,91 @@
+"""The content of `result.json`. docs/results.md defines each field."""
+
+import hashlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fedrnc import __version__
+from fedrnc.config import build_settings, values_of
+from fedrnc.maths import Arrays, metrics
+from fedrnc.protocol import LabelCounts
+from fedrnc.strategies.checkpoint import Checkpoint, Progress
+
+FORMAT = 1
+Result = dict[str, Any]
+
+
+def weights_sha256(weights: Arrays) -> str:
+    digest = hashlib.sha256()
+    for key, value in sorted(weights.items()):
+        digest.update(key.encode())
+        digest.update(value.tobytes())
+    return digest.hexdigest()
+
+
+def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
+    progress = checkpoint.progress
+    history = np.array(
+        [[s.accuracy.get(c, np.nan) for c in progress.visible] for s in progress.scores]
+    )
+    per_task = [
+        {
+            "task": task + 1,
+            "accuracy": metrics.mean(history[task]),
+            "class_accuracy": score.accuracy,
+            **_labels(score.labels),
+        }
+        for task, score in enumerate(progress.scores)
+    ]
+    return {
+        "format": FORMAT,
+        "version": __version__,
+        "config": _config(progress),
+        "classes": progress.classes,
+        "sites": len(progress.members),
+        "test_split": test_split,
+        "accuracy": metrics.mean(history[-1]),
+        "forgetting": metrics.forgetting(history),
+        "stability": metrics.stability(history),
+        "plasticity": metrics.plasticity(history),
+        **_labels(progress.label_counts()),
+        "noise_rate": _noise_rate(progress),
+        "per_task": per_task,
+        "left_out": Counter(site for one in progress.rounds for site in one.left_out),
+        "weights_sha256": weights_sha256(checkpoint.records["weights"]),
+        "work": sum(one.work for one in progress.rounds),
+        "seconds": round(progress.seconds, 1),
+        "bytes_up": progress.bytes_up,
+        "bytes_down": progress.bytes_down,
+    }
+
+
+def _config(progress: Progress) -> dict[str, Any]:
+    """The settings, with the values that were fitted to the data filled in."""
+    given = {k: v for k, v in values_of(progress.settings).items() if v is not None}
+    return build_settings(progress.recipe | given).model_dump(mode="json")
+
+
+def _labels(counts: LabelCounts | None) -> dict[str, Any]:
+    if counts is None:
+        return {}
+    return {
+        "labels": {
+            "precision": _percent(counts.trusted_right, counts.trusted),
+            "recall": _percent(counts.trusted_right, counts.seen),
+            **counts.model_dump(),
+        }
+    }
+
+
+def _noise_rate(progress: Progress) -> float | None:
+    tasks = [
+        t for member in progress.members.values() for t in member.tasks[: member.due]
+    ]
+    known = [task for task in tasks if task.wrong is not None]
+    return _percent(sum(t.wrong or 0 for t in known), sum(t.samples for t in known))
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return 100 * part / whole if whole else None

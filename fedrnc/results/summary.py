@@ -1,0 +1,51 @@
+"""A result in a few sentences, for the terminal and the report."""
+
+from pathlib import Path
+
+from fedrnc.results.result import Result
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1f}%"
+
+
+def label_story(result: Result) -> str | None:
+    """What became of the wrong labels, where the truth is known."""
+    if "labels" not in result:
+        return None
+    labels = result["labels"]
+    if result["noise_rate"] and not labels["wrong"]:
+        rate = percent(result["noise_rate"])
+        return f"{rate} of the given labels were wrong; the true ones were used."
+    story = f"{labels['wrong']:,} of {labels['seen']:,} given labels were wrong"
+    if labels["trusted"] == labels["seen"] and not labels["changed"]:
+        return f"{story}; all were used as given."
+    return (
+        f"{story}; {labels['caught']:,} of those were caught, and {labels['mended']:,} "
+        f"corrected ({labels['changed']:,} labels changed in all)."
+    )
+
+
+def closing_lines(result: Result, folder: Path) -> list[str]:
+    last = result["per_task"][-1]
+    lines = [
+        f"Accuracy {percent(result['accuracy'])} over {len(last['class_accuracy'])} "
+        f"classes after {last['task']} task(s), "
+        f"forgetting {percent(result['forgetting'])}."
+    ]
+    if story := label_story(result):
+        precision, recall = result["labels"]["precision"], result["labels"]["recall"]
+        lines.append(story)
+        lines.append(
+            f"Trusted labels: precision {percent(precision)}, recall {percent(recall)}."
+        )
+    if result["left_out"]:
+        missed = [f"{site} ({rounds})" for site, rounds in result["left_out"].items()]
+        more = " and others" if len(missed) > 10 else ""
+        lines.append(f"Rounds missed: {', '.join(missed[:10])}{more}.")
+    return [
+        *lines,
+        f"{result['seconds']:.0f} s, {result['bytes_up'] / 1e6:,.1f} MB up, "
+        f"{result['bytes_down'] / 1e6:,.1f} MB down.",
+        f"Report: {folder / 'report.html'}",
+    ]

@@ -1,0 +1,63 @@
+"""What a site stores between two messages."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedrnc import storage
+from fedrnc.maths import Array, Records
+from fedrnc.protocol import Reply, Summary
+from fedrnc.sites.ledger import Ledger
+
+STATE = "state.safetensors"
+_REPLY = "reply:"
+
+
+class Notes(BaseModel):
+    """The part of a site's state that is not arrays."""
+
+    site: str
+    run: str
+    step: int = 0
+    begun: int = 0  # tasks
+    open: bool = False  # whether the last of them is still to be trimmed
+    classes: list[str] = []
+    memo: dict[str, int] = {}  # the method's own
+    summary: Summary = Summary()  # of the last reply
+
+
+@dataclass
+class SiteState:
+    notes: Notes
+    buffer: Array  # the images of the held rows, less the open task's
+    ledger: Ledger = field(default_factory=Ledger)
+    sent: Records = field(default_factory=dict)  # the last reply's records
+
+    @classmethod
+    def new(cls, site: str, run: str, size: int) -> Self:
+        return cls(Notes(site=site, run=run), np.zeros((0, size, size, 3), np.uint8))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        notes, arrays = storage.load(folder / STATE, Notes)
+        records = storage.unpack(arrays)
+        sent = {
+            name.removeprefix(_REPLY): record
+            for name, record in records.items()
+            if name.startswith(_REPLY)
+        }
+        return cls(
+            notes, records["buffer"]["images"], Ledger(**records["ledger"]), sent
+        )
+
+    def save(self, folder: Path) -> None:
+        records = {"buffer": {"images": self.buffer}, "ledger": vars(self.ledger)}
+        records |= {_REPLY + name: record for name, record in self.sent.items()}
+        storage.save(folder / STATE, self.notes, storage.pack(records))
+
+    @property
+    def reply(self) -> Reply:
+        return Reply(self.sent, self.notes.summary)

@@ -1,0 +1,1 @@
+"""The Flower Strategy, and the methods that it runs: one file each."""

@@ -1,0 +1,138 @@
+"""Which sites are connected, by name. Flower's node ids do not outlast a restart."""
+
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedrnc import wire
+from fedrnc.config import values_of
+from fedrnc.errors import UserError
+from fedrnc.log import say, warn
+from fedrnc.protocol import Greeting, Hello, Runtime
+from fedrnc.strategies.checkpoint import Member, Progress
+from fedrnc.strategies.courier import Courier
+
+PATIENCE = 600  # seconds, in a deployment
+START_UP = 120  # for Flower to bring its nodes up
+EXPIRY = 90  # for Flower to notice that a node has gone
+
+
+def attempts(seconds: float) -> Iterator[None]:
+    """Yield at once, then again after growing pauses until the time is up."""
+    end, pause = time.monotonic() + seconds, 0.05
+    yield
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(2 * pause, 5)
+        yield
+
+
+def count_simulated_nodes(courier: Courier) -> int:
+    """Ask any node how many Flower simulates; 0 means a deployment."""
+    patience = courier.rules.patience
+    seconds = PATIENCE if patience is None else max(patience, START_UP)
+    for _ in attempts(seconds):
+        for node in list(courier.grid.get_node_ids()):
+            question = courier.message(node, "query.runtime", wire.content(None, {}))
+            [reply] = courier.exchange([question])
+            try:
+                return wire.read_header(reply, Runtime).simulated
+            except wire.NoAnswerError as reason:
+                warn(f"node {node} did not answer: {reason}")
+    raise UserError(
+        f"no node answered within {seconds:g} s; start the sites' SuperNodes"
+    )
+
+
+class Roster:
+    """Greets new nodes, and enters their sites in the run's progress."""
+
+    def __init__(
+        self, courier: Courier, progress: Progress, folder: Path, simulated: bool
+    ) -> None:
+        self.courier = courier
+        self.progress = progress
+        self.simulated = simulated
+        self.greeting = Greeting(settings=progress.settings, folder=folder)
+        self.names: dict[int, str] = {}
+        self.refused: dict[int, str] = {}
+        patience = courier.rules.patience
+        # Waiting does not bring a simulated site back.
+        self.patience = (0 if simulated else PATIENCE) if patience is None else patience
+
+    def gather(self) -> None:
+        """Wait for the sites that the run starts with."""
+        wanted = self.progress.settings.clients or 1
+        if self.simulated:
+            for _ in attempts(START_UP):
+                if len(list(self.courier.grid.get_node_ids())) >= wanted:
+                    break
+        if self.progress.task or self.progress.task_start is not None:
+            self.refresh()  # from here on, each round waits for its own quorum
+            return
+        say(f"waiting for {wanted} site(s)")
+        for _ in attempts(self.patience):
+            if len(self.refresh()) >= wanted:
+                return
+        if len(self.names) < quorum(self.courier.rules.quorum, wanted):
+            reasons = "".join(
+                f"; one was refused: {r}" for r in {*self.refused.values()}
+            )
+            raise UserError(
+                f"clients: only {len(self.names)} of {wanted} joined{reasons}"
+            )
+        warn(f"starting with {len(self.names)} of {wanted} sites")
+
+    def refresh(self) -> dict[str, int]:
+        """The node of each connected site."""
+        # A node that restarts is listed twice until its old connection expires.
+        for _ in attempts(min(self.patience, EXPIRY)):
+            online = set(self.courier.grid.get_node_ids())
+            self.names = {node: n for node, n in self.names.items() if node in online}
+            self._greet(sorted(online - {*self.names}))
+            nodes = {name: node for node, name in self.names.items()}
+            if len(nodes) == len(self.names):
+                return nodes
+        name = next(name for node, name in self.names.items() if nodes[name] != node)
+        raise UserError(f"two nodes claim the site name {name!r}; give each its own")
+
+    def _greet(self, nodes: list[int]) -> None:
+        content = wire.content(self.greeting, {})
+        messages = (self.courier.message(n, "query.hello", content) for n in nodes)
+        for reply in self.courier.exchange(messages):
+            node = reply.metadata.src_node_id
+            try:
+                hello = wire.read_header(reply, Hello)
+                self._enter(hello)
+                self.names[node] = hello.name
+            except wire.NoAnswerError as reason:
+                if self.refused.get(node) != str(reason):
+                    warn(f"node {node} cannot join: {reason}")
+                self.refused[node] = str(reason)
+
+    def _enter(self, hello: Hello) -> None:
+        if hello.problem:
+            raise wire.NoAnswerError(f"{hello.name}: {hello.problem}")
+        ours = values_of(self.progress.settings)
+        for key, value in hello.recipe.items():
+            wanted = (
+                self.progress.recipe.get(key) if ours.get(key) is None else ours[key]
+            )
+            if key not in ours:
+                raise wire.NoAnswerError(f"{hello.name} has a shard of another version")
+            if key != "tasks" and wanted not in (None, value):
+                raise wire.NoAnswerError(
+                    f"{hello.name} has a shard that was split with {key}={value}, "
+                    f"but the run has {wanted}"
+                )
+        member = self.progress.members.get(hello.name, Member(tasks=[]))
+        if hello.tasks[: member.due] != member.tasks[: member.due]:
+            raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
+        member.tasks = hello.tasks
+        self.progress.members[hello.name] = member
+        self.progress.recipe |= hello.recipe
+
+
+def quorum(share: float, sites: int) -> int:
+    return math.ceil(share * sites - 1e-9)

@@ -1,0 +1,97 @@
+"""A Grid that calls the ClientApp directly, so that a whole run takes a second."""
+
+import json
+from itertools import count
+
+from flwr.app import Context, RecordDict
+from flwr.serverapp import Grid
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedrnc import client_app, server_app, wire
+from fedrnc.job import Job
+from fedrnc.protocol import Order
+
+TINY = {
+    "tasks": 2,
+    "device": "cpu",
+    "data.size": 16,
+    "split.visible": 2,
+    "split.hidden": 1,
+    "split.samples": 20,
+    "train.rounds": 2,
+    "train.batch-size": 16,
+    "train.shift": 1,
+    "buffer.size": 30,
+    "fedrnc.filter-epochs": 3,
+}
+
+
+class DirectGrid(Grid):
+    """`nodes` maps node ids to node configs, and may change during a run.
+
+    `intercept(message, answer)` stands between the server and a node. It may call
+    `answer()`, change its reply, raise, or return None for a reply that never comes.
+    """
+
+    set_run = run = create_message = send_and_receive = get_nodes = None
+
+    def __init__(self, nodes, intercept=None, backwards=False):
+        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+        self.nodes = nodes
+        self.intercept = intercept or (lambda message, answer: answer())
+        self.backwards = backwards
+        self.sent, self.received, self.batches = [], [], []
+        self.replies = {}
+        self._ids = count()
+
+    @classmethod
+    def simulating(cls, clients=3, **options):
+        # Node ids in another order than the sites, as Flower's are.
+        nodes = {
+            1000 + (7 * i + 3) % 101: {"partition-id": i, "num-partitions": clients}
+            for i in range(clients)
+        }
+        return cls(nodes, **options)
+
+    def get_node_ids(self):
+        return list(self.nodes)
+
+    def push_messages(self, messages):
+        assert isinstance(messages, list)  # a deployed grid fails on a generator
+        self.batches.append(len(messages))
+        for message in messages:
+            message.metadata.__dict__["_message_id"] = str(next(self._ids))
+        for message in reversed(messages) if self.backwards else messages:
+            self.sent.append(message)
+            reply = self.intercept(message, lambda m=message: self.answer(m))
+            if reply is not None:
+                self.replies[message.metadata.message_id] = reply
+        return [message.metadata.message_id for message in messages]
+
+    def answer(self, message):
+        node = message.metadata.dst_node_id
+        context = Context(1, node, self.nodes[node], RecordDict(), {})
+        reply = client_app.app(message, context)
+        self.received.append(reply)
+        return reply
+
+    def pull_messages(self, message_ids):
+        return [self.replies.pop(i) for i in list(self.replies) if i in message_ids]
+
+
+def order_in(message):
+    """The order that a message carries, or None if it is a query."""
+    if message.metadata.message_type != "train":
+        return None
+    return wire.read_header(message, Order)
+
+
+def run(out, values=None, grid=None, resume=False):
+    """Run the real ServerApp on the tiny settings, and return `result.json`."""
+    job = Job(values=TINY | (values or {}), out=out, resume=resume)
+    serve({"job": job.model_dump_json()}, grid or DirectGrid.simulating())
+    return json.loads((out / "result.json").read_text())
+
+
+def serve(run_config, grid):
+    server_app.app(grid, Context(1, 0, {}, RecordDict(), run_config))

@@ -1,0 +1,154 @@
+"""The methods, in whole runs of the real apps on the direct grid."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fedrnc import storage
+from fedrnc.data_prep import shards
+from fedrnc.job import Job
+from fedrnc.sites.state import SiteState
+from fedrnc.strategies import fedrnc
+from tests.grid import TINY, DirectGrid, order_in, run
+
+
+def states(out):
+    return [SiteState.load(folder) for folder in sorted((out / "sites").iterdir())]
+
+
+def test_fedrnc_runs_its_phases_in_order(unbroken):
+    _, _, grid = unbroken
+    orders = {order.step: order for order in filter(None, map(order_in, grid.sent))}
+    phases = ["warm-up", "prototypes", "corrected", "closing"]
+    assert [(o.task, o.phase) for o in orders.values()] == [
+        (task, phase) for task in (0, 1) for phase in phases
+    ]
+
+
+def test_both_buffers_share_one_budget_and_hold_the_right_images(unbroken):
+    out, _, _ = unbroken
+    for state in states(out):
+        ledger, shard = state.ledger, shards.Shard(out / "data" / state.notes.site)
+        tasks = [shard.read(task) for task in (0, 1)]
+        assert len(ledger.clean) + len(ledger.noisy) == 30
+        assert 0 < len(ledger.noisy) <= 6
+        assert (
+            state.buffer == np.concatenate([t.images for t in tasks])[ledger.held]
+        ).all()
+        given = [state.notes.classes[label] for label in ledger.given]
+        assert given == tasks[0].names() + tasks[1].names()
+
+
+def test_replay_keeps_a_balanced_memory_of_labels_as_given(tmp_path):
+    result = run(tmp_path, {"method": "replay", "buffer.size": 28})
+    for state in states(tmp_path):
+        labels = state.ledger.label[state.ledger.held]
+        assert np.unique(labels, return_counts=True)[1].tolist() == [7] * 4
+    rate = result["noise_rate"]
+    assert rate == pytest.approx(100 * 27 / 67)
+    assert (
+        result["labels"]["precision"]
+        == result["labels"]["recall"]
+        == pytest.approx(100 - rate)
+    )
+
+
+def test_fedavg_is_replay_without_a_memory(tmp_path):
+    fedavg = run(tmp_path / "a", {"method": "fedavg"})
+    empty = run(tmp_path / "b", {"method": "replay", "buffer.size": 0})
+    assert fedavg["weights_sha256"] == empty["weights_sha256"]
+    assert [len(state.buffer) for state in states(tmp_path / "a")] == [0, 0, 0]
+
+
+def test_the_oracle_learns_hidden_classes_but_is_scored_on_visible_ones(tmp_path):
+    oracle = run(
+        tmp_path / "a", {"method": "oracle", "tasks": 1}, DirectGrid.simulating(1)
+    )
+    assert oracle["labels"]["precision"] == oracle["labels"]["recall"] == 100
+    assert len(oracle["classes"]) == 3
+    assert len(oracle["per_task"][0]["class_accuracy"]) == 2
+
+
+@pytest.mark.parametrize("method", ["fedrnc", "replay", "fedavg", "oracle"])
+def test_scrambled_true_labels_and_test_images_change_only_the_oracle(tmp_path, method):
+    plain = run(tmp_path / "plain", {"method": method})
+
+    job = Job(values=TINY | {"method": method}, out=tmp_path / "scrambled")
+    job.open(simulated=True)
+    rng = np.random.default_rng(0)
+    for path in job.out.glob(f"data/*/{shards.TRUTH}"):
+        header, arrays = storage.load(path, shards.Classes)
+        storage.save(path, header, {k: rng.permutation(v) for k, v in arrays.items()})
+    if method != "oracle":
+        test, _ = shards.read_test_shard(job.out / "data" / "test")
+        test.images[:] = 0
+        shards.write_images(job.out / "data" / "test" / shards.TEST, test)
+    scrambled = run(job.out, {"method": method}, resume=True)
+
+    same = scrambled["weights_sha256"] == plain["weights_sha256"]
+    assert same == (method != "oracle")
+    assert method == "oracle" or scrambled["labels"] != plain["labels"]
+
+
+@pytest.mark.parametrize(
+    ("name", "switched_off"),
+    [
+        ("looks_clean", lambda losses: np.ones(len(losses), bool)),
+        ("relabel_buffers", lambda site: None),
+    ],
+)
+def test_each_stage_changes_the_result(
+    tmp_path, monkeypatch, unbroken, name, switched_off
+):
+    monkeypatch.setattr(fedrnc, name, switched_off)
+    assert run(tmp_path)["weights_sha256"] != unbroken[1]["weights_sha256"]
+
+
+def test_a_round_survives_when_every_label_looks_noisy(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        fedrnc, "looks_clean", lambda losses: np.zeros(len(losses), bool)
+    )
+    labels = run(tmp_path)["labels"]
+    assert (labels["trusted"], labels["changed"], labels["precision"]) == (0, 0, None)
+
+
+def test_stage_2_mends_an_earlier_task_in_both_buffers(monkeypatch):
+    """Class 4 hid under labels 0 and 1 of the first task, and has a prototype now."""
+    ledger = SiteState.new("a", "run", 16).ledger
+    ledger.append(0, np.array([0, 0, 1, 1, 0, 0, 1, 1]))
+    ledger.append(1, np.array([2, 2, 3, 3]))
+    ledger.trusted[4:8] = False
+    ledger.label[1] = 2  # an earlier correction, made when class 4 had no prototype
+    places = np.c_[[0.0, 40, 10, 40, 40, 0, 40, 10, 20, 20, 30, 30]]
+    shared = {"means": np.c_[[0.0, 10, 20, 30, 40]], "present": np.ones(5, bool)}
+    site = SimpleNamespace(
+        ledger=ledger,
+        received={"prototypes": shared},
+        images=lambda rows: places[rows],
+        global_model=lambda: None,
+    )
+    monkeypatch.setattr(fedrnc.training, "features", lambda model, images: images)
+
+    fedrnc.relabel_buffers(site)
+    assert ledger.label.tolist() == [0, 4, 1, 4, 4, 0, 4, 1, 2, 2, 3, 3]
+    assert ledger.noisy.tolist() == [5, 7]
+    assert ledger.given.tolist() == [0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_the_order_of_replies_and_the_batch_size_change_no_weight(tmp_path, unbroken):
+    grid = DirectGrid.simulating(backwards=True)
+    result = run(tmp_path, {"federation.batch": 2}, grid)
+    assert result["weights_sha256"] == unbroken[1]["weights_sha256"]
+    assert max(grid.batches) == 2
+
+
+def test_another_seed_gives_other_weights(tmp_path, unbroken):
+    assert run(tmp_path, {"seed": 1})["weights_sha256"] != unbroken[1]["weights_sha256"]
+
+
+def test_a_class_has_one_index_and_old_indices_never_move(unbroken):
+    _, result, grid = unbroken
+    tables = [order.classes for order in filter(None, map(order_in, grid.sent))]
+    assert len(tables[0]) < len(tables[-1]) == len(set(tables[-1]))
+    assert all(table == result["classes"][: len(table)] for table in tables)
