@@ -1,5 +1,6 @@
 """Local training and inference."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -32,7 +33,7 @@ def fit(
         fused=True,
     )
     # Batches of nearly equal size: a last one of one image would be a noisy step.
-    batches = -(-count // train.batch_size)
+    batches = math.ceil(count / train.batch_size)
     total = torch.zeros((), device=device)
     model.train()
     for _ in range(train.epochs):
@@ -45,7 +46,7 @@ def fit(
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
             total += loss.detach()
-    return float(total) / (train.epochs * batches)
+    return float(total / (train.epochs * batches))
 
 
 def features(model: Classifier, images: Array) -> Array:

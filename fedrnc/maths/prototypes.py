@@ -49,7 +49,8 @@ def distances(features: Array, prototypes: Array, present: Array) -> Array:
 def label_similarity(distance: Array) -> Array:
     """Eq. 7: the share of one label's samples that lies nearest to each prototype."""
     samples, classes = distance.shape
-    return np.bincount(distance.argmin(axis=1), minlength=classes) / samples
+    nearest: Array = distance.argmin(axis=1)
+    return np.bincount(nearest, minlength=classes) / int(samples)
 
 
 def task_similarity(similarities: Array, task_labels: Array) -> Array:
