@@ -1,5 +1,6 @@
 """A request for a run, and the rules for starting or resuming it in its folder."""
 
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -68,13 +69,18 @@ class Job(BaseModel):
     def locked(self) -> Iterator[None]:
         """Keep a second run out of the folder."""
         self._check_folder()
+        ours = not self.out.exists()
         self.out.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.out / LOCK).acquire(timeout=5)
         except Timeout as error:
             raise UserError(f"--out: a run is still going in {self.out}") from error
-        with lock:
-            yield
+        try:
+            with lock:
+                yield
+        finally:  # a run that never began leaves no folder behind
+            if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
+                shutil.rmtree(self.out)
 
     def open(self, *, simulated: bool, nodes: int | None = None) -> Checkpoint:
         """Resume the run, or start it. A simulation's data is split here."""

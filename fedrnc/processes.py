@@ -5,12 +5,17 @@ import site
 import socket
 import subprocess
 import sysconfig
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+from urllib.request import getproxies
 
 import psutil
+import tomli_w
+
+from fedrnc.errors import UserError
 
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -23,7 +28,9 @@ QUIET = {
 def quiet_environment() -> dict[str, str]:
     """Our environment, with Flower's programs on the path and their calls home off."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    return {**os.environ, **QUIET, "PATH": path, "PYTHONUNBUFFERED": "1"}
+    direct = f"{getproxies().get('no', 'localhost')},127.0.0.1"
+    ours = {"PATH": path, "no_proxy": direct, "PYTHONUNBUFFERED": "1"}
+    return {**os.environ, **QUIET, **ours}
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -40,7 +47,6 @@ def private_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "USERPROFILE": str(home),
         "FLWR_HOME": str(home),
-        "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])),
     }
     return defaults | quiet_environment() | private
 
@@ -76,6 +82,32 @@ def running(
             yield process
         finally:
             kill_tree(process.pid)
+
+
+@contextmanager
+def superlink(
+    options: list[str], port: int, environment: Mapping[str, str], log: IO[str]
+) -> Iterator["subprocess.Popen[str]"]:
+    """Run a SuperLink. Its control port can run code at every site: loopback only."""
+    if is_listening(port):
+        raise UserError(f"port {port} is in use; stop that program, or choose another")
+    command = ["flower-superlink", *options, "--host=127.0.0.1", f"--port={port}"]
+    with running(command, environment, log) as process:
+        deadline = time.monotonic() + 120
+        while not is_listening(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise UserError(f"Flower's SuperLink did not start; see {log.name}")
+            time.sleep(0.1)
+        yield process
+
+
+def write_connection(
+    flower_home: Path, name: str, port: int, security: Mapping[str, str | bool]
+) -> None:
+    """Tell Flower's command line how to reach a SuperLink on this machine."""
+    connection = {"address": f"127.0.0.1:{port}", **security}
+    config = tomli_w.dumps({"superlink": {"default": name, name: connection}})
+    (flower_home / "config.toml").write_text(config, encoding="utf-8")
 
 
 def kill_tree(pid: int) -> None:

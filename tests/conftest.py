@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from fedrnc.cli.processes import QUIET
+from fedrnc.processes import QUIET
 
 os.environ.update(QUIET)  # before anything imports Flower
 

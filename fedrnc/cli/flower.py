@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +11,8 @@ from typing import IO
 import tomli_w
 
 import fedrnc
-from fedrnc.cli.processes import free_port, is_listening, private_environment, running
-from fedrnc.errors import UserError
 from fedrnc.job import Job
+from fedrnc.processes import free_port, private_environment, superlink, write_connection
 from fedrnc.settings import Settings
 
 
@@ -44,16 +42,8 @@ def stage_app(folder: Path, job: Job) -> None:
 def private_superlink(home: Path, log: IO[str]) -> Iterator[dict[str, str]]:
     """Run a simulating SuperLink on loopback, and yield the environment to use it."""
     environment, port = private_environment(home), free_port()
-    connection = {"address": f"127.0.0.1:{port}", "insecure": True}
-    config = {"superlink": {"default": "private", "private": connection}}
-    (home / "config.toml").write_text(tomli_w.dumps(config))
-    command = ["flower-superlink", "--insecure", "--simulation", "--port", str(port)]
-    with running(command, environment, log) as superlink:
-        deadline = time.monotonic() + 120
-        while not is_listening(port):
-            if superlink.poll() is not None or time.monotonic() > deadline:
-                raise UserError(f"Flower's SuperLink did not start; see {log.name}")
-            time.sleep(0.1)
+    write_connection(home, "private", port, {"insecure": True})
+    with superlink(["--insecure", "--simulation"], port, environment, log):
         yield environment
 
 

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import click
 import typer
+from typer.core import TyperCommand
 
-from fedrnc.config import PRESETS, read_values
+from fedrnc.config import PRESETS, absolute_paths, build_settings, read_values
 from fedrnc.errors import UserError, describe
 
 app = typer.Typer(
@@ -26,6 +28,8 @@ Pairs = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
 ]
+Bundle = Annotated[Path, typer.Argument(help="This machine's folder from `provision`.")]
+State = Annotated[Path, typer.Option(metavar="DIR", help="Where to keep its state.")]
 
 
 @app.callback()
@@ -64,6 +68,95 @@ def run(
     run_job(
         Job(values=values, out=out or default_folder(source), resume=resume), superlink
     )
+
+
+@app.command()
+def split(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder for the shards.")
+    ],
+    source: Source = None,
+    pairs: Pairs = None,
+) -> None:
+    """Split a benchmark into a shard per site, and a test shard for the server."""
+    from fedrnc.data_prep.split import write_shards
+
+    settings = build_settings(
+        absolute_paths(read_values(source, pairs or ()), Path.cwd())
+    )
+    if out.is_file() or any(out.glob("*")):
+        raise UserError(f"--out: {out} is not an empty folder; choose another")
+    write_shards(settings, out.resolve())
+    print(f"Wrote {len(list(out.glob('site-*')))} shards and test/ to {out}")
+
+
+class SeveralValues(TyperCommand):
+    """Reads `--site a b` as `--site a --site b`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in args:
+            if not word.startswith("-") and spread[-2:-1] in (["--site"], ["--host"]):
+                spread.append(spread[-2])
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+@app.command(cls=SeveralValues)
+def provision(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    site: Annotated[
+        list[str], typer.Option(metavar="NAME...", help="The sites' names.")
+    ],
+    host: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME...", help="The names that sites reach the server by."
+        ),
+    ] = None,
+) -> None:
+    """Make a deployment's certificates and keys. Run it again to add to them."""
+    from fedrnc.deploy.provision import provision
+
+    hosts = provision(folder, site, host or [])
+    print(f"For the server ({', '.join(hosts)}): {folder / 'server'}")
+    for name in site:
+        print(f"For {name} alone: {folder / 'sites' / name}")
+    print(f"To keep safe, on no running machine: {folder / 'ca'}")
+
+
+@app.command()
+def server(
+    bundle: Bundle,
+    state: State,
+    address: Annotated[str, typer.Option(help="Where sites connect.")] = "0.0.0.0:9092",
+    control_port: Annotated[
+        int, typer.Option(help="For `fedrnc run`, on loopback.")
+    ] = 8000,
+) -> None:
+    """Run a deployment's SuperLink."""
+    from fedrnc.deploy.superlink import serve
+
+    raise typer.Exit(serve(bundle, state, address, control_port))
+
+
+@app.command()
+def site(
+    bundle: Bundle,
+    server: Annotated[str, typer.Option(metavar="HOST[:PORT]", help="The SuperLink.")],
+    data: Annotated[Path, typer.Option(metavar="DIR", help="This site's data.")],
+    state: State,
+    device: Annotated[
+        str | None, typer.Option(help="Overrides the run's device.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(help="For the node's own use, on loopback.")
+    ] = 9094,
+) -> None:
+    """Run one site of a deployment, as a SuperNode."""
+    from fedrnc.deploy.supernode import join
+
+    join(bundle, server, data, state, device, port)
 
 
 def main() -> None:

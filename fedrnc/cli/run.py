@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from fedrnc.cli.flower import private_superlink, simulation_resources, stage_app
-from fedrnc.cli.processes import quiet_environment, running
 from fedrnc.cli.watch import Watcher
 from fedrnc.errors import UserError
 from fedrnc.job import Job
+from fedrnc.processes import quiet_environment, running
 
 INTERRUPTED = 130
 

@@ -1,0 +1,26 @@
+ARG BASE_IMAGE=python:3.11-slim
+FROM ${BASE_IMAGE}
+
+# Where pip finds wheels. The default has PyTorch's CPU build, "" takes the CUDA build,
+# and "--no-index" uses only those in the folder wheels/.
+ARG WHEEL_SOURCE="--extra-index-url https://download.pytorch.org/whl/cpu"
+
+# The dependencies come first, so that a change to the code keeps their layer.
+COPY pyproject.toml constraints.txt wheel[s] /build/
+RUN cd /build && python3 -m venv /opt/fedrnc \
+ && python3 -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \
+print(*p['project']['dependencies'], *p['build-system']['requires'], sep='\n')" > needs.txt \
+ && /opt/fedrnc/bin/pip install --no-cache-dir --find-links . ${WHEEL_SOURCE} \
+        --constraint constraints.txt --requirement needs.txt
+
+COPY README.md LICENSE /build/
+COPY fedrnc /build/fedrnc
+RUN /opt/fedrnc/bin/pip install --no-cache-dir --no-index --no-deps --no-build-isolation /build \
+ && install -d -m 1777 /state
+
+# Any user id may run the image, so that it can match the owner of the mounted keys.
+ENV PATH=/opt/fedrnc/bin:$PATH HOME=/tmp USER=fedrnc FLWR_HOME=/state \
+    FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
+USER 1000:1000
+WORKDIR /tmp
+ENTRYPOINT ["fedrnc"]

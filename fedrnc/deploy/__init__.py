@@ -1,0 +1,1 @@
+"""A federation across machines: its keys, and its long-running processes."""
