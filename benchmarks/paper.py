@@ -21,7 +21,7 @@ RIVALS = ["replay", "fedrnc"]
 STUDIES: dict[str, tuple[str, dict[str, list[Any]], list[int]]] = {
     # name: (preset, the grid of settings, seeds)
     "emnist": ("emnist", {"noise.rate": [0.4, 0.6], "method": METHODS}, [0, 1, 2]),
-    "emnist-long": ("emnist", {"train.rounds": [30], "method": RIVALS}, [0, 1, 2]),
+    "emnist-long": ("emnist", {"train.rounds": [30], "method": RIVALS}, [0]),
     "cifar100": ("cifar100", {"noise.rate": [0.4], "method": METHODS}, [0]),
 }
 COLUMNS = ["accuracy", "forgetting", "stability", "plasticity", "precision", "recall"]

@@ -78,7 +78,8 @@ def test_provision_takes_several_names_after_one_option(command, tmp_path, capsy
 def test_a_settings_error_imports_neither_torch_nor_flower():
     code = (
         "import sys, atexit; from fedrnc.cli.main import main; "
-        "atexit.register(lambda: print({'torch', 'ray', 'flwr'} & {*sys.modules})); main()"
+        "atexit.register(lambda: print({'torch', 'ray', 'flwr'} & {*sys.modules})); "
+        "main()"
     )
     arguments = [sys.executable, "-c", code, "run", "--set", "method=x"]
     done = subprocess.run(arguments, capture_output=True, text=True)

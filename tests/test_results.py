@@ -13,10 +13,12 @@ from fedrnc.results.report import render_report
 from fedrnc.results.result import weights_sha256
 from fedrnc.sites.ledger import Ledger
 from fedrnc.sites.scorer import score_labels
+from tests.grid import run
 
 
-def test_the_saved_model_alone_gives_the_reported_accuracy(unbroken):
-    out, result, _ = unbroken
+def test_the_saved_model_alone_gives_the_reported_accuracy(tmp_path):
+    out, result = tmp_path, run(tmp_path, {"method": "replay", "train.epochs": 6})
+    assert result["accuracy"] > 30
     card, weights = storage.load(out / "model.safetensors", ModelCard)
     assert weights_sha256(weights) == result["weights_sha256"]
     test, _ = read_test_shard(out / "data" / "test")

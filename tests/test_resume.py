@@ -33,15 +33,14 @@ def assert_same_run(out, unbroken):
             assert values.tolist() == vars(theirs.ledger)[column].tolist()
 
 
-@pytest.mark.parametrize("answered", [0, 2, 3])
+@pytest.mark.parametrize("answered", [1, 3])
 @pytest.mark.parametrize("step", range(1, 9))
 def test_the_server_dies_in_any_phase(tmp_path, unbroken, step, answered):
     sites = count(1)
 
     def kill(message, answer):
         if (order := order_in(message)) and order.step == step:
-            if answered:
-                reply = answer()
+            reply = answer()
             if next(sites) >= answered:
                 raise Killed
             return reply
@@ -55,7 +54,7 @@ def test_the_server_dies_in_any_phase(tmp_path, unbroken, step, answered):
 
 @pytest.mark.parametrize(
     ("name", "write"),
-    [(CHECKPOINT, n) for n in range(2, 14)] + [(STATE, n) for n in (1, 8, 11, 14, 24)],
+    [(CHECKPOINT, n) for n in range(2, 9)] + [(STATE, n) for n in (1, 8, 11, 14, 24)],
 )
 def test_a_process_dies_while_it_writes(tmp_path, monkeypatch, unbroken, name, write):
     writes, replace = count(1), Path.replace

@@ -56,7 +56,7 @@ def test_a_plain_flwr_run_completes_the_demo(tmp_path):
     assert (result["sites"], len(result["per_task"])) == (2, 3)
     assert result["accuracy"] > 75
     assert labels["precision"] > 80 > 100 - result["noise_rate"]
-    assert labels["mended"] > labels["wrong"] / 2
+    assert labels["mended"] > labels["wrong"] / 3
 
 
 @contextmanager

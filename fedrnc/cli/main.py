@@ -161,12 +161,12 @@ def site(
 
 def main() -> None:
     logging.getLogger("fedrnc").addHandler(logging.StreamHandler())
-    for name in ("SIGTERM", "SIGHUP"):  # clean up as for Ctrl-C
-        if (
-            hasattr(signal, name)
-            and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN
-        ):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    # Flower runs in a session of its own, so every way of stopping us must clean up.
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        stops.append(signal.SIGHUP)  # but not under nohup
+    for stop in stops:
+        signal.signal(stop, signal.default_int_handler)
     try:
         app(prog_name="fedrnc")
     except (UserError, OSError) as error:
