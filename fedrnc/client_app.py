@@ -13,25 +13,17 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from fedrnc import wire
-from fedrnc.errors import DISK_FULL, UserError
 from fedrnc.protocol import (
     Greeting,
-    Hello,
     Order,
     Problem,
     Runtime,
-    SiteError,
+    problem_of,
 )
 from fedrnc.sites.node import Node, simulated_nodes
 from fedrnc.strategies.catalogue import sees_the_truth
 
 log = logging.getLogger(__name__)
-
-SYSTEM_PROBLEMS: dict[int | None, Problem] = {
-    **dict.fromkeys(DISK_FULL, Problem.DISK_FULL),
-    errno.EACCES: Problem.READ_ONLY,
-    errno.EROFS: Problem.READ_ONLY,
-}
 
 
 def keep_details_here(
@@ -42,11 +34,8 @@ def keep_details_here(
         return handle(message, context)
     except Exception as error:
         log.exception("FedRNC could not answer %s", message.metadata.message_type)
-        problem = Problem.OTHER
-        if isinstance(error, SiteError):
-            problem = error.problem
-        elif isinstance(error, OSError):
-            problem = SYSTEM_PROBLEMS.get(error.errno, problem)
+        denied = getattr(error, "errno", 0) in (errno.EACCES, errno.EROFS)
+        problem = problem_of(error, Problem.READ_ONLY if denied else Problem.OTHER)
         failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, problem.name)
         return Message(failure, reply_to=message)
 
@@ -63,13 +52,8 @@ def runtime(message: Message, context: Context) -> Message:
 @app.query("hello")
 def hello(message: Message, context: Context) -> Message:
     greeting = wire.read_header(message, Greeting)
-    node = Node.from_config(context.node_config, greeting.folder)
-    try:
-        data = node.open_data(sees_the_truth(greeting.settings))
-        answer = Hello(name=node.name, tasks=data.tasks(), recipe=data.manifest.recipe)
-    except (UserError, OSError):
-        log.exception("FedRNC cannot read the site's data")
-        answer = Hello(name=node.name, tasks=[], problem=Problem.DATA)
+    node = Node.from_config(context.node_config, greeting)
+    answer = node.introduce(greeting, sees_the_truth(greeting.settings))
     return Message(wire.content(answer, {}), reply_to=message)
 
 
@@ -78,7 +62,7 @@ def train(message: Message, context: Context) -> Message:
     from fedrnc.strategies.site_step import take_step
 
     order = wire.read_header(message, Order)
-    node = Node.from_config(context.node_config, order.folder)
+    node = Node.from_config(context.node_config, order)
     reply = take_step(node, order, wire.read_records(message.content))
     content = wire.content(reply.summary, wire.array_records(reply.records))
     return Message(content, reply_to=message)

@@ -11,9 +11,11 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from fedrnc.config import Values, absolute_paths, build_settings, read_values, values_of
+from fedrnc.data_prep.survey import site_folders
 from fedrnc.errors import UserError
-from fedrnc.settings import DEFAULT_CLIENTS, Settings
-from fedrnc.strategies.catalogue import parse_method
+from fedrnc.settings import DEFAULT_CLIENTS, Data, Settings
+from fedrnc.sites.own_data import OwnData, report
+from fedrnc.strategies.catalogue import NO_TRUTH, sees_the_truth
 from fedrnc.strategies.checkpoint import CHECKPOINT, Checkpoint, Progress
 
 LOCK = ".lock"
@@ -79,23 +81,35 @@ class Job(BaseModel):
             with lock:
                 yield
         finally:  # a run that never began leaves no folder behind
+            if not (self.out / CHECKPOINT).exists() and not self.resume:
+                shutil.rmtree(self.out / "sites", ignore_errors=True)  # only caches yet
             if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
                 shutil.rmtree(self.out)
 
     def open(self, *, simulated: bool, nodes: int | None = None) -> Checkpoint:
-        """Resume the run, or start it. A simulation's data is split here."""
+        """Resume the run, or start it. A simulation's data is split or scanned here."""
         self._check_folder()
-        if self.resume:
-            checkpoint = Checkpoint.load(self.out)
-            stored = values_of(checkpoint.progress.settings)
-            settings = checkpoint.progress.settings = _checked(stored | self.values)
-            _refuse_changes(stored, values_of(settings), simulated)
-        else:
-            clients = self.values.get("clients") or nodes or DEFAULT_CLIENTS
-            settings = _checked(
-                self.values | ({"clients": clients} if simulated else {})
-            )
-            checkpoint = Checkpoint(Progress(settings=settings), {})
+        checkpoint = Checkpoint.load(self.out) if self.resume else None
+        stored = values_of(checkpoint.progress.settings) if checkpoint else {}
+        values = stored | self.values
+        sites = []
+        if values.get("data.sites"):
+            if not simulated:
+                raise UserError(
+                    "data.sites: a deployed site names its own data; leave it out"
+                )
+            if self.out.is_relative_to(values["data.sites"]):
+                raise UserError(
+                    "--out: it lies inside data.sites; choose another folder"
+                )
+            sites = site_folders(Path(values["data.sites"]))
+            values = read_values("own-data") | values | {"clients": len(sites)}
+        elif simulated:
+            values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
+        settings = _checked(values)
+        _refuse_changes(stored, values_of(settings), benchmark=simulated and not sites)
+        checkpoint = checkpoint or Checkpoint(Progress(settings=settings), {})
+        checkpoint.progress.settings = settings
 
         if nodes and nodes != settings.clients:
             raise UserError(
@@ -106,10 +120,13 @@ class Job(BaseModel):
             raise UserError(
                 f"data.test: {settings.data.test} is not a folder; give one"
             )
-        if simulated and not (self.out / "data").exists():
+        if settings.data.sites:
+            _scan_sites(settings.data, settings.data.sites, sites, self.out)
+        elif simulated and not (self.out / "data").exists():
             from fedrnc.data_prep.split import write_shards
 
             write_shards(settings, self.out / "data")
+        if simulated:
             checkpoint.save(self.out)
         return checkpoint
 
@@ -128,12 +145,22 @@ class Job(BaseModel):
 
 def _checked(values: Values) -> Settings:
     settings = build_settings(values)
-    parse_method(settings.method)
+    if sees_the_truth(settings) and settings.data.sites:
+        raise UserError(NO_TRUTH)
     return settings
 
 
-def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
-    free = MAY_CHANGE if simulated else MAY_CHANGE | {"clients"}
+def _scan_sites(data: Data, root: Path, sites: list[str], out: Path) -> None:
+    """Do now what simulated sites do when greeted, so that errors come first."""
+    for name in sites:
+        state = out / "sites" / name
+        report(OwnData(state, state).rescan(root / name, data), name, most=10)
+
+
+def _refuse_changes(stored: Values, asked: Values, *, benchmark: bool) -> None:
+    free = MAY_CHANGE if benchmark else MAY_CHANGE | {"clients"}
+    if stored.get("data.sites") and asked["data.sites"]:  # the folder may move
+        free = free | {"data.sites"}
     for key, value in stored.items():
         if key not in free and asked[key] != value:
             raise UserError(

@@ -2,14 +2,15 @@
 
 import logging
 
+from fedrnc.names import printable
+
 MARK = "fedrnc | "
 STARTED, WARNING, ERROR, DONE = "running in ", "warning: ", "error: ", "done: "
 
 
 def say(line: str) -> None:
     """Log one line through Flower, whose log `flwr run --stream` shows."""
-    printable = "".join(c if c.isprintable() else " " for c in line)
-    logging.getLogger("flwr").info("%s%s", MARK, printable)
+    logging.getLogger("flwr").info("%s%s", MARK, printable(line))
 
 
 def warn(line: str) -> None:

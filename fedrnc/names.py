@@ -20,3 +20,8 @@ def tidy(name: str) -> str:
 def loose(name: str) -> str:
     """What is left of a name when letter case does not count either."""
     return tidy(tidy(name).casefold())
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal or break a log's line."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

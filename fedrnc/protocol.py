@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedrnc.errors import UserError
+from fedrnc.errors import DISK_FULL, UserError
 from fedrnc.maths import Records
 from fedrnc.names import SITE_NAME
 from fedrnc.settings import Settings
@@ -30,7 +30,7 @@ class Problem(StrEnum):
     """All that a site says about a failure. The details stay in its own log."""
 
     CONFIG = "its node config needs `site`, `data` and `state`, and a plain site name"
-    DATA = "its data cannot be read"
+    DATA = "its data cannot be read; see its log, or run `fedrnc check` there"
     DEVICE = "it lacks the device that the settings name"
     STATE_LOST = "its stored state is missing or too old; restore it from a copy"
     STATE_DAMAGED = "its stored state is damaged; restore it from a copy"
@@ -50,12 +50,13 @@ class Greeting(Strict):
 
     settings: Settings
     folder: Path  # the run's folder, where simulated sites keep their files
+    run: str = Field(pattern=r"^[\w-]+$")
+    own_sites: list[str] = []  # the simulated sites in data.sites
 
 
 class Order(Greeting):
     """The server asks a site for one step."""
 
-    run: str = Field(pattern=r"^[\w-]+$")
     step: int  # rises by one with every round of the run
     last_step: int  # the last one whose reply the server took from this site
     task: int  # the federation's task, from 0
@@ -106,6 +107,7 @@ class Summary(Strict):
     loss: float | None = None
     work: Count = 0  # images passed forward and back
     labels: LabelCounts | None = None
+    held_out: list[tuple[Count, Count]] = []  # by class: right, of how many
 
 
 @dataclass(frozen=True)
@@ -124,10 +126,16 @@ class SiteError(Exception):
         self.problem = problem
 
 
+def problem_of(error: Exception, otherwise: Problem) -> Problem:
+    if isinstance(error, SiteError):
+        return error.problem
+    return Problem.DISK_FULL if getattr(error, "errno", 0) in DISK_FULL else otherwise
+
+
 @contextmanager
 def failing_as(problem: Problem) -> Iterator[None]:
     """Turn a bad file or setting, whose message may name a path, into a problem."""
     try:
         yield
     except (UserError, OSError) as error:
-        raise SiteError(problem) from error
+        raise SiteError(problem_of(error, problem)) from error

@@ -9,10 +9,10 @@ from fedrnc.errors import UserError, describe
 from fedrnc.job import Job
 from fedrnc.learning.models import initial_weights
 from fedrnc.log import DONE, ERROR, STARTED, say
-from fedrnc.results.evaluation import Examiner
+from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_results
 from fedrnc.results.summary import closing_lines
-from fedrnc.strategies.catalogue import build_method
+from fedrnc.strategies.catalogue import NO_TRUTH, build_method, sees_the_truth
 from fedrnc.strategies.checkpoint import Checkpoint
 from fedrnc.strategies.courier import Courier
 from fedrnc.strategies.roster import Roster, count_simulated_nodes
@@ -43,10 +43,11 @@ def _run(grid: Grid, job: Job) -> None:
 
     courier = Courier(grid, settings.federation)
     courier.bytes_up, courier.bytes_down = progress.bytes_up, progress.bytes_down
-    examiner = Examiner(settings, job.out)
     roster = Roster(courier, progress, job.out, simulated=nodes > 0)
     roster.gather()
-    examiner.check_overlap(progress)
+    if progress.own_data and sees_the_truth(settings):
+        raise UserError(NO_TRUTH)
+    examiner = examiner_for(progress, job.out)
 
     def save(checkpoint: Checkpoint) -> None:
         progress.seconds = time.monotonic() - began

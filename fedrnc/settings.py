@@ -37,9 +37,21 @@ class Section(BaseModel):
 class Data(Section):
     name: DataName | None = None
     path: Path | None = None
+    sites: Path | None = None
     test: Path | None = None
     downloads: Path | None = None
     size: int = Field(default=32, ge=16, le=512)
+    hold_out: float = Field(default=0.1, ge=0, le=0.5)
+    case_sensitive: bool = False
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.sites and (self.path or self.name):
+            raise ValueError(
+                "data.sites: data.name or data.path names a benchmark too; leave that "
+                "out, and use the preset own-data"
+            )
+        return self
 
 
 class Split(Section):
@@ -72,7 +84,7 @@ class Noise(Section):
 
 
 class Model(Section):
-    name: Literal["cnn", "resnet18"] = "cnn"
+    name: Literal["cnn", "cnn-gn", "resnet18", "resnet18-gn"] = "cnn"
 
 
 class Train(Section):
@@ -95,6 +107,7 @@ class FedRNC(Section):
     filter_lr: Positive = 0.01
     warm_up: Rate = 0.5
     noisy_share: float = Field(default=0.2, ge=0, le=0.2)
+    min_samples: PositiveInt = 5
 
 
 class Federation(Section):

@@ -1,5 +1,7 @@
 import logging
 import os
+import shutil
+import sys
 
 import pytest
 from hypothesis import settings
@@ -30,3 +32,43 @@ def said(caplog):
     logger.addHandler(caplog.handler)
     yield lambda: caplog.text
     logger.removeHandler(caplog.handler)
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path):
+    """Run the command in this process, and return its exit status or its error."""
+    from fedrnc.cli import main, run
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(main.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(
+        run, "private_superlink", lambda *_: pytest.fail("Flower started")
+    )
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["fedrnc", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main.main()
+        return stop.value.code
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def trained_farm(tmp_path_factory):
+    from tests import farm
+    from tests.grid import DirectGrid
+
+    folder, grid = tmp_path_factory.mktemp("farm"), DirectGrid.simulating(2)
+    farm.first_task(folder / "sites")
+    return folder, farm.train(folder, grid=grid), grid
+
+
+@pytest.fixture
+def farm_copy(trained_farm, tmp_path):
+    """A copy of the farm's sites and run, after their first task."""
+    from tests import farm
+
+    shutil.copytree(trained_farm[0], tmp_path, dirs_exist_ok=True)
+    farm.train(tmp_path, resume=True)  # tells the sites where their folders are now
+    return tmp_path

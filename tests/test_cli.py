@@ -5,28 +5,9 @@ import sys
 
 import pytest
 
-from fedrnc.cli import main, run
 from fedrnc.cli.flower import simulation_resources
 from fedrnc.config import build_settings
 from fedrnc.processes import private_environment
-
-
-@pytest.fixture
-def command(monkeypatch, tmp_path):
-    """Run the command in this process, and return its exit status or its error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(main.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(
-        run, "private_superlink", lambda *_: pytest.fail("Flower started")
-    )
-
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["fedrnc", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main.main()
-        return stop.value.code
-
-    return call
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_an_empty_value_restores_the_default():
         ),
         ("train.lr=nan", "train.lr: 'nan' is not valid"),
         ("noise.max-rate=0.1", "noise.max-rate: 0.1 is below noise.rate"),
-        ("model.name=vgg", "model.name: 'vgg' is not valid; it should be 'cnn' or"),
+        ("model.name=vgg", "model.name: 'vgg' is not valid; it should be 'cnn', "),
         ("method=fedrcn", "method: 'fedrcn' is unknown; use one of fedrnc, "),
         ("method=fedavg+fedrnc", "method: fedrnc corrects the labels in a memory"),
         ("seed", "--set seed: write KEY=VALUE"),

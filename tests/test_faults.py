@@ -71,6 +71,8 @@ BAD_REPLIES = [
     (1, lambda content: content["weights"].pop("head.bias"), "other keys"),
     (1, lambda content: content.update(extra=ArrayRecord()), "other records"),
     (1, lambda content: content.pop("header"), "header is missing"),
+    (4, with_header(held_out=[[1, 1]]), "do not fit the classes"),
+    (4, with_header(held_out=[[2, 1]] * 6), "more samples than it has"),
     (1, with_header(samples=-1), "not valid"),
     (1, with_header(loss=float("inf")), "not valid"),
     (1, with_header(samples=10**6), "more samples than it has"),

@@ -39,7 +39,7 @@ def test_training_learns(device):
     assert training.logits(model, images).argmax(axis=1).tolist() == labels.tolist()
 
 
-@pytest.mark.parametrize("name", ["cnn", "resnet18"])
+@pytest.mark.parametrize("name", ["cnn", "resnet18", "resnet18-gn"])
 @pytest.mark.parametrize("count", [0, 1, 2, 31, 33])
 def test_any_number_of_samples_trains(name, count):
     model, (images, labels) = new_model(name), dark_and_light(count)

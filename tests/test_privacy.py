@@ -33,7 +33,7 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
             order.phase, {"weights"}
         )
         assert {*content} == {"header", *up}
-        assert {*header} == {"samples", "loss", "work", "labels"}
+        assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
         assert {*header["labels"]} == COUNTS
         if "weights" in up:
             assert shapes(content["weights"]) == shapes(message.content["weights"])

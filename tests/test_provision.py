@@ -76,7 +76,12 @@ def test_any_path_reaches_the_node_config_whole(tmp_path, monkeypatch):
         supernode.os, "execvpe", lambda _, command, __: started.extend(command)
     )
     supernode.join(
-        tmp_path / "sites" / "Zoë s", "one.example", data, tmp_path, None, 9094
+        tmp_path / "sites" / "Zoë s",
+        "one.example",
+        data,
+        tmp_path / "state",
+        None,
+        9094,
     )
     options = dict(word.split("=", 1) for word in started[1:])
     config = parse_config_args([options["--node-config"]])

@@ -28,6 +28,12 @@ Pairs = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
 ]
+SiteState = Annotated[
+    Path, typer.Argument(help="A site's --state folder; in simulation, RUN/sites/NAME.")
+]
+TrainedModel = Annotated[
+    Path, typer.Argument(help="A run's folder, or its model file.")
+]
 Bundle = Annotated[Path, typer.Argument(help="This machine's folder from `provision`.")]
 State = Annotated[Path, typer.Option(metavar="DIR", help="Where to keep its state.")]
 
@@ -68,6 +74,69 @@ def run(
     run_job(
         Job(values=values, out=out or default_folder(source), resume=resume), superlink
     )
+
+
+@app.command()
+def check(
+    folder: Annotated[Path, typer.Argument(help="One site's images.")],
+    pairs: Pairs = None,
+) -> None:
+    """List a site's tasks and classes, and every problem in its data."""
+    from fedrnc.cli import own_data
+
+    settings = build_settings(read_values("own-data", pairs or ()))
+    raise typer.Exit(0 if own_data.check(folder, settings.data) else 1)
+
+
+@app.command()
+def review(
+    state_dir: SiteState,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the page and the table.")
+    ],
+) -> None:
+    """Show a site's suspect labels, for a person to decide on."""
+    from fedrnc.cli import own_data
+
+    own_data.review(state_dir, out)
+
+
+@app.command()
+def decide(
+    state_dir: SiteState,
+    decisions: Annotated[
+        Path, typer.Argument(help="The CSV saved from the review page.")
+    ],
+) -> None:
+    """Take in a person's decisions on labels. They outrank the model from then on."""
+    from fedrnc.cli import own_data
+
+    own_data.decide(state_dir, decisions)
+
+
+@app.command()
+def predict(
+    model: TrainedModel,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...")],
+) -> None:
+    """Classify images, and print file,label,confidence as CSV."""
+    from fedrnc.cli import own_data
+
+    own_data.predict(model, images)
+
+
+@app.command()
+def export(
+    model: TrainedModel,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+) -> None:
+    """Write a trained model as ONNX."""
+    from fedrnc.results.export import export_onnx
+
+    if out.exists() and out.suffix.lower() != ".onnx":
+        raise UserError(f"--out: {out} exists, and is not an .onnx file; name one")
+    export_onnx(model, out)
+    print(f"Wrote {out}")
 
 
 @app.command()

@@ -12,7 +12,7 @@ import numpy as np
 from fedrnc.data_prep.images import UnreadableImageError, read_image
 from fedrnc.errors import UserError
 from fedrnc.maths import Array
-from fedrnc.names import natural
+from fedrnc.names import loose, natural
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ class LabelledImages:
     def select(self, rows: Array) -> "LabelledImages":
         return LabelledImages(self.images[rows], self.labels[rows], self.classes)
 
-    def labels_in(self, table: Sequence[str]) -> Array:
+    def labels_in(self, table: Sequence[str], *, loosely: bool = False) -> Array:
         """The labels as indices into another table of classes; -1 where it has none."""
-        labels: Array = indices(self.classes, table)[self.labels]
+        labels: Array = indices(self.classes, table, loosely=loosely)[self.labels]
         return labels
 
 
@@ -55,10 +55,14 @@ class Dataset:
     test_split: str
 
 
-def indices(names: Iterable[str], table: Sequence[str]) -> Array:
-    """Where each name stands in the table; -1 where it does not."""
+def indices(
+    names: Iterable[str], table: Sequence[str], *, loosely: bool = False
+) -> Array:
+    """Where each name stands in the table, `loosely` in any letter case; else -1."""
     index = {name: i for i, name in enumerate(table)}
-    return np.array([index.get(name, -1) for name in names], dtype=np.int64)
+    alike = {loose(name): i for i, name in enumerate(table)} if loosely else {}
+    found = [index[n] if n in index else alike.get(loose(n), -1) for n in names]
+    return np.array(found, dtype=np.int64)
 
 
 def empty_images(count: int, size: int) -> Array:

@@ -12,6 +12,8 @@ from fedrnc.maths import Array
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
 MAX_PIXELS = 150_000_000
 
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # it starts lower
+
 
 class UnreadableImageError(Exception):
     """The message says what is wrong with the file."""
@@ -21,10 +23,9 @@ def read_image(file: Path | BytesIO, size: int) -> Array:
     """The upright picture as uint8 RGB, stretched to (size, size, 3)."""
     too_large = f"it has more than {MAX_PIXELS:,} pixels"
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(file, formats=FORMATS) as image,
-        ):
+        if isinstance(file, Path) and not file.is_file():  # a pipe would block
+            raise UnreadableImageError("it is not a file")
+        with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(too_large)
             image.draft(None, (2 * size, 2 * size))  # large JPEGs decode much faster

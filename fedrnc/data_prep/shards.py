@@ -6,11 +6,13 @@ and the true labels in a file of their own that only the scorer and the oracle o
 
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel
 
 from fedrnc import storage
 from fedrnc.config import Values
-from fedrnc.data_prep.dataset import LabelledImages
+from fedrnc.data_prep.dataset import LabelledImages, empty_images
+from fedrnc.maths import Array
 from fedrnc.protocol import TaskInfo
 
 MANIFEST = "shard.safetensors"
@@ -40,20 +42,37 @@ class Shard:
         self.true_labels = true_labels
         self.manifest, _ = storage.load(folder / MANIFEST, Manifest)
 
-    def tasks(self) -> list[TaskInfo]:
-        """What the server is told of each task."""
-        if not self.true_labels:
-            return self.manifest.tasks
-        return [
-            task.model_copy(update={"hidden": sorted({*truth} - {*task.classes})})
-            for task, truth in zip(self.manifest.tasks, self.truth(), strict=True)
-        ]
+    def describe(self) -> tuple[list[TaskInfo], Values]:
+        tasks = self.manifest.tasks
+        if self.true_labels:
+            tasks = [
+                task.model_copy(update={"hidden": sorted({*truth} - {*task.classes})})
+                for task, truth in zip(tasks, self.truth(), strict=True)
+            ]
+        return tasks, self.manifest.recipe
 
     def read(self, task: int) -> LabelledImages:
+        """One task, with its given labels."""
         header, arrays = storage.load(task_file(self.folder, task), Classes)
-        if self.true_labels:
-            return LabelledImages.named(arrays["images"], self.truth()[task])
         return LabelledImages(arrays["images"], arrays["labels"], header.classes)
+
+    def labels(self, task: int) -> list[str]:
+        return self.truth()[task] if self.true_labels else self.read(task).names()
+
+    def held_out(self, task: int) -> Array:
+        return np.zeros(self.manifest.tasks[task].samples, bool)
+
+    def images(self, rows: Array) -> tuple[Array, Array]:
+        starts = np.cumsum([0, *(task.samples for task in self.manifest.tasks)])
+        tasks = np.searchsorted(starts, rows, side="right") - 1
+        parts = [
+            self.read(t).images[rows[tasks == t] - starts[t]] for t in np.unique(tasks)
+        ]
+        none = empty_images(0, self.manifest.recipe["data.size"])
+        return np.concatenate([none, *parts]), np.ones(len(rows), bool)
+
+    def decisions(self) -> dict[int, str | None]:
+        return {}
 
     def truth(self) -> list[list[str]]:
         """The true class of every sample, task by task."""

@@ -20,6 +20,8 @@ def join(
         )
     if not data.is_dir():
         raise UserError(f"--data: {data} is not a folder; give the site's data")
+    if state.resolve().is_relative_to(data.resolve()):
+        raise UserError("--state: it lies inside --data; choose another folder")
     state.mkdir(parents=True, exist_ok=True)
     config = {
         "site": (bundle / "name").read_text(encoding="utf-8").strip(),

@@ -1,6 +1,7 @@
 """The networks, and their weights as plain arrays."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from fedrnc.maths import Arrays
 
 HEAD = ("head.weight", "head.bias")
 PIXEL_MEAN = PIXEL_STD = 127.5
+Norm = Callable[[int], nn.Module]
 
 
 class Classifier(nn.Module):
@@ -17,7 +19,11 @@ class Classifier(nn.Module):
 
     def __init__(self, name: str, size: int, classes: int) -> None:
         super().__init__()
-        self.backbone, width = BACKBONES[name](size)
+        # Group norm does not depend on which classes a site's batches hold.
+        norm: Norm = (
+            partial(nn.GroupNorm, 4) if name.endswith("-gn") else nn.BatchNorm2d
+        )
+        self.backbone, width = BACKBONES[name.removesuffix("-gn")](size, norm)
         self.head = nn.Linear(width, classes)
 
     def features(self, images: Tensor) -> Tensor:
@@ -30,17 +36,15 @@ class Classifier(nn.Module):
         return logits
 
 
-def small_cnn(size: int) -> tuple[nn.Module, int]:
+def small_cnn(size: int, norm: Norm) -> tuple[nn.Module, int]:
     """Three convolutions, or more for larger images, and one hidden layer."""
     layers: list[nn.Module] = []
     channels, width = 3, 16
     while size > 4 or channels < 64:
         layers += [
             nn.Conv2d(channels, width, 3, padding=1, bias=False),
-            nn.MaxPool2d(
-                2
-            ),  # first, so that the next two layers do a quarter of the work
-            nn.BatchNorm2d(width),
+            nn.MaxPool2d(2),  # here, it saves the next two layers most of their work
+            norm(width),
             nn.ReLU(inplace=True),
         ]
         channels, width, size = width, min(2 * width, 128), size // 2
@@ -48,11 +52,11 @@ def small_cnn(size: int) -> tuple[nn.Module, int]:
     return nn.Sequential(*layers, nn.Flatten(), hidden, nn.ReLU()), 128
 
 
-def resnet18(size: int) -> tuple[nn.Module, int]:
+def resnet18(size: int, norm: Norm) -> tuple[nn.Module, int]:
     """torchvision's ResNet-18, with the usual gentler first layer for small images."""
     from torchvision.models import resnet18
 
-    network = resnet18()
+    network = resnet18(norm_layer=norm)
     network.fc = nn.Identity()
     if size <= 64:
         network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
@@ -61,7 +65,7 @@ def resnet18(size: int) -> tuple[nn.Module, int]:
     return network, 512
 
 
-BACKBONES: dict[str, Callable[[int], tuple[nn.Module, int]]] = {
+BACKBONES: dict[str, Callable[[int, Norm], tuple[nn.Module, int]]] = {
     "cnn": small_cnn,
     "resnet18": resnet18,
 }

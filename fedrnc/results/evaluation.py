@@ -1,4 +1,4 @@
-"""Score the global model on the server's test images. They steer nothing."""
+"""Score the global model on test images, which steer nothing."""
 
 from pathlib import Path
 
@@ -13,30 +13,52 @@ from fedrnc.learning import training
 from fedrnc.learning.devices import choose_device
 from fedrnc.learning.models import load_model
 from fedrnc.maths.metrics import class_accuracy
-from fedrnc.settings import Data, Settings
+from fedrnc.results.result import HELD_OUT
+from fedrnc.settings import Data
 from fedrnc.strategies.checkpoint import Checkpoint, Progress
 
 
-class Examiner:
-    def __init__(self, settings: Settings, run_folder: Path) -> None:
-        self.settings = settings
+def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":
+    if progress.own_data and progress.settings.data.test is None:
+        return HeldOut()
+    return TestSet(progress, run_folder)
+
+
+class HeldOut:
+    """Adds up the counts that the sites sent as the task closed."""
+
+    test_split = HELD_OUT
+
+    def score(self, checkpoint: Checkpoint) -> dict[str, float]:
+        progress = checkpoint.progress
+        counts = np.zeros((len(progress.classes), 2), dtype=int)
+        for member in progress.members.values():
+            if member.held_out and member.last_step == len(progress.rounds):
+                counts += member.held_out
+        by_class = zip(progress.classes, counts.tolist(), strict=True)
+        return {name: 100 * right / total for name, (right, total) in by_class if total}
+
+
+class TestSet:
+    """The server's own test images. A wrong set fails now, not after training."""
+
+    def __init__(self, progress: Progress, run_folder: Path) -> None:
+        self.settings = settings = progress.settings
         self.test, self.test_split = _load_test(settings.data, run_folder)
         if (size := self.test.images.shape[1]) != settings.data.size:
             raise UserError(f"data.size: the test shard was split at {size}; set that")
-
-    def check_overlap(self, progress: Progress) -> None:
-        """Fail now, rather than after training, if the test set is the wrong one."""
         tasks = (task for member in progress.members.values() for task in member.tasks)
-        if {*self.test.classes}.isdisjoint(c for task in tasks for c in task.classes):
+        names = list({name for task in tasks for name in task.classes})
+        if (self.test.labels_in(names, loosely=progress.merges_case) < 0).all():
             raise UserError(
-                "data.test: the server has no test image of any site's class; set it "
-                "to the `test` folder that was split with the sites' shards"
+                "data.test: the server has no test image of any site's class; give "
+                "class folders, or the `test` folder that was split with the shards"
             )
 
     def score(self, checkpoint: Checkpoint) -> dict[str, float]:
         """The accuracy on each class that has been visible, choosing among those."""
         progress, settings = checkpoint.progress, self.settings
-        labels = self.test.labels_in(progress.visible)
+        labels = self.test.labels_in(progress.visible, loosely=progress.merges_case)
         rows = np.flatnonzero(labels >= 0)
         # `device` is for the sites, so a server without a GPU still scores.
         device = choose_device("cpu" if settings.device == "cpu" else "auto")

@@ -13,6 +13,7 @@ from fedrnc.protocol import LabelCounts
 from fedrnc.strategies.checkpoint import Checkpoint, Progress
 
 FORMAT = 1
+HELD_OUT = "the sites' held-out images, against labels that may be wrong"
 Result = dict[str, Any]
 
 
@@ -64,7 +65,10 @@ def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
 def _config(progress: Progress) -> dict[str, Any]:
     """The settings, with the values that were fitted to the data filled in."""
     given = {k: v for k, v in values_of(progress.settings).items() if v is not None}
-    return build_settings(progress.recipe | given).model_dump(mode="json")
+    config = build_settings(progress.recipe | given).model_dump(mode="json")
+    if progress.own_data:  # nothing was split, and no noise added
+        del config["split"], config["noise"]
+    return config
 
 
 def _labels(counts: LabelCounts | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedrnc.results.result import Result
+from fedrnc.results.result import HELD_OUT, Result
 
 
 def percent(value: float | None) -> str:
@@ -33,6 +33,8 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         f"classes after {last['task']} task(s), "
         f"forgetting {percent(result['forgetting'])}."
     ]
+    if result["test_split"] == HELD_OUT:
+        lines.append(f"Measured on {HELD_OUT}.")
     if story := label_story(result):
         precision, recall = result["labels"]["precision"], result["labels"]["recall"]
         lines.append(story)

@@ -17,23 +17,53 @@ class Ledger:
 
     The held rows are those whose images are at hand: the open task and the buffers.
     Of these, the trusted ones make up the clean buffer and the others the noisy one.
+    Methods change labels through `doubt` and `correct`, which yield to a person.
     """
 
     task: Array = field(default_factory=_integers)
     given: Array = field(default_factory=_integers)  # never changes
     label: Array = field(default_factory=_integers)
     trusted: Array = field(default_factory=_flags)
+    decided: Array = field(default_factory=_flags)  # by a person
     held: Array = field(default_factory=_flags)
+    buffered: Array = field(default_factory=_flags)  # its image is in the state
+    held_out: Array = field(default_factory=_flags)  # for testing, so never held
+    suggested: Array = field(default_factory=_integers)  # the last verdict
+    score: Array = field(default_factory=partial(np.zeros, 0))  # NaN before the first
 
-    def append(self, task: int, given: Array) -> Array:
+    def append(self, task: int, given: Array, held_out: Array | bool = False) -> Array:
         """Add a task's samples, all trusted, and return their rows."""
         rows = len(self.task) + np.arange(len(given))
-        self.task = np.append(self.task, np.full(len(given), task))
-        self.given = np.append(self.given, given)
-        self.label = np.append(self.label, given)
-        self.trusted = np.append(self.trusted, np.ones(len(given), bool))
-        self.held = np.append(self.held, np.ones(len(given), bool))
+        columns = {
+            "task": task,
+            "given": given,
+            "label": given,
+            "trusted": True,
+            "decided": False,
+            "held": np.logical_not(held_out),
+            "buffered": False,
+            "held_out": held_out,
+            "suggested": given,
+            "score": np.nan,
+        }
+        for name, value in columns.items():
+            old = getattr(self, name)
+            setattr(self, name, np.append(old, np.full(len(rows), value, old.dtype)))
         return rows
+
+    def doubt(self, rows: Array) -> None:
+        """Set samples aside."""
+        self.trusted[rows[~self.decided[rows]]] = False
+
+    def correct(self, rows: Array, labels: Array) -> None:
+        """Give samples new labels, and trust those."""
+        free = ~self.decided[rows]
+        self.label[rows[free]], self.trusted[rows[free]] = labels[free], True
+
+    def decide(self, rows: Array, labels: Array) -> None:
+        """A person's labels. With -1, for no class in the table, a sample sits out."""
+        self.decided[rows], self.trusted[rows] = True, labels >= 0
+        self.label[rows] = np.where(labels >= 0, labels, self.given[rows])
 
     @property
     def clean(self) -> Array:

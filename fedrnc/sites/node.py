@@ -1,14 +1,23 @@
 """Who a node is, and where its files are."""
 
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from fedrnc.data_prep.shards import Shard, site_name
+from filelock import FileLock
+
+from fedrnc.data_prep.shards import MANIFEST, Shard, site_name
+from fedrnc.errors import UserError
 from fedrnc.names import SITE_NAME
-from fedrnc.protocol import Problem, SiteError
+from fedrnc.protocol import Greeting, Hello, Problem, SiteError, problem_of
+from fedrnc.sites.data import SiteData
+from fedrnc.sites.own_data import OwnData, report
+
+log = logging.getLogger(__name__)
 
 NodeConfig = Mapping[str, bool | int | float | str]
 
@@ -22,26 +31,47 @@ def simulated_nodes(config: NodeConfig) -> int:
 class Node:
     name: str
     data: Path
-    state: Path
-    simulated: bool
+    home: Path  # what the site's runs share
+    state: Path  # this run's
     device: str | None = None  # overrides the run's setting
 
     @classmethod
-    def from_config(cls, config: NodeConfig, run_folder: Path) -> Self:
+    def from_config(cls, config: NodeConfig, greeting: Greeting) -> Self:
         if simulated_nodes(config):
-            name = site_name(int(config["partition-id"]))
-            return cls(
-                name, run_folder / "data" / name, run_folder / "sites" / name, True
-            )
+            partition, sites = int(config["partition-id"]), greeting.settings.data.sites
+            name = greeting.own_sites[partition] if sites else site_name(partition)
+            state = greeting.folder / "sites" / name
+            return cls(name, (sites or greeting.folder / "data") / name, state, state)
         name = str(config.get("site", ""))
         if not re.fullmatch(SITE_NAME, name) or not {"data", "state"} <= {*config}:
             raise SiteError(Problem.CONFIG)
-        data, state = (Path(str(config[key])).expanduser() for key in ("data", "state"))
-        return cls(name, data, state, False, str(config.get("device", "")) or None)
+        data, home = (Path(str(config[key])).expanduser() for key in ("data", "state"))
+        device = str(config.get("device", "")) or None
+        return cls(name, data, home, home / greeting.run, device)
 
-    def open_data(self, true_labels: bool) -> Shard:
-        return Shard(self.data, true_labels=true_labels)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A late step may still be running when the next message comes."""
+        self.state.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.state / "lock"):
+            yield
 
-    def state_of(self, run: str) -> Path:
-        """A deployed site serves many runs, and gives each a folder."""
-        return self.state if self.simulated else self.state / run
+    def open_data(self, true_labels: bool) -> SiteData:
+        if (self.data / MANIFEST).exists():
+            return Shard(self.data, true_labels=true_labels)
+        return OwnData(self.home, self.state)
+
+    def introduce(self, greeting: Greeting, true_labels: bool) -> Hello:
+        """Look at the site's data as it is now, and describe it."""
+        try:
+            data = self.open_data(true_labels)
+            if isinstance(data, OwnData):
+                with self.locked():
+                    report(data.rescan(self.data, greeting.settings.data), self.name)
+            tasks, recipe = data.describe()
+        except (UserError, OSError) as error:
+            log.error("FedRNC cannot use the site's data: %s", error)
+            return Hello(
+                name=self.name, tasks=[], problem=problem_of(error, Problem.DATA)
+            )
+        return Hello(name=self.name, tasks=tasks, recipe=recipe)

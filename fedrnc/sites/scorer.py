@@ -1,5 +1,6 @@
 """Hold a site's labels against the truth of a benchmark. Methods never get here."""
 
+from collections.abc import Sequence
 from itertools import chain
 
 from fedrnc.data_prep.dataset import indices
@@ -8,7 +9,7 @@ from fedrnc.sites.ledger import Ledger
 
 
 def score_labels(
-    ledger: Ledger, truth: list[list[str]], classes: list[str]
+    ledger: Ledger, truth: Sequence[Sequence[str]], classes: list[str]
 ) -> LabelCounts:
     """Count over every sample so far. One that left the buffers keeps its verdict."""
     true = indices(chain(*truth), classes)[: len(ledger.given)]

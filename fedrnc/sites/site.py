@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fedrnc.data_prep.dataset import empty_images
 from fedrnc.learning import models, training
 from fedrnc.maths import Array, Records
 from fedrnc.protocol import Order, Problem, SiteError
@@ -18,7 +19,12 @@ class Site:
     """
 
     def __init__(
-        self, state: SiteState, order: Order, received: Records, device: str
+        self,
+        state: SiteState,
+        order: Order,
+        received: Records,
+        device: str,
+        private: bool,
     ) -> None:
         self.name = state.notes.site
         self.ledger = state.ledger
@@ -28,9 +34,10 @@ class Site:
         self.round = order.round
         self.classes = len(order.classes)
         self.received = received
+        self.private = private  # whether the images are the site's own
         self.work = 0
         self._device = device
-        self._images = state.buffer
+        self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
         self.seed()
 
     def seed(self, *purpose: str | int) -> None:
@@ -49,7 +56,13 @@ class Site:
         """The images of held rows."""
         if not self.ledger.held[rows].all():
             raise IndexError("the image of a sample that left the buffers is gone")
-        images: Array = self._images[np.cumsum(self.ledger.held)[rows] - 1]
+        images = empty_images(len(rows), self.settings.data.size)
+        for held, pixels in self._parts:
+            places = np.flatnonzero(np.isin(rows, held))
+            for chunk in np.array_split(
+                places, len(places) // 1024 + 1
+            ):  # small copies
+                images[chunk] = pixels[np.searchsorted(held, rows[chunk])]
         return images
 
     def fit(
@@ -63,14 +76,15 @@ class Site:
         self.work += train.epochs * len(rows)
         return loss
 
-    def hold(self, images: Array) -> None:
-        """Take up the images of the open task, whose rows end the ledger."""
-        self._images = np.concatenate([self._images, images])
+    def hold(self, rows: Array, images: Array) -> None:
+        """Take up the images of the held rows that are not buffered, ascending."""
+        self._parts[1:] = [(rows, images)]
 
     def trim(self, rows: Array) -> Array:
         """Let go of all samples but these, and return their images."""
         rows = np.unique(rows)
-        self._images = self.images(rows)
-        self.ledger.held[:] = False
-        self.ledger.held[rows] = True
-        return self._images
+        images = self.images(rows)
+        self._parts = [(rows, images)]
+        self.ledger.held = np.isin(np.arange(len(self.ledger.held)), rows)
+        self.ledger.buffered = self.ledger.held.copy()
+        return images

@@ -32,7 +32,7 @@ class Notes(BaseModel):
 @dataclass
 class SiteState:
     notes: Notes
-    buffer: Array  # the images of the held rows, less the open task's
+    buffer: Array  # the images of the buffered rows
     ledger: Ledger = field(default_factory=Ledger)
     sent: Records = field(default_factory=dict)  # the last reply's records
 

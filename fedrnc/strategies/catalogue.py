@@ -13,6 +13,7 @@ LEARNERS = {"fedavg": "FedAvg", "replay": "Replay", "oracle": "Oracle"}
 DENOISERS = {"fedrnc": "FedRNC"}
 WITH_MEMORY = {"replay"}  # the learners that a denoiser can be added to
 SEE_THE_TRUTH = {"oracle"}
+NO_TRUTH = "method: only a benchmark has the true labels that it needs; use another"
 
 
 def parse_method(method: str) -> tuple[str, str | None]:

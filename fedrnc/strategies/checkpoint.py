@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field
 from fedrnc import storage
 from fedrnc.config import Values
 from fedrnc.errors import UserError
+from fedrnc.log import warn
 from fedrnc.maths import Records
-from fedrnc.names import natural
+from fedrnc.names import loose, natural
 from fedrnc.protocol import MAX_CLASSES, LabelCounts, TaskInfo
 from fedrnc.settings import Settings
 
@@ -26,6 +27,7 @@ class Member(BaseModel):
     due: int = 0  # how many of its tasks the federation has reached
     last_step: int = 0
     labels: LabelCounts | None = None
+    held_out: list[tuple[int, int]] = []  # from its last reply
 
 
 class Round(BaseModel):
@@ -77,6 +79,15 @@ class Progress(BaseModel):
         """The number of the round that comes next."""
         return len(self.rounds) + 1
 
+    @property
+    def own_data(self) -> bool:
+        """Whether the sites that have joined bring their own images."""
+        return not self.recipe
+
+    @property
+    def merges_case(self) -> bool:
+        return self.own_data and not self.settings.data.case_sensitive
+
     def tasks_left(self, member: Member) -> int:
         return max(0, len(member.tasks[: self.settings.tasks]) - member.due)
 
@@ -89,17 +100,21 @@ class Progress(BaseModel):
         """Move every site that has one on to its next task, and enter its classes."""
         members = self.active()
         moving = [name for name in members if self.tasks_left(members[name])]
-        classes, visible = dict.fromkeys(self.classes), dict.fromkeys(self.visible)
+        key = loose if self.merges_case else str
+        classes = {key(label): label for label in self.classes}
+        visible = dict.fromkeys(self.visible)
         for name in sorted(moving, key=natural):
             task = members[name].tasks[members[name].due]
             members[name].due += 1
-            classes |= dict.fromkeys(task.classes + task.hidden)
-            visible |= dict.fromkeys(task.classes)
+            for label in task.classes + task.hidden:
+                if (known := classes.setdefault(key(label), label)) != label:
+                    warn(f"the class {label!r} at {name} is merged with {known!r}")
+            visible |= dict.fromkeys(classes[key(label)] for label in task.classes)
         if len(classes) > MAX_CLASSES:
             raise UserError(
                 f"the sites have more than the limit of {MAX_CLASSES:,} classes"
             )
-        self.classes, self.visible = list(classes), list(visible)
+        self.classes, self.visible = list(classes.values()), list(visible)
         self.task_start = len(self.rounds) if moving else None
         return bool(moving)
 

@@ -47,12 +47,14 @@ class FedRNC(Denoiser):
 
     def begin_task(self, site: Site, rows: Array) -> None:
         """Stage 1: a throw-away model learns the task alone; high losses are noisy."""
+        if len(rows) == 0:
+            return
         ours = self.settings.fedrnc
         classes, labels = np.unique(site.ledger.given[rows], return_inverse=True)
         model = site.global_model(classes)
         site.fit(model, rows, labels, epochs=ours.filter_epochs, lr=ours.filter_lr)
         losses = training.losses(model, site.images(rows), labels)
-        site.ledger.trusted[rows] = looks_clean(losses)
+        site.ledger.doubt(rows[~looks_clean(losses)])
         self.learner.begin_task(site, rows)
 
     def remember(self, site: Site, size: int) -> Array:
@@ -71,6 +73,9 @@ def prototype_form(kept: Records) -> Arrays:
 def send_prototypes(site: Site) -> Reply:
     """Eq. 3-4, over the clean buffer."""
     rows = site.ledger.clean
+    if site.private:  # the mean of very few images would describe those images
+        labels = site.ledger.label[rows]
+        rows = rows[np.bincount(labels)[labels] >= site.settings.fedrnc.min_samples]
     features = training.features(site.global_model(), site.images(rows))
     labels = site.ledger.label[rows]
     means, present = prototypes.local_prototypes(features, labels, site.classes)
@@ -108,5 +113,4 @@ def relabel_buffers(site: Site) -> None:
                 distance[ours], ledger.given[rows], ledger.labels_of(task)
             )
             changed = targets != prototypes.UNCHANGED
-            ledger.label[rows[changed]] = targets[changed]
-            ledger.trusted[rows[changed]] = True
+            ledger.correct(rows[changed], targets[changed])

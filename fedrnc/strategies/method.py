@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fedrnc.maths import Array, Arrays, Records, Rng
 from fedrnc.maths.averaging import weighted_mean
+from fedrnc.maths.verdicts import judge_labels
 from fedrnc.protocol import Reply
 from fedrnc.settings import Settings
 from fedrnc.sites.site import Site
@@ -56,6 +59,16 @@ class Method(ABC):
     @abstractmethod
     def remember(self, site: Site, size: int) -> Array:
         """At a task's end, choose at most `size` held rows to keep."""
+
+    def judge(
+        self, site: Site, rows: Array, probabilities: Array
+    ) -> tuple[Array, Array]:
+        """For the review: each sample's suggested class, and how suspect it is."""
+        ledger, given = site.ledger, site.ledger.given[rows]
+        suggested, score = judge_labels(probabilities, given, ~ledger.trusted[rows])
+        # A correction that is still being trained on must come before a person.
+        in_use = ledger.held[rows] & (ledger.label[rows] != given)
+        return np.where(in_use, ledger.label[rows], suggested), score
 
 
 class Learner(Method):

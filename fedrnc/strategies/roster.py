@@ -7,6 +7,8 @@ from pathlib import Path
 
 from fedrnc import wire
 from fedrnc.config import values_of
+from fedrnc.data_prep.dataset import indices
+from fedrnc.data_prep.survey import site_folders
 from fedrnc.errors import UserError
 from fedrnc.log import say, warn
 from fedrnc.protocol import Greeting, Hello, Runtime
@@ -54,7 +56,15 @@ class Roster:
         self.courier = courier
         self.progress = progress
         self.simulated = simulated
-        self.greeting = Greeting(settings=progress.settings, folder=folder)
+        settings = progress.settings
+        own = (
+            site_folders(settings.data.sites)
+            if simulated and settings.data.sites
+            else []
+        )
+        self.greeting = Greeting(
+            settings=settings, folder=folder, run=progress.run, own_sites=own
+        )
         self.names: dict[int, str] = {}
         self.refused: dict[int, str] = {}
         patience = courier.rules.patience
@@ -127,11 +137,21 @@ class Roster:
                     f"but the run has {wanted}"
                 )
         member = self.progress.members.get(hello.name, Member(tasks=[]))
-        if hello.tasks[: member.due] != member.tasks[: member.due]:
+        if not self._continues(hello, member):
             raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
         member.tasks = hello.tasks
         self.progress.members[hello.name] = member
         self.progress.recipe |= hello.recipe
+
+    def _continues(self, hello: Hello, member: Member) -> bool:
+        """Whether the site still has the tasks that the federation has reached."""
+        reached = hello.tasks[: member.due]
+        if hello.recipe:
+            return reached == member.tasks[: member.due]
+        # A site's own folder may change until it begins a task, within known classes.
+        names = [name for task in reached for name in task.classes]
+        known = indices(names, self.progress.classes, loosely=self.progress.merges_case)
+        return len(reached) == member.due and bool((known >= 0).all())
 
 
 def quorum(share: float, sites: int) -> int:

@@ -1,44 +1,38 @@
 """The site's half of a round: load the state, do one step of the method, store it."""
 
-from pathlib import Path
-
 import torch
-from filelock import FileLock
 
-from fedrnc.data_prep.shards import Shard
 from fedrnc.learning.devices import choose_device
-from fedrnc.maths import Array, Records
+from fedrnc.maths import Records
 from fedrnc.protocol import Order, Problem, Reply, SiteError, failing_as
 from fedrnc.sites.node import Node
+from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.scorer import score_labels
 from fedrnc.sites.site import Site
 from fedrnc.sites.state import STATE, SiteState
 from fedrnc.strategies.catalogue import build_method, sees_the_truth
-from fedrnc.strategies.method import CLOSING, Method
+from fedrnc.strategies.method import CLOSING
+from fedrnc.strategies.site_tasks import SiteTasks
 
 
 def take_step(node: Node, order: Order, received: Records) -> Reply:
     """Do what the order asks, once: a repeat gets the stored reply."""
-    folder = node.state_of(order.run)
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):  # a late step may still be running
-        state = _load_state(folder, node, order)
+    with node.locked():
+        state = _load_state(node, order)
         if state.notes.step < order.step:
             _advance(state, node, order, received)
-            state.save(folder)
+            state.save(node.state)
     return state.reply
 
 
-def _load_state(folder: Path, node: Node, order: Order) -> SiteState:
+def _load_state(node: Node, order: Order) -> SiteState:
     state = SiteState.new(node.name, order.run, order.settings.data.size)
-    if (folder / STATE).exists():
+    if (node.state / STATE).exists():
         with failing_as(Problem.STATE_DAMAGED):
-            state = SiteState.load(folder)
+            state = SiteState.load(node.state)
     notes = state.notes
-    if (notes.site, notes.run) != (
-        node.name,
-        order.run,
-    ) or notes.step < order.last_step:
+    ours = notes.site == node.name and notes.run == order.run
+    if not ours or notes.step < order.last_step:
         raise SiteError(Problem.STATE_LOST)
     if notes.step > order.step:
         raise SiteError(Problem.STATE_AHEAD)
@@ -51,64 +45,26 @@ def _advance(state: SiteState, node: Node, order: Order, received: Records) -> N
         device = choose_device(node.device or order.settings.device)
     with failing_as(Problem.DATA):
         data = node.open_data(sees_the_truth(order.settings))
-    method, notes = build_method(order.settings), state.notes
-    site = Site(state, order, received, device)
-    tasks = _Tasks(state, site, data, method, order.classes)
+        truth = data.truth()
+    state.notes.step, state.notes.classes = order.step, order.classes
+    method = build_method(order.settings)
+    site = Site(state, order, received, device, private=isinstance(data, OwnData))
+    tasks = SiteTasks(state, site, data, method)
 
-    tasks.reopen()
-    while notes.begun < order.due:  # more than once after missing a whole task
-        tasks.end()
-        tasks.begin()
+    tasks.reach(order.due)
+    held_out = []
     if order.phase == CLOSING.name:
         tasks.end()
+        held_out = tasks.judge_all(data) if isinstance(data, OwnData) else []
     phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
     site.seed(order.task, order.phase, order.round)
     reply = phase.step(site)
-
     if not {*reply.records} <= {*phase.sends}:
         raise RuntimeError(f"{phase.name} would send a record it does not declare")
-    with failing_as(Problem.DATA):
-        labels = score_labels(state.ledger, data.truth(), order.classes)
-    notes.summary = reply.summary.model_copy(
-        update={"work": site.work, "labels": labels}
+
+    labels = score_labels(state.ledger, truth, order.classes) if truth else None
+    counts = {"work": site.work, "labels": labels, "held_out": held_out}
+    state.notes.summary, state.sent = (
+        reply.summary.model_copy(update=counts),
+        reply.records,
     )
-    notes.step, notes.classes, state.sent = order.step, order.classes, reply.records
-
-
-class _Tasks:
-    """Moves a site through its own tasks, in order."""
-
-    def __init__(
-        self,
-        state: SiteState,
-        site: Site,
-        data: Shard,
-        method: Method,
-        table: list[str],
-    ) -> None:
-        self.state, self.site, self.data = state, site, data
-        self.method, self.table = method, table
-
-    def reopen(self) -> None:
-        if self.state.notes.open:
-            self._hold(self.state.notes.begun - 1)
-
-    def begin(self) -> None:
-        notes = self.state.notes
-        rows = self.state.ledger.append(notes.begun, self._hold(notes.begun))
-        self.site.seed("begin", notes.begun)
-        self.method.begin_task(self.site, rows)
-        notes.begun, notes.open = notes.begun + 1, True
-
-    def end(self) -> None:
-        notes = self.state.notes
-        if notes.open:
-            self.site.seed("end", notes.begun - 1)
-            keep = self.method.remember(self.site, self.site.settings.buffer.size)
-            self.state.buffer, notes.open = self.site.trim(keep), False
-
-    def _hold(self, task: int) -> Array:
-        with failing_as(Problem.DATA):
-            samples = self.data.read(task)
-        self.site.hold(samples.images)
-        return samples.labels_in(self.table)

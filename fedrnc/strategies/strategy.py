@@ -54,6 +54,10 @@ class ContinualStrategy(Strategy):
         """
         self.summary()
         progress, records = self.progress, self.checkpoint.records
+        if progress.task_start is None and not any(
+            map(progress.tasks_left, progress.active().values())
+        ):
+            warn("no site has a new task, so there is nothing to learn")
         while progress.task_start is not None or progress.begin_task():
             assert progress.task_start is not None
             records["weights"] = grow_head(records["weights"], len(progress.classes))
@@ -120,9 +124,7 @@ class ContinualStrategy(Strategy):
         records = {"weights": arrays, **wire.array_records(extras)}
         for node, site in self.tally.asked.items():
             order = Order(
-                settings=self.settings,
-                folder=self.roster.greeting.folder,
-                run=progress.run,
+                **dict(self.roster.greeting),
                 step=server_round,
                 last_step=progress.members[site].last_step,
                 task=progress.task,

@@ -38,7 +38,11 @@ class Tally:
         member = self.progress.members[site]
         owned = sum(task.samples for task in member.tasks[: member.due])
         labels = summary.labels.model_dump().values() if summary.labels else ()
-        if max(summary.samples, *labels, 0) > owned:
+        tested = sum(total for _, total in summary.held_out)
+        if len(summary.held_out) not in (0, len(self.progress.classes)):
+            raise wire.NoAnswerError("its held-out counts do not fit the classes")
+        too_right = any(right > total for right, total in summary.held_out)
+        if too_right or max(summary.samples, tested, *labels) > owned:
             raise wire.NoAnswerError("it counts more samples than it has")
 
     def commit(self, phase: str, index: int, seconds: float) -> None:
@@ -47,6 +51,7 @@ class Tally:
         for site, summary in self.accepted.items():
             progress.members[site].last_step = progress.step
             progress.members[site].labels = summary.labels
+            progress.members[site].held_out = summary.held_out
         samples = sum(summary.samples for summary in summaries)
         losses = [
             s.loss * (s.samples / samples) for s in summaries if s.loss and s.samples

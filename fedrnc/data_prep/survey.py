@@ -1,0 +1,135 @@
+"""Go through a site's folder: its usable samples, and everything that is wrong."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fedrnc.data_prep.dataset import MAX_BYTES
+from fedrnc.data_prep.folders import entries
+from fedrnc.data_prep.image_cache import ImageCache
+from fedrnc.data_prep.site_folder import Findings, Labels, Layout
+from fedrnc.errors import UserError
+from fedrnc.names import SITE_NAME, loose, natural, tidy
+from fedrnc.protocol import MAX_CLASSES, MAX_NAME
+from fedrnc.settings import Data
+
+
+class FolderTask(BaseModel):
+    name: str
+    labels: Labels
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({*self.labels.values()}, key=natural)
+
+
+def site_folders(root: Path) -> list[str]:
+    """The names of the sites in `data.sites`."""
+    names = (
+        [path.name for path in entries(root) if path.is_dir()] if root.is_dir() else []
+    )
+    if not names:
+        raise UserError(f"data.sites: {root} holds no site; give it a folder for each")
+    for name in names:
+        if not re.fullmatch(SITE_NAME, name):
+            raise UserError(
+                f"data.sites: rename the folder {name!r} with at most 64 letters, "
+                "digits, spaces, dots and hyphens"
+            )
+    return names
+
+
+def survey(
+    root: Path, data: Data, cache: Path | None, begun: Sequence[FolderTask] = ()
+) -> tuple[list[FolderTask], Findings]:
+    """The site's tasks: those it has `begun`, as they were, and then the new ones."""
+    findings = Findings()
+    if not root.is_dir():
+        return [*begun], Findings(errors=[f"{root} is not a folder"])
+    found = Layout(root, findings).tasks()
+    for task in begun:
+        if added := found.pop(task.name, {}).keys() - task.labels.keys():
+            _note_added(task, ImageCache(cache, root, data.size), [*added], findings)
+    new = [_tidied(name, labels, findings) for name, labels in found.items()]
+    _check_limits([*begun, *new], data, findings)
+    if findings.errors and cache:  # refuse before the slow part; a check goes on
+        return [*begun], findings
+
+    images = ImageCache(cache, root, data.size)
+    images.forget_deleted()
+    images.add(
+        [file for task in begun for file in task.labels if (root / file).exists()]
+    )
+    for task in new:
+        for file, problem in images.add([*task.labels]).items():
+            findings.warnings.append(f"skipped {file}: {problem}")
+            del task.labels[file]
+        if not task.labels:
+            findings.warnings.append(
+                f"skipped task {task.name}: it has no usable image"
+            )
+    tasks = [*begun, *(task for task in new if task.labels)]
+    if not tasks and not findings.errors:
+        findings.errors.append(
+            f"{root} has no usable image; arrange them as <task>/<class>/<image>, or "
+            "give each task a table of file and label"
+        )
+    return tasks, findings
+
+
+def _note_added(
+    task: FolderTask, images: ImageCache, added: list[str], findings: Findings
+) -> None:
+    if usable := {*added} - images.add(added).keys():
+        findings.warnings.append(
+            f"skipped {len(usable)} file(s), such as {min(usable)}: task {task.name} "
+            "was begun without them; put new images in a new task"
+        )
+
+
+def _tidied(name: str, labels: Labels, findings: Findings) -> FolderTask:
+    for label in sorted({*labels.values()}):
+        if tidy(label) != label:
+            findings.warnings.append(
+                f"task {name}: class {label!r} is read as {tidy(label)!r}"
+            )
+    usable = {}
+    for file, label in labels.items():
+        if any("\ud800" <= letter <= "\udfff" for letter in file):
+            findings.warnings.append(f"skipped {file!r}: its name is not UTF-8")
+        elif not tidy(label):
+            findings.warnings.append(f"skipped {file}: its class has a blank name")
+        else:
+            usable[file] = tidy(label)
+    return FolderTask(name=name, labels=usable)
+
+
+def _check_limits(tasks: list[FolderTask], data: Data, findings: Findings) -> None:
+    classes = sorted({name for task in tasks for name in task.labels.values()})
+    if len(classes) > MAX_CLASSES:
+        findings.errors.append(
+            f"there are {len(classes):,} classes, over the limit of {MAX_CLASSES:,}"
+        )
+    alike = defaultdict(list)
+    for name in classes:
+        alike[loose(name)].append(repr(name))
+        if len(name) > MAX_NAME:
+            findings.errors.append(
+                f"the class name {name[:30]!r}... is over the limit of {MAX_NAME} "
+                "characters"
+            )
+    for names in alike.values():
+        if len(names) > 1 and not data.case_sensitive:
+            findings.errors.append(
+                f"the classes {' and '.join(names)} differ only in letter case; rename "
+                "one, or keep them apart with --set data.case-sensitive=true"
+            )
+    for task in tasks:
+        if len(task.labels) * data.size**2 * 3 > MAX_BYTES:
+            findings.errors.append(
+                f"task {task.name} is over the limit of {MAX_BYTES >> 30} GB of "
+                "decoded images; divide it, or lower data.size"
+            )

@@ -1,0 +1,38 @@
+"""`fedrnc export`: the model as one ONNX file."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from fedrnc.errors import UserError
+from fedrnc.results.model_file import open_model
+from fedrnc.storage import write_atomically
+
+
+def export_onnx(source: Path, out: Path) -> None:
+    """From uint8 `images`, (batch, size, size, 3), to `probabilities`."""
+    if importlib.util.find_spec("onnxscript") is None:
+        raise UserError("export needs the package onnxscript; install it with pip")
+    card, model = open_model(source, "cpu")
+    example = torch.zeros((2, card.size, card.size, 3), dtype=torch.uint8)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            nn.Sequential(model, nn.Softmax(dim=1)).eval(),
+            (example,),
+            input_names=["images"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props["classes"] = json.dumps(card.classes)
+    for node in program.model.graph:  # these name source files on this machine
+        node.metadata_props.clear()
+    write_atomically(out, program.model_proto.SerializeToString())

@@ -1,0 +1,1 @@
+"""Suspect labels for a person at the site, and that person's decisions."""

@@ -1,0 +1,52 @@
+"""Two sites of coloured squares. `north` files some blue ones under red."""
+
+import numpy as np
+from PIL import Image
+
+from tests.grid import DirectGrid, run
+from tests.pictures import put
+
+COLOURS = {
+    "red": (200, 30, 30),
+    "green": (30, 200, 30),
+    "blue": (30, 30, 200),
+    "grey": (120, 120, 120),
+}
+FORMULA = '=green"<b>&'
+PLANTED = [f"1/red/blue-{i}.png" for i in range(4)]
+
+
+def square(colour, seed=0):
+    noise = np.random.default_rng(seed).integers(-25, 25, (16, 16, 3))
+    return Image.fromarray((noise + COLOURS[colour]).astype(np.uint8))
+
+
+def add(folder, colour, count=24):
+    for i in range(count):
+        put(folder / f"{colour}-{i}.png", square(colour, i))
+
+
+def first_task(root):
+    add(root / "north/1/red", "red")
+    add(root / "north/1/red", "blue", len(PLANTED))
+    add(root / "north/1" / FORMULA, "green")
+    add(root / "south/1/Red ", "red")
+    add(root / "south/1/blue", "blue")
+
+
+def train(folder, values=None, grid=None, resume=False):
+    """Run on `folder/sites`, into `folder/run`."""
+    own = {
+        "data.sites": str(folder / "sites"),
+        "data.hold-out": 0.2,
+        "tasks": None,
+        "train.rounds": 6,
+        "train.epochs": 2,
+    }
+    sites = len(list((folder / "sites").iterdir()))
+    return run(
+        folder / "run",
+        own | (values or {}),
+        grid or DirectGrid.simulating(sites),
+        resume,
+    )

@@ -1,0 +1,166 @@
+"""A site's own folder, as people arrange and save it."""
+
+import os
+
+import pytest
+
+from fedrnc.data_prep import image_cache
+from fedrnc.data_prep.image_cache import CACHE, ImageCache
+from fedrnc.data_prep.survey import survey
+from fedrnc.settings import Data
+from tests.pictures import encoded, flat, gradient, put
+
+CLEAN = {"1/img/a.png": "cat", "1/img/b c.png": "dög"}
+
+
+def look(root, **settings):
+    tasks, findings = survey(root, Data.model_validate({"size": 16} | settings), None)
+    return {task.name: task.labels for task in tasks}, findings
+
+
+def with_table(root, text, name="1/labels.csv"):
+    for file in CLEAN:
+        put(root / file, flat(0))
+    put(root / name, text if isinstance(text, bytes) else text.encode())
+    return look(root)
+
+
+def test_tasks_come_in_natural_order_and_may_repeat_a_class(tmp_path):
+    for task in ("10", "2", "Task 1"):
+        put(tmp_path / task / "cat" / "a.PNG", flat(0))
+    tasks, findings = look(tmp_path)
+    assert [*tasks] == ["2", "10", "Task 1"]
+    assert findings.errors == findings.warnings == []
+
+
+def test_bad_files_are_named_and_make_no_class(tmp_path):
+    put(tmp_path / "1/cat/good.png", flat(0))
+    put(tmp_path / "1/cat/cut.jpg", encoded(gradient(), "JPEG")[:-60])
+    put(tmp_path / "1/dog/empty.png", b"")
+    put(tmp_path / "1/stray.png", flat(0))
+    put(tmp_path / "notes.txt", b"")
+    for hidden in ("1/cat/._a.jpg", "1/.DS_Store", "1/.ipynb_checkpoints/a.png"):
+        put(tmp_path / hidden, encoded(flat(0)))
+    (tmp_path / "1/fox").mkdir()
+    os.mkfifo(tmp_path / "1/cat/pipe.png")
+    tasks, findings = look(tmp_path)
+    assert tasks == {"1": {"1/cat/good.png": "cat"}}
+    assert {warning.split()[1] for warning in findings.warnings} == {
+        "1/cat/cut.jpg:",
+        "1/dog/empty.png:",
+        "1/stray.png:",
+        "notes.txt:",
+        "1/fox:",
+        "1/cat/pipe.png:",
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label\nimg/a.png,cat\nimg/b c.png,dög\n",
+        "\ufeffFile Name;CLASS\r\nimg\\a.png;cat\r\n.\\img\\b c.png;dög\r\n",
+        "Labels, March\n\nid\tlabel\tfile\t\n"
+        '1\t"cat"\timg/a.png\n\t\t\n2\tdög\timg/b c.png',
+        "sep=|\nfile|label\n1/img/a.png | cat \nIMG/B C.PNG|do\u0308g\n",
+        "file,label\rimg/a.png,cat\r"
+        "file,label\rimg/a.png,cat\r{root}/1/img/b c.png,dög",
+    ],
+)
+@pytest.mark.parametrize("name", ["1/Labels.CSV", "1.csv"])
+def test_a_table_reads_like_a_clean_one(tmp_path, text, name):
+    tasks, findings = with_table(tmp_path, text.format(root=tmp_path), name)
+    assert (tasks, findings.errors) == ({"1": CLEAN}, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "cause"),
+    [
+        (
+            "img/a.png,cat\n",
+            "labels.csv",
+            "no header line with the columns file and label",
+        ),
+        ("file,label\nimg/a.png,cat, big\n", "labels.csv", "line 2"),
+        ('file,label\nimg/a.png,"cat\nimg/b c.png,dög\n', "labels.csv", "not closed"),
+        ("file,label,Label\n", "labels.csv", "two columns 'label'"),
+        ("file,label\nimg/a.png,dög".encode("cp1252"), "labels.csv", "CSV UTF-8"),
+        (b"PK", "labels.xlsx", "export its sheet as CSV"),
+        ("file,label\nnone.png,cat\n", "labels.csv", "no line of 1/labels.csv names"),
+    ],
+)
+def test_a_table_that_cannot_be_read_names_the_cause(tmp_path, content, name, cause):
+    tasks, findings = with_table(tmp_path, content, f"1/{name}")
+    assert tasks == {}
+    assert cause in findings.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("../../secret.png,x", "outside the site's folder"),
+        ("link.png,x", "outside the site's folder"),
+        ("{outside},x", "full path elsewhere"),
+        ("C:\\Users\\me\\a.png,x", "full path elsewhere"),
+        ("img/b c.png,", "has no label"),
+        ("img/b c.png,x\nimg/b c.png,y", "several labels"),
+    ],
+)
+def test_a_bad_line_is_named_and_no_path_leaves_the_site(tmp_path, line, reason):
+    outside = put(tmp_path / "secret.png", flat(0))
+    (tmp_path / "site/1").mkdir(parents=True)
+    (tmp_path / "site/1/link.png").symlink_to(outside)
+    text = f"file,label\nimg/a.png,cat\n{line.format(outside=outside)}"
+    tasks, findings = with_table(tmp_path / "site", text)
+    assert tasks == {"1": {"1/img/a.png": "cat"}}
+    assert reason in findings.warnings[0]
+
+
+def test_names_that_differ_in_case_at_one_site_are_ambiguous(tmp_path):
+    put(tmp_path / "1/A/x.png", flat(0))
+    put(tmp_path / "2/a/x.png", flat(0))
+    assert "'A' and 'a' differ only in letter case" in look(tmp_path)[1].errors[0]
+    assert look(tmp_path, **{"case-sensitive": True})[1].errors == []
+
+
+def test_a_name_over_the_limit_is_refused(tmp_path):
+    put(tmp_path / "1" / ("x" * 201) / "a.png", flat(0))
+    assert "limit of 200 characters" in look(tmp_path)[1].errors[0]
+
+
+def test_images_are_decoded_once_and_erased_with_their_files(tmp_path, monkeypatch):
+    root, decoded, read = tmp_path / "site", [], image_cache.read_image
+    monkeypatch.setattr(
+        image_cache,
+        "read_image",
+        lambda f, size: decoded.append(f.name) or read(f, size),
+    )
+    put(root / "a.png", flat(201))
+    put(root / "b.png", flat(2))
+    cache = ImageCache(tmp_path, root, 16)
+    cache.add(["a.png", "b.png"])
+    put(root / "b.png", gradient())
+    cache.add(["a.png", "b.png"])
+    assert sorted(decoded) == ["a.png", "b.png", "b.png"]
+
+    pixels = bytes([201]) * 100
+    assert pixels in (tmp_path / CACHE).read_bytes()
+    (root / "a.png").unlink()
+    cache.forget_deleted()
+    assert cache.read(["a.png", "b.png"])[1].tolist() == [False, True]
+    assert pixels not in (tmp_path / CACHE).read_bytes()
+
+
+def test_check_prints_counts_and_problems_and_says_if_training_can_start(
+    command, tmp_path, capsys
+):
+    put(tmp_path / "site/1/cat/a.png", flat(0))
+    put(tmp_path / "site/1/cat/b.png", b"")
+    assert command("check site") == 0
+    output = capsys.readouterr().out
+    assert (
+        "Task 1: 1 images, 1 classes\n        1  cat\nWarning: skipped 1/cat/b.png"
+        in output
+    )
+    assert command("check site/1") == 1
+    assert "<task>/<class>/<image>" in capsys.readouterr().out
