@@ -13,12 +13,14 @@ from pydantic import BaseModel
 from fedrnc.config import Values, absolute_paths, build_settings, read_values, values_of
 from fedrnc.data_prep.survey import site_folders
 from fedrnc.errors import UserError
+from fedrnc.protocol import SiteError
 from fedrnc.settings import DEFAULT_CLIENTS, Data, Settings
 from fedrnc.sites.own_data import OwnData, report
 from fedrnc.strategies.catalogue import NO_TRUTH, sees_the_truth
 from fedrnc.strategies.checkpoint import CHECKPOINT, Checkpoint, Progress
 
 LOCK = ".lock"
+MAY_MOVE = ("data.sites", "data.test")
 MAY_CHANGE = {
     "device",
     "threads",
@@ -89,27 +91,14 @@ class Job(BaseModel):
     def open(self, *, simulated: bool, nodes: int | None = None) -> Checkpoint:
         """Resume the run, or start it. A simulation's data is split or scanned here."""
         self._check_folder()
-        checkpoint = Checkpoint.load(self.out) if self.resume else None
-        stored = values_of(checkpoint.progress.settings) if checkpoint else {}
-        values = stored | self.values
-        sites = []
-        if values.get("data.sites"):
-            if not simulated:
-                raise UserError(
-                    "data.sites: a deployed site names its own data; leave it out"
-                )
-            if self.out.is_relative_to(values["data.sites"]):
-                raise UserError(
-                    "--out: it lies inside data.sites; choose another folder"
-                )
-            sites = site_folders(Path(values["data.sites"]))
-            values = read_values("own-data") | values | {"clients": len(sites)}
-        elif simulated:
-            values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
-        settings = _checked(values)
-        _refuse_changes(stored, values_of(settings), benchmark=simulated and not sites)
-        checkpoint = checkpoint or Checkpoint(Progress(settings=settings), {})
-        checkpoint.progress.settings = settings
+        if self.resume:
+            checkpoint = self._reopen(simulated)
+        else:
+            settings = self._settings({}, simulated, nodes)
+            checkpoint = Checkpoint(
+                Progress(settings=settings, simulated=simulated), {}
+            )
+        settings = checkpoint.progress.settings
 
         if nodes and nodes != settings.clients:
             raise UserError(
@@ -121,7 +110,7 @@ class Job(BaseModel):
                 f"data.test: {settings.data.test} is not a folder; give one"
             )
         if settings.data.sites:
-            _scan_sites(settings.data, settings.data.sites, sites, self.out)
+            _scan_sites(settings.data, settings.data.sites, self.out)
         elif simulated and not (self.out / "data").exists():
             from fedrnc.data_prep.split import write_shards
 
@@ -129,6 +118,35 @@ class Job(BaseModel):
         if simulated:
             checkpoint.save(self.out)
         return checkpoint
+
+    def _reopen(self, simulated: bool) -> Checkpoint:
+        checkpoint = Checkpoint.load(self.out)
+        progress = checkpoint.progress
+        if progress.simulated != simulated:
+            kind = "simulated; leave out" if progress.simulated else "deployed; add"
+            raise UserError(f"--resume: the run was {kind} --superlink NAME")
+        stored = values_of(progress.settings)
+        progress.settings = self._settings(stored, simulated)
+        _refuse_changes(stored, values_of(progress.settings), simulated)
+        progress.reopen_missed_tasks()
+        return checkpoint
+
+    def _settings(
+        self, stored: Values, simulated: bool, nodes: int | None = None
+    ) -> Settings:
+        values = stored | self.values
+        if sites := values.get("data.sites"):
+            if not simulated:
+                raise UserError(
+                    "data.sites: deployed sites name their own; leave it out"
+                )
+            if self.out.is_relative_to(sites):
+                raise UserError("--out: it lies inside data.sites; choose another")
+            values = read_values("own-data") | values
+            values["clients"] = len(site_folders(Path(sites)))
+        elif simulated:
+            values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
+        return _checked(values)
 
     def _check_folder(self) -> None:
         has_run = (self.out / CHECKPOINT).exists()
@@ -150,17 +168,20 @@ def _checked(values: Values) -> Settings:
     return settings
 
 
-def _scan_sites(data: Data, root: Path, sites: list[str], out: Path) -> None:
+def _scan_sites(data: Data, root: Path, out: Path) -> None:
     """Do now what simulated sites do when greeted, so that errors come first."""
-    for name in sites:
+    for name in site_folders(root):
         state = out / "sites" / name
-        report(OwnData(state, state).rescan(root / name, data), name, most=10)
+        try:
+            report(OwnData(state, state).rescan(root / name, data), name, most=10)
+        except SiteError as error:
+            raise UserError(f"{name}: {error}") from error
 
 
-def _refuse_changes(stored: Values, asked: Values, *, benchmark: bool) -> None:
-    free = MAY_CHANGE if benchmark else MAY_CHANGE | {"clients"}
-    if stored.get("data.sites") and asked["data.sites"]:  # the folder may move
-        free = free | {"data.sites"}
+def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
+    free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
+    if stored["data.sites"] or not simulated:
+        free.add("clients")
     for key, value in stored.items():
         if key not in free and asked[key] != value:
             raise UserError(

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy.special import softmax
 
 from fedrnc.data_prep.images import UnreadableImageError, read_image, to_pixels
@@ -59,7 +59,7 @@ class Model:
 
     def _pixels(self, image: Source) -> Array:
         if isinstance(image, Image.Image):
-            return to_pixels(ImageOps.exif_transpose(image), self.size)
+            return to_pixels(image, self.size)
         try:
             return read_image(Path(image), self.size)
         except UnreadableImageError as error:

@@ -37,7 +37,7 @@ class Problem(StrEnum):
     STATE_AHEAD = "its stored state is ahead of the server's checkpoint"
     DISK_FULL = "its disk is full"
     READ_ONLY = "it may not write to its state folder"
-    DIVERGED = "its training diverged; lower train.lr"
+    DIVERGED = "its training diverged; lower train.lr, in a new run"
     OTHER = "its step failed; see its log"
 
 

@@ -12,10 +12,15 @@ from fedrnc.errors import UserError
 from fedrnc.names import loose
 
 MAX_BYTES = 200 * 2**20
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 TITLE_LINES = 50
 FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # how a cell starts that a spreadsheet runs
 
 Row = tuple[int, dict[str, str]]  # a line number, and the cells by column
+
+
+class NotThatTableError(UserError):
+    """A file that is not the table in question at all."""
 
 
 def read_table(
@@ -26,8 +31,8 @@ def read_table(
     `columns` gives the headings that each column may have, the best first. The
     separator is the one that makes that line a header.
     """
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UserError(f"{path} is a workbook; export its sheet as CSV UTF-8")
+    if path.suffix.lower() in WORKBOOKS:
+        raise NotThatTableError(f"{path} is a workbook; export its sheet as CSV UTF-8")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
     try:
@@ -47,7 +52,7 @@ def read_table(
         raise UserError(
             f"{path} is not valid CSV ({error}); check its quotes"
         ) from error
-    raise UserError(
+    raise NotThatTableError(
         f"{path} has no header line with the columns {' and '.join(needed)}, "
         "separated by commas, semicolons or tabs; add one"
     )

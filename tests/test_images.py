@@ -1,8 +1,9 @@
+import struct
 from io import BytesIO
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fedrnc.data_prep import images
 from fedrnc.data_prep.images import UnreadableImageError, read_image
@@ -59,3 +60,14 @@ def test_too_many_pixels_are_refused(monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     with pytest.raises(UnreadableImageError, match="more than 1,000 pixels"):
         read(encoded(gradient()))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_even_beside_a_mistyped_tag(orientation):
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, orientation, 0)
+    tags += struct.pack("<HHI4s", 0x011A, 2, 3, b"72")  # a resolution, as text
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    reference = gradient()
+    reference.getexif()[0x0112] = orientation
+    expected = read(encoded(ImageOps.exif_transpose(reference)))
+    assert np.abs(read(encoded(gradient(), exif=exif)) - expected).max() <= 1

@@ -73,6 +73,7 @@ def test_resuming_learns_only_what_is_new_after_old_files_are_gone(
     assert {order.task for order in filter(None, map(order_in, grid.sent))} == {1}
     assert result["classes"] == [*trained_farm[1]["classes"], "grey"]
     assert result["left_out"] == {}
+    assert result["untested"] == trained_farm[1]["classes"]
 
     squares = [farm.square(colour, 99) for colour in ("red", "green", "blue", "grey")]
     labels = [one.label for one in Model(farm_copy / "run").predict(squares)]
@@ -128,6 +129,8 @@ def test_deployed_sites_read_their_own_folders(tmp_path, trained_farm):
     result = run(tmp_path / "run", values, DirectGrid(nodes))
     assert result["weights_sha256"] == simulated["weights_sha256"]
     assert len(StoredSite(tmp_path / "north").verdicts()) == 52
+    with pytest.raises(UserError, match="the run was deployed; add --superlink"):
+        run(tmp_path / "run", values, resume=True)
 
 
 def test_the_servers_own_test_folders_replace_the_held_out_images(tmp_path):
@@ -148,3 +151,28 @@ def test_a_bad_site_stops_the_run_before_it_begins(tmp_path):
     with pytest.raises(UserError, match=r"^south: the classes 'BLUE' and 'blue'"):
         farm.train(tmp_path)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_task_whose_site_was_away_is_learned_on_the_next_resume(farm_copy):
+    def south_is_away(message, answer):
+        south = grid.nodes[message.metadata.dst_node_id]["partition-id"] == 1
+        return None if south and order_in(message) else answer()
+
+    farm.add(farm_copy / "sites/south/2/grey", "grey")
+    grid = DirectGrid.simulating(2, intercept=south_is_away)
+    farm.train(farm_copy, {"federation.deadline": 0.01}, grid, resume=True)
+    farm.train(farm_copy, resume=True)
+    assert Model(farm_copy / "run").predict([farm.square("grey")])[0].label == "grey"
+
+
+def test_a_state_is_never_paired_with_another_list_of_files(farm_copy):
+    state = farm_copy / "run/sites/north/state.safetensors"
+    state.rename(farm_copy / "backup")
+    (farm_copy / "sites/north/1/red/red-0.png").unlink()
+    farm.train(farm_copy, resume=True)
+    (farm_copy / "backup").rename(state)
+    with pytest.raises(UserError, match="do not belong together"):
+        StoredSite(state.parent)
+    state.write_bytes(b"")
+    with pytest.raises(UserError, match=r"^north: its stored state is damaged"):
+        farm.train(farm_copy, resume=True)

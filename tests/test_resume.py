@@ -30,7 +30,7 @@ def assert_same_run(out, unbroken):
         ours, theirs = (SiteState.load(o / "sites" / site) for o in (out, expected_out))
         assert ours.buffer.tobytes() == theirs.buffer.tobytes()
         for column, values in vars(ours.ledger).items():
-            assert values.tolist() == vars(theirs.ledger)[column].tolist()
+            assert values.tobytes() == vars(theirs.ledger)[column].tobytes()
 
 
 @pytest.mark.parametrize("answered", [1, 3])

@@ -126,3 +126,19 @@ def test_any_name_survives_a_table_and_never_starts_a_formula(tmp_path_factory, 
     assert list(csv.reader(StringIO(text.getvalue())))[1][0][0] not in "=+-@"
     table = put(tmp_path_factory.getbasetemp() / "names.csv", text.getvalue().encode())
     assert read_table(table, {"file": ["file"]}, ["file"]) == [(2, {"file": name})]
+
+
+def test_corrections_are_trained_on_at_a_site_without_a_new_task(farm_copy):
+    site = StoredSite(farm_copy / "run/sites/north")
+    ledger = site.state.ledger
+    row = np.flatnonzero(~ledger.held & ~ledger.held_out)[0]
+    with (farm_copy / "d.csv").open("w") as file:
+        write_table(
+            file, ["file", "decision", "label"], [[site.data.files[row], "", "grey"]]
+        )
+    take_decisions(site, farm_copy / "d.csv")
+    farm.add(farm_copy / "sites/south/2/grey", "grey")
+    farm.train(farm_copy, resume=True)
+    ledger = StoredSite(farm_copy / "run/sites/north").state.ledger
+    assert row in ledger.clean  # the only one of its class, so the buffer keeps it
+    assert ledger.held.sum() == 30

@@ -1,6 +1,8 @@
 """A site's own folder, as people arrange and save it."""
 
 import os
+import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -164,3 +166,53 @@ def test_check_prints_counts_and_problems_and_says_if_training_can_start(
     )
     assert command("check site/1") == 1
     assert "<task>/<class>/<image>" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("decisions.csv", b"file,decision,label\n1/cat/a.png,retype,fox"),
+        ("1/counts.csv", b"class,count"),
+        ("1/notes.xlsx", b"PK"),
+    ],
+)
+def test_a_table_of_something_else_is_a_stray_file(tmp_path, name, content):
+    put(tmp_path / "1/cat/a.png", flat(0))
+    put(tmp_path / "1/dog/a.png", flat(0))
+    put(tmp_path / name, content)
+    tasks, findings = look(tmp_path)
+    assert tasks == {"1": {"1/cat/a.png": "cat", "1/dog/a.png": "dog"}}
+    assert (findings.errors, [w.split()[1] for w in findings.warnings]) == (
+        [],
+        [f"{name}:"],
+    )
+
+
+def test_a_begun_task_may_lose_its_images_and_keep_its_table(tmp_path):
+    root, data = tmp_path / "site", Data(size=16)
+    with_table(root, "file,label\nimg/a.png,cat")
+    begun, _ = survey(root, data, tmp_path)
+    (root / "1/img/a.png").unlink()
+    put(root / "2/cat/a.png", flat(0))
+    tasks, findings = survey(root, data, tmp_path, begun)
+    assert [[*task.labels] for task in tasks] == [["1/img/a.png"], ["2/cat/a.png"]]
+    assert findings.errors == findings.warnings == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_skipped_on_every_scan(tmp_path):
+    root, data = tmp_path / "site", Data(size=16)
+    for name in ("a.png", os.fsdecode(b"caf\xe9.png")):
+        put(root / "1/cat" / name, flat(0))
+    begun, findings = survey(root, data, tmp_path)
+    assert "not UTF-8" in findings.warnings[0]
+    assert survey(root, data, tmp_path, begun)[0] == begun
+
+
+def test_a_file_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
+    put(tmp_path / "a.png", flat(0))
+    cache = ImageCache(tmp_path, tmp_path, 16)
+    with monkeypatch.context() as patch:
+        patch.setattr("PIL.Image.open", Mock(side_effect=PermissionError("denied")))
+        assert "denied" in cache.add(["a.png"])["a.png"]
+    assert cache.add(["a.png"]) == {}

@@ -48,7 +48,7 @@ def review(state: Path, out: Path) -> None:
 def decide(state: Path, table: Path) -> None:
     site = StoredSite(state)
     taken = take_decisions(site, table)
-    print(f"Stored {len(taken):,} decision(s). They count from the next round on.")
+    print(f"Stored {len(taken):,} decision(s). Keep their files for the next task.")
     for name in sorted({*taken.values()} - {*site.state.notes.classes, None}, key=str):
         log.warning("Warning: %r is not a class yet; its images wait until it is", name)
 

@@ -18,7 +18,7 @@ def entries(folder: Path) -> list[Path]:
     found = (
         path
         for path in folder.iterdir()
-        if not path.name.startswith(".") and path.name.lower() not in CLUTTER
+        if not path.name.startswith((".", "~$")) and path.name.lower() not in CLUTTER
     )
     return sorted(found, key=lambda path: natural(path.name))
 

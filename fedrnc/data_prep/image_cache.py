@@ -26,9 +26,9 @@ class ImageCache:
         self.root, self.size = root, size
 
     def add(self, files: Sequence[str]) -> dict[str, str]:
-        """Decode what is new or changed. Returns why each bad file is bad."""
+        """Decode what is new, changed or was bad. Returns why each bad file is."""
         with self._open() as db, ThreadPoolExecutor() as pool:
-            query = "SELECT file, stamp FROM images WHERE size = ?"
+            query = "SELECT file, stamp FROM images WHERE size = ? AND problem = ''"
             known = dict(db.execute(query, [self.size]))
             stamps = {file: self._stamp(file) for file in files}
             new = [file for file in files if known.get(file, "") != stamps[file]]

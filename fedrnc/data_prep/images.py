@@ -5,12 +5,22 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fedrnc.maths import Array
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
 MAX_PIXELS = 150_000_000
+# By EXIF orientation. Pillow's own helper rewrites all tags, and fails on odd ones.
+TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # it starts lower
 
@@ -29,18 +39,19 @@ def read_image(file: Path | BytesIO, size: int) -> Array:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImageError(too_large)
             image.draft(None, (2 * size, 2 * size))  # large JPEGs decode much faster
-            ImageOps.exif_transpose(image, in_place=True)
             return to_pixels(image, size)
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(too_large) from error
     except UnidentifiedImageError as error:
         raise UnreadableImageError("it is not an image of a known format") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except Exception as error:  # a decoder fails in many ways on damaged bytes
         raise UnreadableImageError(f"it cannot be decoded ({error})") from error
 
 
 def to_pixels(image: Image.Image, size: int) -> Array:
-    """Convert any mode to uint8 RGB at (size, size), on white where transparent."""
+    """Convert any mode to uint8 RGB at (size, size), upright and on white."""
+    image.load()  # this turns a TIFF upright already
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):  # these have no fixed range
@@ -51,4 +62,4 @@ def to_pixels(image: Image.Image, size: int) -> Array:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     resized = image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
-    return np.asarray(resized)
+    return np.asarray(resized if turn is None else resized.transpose(turn))

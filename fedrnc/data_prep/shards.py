@@ -71,6 +71,9 @@ class Shard:
         none = empty_images(0, self.manifest.recipe["data.size"])
         return np.concatenate([none, *parts]), np.ones(len(rows), bool)
 
+    def fingerprint(self, tasks: int) -> str:
+        return " ".join(str(task.samples) for task in self.manifest.tasks[:tasks])
+
     def decisions(self) -> dict[int, str | None]:
         return {}
 

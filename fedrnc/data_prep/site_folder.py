@@ -1,29 +1,19 @@
-"""Read the layout of a site's own folder: which files, in which task, with which label.
+"""The layout of a site's own folder: which files, in which task, with which label.
 
 A task is a folder of class folders, or a label table: one inside the task's folder, or
 `<task>.csv` at the top.
 """
 
-from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from posixpath import normpath
+from pathlib import Path
 
 from fedrnc.data_prep.folders import entries, files_below
+from fedrnc.data_prep.label_table import FileIndex, read_label_table
 from fedrnc.errors import UserError
-from fedrnc.names import loose, natural, tidy
-from fedrnc.tables import read_table
-
-TABLES = (".csv", ".tsv")
-WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-COLUMNS = {
-    "file": (
-        *("file", "filename", "filepath", "path"),
-        *("image", "imagepath", "imagefile", "imagename", "img", "photo"),
-    ),
-    "label": ("label", "class", "classname", "labelname", "labels", "category"),
-}
+from fedrnc.names import natural
+from fedrnc.tables import WORKBOOKS, NotThatTableError
 
 Labels = dict[str, str]  # by file, as a path from the site's folder
 
@@ -35,156 +25,119 @@ class Findings:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def skip(self, what: str, reason: str) -> None:
+        self.warnings.append(f"skipped {what}: {reason}")
+
 
 class Layout:
-    def __init__(self, root: Path, findings: Findings) -> None:
-        self.root = root
-        self.findings = findings
+    """Nothing is reported on the `begun` tasks, whose files may be gone by now."""
 
-    def tasks(self) -> dict[str, Labels]:
+    def __init__(self, root: Path, findings: Findings, begun: Collection[str]) -> None:
+        self.root, self.findings, self.begun = root, findings, begun
+        self.tasks: dict[str, Labels] = {}
+
+    def read(self) -> dict[str, Labels]:
         """The tasks in natural order, each with its files in natural order."""
         top = entries(self.root)
-        tables = {loose(p.stem): p for p in top if _is_table(p)}
-        tasks: dict[str, Labels] = {}
-        # Beside tables at the top, a folder may be nothing but their images.
         for table in filter(_is_table, top):
-            if tables[loose(table.stem)] != table:
-                self.findings.errors.append(
-                    f"task {table.stem} has two tables; keep one"
-                )
-            tasks[table.stem] = self._from_table(table, table.stem)
-        listed = {
-            file.partition("/")[0] for labels in tasks.values() for file in labels
-        }
-        for path in top:
-            if (
-                path.is_dir()
-                and path.name not in listed
-                and loose(path.name) not in tables
-            ):
-                tasks[path.name] = self._from_folder(path)
-            elif path.is_file() and not _is_table(path):
-                self._skip(path, "it is not in a task's folder")
-        return {
-            name: {file: labels[file] for file in sorted(labels, key=natural)}
-            for name, labels in sorted(tasks.items(), key=lambda task: natural(task[0]))
-        }
-
-    def _from_folder(self, folder: Path) -> Labels:
-        inside = entries(folder)
-        tables = [path for path in inside if _is_table(path)]
-        tables = tables or [path for path in inside if path.suffix.lower() in WORKBOOKS]
-        if len(tables) > 1:
-            names = " and ".join(table.name for table in tables)
-            self.findings.errors.append(
-                f"task {folder.name} has {names}; keep one table"
+            self._read_table(
+                table, table.stem, needed=(self.root / table.stem).is_dir()
             )
-        if tables:
-            return self._from_table(tables[0], folder.name)
+        # Beside tables at the top, a folder may be nothing but their images.
+        listed = {file for labels in self.tasks.values() for file in labels}
+        stores = {*self.tasks, *(file.partition("/")[0] for file in listed)}
+        for path in top:
+            if path.name in stores:
+                self._note_unlisted(path, listed)
+            elif path.is_dir():
+                self._read_folder(path)
+            elif not _is_table(path):
+                self.findings.skip(path.name, "it is not in a task's folder")
+        return {
+            task: {
+                file: labels[file]
+                for file in sorted(labels, key=natural)
+                if self._has_valid_name(file, task)
+            }
+            for task, labels in sorted(self.tasks.items(), key=lambda t: natural(t[0]))
+        }
 
-        labels: Labels = {}
+    def _read_folder(self, folder: Path) -> None:
+        task, inside, findings = (
+            folder.name,
+            entries(folder),
+            self._findings(folder.name),
+        )
+        # Beside several class folders, a table of something else is only a stray file.
+        alone = sum(path.is_dir() for path in inside) < 2
+        tables = sorted(
+            filter(_is_table, inside), key=lambda t: t.suffix.lower() in WORKBOOKS
+        )
+        for table in tables:
+            self._read_table(table, task, needed=alone and task not in self.tasks)
+        if task in self.tasks:
+            self._note_unlisted(folder, self.tasks[task])
+            return
+
+        labels = self.tasks[task] = {}
         for path in inside:
-            if not path.is_dir():
-                self._skip(path, "it is not in a class's folder")
-            elif files := list(files_below(path)):
+            if path.is_dir() and (files := list(files_below(path))):
                 labels |= {self._relative(file): path.name for file in files}
                 if all(file.parent != path for file in files):
-                    self.findings.warnings.append(
+                    findings.warnings.append(
                         f"{self._relative(path)} holds only folders; all images below "
                         f"it get the label {path.name!r}"
                     )
-            else:
-                self._skip(path, "the folder is empty")
-        return labels
+            elif not _is_table(path):
+                reason = "is empty" if path.is_dir() else "is not in a class's folder"
+                findings.skip(self._relative(path), f"it {reason}")
 
-    def _from_table(self, table: Path, task: str) -> Labels:
+    def _read_table(self, table: Path, task: str, *, needed: bool) -> None:
+        findings, name = self._findings(task), self._relative(table)
         try:
-            rows = read_table(table, COLUMNS, needed=("file", "label"))
+            rows = read_label_table(table)
         except UserError as error:
-            self.findings.errors.append(str(error))
-            return {}
-        given: dict[str, list[str]] = defaultdict(list)
-        for number, row in rows:
-            where = f"line {number} of {self._relative(table)}"
-            try:
-                given[self._find(row["file"], task)].append(row["label"])
-            except LookupError as reason:
-                self.findings.warnings.append(
-                    f"skipped {where}: {row['file']!r} {reason}"
-                )
-
-        labels: Labels = {}
-        for file, names in given.items():
-            distinct = {tidy(name) for name in names} - {""}
-            if len(distinct) == 1:
-                labels[file] = max(names)
+            if isinstance(error, NotThatTableError) and (
+                not needed or task in self.tasks
+            ):
+                findings.skip(name, str(error))
             else:
-                self._skip(
-                    file, "it has several labels" if distinct else "it has no label"
-                )
-        for file in self._files:
-            if (
-                file.startswith(f"{task}/")
-                and file not in given
-                and not file.lower().endswith(TABLES + WORKBOOKS)
-            ):
-                self._skip(file, f"it is not in {table.name}")
-        if rows and not labels:
-            self.findings.errors.append(
-                f"no line of {self._relative(table)} names a labelled file of the site"
+                findings.errors.append(f"{error}, or move it out of the site's folder")
+                self.tasks.setdefault(task, {})
+            return
+        if self.tasks.get(task):
+            findings.errors.append(
+                f"{name} is a second table for task {task}; keep one"
             )
-        return labels
+        self.tasks[task], problems = self._index.match(rows, task)
+        for number, problem in sorted(problems.items()):
+            findings.skip(f"line {number} of {name}", problem)
+        if problems and not self.tasks[task]:
+            findings.errors.append(
+                f"no line of {name} names a labelled file of the site"
+            )
 
-    def _find(self, written: str, task: str) -> str:
-        """The file that a table means: in the task's folder, or else the site's."""
-        path = PurePosixPath(written.replace("\\", "/"))
-        if path.is_relative_to(self.root.absolute()):
-            choices = [str(path.relative_to(self.root.absolute()))]
-        elif path.is_absolute() or PureWindowsPath(written).drive:
-            raise LookupError(
-                "is a full path elsewhere; write it from the task's folder"
-            )
-        else:
-            choices = [normpath(f"{task}/{path}"), normpath(path)]
-        for choice in choices:
-            alike = (
-                [choice]
-                if choice in self._files
-                else self._alike.get(loose(choice), [])
-            )
-            if len(alike) > 1:
-                raise LookupError("fits several files that differ in letter case")
-            if alike and (self.root / alike[0]).resolve().is_relative_to(
-                self._real_root
-            ):
-                return alike[0]
-            if alike or choice.startswith("../"):
-                raise LookupError("is outside the site's folder")
-        raise LookupError("does not exist")
+    def _note_unlisted(self, path: Path, listed: Collection[str]) -> None:
+        for file in files_below(path) if path.is_dir() else ():
+            if not _is_table(file) and (name := self._relative(file)) not in listed:
+                self._findings(path.name).skip(name, "no table gives it a label")
+
+    def _has_valid_name(self, file: str, task: str) -> bool:
+        valid = file.encode(errors="replace").decode() == file
+        if not valid:
+            self._findings(task).skip(file, "its name is not UTF-8")
+        return valid
+
+    def _findings(self, task: str) -> Findings:
+        return Findings() if task in self.begun else self.findings
 
     @cached_property
-    def _real_root(self) -> Path:
-        return self.root.resolve()
-
-    @cached_property
-    def _files(self) -> dict[str, None]:
-        return dict.fromkeys(map(self._relative, files_below(self.root)))
-
-    @cached_property
-    def _alike(self) -> dict[str, list[str]]:
-        alike = defaultdict(list)
-        for file in self._files:
-            alike[loose(file)].append(file)
-        return alike
+    def _index(self) -> FileIndex:
+        return FileIndex(self.root, map(self._relative, files_below(self.root)))
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
 
-    def _skip(self, path: Path | str, reason: str) -> None:
-        name = path if isinstance(path, str) else self._relative(path)
-        self.findings.warnings.append(f"skipped {name}: {reason}")
-
 
 def _is_table(path: Path) -> bool:
-    # Excel keeps a lock file `~$name` beside a file that is open.
-    return path.suffix.lower() in TABLES and path.is_file() and path.name[:2] != "~$"
+    return path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS) and path.is_file()

@@ -12,7 +12,7 @@ from fedrnc.data_prep.folders import entries
 from fedrnc.data_prep.image_cache import ImageCache
 from fedrnc.data_prep.site_folder import Findings, Labels, Layout
 from fedrnc.errors import UserError
-from fedrnc.names import SITE_NAME, loose, natural, tidy
+from fedrnc.names import SITE_NAME, loose, natural, printable, tidy
 from fedrnc.protocol import MAX_CLASSES, MAX_NAME
 from fedrnc.settings import Data
 
@@ -49,7 +49,7 @@ def survey(
     findings = Findings()
     if not root.is_dir():
         return [*begun], Findings(errors=[f"{root} is not a folder"])
-    found = Layout(root, findings).tasks()
+    found = Layout(root, findings, {task.name for task in begun}).read()
     for task in begun:
         if added := found.pop(task.name, {}).keys() - task.labels.keys():
             _note_added(task, ImageCache(cache, root, data.size), [*added], findings)
@@ -65,12 +65,10 @@ def survey(
     )
     for task in new:
         for file, problem in images.add([*task.labels]).items():
-            findings.warnings.append(f"skipped {file}: {problem}")
+            findings.skip(file, problem)
             del task.labels[file]
         if not task.labels:
-            findings.warnings.append(
-                f"skipped task {task.name}: it has no usable image"
-            )
+            findings.skip(f"task {task.name}", "it has no usable image")
     tasks = [*begun, *(task for task in new if task.labels)]
     if not tasks and not findings.errors:
         findings.errors.append(
@@ -98,13 +96,11 @@ def _tidied(name: str, labels: Labels, findings: Findings) -> FolderTask:
             )
     usable = {}
     for file, label in labels.items():
-        if any("\ud800" <= letter <= "\udfff" for letter in file):
-            findings.warnings.append(f"skipped {file!r}: its name is not UTF-8")
-        elif not tidy(label):
-            findings.warnings.append(f"skipped {file}: its class has a blank name")
-        else:
+        if tidy(label):
             usable[file] = tidy(label)
-    return FolderTask(name=name, labels=usable)
+        else:
+            findings.skip(file, "its class has a blank name")
+    return FolderTask(name=printable(name), labels=usable)
 
 
 def _check_limits(tasks: list[FolderTask], data: Data, findings: Findings) -> None:

@@ -27,7 +27,10 @@ tbody th { font-weight: 400 }
 <p class="quiet">{{ result.sites }} sites, {{ result.per_task | length }} tasks,
 {{ result.classes | length }} classes, seed {{ result.config.seed }}.
 {{ result.seconds | round | int }} s, {{ result.bytes_up | filesizeformat }} up,
-{{ result.bytes_down | filesizeformat }} down. Tested on {{ result.test_split }}.</p>
+{{ result.bytes_down | filesizeformat }} down. Tested on {{ result.test_split }}.
+{% if result.untested %}
+The figures leave out classes without a test image: {{ result.untested | join(", ") }}.
+{% endif %}</p>
 {% macro tile(name, value, meaning) %}
 <div class="tile">{{ name }}<b>{{ value | percent }}</b>
 <small>{{ meaning }}</small></div>

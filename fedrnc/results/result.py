@@ -46,6 +46,9 @@ def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
         "classes": progress.classes,
         "sites": len(progress.members),
         "test_split": test_split,
+        "untested": [
+            c for c in progress.visible if c not in progress.scores[-1].accuracy
+        ],
         "accuracy": metrics.mean(history[-1]),
         "forgetting": metrics.forgetting(history),
         "stability": metrics.stability(history),

@@ -35,6 +35,8 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
     ]
     if result["test_split"] == HELD_OUT:
         lines.append(f"Measured on {HELD_OUT}.")
+    if result["untested"]:
+        lines.append(f"{len(result['untested'])} more class(es) have no test image.")
     if story := label_story(result):
         precision, recall = result["labels"]["precision"], result["labels"]["recall"]
         lines.append(story)

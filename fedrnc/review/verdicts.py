@@ -52,6 +52,10 @@ class StoredSite:
             )
         deployed = folder.name == self.state.notes.run
         self.data = OwnData(folder.parent if deployed else folder, folder)
+        if self.data.fingerprint(self.state.notes.begun) != self.state.notes.files:
+            raise UserError(
+                f"the files in {folder} do not belong together; restore all"
+            )
 
     def verdicts(self) -> list[Verdict]:
         """One for every sample seen, the most suspect first."""

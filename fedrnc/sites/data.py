@@ -23,6 +23,9 @@ class SiteData(Protocol):
     def images(self, rows: Array) -> tuple[Array, Array]:
         """The images that still exist of these ascending rows, and which those are."""
 
+    def fingerprint(self, tasks: int) -> str:
+        """Changes if the rows of the first tasks come to mean other samples."""
+
     def truth(self) -> Sequence[Sequence[str]] | None:
         """The true labels by task, where they are known."""
 

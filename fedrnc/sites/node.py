@@ -69,8 +69,8 @@ class Node:
                 with self.locked():
                     report(data.rescan(self.data, greeting.settings.data), self.name)
             tasks, recipe = data.describe()
-        except (UserError, OSError) as error:
-            log.error("FedRNC cannot use the site's data: %s", error)
+        except (UserError, OSError, SiteError) as error:
+            log.error("FedRNC cannot use the site's data: %s", error.__cause__ or error)
             return Hello(
                 name=self.name, tasks=[], problem=problem_of(error, Problem.DATA)
             )

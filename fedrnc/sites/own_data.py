@@ -16,7 +16,7 @@ from fedrnc.data_prep.survey import FolderTask, survey
 from fedrnc.errors import UserError
 from fedrnc.maths import Array
 from fedrnc.names import printable
-from fedrnc.protocol import TaskInfo
+from fedrnc.protocol import Problem, TaskInfo, failing_as
 from fedrnc.settings import Data
 from fedrnc.sites.state import STATE, SiteState
 
@@ -50,7 +50,8 @@ class OwnData:
         """Look for new tasks and deleted files."""
         begun = []
         if (self.run_state / STATE).exists():
-            begun = self.plan.tasks[: SiteState.load(self.run_state).notes.begun]
+            with failing_as(Problem.STATE_DAMAGED):
+                begun = self.plan.tasks[: SiteState.load(self.run_state).notes.begun]
         tasks, findings = survey(root, data, self.home, begun)
         if not findings.errors:
             self.plan = Plan(root=root, data=data, tasks=tasks)
@@ -97,6 +98,10 @@ class OwnData:
             self.cache.add(lost)
             return self.cache.read(files)
         return images, found
+
+    def fingerprint(self, tasks: int) -> str:
+        text = "".join(task.model_dump_json() for task in self.plan.tasks[:tasks])
+        return hashlib.sha256(text.encode()).hexdigest() if tasks else ""
 
     def truth(self) -> None:
         return None

@@ -22,8 +22,10 @@ class Notes(BaseModel):
     site: str
     run: str
     step: int = 0
-    begun: int = 0  # tasks
-    open: bool = False  # whether the last of them is still to be trimmed
+    task: int = -1  # the federation's
+    begun: int = 0  # the site's own tasks
+    files: str = ""  # a fingerprint of their samples
+    open: bool = False  # whether more is held than the buffers may keep
     classes: list[str] = []
     memo: dict[str, int] = {}  # the method's own
     summary: Summary = Summary()  # of the last reply

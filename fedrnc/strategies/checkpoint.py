@@ -25,6 +25,7 @@ class Member(BaseModel):
 
     tasks: list[TaskInfo]
     due: int = 0  # how many of its tasks the federation has reached
+    answered: int = 0  # what `due` was at its last reply
     last_step: int = 0
     labels: LabelCounts | None = None
     held_out: list[tuple[int, int]] = []  # from its last reply
@@ -58,6 +59,7 @@ def _run_name() -> str:
 
 class Progress(BaseModel):
     settings: Settings
+    simulated: bool
     run: str = Field(default_factory=_run_name)
     recipe: Values = {}  # what the sites' shards say about the settings left open
     members: dict[str, Member] = {}
@@ -95,6 +97,13 @@ class Progress(BaseModel):
         """The members that the settings have not removed."""
         removed = self.settings.federation.removed
         return {name: m for name, m in self.members.items() if name not in removed}
+
+    def reopen_missed_tasks(self) -> None:
+        """Count as new again the own tasks of sites that were away for all of them."""
+        everyone_asked = self.settings.federation.per_round is None
+        if self.own_data and everyone_asked and self.task_start is None:
+            for member in self.members.values():
+                member.due = member.answered
 
     def begin_task(self) -> bool:
         """Move every site that has one on to its next task, and enter its classes."""

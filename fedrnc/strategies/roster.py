@@ -124,6 +124,10 @@ class Roster:
     def _enter(self, hello: Hello) -> None:
         if hello.problem:
             raise wire.NoAnswerError(f"{hello.name}: {hello.problem}")
+        if self.progress.members and self.progress.own_data == bool(hello.recipe):
+            raise wire.NoAnswerError(
+                f"{hello.name}: benchmark shards and own folders cannot share a run"
+            )
         ours = values_of(self.progress.settings)
         for key, value in hello.recipe.items():
             wanted = (

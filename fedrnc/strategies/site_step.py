@@ -46,6 +46,8 @@ def _advance(state: SiteState, node: Node, order: Order, received: Records) -> N
     with failing_as(Problem.DATA):
         data = node.open_data(sees_the_truth(order.settings))
         truth = data.truth()
+        if data.fingerprint(state.notes.begun) != state.notes.files:
+            raise SiteError(Problem.STATE_LOST)
     state.notes.step, state.notes.classes = order.step, order.classes
     method = build_method(order.settings)
     site = Site(state, order, received, device, private=isinstance(data, OwnData))

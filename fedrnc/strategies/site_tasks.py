@@ -24,26 +24,34 @@ class SiteTasks:
         self.site, self.data, self.method = site, data, method
 
     def reach(self, due: int) -> None:
-        """Take up the open task, or begin those that are due, ending each before."""
+        """Take up the open task, or move on to the federation's new one."""
+        ledger, notes = self.ledger, self.notes
         self._apply_decisions()
         self._fetch_images()
-        while self.notes.begun < due:
+        if notes.task == self.site.task:
+            return
+        self.end()
+        while notes.begun < due:  # more than once after missing a whole task
             self.end()
-            self._begin(self.notes.begun)
+            self._begin(notes.begun)
+        # What a person corrected is worth learning for as long as its file exists.
+        corrected = ledger.decided & (ledger.label != ledger.given) & ~ledger.held_out
+        if corrected.any():
+            ledger.held |= corrected
+            notes.open = True
+            self._fetch_images()
+        notes.task = self.site.task
 
     def _begin(self, task: int) -> None:
-        ledger = self.ledger
         with failing_as(Problem.DATA):
             given = self._indices(self.data.labels(task))
-        rows = ledger.append(task, given, self.data.held_out(task))
+        rows = self.ledger.append(task, given, self.data.held_out(task))
         self._apply_decisions()
-        # What a person corrected is worth learning for as long as its file exists.
-        corrected = ledger.decided & (ledger.label != ledger.given)
-        ledger.held |= corrected & ~ledger.held_out
         self._fetch_images()
         self.site.seed("begin", task)
-        self.method.begin_task(self.site, rows[ledger.held[rows]])
+        self.method.begin_task(self.site, rows[self.ledger.held[rows]])
         self.notes.begun, self.notes.open = task + 1, True
+        self.notes.files = self.data.fingerprint(task + 1)
 
     def end(self) -> None:
         """Trim the buffers, if a task is open."""
@@ -54,6 +62,7 @@ class SiteTasks:
 
     def _fetch_images(self) -> None:
         rows = np.flatnonzero(self.ledger.held & ~self.ledger.buffered)
+        self.site.hold(rows[:0], self.state.buffer[:0])  # make room first
         with failing_as(Problem.DATA):
             images, found = self.data.images(rows)
         self.ledger.held[rows[~found]] = False

@@ -49,9 +49,9 @@ class Tally:
         """Enter the round in the run's progress."""
         progress, summaries = self.progress, self.accepted.values()
         for site, summary in self.accepted.items():
-            progress.members[site].last_step = progress.step
-            progress.members[site].labels = summary.labels
-            progress.members[site].held_out = summary.held_out
+            member = progress.members[site]
+            member.last_step, member.answered = progress.step, member.due
+            member.labels, member.held_out = summary.labels, summary.held_out
         samples = sum(summary.samples for summary in summaries)
         losses = [
             s.loss * (s.samples / samples) for s in summaries if s.loss and s.samples
