@@ -96,6 +96,7 @@ class Train(Section):
     weight_decay: float = Field(default=5e-4, ge=0)
     shift: int = Field(default=2, ge=0)
     flip: bool = False
+    logit_adjust: bool = False
 
 
 class Buffer(Section):

@@ -99,3 +99,15 @@ def test_a_missing_device_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(UserError, match="no cuda device"):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize("adjust", [False, True])
+def test_logit_adjustment_spares_a_class_that_the_site_lacks(adjust):
+    weights = models.grow_head(models.initial_weights("cnn", 16, seed=0), 3)
+    model = models.load_model("cnn", 16, weights, "cpu")
+    train = Train.model_validate({"logit-adjust": adjust, "lr": 0.3})
+    training.fit(model, *dark_and_light(3), train, np.random.default_rng(0))
+    # One step from zero logits, on labels 0, 1, 0: the bias moves by lr (share - p).
+    # Adjusted, p is (3, 2, 1) / 6 and not a third each.
+    expected = [0.05, 0, -0.05] if adjust else [0.1, 0, -0.1]
+    assert model.head.bias.tolist() == pytest.approx(expected, abs=1e-6)

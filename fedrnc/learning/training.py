@@ -32,6 +32,7 @@ def fit(
         weight_decay=train.weight_decay,
         fused=True,
     )
+    prior = log_counts(targets, model.head.out_features) if train.logit_adjust else None
     # Batches of nearly equal size: a last one of one image would be a noisy step.
     batches = math.ceil(count / train.batch_size)
     total = torch.zeros((), device=device)
@@ -41,12 +42,22 @@ def fit(
         views = random_views(count, size, train.shift, train.flip, rng).to(device)
         for rows in order.tensor_split(batches):
             logits = model(take_views(pixels, rows, views[rows]))
-            loss = cross_entropy(logits, targets[rows])
+            loss = cross_entropy(
+                logits if prior is None else logits + prior, targets[rows]
+            )
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
             total += loss.detach()
     return float(total / (train.epochs * batches))
+
+
+def log_counts(labels: Tensor, classes: int) -> Tensor:
+    """Logit adjustment (Menon et al., 2021), by a site's own class counts.
+
+    One is added to each, or a site with a single class would have nothing to learn.
+    """
+    return torch.bincount(labels, minlength=classes).float().log1p()
 
 
 def features(model: Classifier, images: Array) -> Array:

@@ -26,7 +26,8 @@ tbody th { font-weight: 400 }
 <h1>Run report: {{ result.config.method }}</h1>
 <p class="quiet">{{ result.sites }} sites, {{ result.per_task | length }} tasks,
 {{ result.classes | length }} classes, seed {{ result.config.seed }}.
-{{ result.seconds | round | int }} s, {{ result.bytes_up | filesizeformat }} up,
+It took {{ result.seconds | round | int }} s,
+with {{ result.bytes_up | filesizeformat }} up and
 {{ result.bytes_down | filesizeformat }} down. Tested on {{ result.test_split }}.
 {% if result.untested %}
 The figures leave out classes without a test image: {{ result.untested | join(", ") }}.

@@ -52,7 +52,14 @@ class FedRNC(Denoiser):
         ours = self.settings.fedrnc
         classes, labels = np.unique(site.ledger.given[rows], return_inverse=True)
         model = site.global_model(classes)
-        site.fit(model, rows, labels, epochs=ours.filter_epochs, lr=ours.filter_lr)
+        site.fit(
+            model,
+            rows,
+            labels,
+            epochs=ours.filter_epochs,
+            lr=ours.filter_lr,
+            logit_adjust=False,
+        )
         losses = training.losses(model, site.images(rows), labels)
         site.ledger.doubt(rows[~looks_clean(losses)])
         self.learner.begin_task(site, rows)
