@@ -13,13 +13,13 @@ def natural(name: str) -> tuple[list[str | int], str]:
 
 
 def tidy(name: str) -> str:
-    """A name without surrounding spaces, in one Unicode form."""
-    return unicodedata.normalize("NFKC", name).strip()
+    """A name in one Unicode form, without control codes or surrounding spaces."""
+    return re.sub(r"[\x00-\x1f\x7f]", " ", unicodedata.normalize("NFC", name)).strip()
 
 
 def loose(name: str) -> str:
-    """What is left of a name when letter case does not count either."""
-    return tidy(tidy(name).casefold())
+    """What is left of a name when letter case and width do not count either."""
+    return tidy(unicodedata.normalize("NFKC", name).casefold())
 
 
 def printable(text: str) -> str:

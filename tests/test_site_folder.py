@@ -216,3 +216,8 @@ def test_a_file_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
         patch.setattr("PIL.Image.open", Mock(side_effect=PermissionError("denied")))
         assert "denied" in cache.add(["a.png"])["a.png"]
     assert cache.add(["a.png"]) == {}
+
+
+def test_a_name_keeps_its_symbols_and_loses_control_codes(tmp_path):
+    tasks, _ = with_table(tmp_path, "file,label\nimg/a.png,5 m² ℃\0")
+    assert tasks == {"1": {"1/img/a.png": "5 m² ℃"}}

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -229,6 +230,8 @@ def site(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # names may hold any letter
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     logging.getLogger("fedrnc").addHandler(logging.StreamHandler())
     # Flower runs in a session of its own, so every way of stopping us must clean up.
     stops = [signal.SIGINT, signal.SIGTERM]

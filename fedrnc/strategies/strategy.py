@@ -160,7 +160,9 @@ class ContinualStrategy(Strategy):
 
     def _announce(self) -> None:
         progress, last = self.progress, self.progress.rounds[-1]
-        tasks = last.task + max(map(progress.tasks_left, progress.active().values()))
+        tasks = last.task + max(
+            map(progress.tasks_left, progress.active().values()), default=0
+        )
         total = tasks * len(self.schedule)
         loss = "" if last.loss is None else f", loss {last.loss:.2f}"
         say(
