@@ -19,9 +19,12 @@ def run(clients: int, data: Path, out: Path) -> dict[str, float]:
     log = [json.loads(line) for line in (out / "rounds.jsonl").read_text().splitlines()]
     # The first round pays for the workers' imports, and closing trains nothing.
     rounds = [one for one in log[1:] if one["phase"] != "closing"]
-    seconds, steps = (sum(one[key] for one in rounds) for key in ("seconds", "sites"))
+    seconds, steps, work = (
+        sum(one[key] for one in rounds) for key in ("seconds", "sites", "work")
+    )
     return {
         "Time per sampled client, ms": 1000 * seconds / steps,
+        "Training work per sampled client, images": work / steps,
         "Server's peak memory, MB": cost.server_megabytes,
         "All processes' peak memory, MB": cost.megabytes,
         "Whole command, s": cost.seconds,

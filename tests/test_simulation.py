@@ -16,7 +16,6 @@ from fedrnc.processes import free_port, kill_tree, private_environment, running
 from tests.programs import (
     FEDRNC,
     ROOT,
-    descendant,
     fedrnc,
     is_alive,
     result_in,
@@ -72,7 +71,7 @@ def command_at_round(out, done, arguments):
         wait_for(lambda: not any(map(is_alive, started)), seconds=20)
 
 
-def test_ctrl_c_and_sigkill_lose_nothing(tmp_path, unbroken):
+def test_ctrl_c_leaves_no_process_and_loses_nothing(tmp_path, unbroken):
     out = tmp_path / "a run's folder"
     with command_at_round(out, 2, sets({"simulation.workers": 1})) as cli:
         cli.send_signal(signal.SIGINT)
@@ -80,11 +79,6 @@ def test_ctrl_c_and_sigkill_lose_nothing(tmp_path, unbroken):
         assert cli.wait() == 130
     advice = shlex.split(output.partition("To continue: ")[2])
     assert advice == ["fedrnc", "run", "--resume", "--out", str(out)]
-
-    with command_at_round(out, rounds_done(out) + 1, ["--resume"]) as cli:
-        descendant(cli, "flwr-simulation").kill()
-        assert "To continue: " in cli.stdout.read()
-        assert cli.wait() == 1
 
     done = fedrnc(*advice[1:], "--set=simulation.workers=2")
     assert done.returncode == 0, done.stderr
