@@ -13,9 +13,11 @@ from tempfile import TemporaryDirectory
 from measure import measure, print_table
 
 
-def run(clients: int, data: Path, out: Path) -> dict[str, float]:
+def run(clients: int, data: Path, method: str, out: Path) -> dict[str, float]:
     settings = f"--set=data.path={data}", f"--set=clients={clients}"
-    cost = measure("run", "many-clients", *settings, "--out", out)
+    cost = measure(
+        "run", "many-clients", *settings, f"--set=method={method}", "--out", out
+    )
     log = [json.loads(line) for line in (out / "rounds.jsonl").read_text().splitlines()]
     # The first round pays for the workers' imports, and closing trains nothing.
     rounds = [one for one in log[1:] if one["phase"] != "closing"]
@@ -36,10 +38,14 @@ def run(clients: int, data: Path, out: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    data = parser.parse_args().data
+    parser.add_argument("--method", default="fedrnc")
+    args = parser.parse_args()
     with TemporaryDirectory() as scratch:
         print_table(
-            {f"{n:,} clients": run(n, data, Path(scratch, str(n))) for n in (100, 1000)}
+            {
+                f"{n:,} clients": run(n, args.data, args.method, Path(scratch, str(n)))
+                for n in (100, 1000)
+            }
         )
 
 
