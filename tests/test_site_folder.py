@@ -221,3 +221,10 @@ def test_a_file_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
 def test_a_name_keeps_its_symbols_and_loses_control_codes(tmp_path):
     tasks, _ = with_table(tmp_path, "file,label\nimg/a.png,5 m² ℃\0")
     assert tasks == {"1": {"1/img/a.png": "5 m² ℃"}}
+
+
+def test_a_begun_task_is_recognised_whatever_its_name(tmp_path):
+    root, data = tmp_path / "site", Data(size=16)
+    put(root / "May\u00a02026/cat/a.png", flat(0))  # with a no-break space
+    begun, _ = survey(root, data, tmp_path)
+    assert survey(root, data, tmp_path, begun)[0] == begun

@@ -12,7 +12,7 @@ from fedrnc.data_prep.folders import entries
 from fedrnc.data_prep.image_cache import ImageCache
 from fedrnc.data_prep.site_folder import Findings, Labels, Layout
 from fedrnc.errors import UserError
-from fedrnc.names import SITE_NAME, loose, natural, printable, tidy
+from fedrnc.names import SITE_NAME, loose, natural, tidy
 from fedrnc.protocol import MAX_CLASSES, MAX_NAME
 from fedrnc.settings import Data
 
@@ -49,16 +49,16 @@ def survey(
     findings = Findings()
     if not root.is_dir():
         return [*begun], Findings(errors=[f"{root} is not a folder"])
+    images = ImageCache(cache, root, data.size)
     found = Layout(root, findings, {task.name for task in begun}).read()
     for task in begun:
         if added := found.pop(task.name, {}).keys() - task.labels.keys():
-            _note_added(task, ImageCache(cache, root, data.size), [*added], findings)
+            _note_added(task, images, [*added], findings)
     new = [_tidied(name, labels, findings) for name, labels in found.items()]
     _check_limits([*begun, *new], data, findings)
     if findings.errors and cache:  # refuse before the slow part; a check goes on
         return [*begun], findings
 
-    images = ImageCache(cache, root, data.size)
     images.forget_deleted()
     images.add(
         [file for task in begun for file in task.labels if (root / file).exists()]
@@ -82,9 +82,9 @@ def _note_added(
     task: FolderTask, images: ImageCache, added: list[str], findings: Findings
 ) -> None:
     if usable := {*added} - images.add(added).keys():
-        findings.warnings.append(
-            f"skipped {len(usable)} file(s), such as {min(usable)}: task {task.name} "
-            "was begun without them; put new images in a new task"
+        findings.skip(
+            f"{len(usable)} file(s), such as {min(usable)}",
+            f"task {task.name} was begun without them; put new images in a new task",
         )
 
 
@@ -100,7 +100,8 @@ def _tidied(name: str, labels: Labels, findings: Findings) -> FolderTask:
             usable[file] = tidy(label)
         else:
             findings.skip(file, "its class has a blank name")
-    return FolderTask(name=printable(name), labels=usable)
+    # The name finds the folder again, so only what cannot be stored is replaced.
+    return FolderTask(name=name.encode(errors="replace").decode(), labels=usable)
 
 
 def _check_limits(tasks: list[FolderTask], data: Data, findings: Findings) -> None:
