@@ -9,6 +9,10 @@ class UserError(Exception):
     """Something a user can mend. The message names the cause and the fix."""
 
 
+class WorkerLostError(UserError):
+    """One of the processes that simulate the sites has died."""
+
+
 def describe(error: UserError | OSError) -> str:
     """The one line that a user gets."""
     if isinstance(error, UserError) or not error.strerror:

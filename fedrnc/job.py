@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -11,12 +11,14 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from fedrnc.config import Values, absolute_paths, build_settings, read_values, values_of
+from fedrnc.data_prep.split import write_shards
 from fedrnc.data_prep.survey import site_folders
+from fedrnc.design import Pretrained
 from fedrnc.errors import UserError
 from fedrnc.protocol import SiteError
 from fedrnc.settings import DEFAULT_CLIENTS, Data, Settings
 from fedrnc.sites.own_data import OwnData, report
-from fedrnc.strategies.catalogue import NO_TRUTH, sees_the_truth
+from fedrnc.strategies.catalogue import check_method
 from fedrnc.strategies.checkpoint import CHECKPOINT, Checkpoint, Progress
 
 LOCK = ".lock"
@@ -39,6 +41,16 @@ def default_folder(source: str | None) -> Path:
     return Path(
         "runs", f"{Path(source or 'run').stem}-{time.strftime('%Y%m%d-%H%M%S')}"
     )
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=5)
+    except Timeout as error:
+        raise UserError(f"--out: a run is still going in {folder}") from error
+    with lock:
+        yield
 
 
 class Job(BaseModel):
@@ -65,6 +77,10 @@ class Job(BaseModel):
         out = self.out.expanduser().resolve()
         return self.model_copy(update={"values": values, "out": out})
 
+    def settings_in_simulation(self) -> Settings:
+        """What a new simulated run would have."""
+        return self._settings({}, simulated=True)
+
     def check(self) -> Settings:
         """Refuse bad values, without a look at the folder or the data."""
         return _checked(self.values)
@@ -75,29 +91,34 @@ class Job(BaseModel):
         self._check_folder()
         ours = not self.out.exists()
         self.out.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.out / LOCK).acquire(timeout=5)
-        except Timeout as error:
-            raise UserError(f"--out: a run is still going in {self.out}") from error
-        try:
-            with lock:
+        with exclusive(self.out):
+            try:
                 yield
-        finally:  # a run that never began leaves no folder behind
-            if not (self.out / CHECKPOINT).exists() and not self.resume:
-                shutil.rmtree(self.out / "sites", ignore_errors=True)  # only caches yet
-            if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
-                shutil.rmtree(self.out)
+            finally:  # a run that never began leaves no folder behind
+                if not (self.out / CHECKPOINT).exists() and not self.resume:
+                    shutil.rmtree(self.out / "sites", ignore_errors=True)  # only caches
+                if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
+                    shutil.rmtree(self.out)
 
-    def open(self, *, simulated: bool, nodes: int | None = None) -> Checkpoint:
+    def open(
+        self,
+        *,
+        simulated: bool,
+        nodes: int | None = None,
+        split: Callable[[Settings, Path], None] = write_shards,
+    ) -> Checkpoint:
         """Resume the run, or start it. A simulation's data is split or scanned here."""
         self._check_folder()
         if self.resume:
             checkpoint = self._reopen(simulated)
         else:
             settings = self._settings({}, simulated, nodes)
-            checkpoint = Checkpoint(
-                Progress(settings=settings, simulated=simulated), {}
+            progress = Progress(
+                settings=settings,
+                simulated=simulated,
+                pretrained=_describe_backbone(settings),
             )
+            checkpoint = Checkpoint(progress, {})
         settings = checkpoint.progress.settings
 
         if nodes and nodes != settings.clients:
@@ -112,9 +133,7 @@ class Job(BaseModel):
         if settings.data.sites:
             _scan_sites(settings.data, settings.data.sites, self.out)
         elif simulated and not (self.out / "data").exists():
-            from fedrnc.data_prep.split import write_shards
-
-            write_shards(settings, self.out / "data")
+            split(settings, self.out / "data")
         if simulated:
             checkpoint.save(self.out)
         return checkpoint
@@ -161,11 +180,27 @@ class Job(BaseModel):
             raise UserError(f"--out: {self.out} is not an empty folder; choose another")
 
 
+class Jobs(BaseModel):
+    """The cells of a sweep that share one start of Flower."""
+
+    jobs: list[Job]
+    at_once: int
+
+
 def _checked(values: Values) -> Settings:
     settings = build_settings(values)
-    if sees_the_truth(settings) and settings.data.sites:
-        raise UserError(NO_TRUTH)
+    check_method(settings, own_data=bool(settings.data.sites))
     return settings
+
+
+def _describe_backbone(settings: Settings) -> Pretrained | None:
+    if not settings.model.pretrained:
+        return None
+    from fedrnc.learning.pretrained import open_backbone
+
+    return open_backbone(
+        settings.model.name, settings.model.size or settings.data.size
+    ).spec
 
 
 def _scan_sites(data: Data, root: Path, out: Path) -> None:
@@ -182,9 +217,9 @@ def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
     if stored["data.sites"] or not simulated:
         free.add("clients")
-    for key, value in stored.items():
-        if key not in free and asked[key] != value:
+    for key in stored | asked:
+        if key not in free and asked.get(key) != stored.get(key):
             raise UserError(
-                f"{key}: the run began with {value!r} and cannot resume with "
-                f"{asked[key]!r}; keep that value, or start a new run"
+                f"{key}: the run began with {stored.get(key)!r} and cannot resume with "
+                f"{asked.get(key)!r}; keep that value, or start a new run"
             )

@@ -6,6 +6,7 @@ from fedrnc.names import printable
 
 MARK = "fedrnc | "
 STARTED, WARNING, ERROR, DONE = "running in ", "warning: ", "error: ", "done: "
+CELL = "cell "  # then its number in the sweep, and why it failed if it did
 
 
 def say(line: str) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedrnc.design import Design, Pretrained
 from fedrnc.errors import DISK_FULL, UserError
 from fedrnc.maths import Records
 from fedrnc.names import SITE_NAME
@@ -32,6 +33,7 @@ class Problem(StrEnum):
     CONFIG = "its node config needs `site`, `data` and `state`, and a plain site name"
     DATA = "its data cannot be read; see its log, or run `fedrnc check` there"
     DEVICE = "it lacks the device that the settings name"
+    MODEL = "it cannot load the same pretrained model as the server; see its log"
     STATE_LOST = "its stored state is missing or too old; restore it from a copy"
     STATE_DAMAGED = "its stored state is damaged; restore it from a copy"
     STATE_AHEAD = "its stored state is ahead of the server's checkpoint"
@@ -52,6 +54,11 @@ class Greeting(Strict):
     folder: Path  # the run's folder, where simulated sites keep their files
     run: str = Field(pattern=r"^[\w-]+$")
     own_sites: list[str] = []  # the simulated sites in data.sites
+    pretrained: Pretrained | None = None
+
+    @property
+    def design(self) -> Design:
+        return Design.of(self.settings, self.pretrained)
 
 
 class Order(Greeting):

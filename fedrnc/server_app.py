@@ -1,52 +1,86 @@
 """Flower's ServerApp: settings in, the strategy run, results out."""
 
+import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedrnc.errors import UserError, describe
-from fedrnc.job import Job
+from fedrnc.errors import UserError, WorkerLostError, describe
+from fedrnc.job import Job, Jobs
 from fedrnc.learning.models import initial_weights
-from fedrnc.log import DONE, ERROR, STARTED, say
+from fedrnc.log import CELL, DONE, ERROR, STARTED, say
 from fedrnc.results.evaluation import examiner_for
-from fedrnc.results.outputs import write_log, write_results
+from fedrnc.results.outputs import write_log, write_model_and_report, write_result
+from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
-from fedrnc.strategies.catalogue import NO_TRUTH, build_method, sees_the_truth
+from fedrnc.strategies.catalogue import build_method, check_method
 from fedrnc.strategies.checkpoint import Checkpoint
 from fedrnc.strategies.courier import Courier
 from fedrnc.strategies.roster import Roster, count_simulated_nodes
 from fedrnc.strategies.strategy import ContinualStrategy
 
+log = logging.getLogger("flwr")
 app = ServerApp()
 
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    if "jobs" in context.run_config:
+        _sweep(grid, Jobs.model_validate_json(str(context.run_config["jobs"])))
+        return
     try:
         job = Job.from_run_config(context.run_config)
         with job.locked():
-            _run(grid, job)
+            checkpoint, result = _run(grid, job)
+            write_model_and_report(job.out, checkpoint, result)
+            write_result(job.out, result)
     except (UserError, OSError) as error:
         say(ERROR + describe(error))
         raise
+    for line in closing_lines(result, job.out):
+        say(DONE + line)
 
 
-def _run(grid: Grid, job: Job) -> None:
+def _sweep(grid: Grid, sweep: Jobs) -> None:
+    """Run a sweep's cells, a few at once so that no worker waits for a round to end."""
+    broken = Event()  # Flower does not replace a worker that has died
+
+    def run_cell(number: int, job: Job) -> None:
+        if broken.is_set():
+            return
+        try:
+            with job.locked():
+                write_result(job.out, _run(grid, job)[1])
+            say(f"{CELL}{number}")
+        except WorkerLostError:
+            broken.set()
+        except (UserError, OSError) as error:
+            say(f"{CELL}{number} {describe(error)}")
+        except Exception as error:
+            log.exception("%s failed", job.out)
+            say(f"{CELL}{number} {error!r}")
+
+    with ThreadPoolExecutor(sweep.at_once) as pool:
+        for number, job in enumerate(sweep.jobs):
+            pool.submit(run_cell, number, job)
+
+
+def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     nodes = count_simulated_nodes(Courier(grid, job.check().federation))
     checkpoint = job.open(simulated=nodes > 0, nodes=nodes)
     progress, settings = checkpoint.progress, checkpoint.progress.settings
     began = time.monotonic() - progress.seconds
     if not checkpoint.records:
-        name, size = settings.model.name, settings.data.size
-        checkpoint.records["weights"] = initial_weights(name, size, settings.seed)
+        checkpoint.records["weights"] = initial_weights(progress.design, settings.seed)
 
-    courier = Courier(grid, settings.federation)
+    courier = Courier(grid, settings.federation, progress.simulated)
     courier.bytes_up, courier.bytes_down = progress.bytes_up, progress.bytes_down
-    roster = Roster(courier, progress, job.out, simulated=nodes > 0)
+    roster = Roster(courier, progress, job.out, progress.simulated)
     roster.gather()
-    if progress.own_data and sees_the_truth(settings):
-        raise UserError(NO_TRUTH)
+    check_method(settings, own_data=progress.own_data)
     examiner = examiner_for(progress, job.out)
 
     def save(checkpoint: Checkpoint) -> None:
@@ -56,8 +90,6 @@ def _run(grid: Grid, job: Job) -> None:
         write_log(job.out, progress)
 
     say(f"{STARTED}{job.out}")
-    method = build_method(settings)
+    method = build_method(settings, progress.design)
     ContinualStrategy(method, checkpoint, roster, examiner.score, save).start(grid)
-    result = write_results(job.out, checkpoint, examiner.test_split)
-    for line in closing_lines(result, job.out):
-        say(DONE + line)
+    return checkpoint, build_result(checkpoint, examiner.test_split)

@@ -6,10 +6,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 DEFAULT_CLIENTS = 3
+BUILT_IN = ("cnn", "cnn-gn", "resnet18", "resnet18-gn")
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
 DataName = Literal[
     "digits",
     "mnist",
@@ -84,7 +86,27 @@ class Noise(Section):
 
 
 class Model(Section):
-    name: Literal["cnn", "cnn-gn", "resnet18", "resnet18-gn"] = "cnn"
+    name: str = "cnn"
+    frozen: bool | None = None  # unset, a pretrained backbone is
+    size: int | None = Field(default=None, ge=16, le=1024)
+
+    @property
+    def pretrained(self) -> bool:
+        return self.name not in BUILT_IN
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        if self.pretrained and "/" not in self.name:
+            raise ValueError(
+                f"model.name: {self.name!r} is unknown; use {', '.join(BUILT_IN)}, a "
+                "folder, or a name on Hugging Face such as facebook/dinov2-small"
+            )
+        if self.frozen and not self.pretrained:
+            raise ValueError(
+                f"model.frozen: {self.name} starts from random weights; name a "
+                "pretrained model, such as facebook/dinov2-small"
+            )
+        return self
 
 
 class Train(Section):
@@ -109,6 +131,36 @@ class FedRNC(Section):
     warm_up: Rate = 0.5
     noisy_share: float = Field(default=0.2, ge=0, le=0.2)
     min_samples: PositiveInt = 5
+    loss_filter: bool = True
+    prototypes: bool = True
+    task_similarity: bool = True
+    reuse_noisy: bool = True
+    correct_labels: bool = True
+
+
+class FedProx(Section):
+    mu: Weight = 0.01
+
+
+class EWC(Section):
+    weight: Weight = 1000
+    cap: Positive = 1e-4
+
+
+class ICaRL(Section):
+    loss_weight: Positive = 1
+
+
+class GLFC(Section):
+    loss_weight: Positive = 1
+    entropy_jump: float | None = None
+    inversion_steps: PositiveInt = 250
+    reveal_images: bool = False
+
+
+class ReFed(Section):
+    balance: Share = 0.5
+    steps: PositiveInt = 5
 
 
 class Federation(Section):
@@ -143,5 +195,11 @@ class Settings(Section):
     train: Train = Train()
     buffer: Buffer = Buffer()
     fedrnc: FedRNC = FedRNC()
+    fedprox: FedProx = FedProx()
+    ewc: EWC = EWC()
+    icarl: ICaRL = ICaRL()
+    glfc: GLFC = GLFC()
+    refed: ReFed = ReFed()
+    plugin: dict[str, bool | int | float | str] = {}
     federation: Federation = Federation()
     simulation: Simulation = Simulation()

@@ -96,13 +96,16 @@ def _rows(
 
 
 def write_table(
-    file: IO[str], header: Sequence[str], rows: Iterable[Sequence[str]]
+    file: IO[str], header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
 ) -> None:
     """Write CSV whose cells stay text: an apostrophe goes before what would run."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
     for row in rows:
-        writer.writerow("'" + cell if FORMULA.match(cell) else cell for cell in row)
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+            for cell in row
+        )
 
 
 def _text(cell: str) -> str:

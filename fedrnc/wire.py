@@ -54,8 +54,13 @@ def read_records(content: RecordDict) -> maths.Records:
     }
 
 
-def read_checked(content: RecordDict, expected: maths.Records) -> maths.Records:
-    """Read exactly the expected records: finite arrays of their shapes and types."""
+def read_checked(
+    content: RecordDict, expected: maths.Records, ragged: bool = False
+) -> maths.Records:
+    """Read exactly the expected records: finite arrays of their shapes and types.
+
+    `ragged` ones may have fewer rows.
+    """
     found = content.array_records
     if {*content} != {HEADER, *expected} or {*found} != {*expected}:
         raise NoAnswerError("it holds other records than the method declares")
@@ -64,18 +69,21 @@ def read_checked(content: RecordDict, expected: maths.Records) -> maths.Records:
         if {*found[name]} != {*arrays}:
             raise NoAnswerError(f"its {name} have other keys than expected")
         records[name] = {
-            key: _read_array(found[name][key], like, f"{name} ({key})")
+            key: _read_array(found[name][key], like, ragged, f"{name} ({key})")
             for key, like in arrays.items()
         }
     return records
 
 
-def _read_array(array: Array, like: maths.Array, what: str) -> maths.Array:
+def _read_array(
+    array: Array, like: maths.Array, ragged: bool, what: str
+) -> maths.Array:
     if len(array.data) > like.nbytes + NPY_HEADER_BYTES:
         raise NoAnswerError(f"its {what} are too large")
     try:
         value = array.numpy()
         form = value.shape, value.dtype
+        like = like[: len(value)] if ragged else like
     except Exception as error:  # NumPy has many ways to refuse a stranger's bytes
         raise NoAnswerError(f"its {what} cannot be decoded") from error
     if form != (like.shape, like.dtype):

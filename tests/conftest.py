@@ -6,9 +6,12 @@ import sys
 import pytest
 from hypothesis import settings
 
+from fedrnc.caches import cache_folder
 from fedrnc.processes import QUIET
 
 os.environ.update(QUIET)  # before anything imports Flower
+# Tests that move the feature cache should not download their models again.
+os.environ.setdefault("HF_HOME", str(cache_folder().with_name("huggingface")))
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
@@ -37,12 +40,12 @@ def said(caplog):
 @pytest.fixture
 def command(monkeypatch, tmp_path):
     """Run the command in this process, and return its exit status or its error."""
-    from fedrnc.cli import main, run
+    from fedrnc.cli import flower, main
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(main.signal, "signal", lambda *_: None)
     monkeypatch.setattr(
-        run, "private_superlink", lambda *_: pytest.fail("Flower started")
+        flower, "private_superlink", lambda *_: pytest.fail("Flower started")
     )
 
     def call(line):

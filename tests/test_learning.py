@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedrnc.design import Design
 from fedrnc.errors import UserError
 from fedrnc.learning import models, training
 from fedrnc.learning.augment import random_views, take_views
@@ -18,8 +19,10 @@ DEVICES = [
 
 
 def new_model(name="cnn", size=16, device="cpu"):
-    weights = models.grow_head(models.initial_weights(name, size, seed=0), 2)
-    return models.load_model(name, size, weights, device)
+    weights = models.grow_head(
+        models.initial_weights(Design(model=name, size=size), seed=0), 2
+    )
+    return models.load_model(Design(model=name, size=size), weights, device)
 
 
 def dark_and_light(count, size=16):
@@ -103,8 +106,10 @@ def test_a_missing_device_is_named(monkeypatch):
 
 @pytest.mark.parametrize("adjust", [False, True])
 def test_logit_adjustment_spares_a_class_that_the_site_lacks(adjust):
-    weights = models.grow_head(models.initial_weights("cnn", 16, seed=0), 3)
-    model = models.load_model("cnn", 16, weights, "cpu")
+    weights = models.grow_head(
+        models.initial_weights(Design(model="cnn", size=16), seed=0), 3
+    )
+    model = models.load_model(Design(model="cnn", size=16), weights, "cpu")
     train = Train.model_validate({"logit-adjust": adjust, "lr": 0.3})
     training.fit(model, *dark_and_light(3), train, np.random.default_rng(0))
     # One step from zero logits, on labels 0, 1, 0: the bias moves by lr (share - p).

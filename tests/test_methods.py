@@ -1,11 +1,13 @@
 """The methods, in whole runs of the real apps on the direct grid."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fedrnc import storage
+from fedrnc.config import build_settings
 from fedrnc.data_prep import shards
 from fedrnc.job import Job
 from fedrnc.sites.state import SiteState
@@ -91,18 +93,48 @@ def test_scrambled_true_labels_and_test_images_change_only_the_oracle(tmp_path, 
     assert method == "oracle" or scrambled["labels"] != plain["labels"]
 
 
+def test_each_ablation_takes_away_its_own_part(tmp_path, unbroken):
+    keys = [
+        "loss-filter",
+        "prototypes",
+        "task-similarity",
+        "reuse-noisy",
+        "correct-labels",
+    ]
+    results = {key: run(tmp_path / key, {f"fedrnc.{key}": False}) for key in keys}
+    assert len({r["weights_sha256"] for r in (unbroken[1], *results.values())}) == 6
+    labels = {key: result["labels"] for key, result in results.items()}
+    assert labels["loss-filter"]["trusted"] == labels["loss-filter"]["seen"]
+    assert labels["prototypes"]["changed"] == labels["correct-labels"]["changed"] == 0
+    assert labels["correct-labels"]["trusted"] < labels["prototypes"]["trusted"]
+    assert all(len(s.ledger.noisy) == 0 for s in states(tmp_path / "reuse-noisy"))
+
+
 @pytest.mark.parametrize(
-    ("name", "switched_off"),
-    [
-        ("looks_clean", lambda losses: np.ones(len(losses), bool)),
-        ("relabel_buffers", lambda site: None),
-    ],
+    "method", ["ewc", "icarl+fedrnc", "glfc+fedrnc", "refed+fedrnc"]
 )
-def test_each_stage_changes_the_result(
-    tmp_path, monkeypatch, unbroken, name, switched_off
-):
-    monkeypatch.setattr(fedrnc, name, switched_off)
-    assert run(tmp_path)["weights_sha256"] != unbroken[1]["weights_sha256"]
+def test_a_learner_with_state_resumes_from_any_round(tmp_path, method):
+    values = {"method": method, "glfc.inversion-steps": 5}
+    whole = run(tmp_path / "whole", values)
+    seen = set()
+
+    def stop_once_in_each_round(message, answer):
+        reply, order = answer(), order_in(message)
+        if order and order.step not in seen:
+            seen.add(order.step)
+            raise KeyboardInterrupt
+        return reply
+
+    result = None
+    while result is None:
+        grid = DirectGrid.simulating(intercept=stop_once_in_each_round)
+        with suppress(KeyboardInterrupt):
+            result = run(tmp_path / "broken", values, grid, resume=bool(seen))
+    assert result["weights_sha256"] == whole["weights_sha256"]
+    assert all(
+        s.ledger.held.sum() == 30 * (method != "ewc")
+        for s in states(tmp_path / "whole")
+    )
 
 
 def test_a_round_survives_when_every_label_looks_noisy(tmp_path, monkeypatch):
@@ -113,7 +145,15 @@ def test_a_round_survives_when_every_label_looks_noisy(tmp_path, monkeypatch):
     assert (labels["trusted"], labels["changed"], labels["precision"]) == (0, 0, None)
 
 
-def test_stage_2_mends_an_earlier_task_in_both_buffers(monkeypatch):
+@pytest.mark.parametrize(
+    ("without", "labels", "noisy"),
+    [
+        ("warm-up", [0, 4, 1, 4, 4, 0, 4, 1], [5, 7]),
+        ("reuse-noisy", [0, 4, 1, 4, 0, 0, 1, 1], [4, 5, 6, 7]),
+        ("correct-labels", [0, 2, 1, 1, 0, 0, 1, 1], [1, 3, 4, 5, 6, 7]),
+    ],
+)
+def test_stage_2_mends_an_earlier_task_in_both_buffers(without, labels, noisy):
     """Class 4 hid under labels 0 and 1 of the first task, and has a prototype now."""
     ledger = SiteState.new("a", "run", 16).ledger
     ledger.append(0, np.array([0, 0, 1, 1, 0, 0, 1, 1]))
@@ -125,14 +165,14 @@ def test_stage_2_mends_an_earlier_task_in_both_buffers(monkeypatch):
     site = SimpleNamespace(
         ledger=ledger,
         received={"prototypes": shared},
-        images=lambda rows: places[rows],
+        settings=build_settings({f"fedrnc.{without}": 0}),
+        features=lambda model, rows: places[rows],
         global_model=lambda: None,
     )
-    monkeypatch.setattr(fedrnc.training, "features", lambda model, images: images)
 
     fedrnc.relabel_buffers(site)
-    assert ledger.label.tolist() == [0, 4, 1, 4, 4, 0, 4, 1, 2, 2, 3, 3]
-    assert ledger.noisy.tolist() == [5, 7]
+    assert ledger.label.tolist() == [*labels, 2, 2, 3, 3]
+    assert ledger.noisy.tolist() == noisy
     assert ledger.given.tolist() == [0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3]
 
 

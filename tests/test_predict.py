@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedrnc import storage
 from fedrnc.data_prep.image_cache import ImageCache
+from fedrnc.design import Design
 from fedrnc.learning import models
 from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
@@ -66,7 +67,9 @@ def test_the_api_names_a_bad_file(trained_farm):
 @pytest.mark.parametrize("name", ["cnn-gn", "resnet18"])
 def test_onnxruntime_gives_the_same_probabilities(tmp_path, name):
     rng = np.random.default_rng(0)
-    weights = models.grow_head(models.initial_weights(name, 16, seed=0), 3)
+    weights = models.grow_head(
+        models.initial_weights(Design(model=name, size=16), seed=0), 3
+    )
     weights["head.weight"] += rng.normal(size=weights["head.weight"].shape) / 4
     card = ModelCard(model=name, classes=["a", "b", "ç"], size=16)
     storage.save(tmp_path / "model.safetensors", card, weights)

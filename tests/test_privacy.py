@@ -7,12 +7,24 @@ import pytest
 from fedrnc.errors import UserError
 from fedrnc.protocol import Reply
 from fedrnc.strategies import fedavg
+from fedrnc.strategies.catalogue import DENOISERS, LEARNERS
+from tests import farm
 from tests.grid import DirectGrid, order_in, run
 
 COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
 
 
-@pytest.mark.parametrize("method", ["fedrnc", "replay", "fedavg", "oracle"])
+UP = {
+    "prototypes": {"prototypes"},
+    "exemplar-means": {"prototypes"},
+    "proxy": {"gradients"},
+    "closing": set(),
+}
+DOWN = {"corrected": {"prototypes"}, "proxy": {"best"}, "closing": {"classifier"}}
+OWN_PHASES = {"icarl": {"exemplar-means"}, "glfc": {"proxy"}, "fedrnc": {"prototypes"}}
+
+
+@pytest.mark.parametrize("method", [*LEARNERS, *DENOISERS, "icarl+fedrnc"])
 def test_only_declared_records_cross_the_wire(tmp_path, method):
     grid = DirectGrid.simulating()
     run(tmp_path, {"method": method}, grid)
@@ -27,11 +39,10 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
                 assert bool(task["hidden"]) == (method == "oracle")
             continue
 
-        down = {"prototypes"} if order.phase == "corrected" else set()
-        assert {*message.content} == {"header", "weights", *down}
-        up = {"prototypes": {"prototypes"}, "closing": set()}.get(
-            order.phase, {"weights"}
-        )
+        assert {*message.content} <= {"header", "weights", *DOWN.get(order.phase, ())}
+        up = UP.get(order.phase, {"weights"})
+        if up - {"weights"}:
+            assert any(order.phase in OWN_PHASES.get(p, ()) for p in method.split("+"))
         assert {*content} == {"header", *up}
         assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
         assert {*header["labels"]} == COUNTS
@@ -43,6 +54,26 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
                 "means": (classes, 128),
                 "present": (classes,),
             }
+
+
+def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
+    farm.first_task(tmp_path / "sites")
+    values = {"method": "glfc+fedrnc", "train.rounds": 2, "glfc.inversion-steps": 5}
+    with pytest.raises(UserError, match="rebuilds one image of each class"):
+        farm.train(tmp_path, values)
+    nodes = {
+        i: {
+            "site": site,
+            "data": str(tmp_path / "sites" / site),
+            "state": str(tmp_path / site),
+        }
+        for i, site in enumerate(["north", "south"], 10)
+    }
+    deployed = DirectGrid(nodes)
+    with pytest.raises(UserError, match="rebuilds one image of each class"):
+        run(tmp_path / "deployed", values | {"clients": 2}, deployed)
+    assert not any(map(order_in, deployed.sent))
+    assert farm.train(tmp_path, values | {"glfc.reveal-images": True})["work"] > 0
 
 
 def shapes(record):

@@ -82,3 +82,13 @@ def test_a_label_without_samples_is_skipped_in_the_mean():
 def test_nothing_goes_to_a_class_without_a_prototype(present):
     distance = on_a_line([0, 0, 0], [20, 0], present)
     assert eq.relabel(distance, np.zeros(3, int), np.array([0])).tolist() == [NO] * 3
+
+
+def test_without_task_similarity_a_class_under_one_label_is_found():
+    """Class 2 lies under label 0 alone, so Eq. 8 gives it zero."""
+    places, labels = np.c_[[0.0, 0, 0, 20, 10, 10]], np.array([0, 0, 0, 0, 1, 1])
+    distance = np.abs(places - [0, 10, 20])
+    arguments = distance, labels, np.array([0, 1])
+    assert eq.relabel(*arguments).tolist() == [-1] * 6
+    alone = eq.relabel(*arguments, by_task=False)
+    assert alone.tolist() == [-1, -1, -1, 2, -1, -1]

@@ -3,7 +3,8 @@
 import math
 import os
 import shutil
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -11,15 +12,49 @@ from typing import IO
 import tomli_w
 
 import fedrnc
-from fedrnc.job import Job
-from fedrnc.processes import free_port, private_environment, superlink, write_connection
+from fedrnc.cli.plugins import stage_plugins
+from fedrnc.cli.watch import Watcher
+from fedrnc.processes import (
+    free_port,
+    private_environment,
+    running,
+    superlink,
+    write_connection,
+)
 from fedrnc.settings import Settings
 
 
-def stage_app(folder: Path, job: Job) -> None:
-    """Lay out a Flower app around the installed package, with the job inside."""
+def simulate(
+    scratch: Path,
+    config: dict[str, str],
+    runs: list[Settings],
+    watcher: Watcher,
+    at_once: int = 1,
+) -> None:
+    """Start a Flower of our own for these runs, and follow it until they end."""
+    widest = max(runs, key=_sites_at_once)
+    resources = simulation_resources(widest, _count_gpus(widest.device), at_once)
+    stage_app(scratch / "app", config, {settings.method for settings in runs})
+    with private_superlink(scratch, watcher.log) as environment:
+        stream(
+            watcher, scratch / "app", ["--federation-config", resources], environment
+        )
+
+
+def stream(
+    watcher: Watcher, app: Path, arguments: list[str], environment: Mapping[str, str]
+) -> None:
+    command = ["flwr", "run", str(app), *arguments, "--stream"]
+    with running(command, environment, subprocess.PIPE) as process:
+        assert process.stdout
+        watcher.follow(process.stdout)
+
+
+def stage_app(folder: Path, config: dict[str, str], methods: Iterable[str]) -> None:
+    """Lay out a Flower app around the installed package and any plug-in."""
     package = Path(fedrnc.__file__).parent
     shutil.copytree(package, folder / "fedrnc", ignore=shutil.ignore_patterns("*.pyc"))
+    stage_plugins(methods, folder)
     project = {
         "name": "fedrnc",
         "version": fedrnc.__version__,
@@ -32,7 +67,7 @@ def stage_app(folder: Path, job: Job) -> None:
             "serverapp": "fedrnc.server_app:app",
             "clientapp": "fedrnc.client_app:app",
         },
-        "config": {"job": job.model_dump_json()},
+        "config": config,
     }
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
     (folder / "pyproject.toml").write_text(text, encoding="utf-8")
@@ -47,21 +82,37 @@ def private_superlink(home: Path, log: IO[str]) -> Iterator[dict[str, str]]:
         yield environment
 
 
-def simulation_resources(settings: Settings, gpus: int) -> str:
-    """The value of `--federation-config`: a worker per core, sharing any GPUs."""
+def runs_at_once(settings: Settings) -> int:
+    """Enough runs to fill the cores, while some of them wait for Flower."""
+    return _cores() // (settings.threads * _sites_at_once(settings)) + 3
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _sites_at_once(settings: Settings) -> int:
     assert settings.clients
-    cores = (
-        len(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else os.cpu_count()
-    )
-    at_once = min(
-        settings.clients,
-        settings.federation.batch,
-        settings.federation.per_round or settings.clients,
-    )
-    workers = settings.simulation.workers
-    workers = workers or max(1, min(at_once, (cores or 1) // settings.threads))
+    rules = settings.federation
+    return min(settings.clients, rules.batch, rules.per_round or settings.clients)
+
+
+def _count_gpus(device: str) -> int:
+    if device == "cpu":
+        return 0
+    import torch
+
+    from fedrnc.learning.devices import choose_device
+
+    return torch.cuda.device_count() if choose_device(device) == "cuda" else 0
+
+
+def simulation_resources(settings: Settings, gpus: int, runs: int = 1) -> str:
+    """The value of `--federation-config`: a worker per core, sharing any GPUs."""
+    busy = min(runs * _sites_at_once(settings), _cores() // settings.threads)
+    workers = settings.simulation.workers or max(1, busy)
     share = settings.simulation.gpu_share
     if share is None:
         share = (1000 // math.ceil(workers / gpus)) / 1000 if gpus else 0.0

@@ -66,15 +66,38 @@ def run(
     ] = None,
 ) -> None:
     """Train a federation, and write its results to a folder."""
+    from fedrnc.cli.plugins import look_for_plugins
     from fedrnc.cli.run import run_job
     from fedrnc.job import Job, default_folder
 
     if resume and out is None:
         raise UserError("--resume: name the run's folder with --out")
+    look_for_plugins(source)
     values = read_values(source, pairs or ())
     run_job(
         Job(values=values, out=out or default_folder(source), resume=resume), superlink
     )
+
+
+@app.command()
+def sweep(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE.toml", help="Settings and a grid.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, or an earlier sweep's.")
+    ],
+    pairs: Pairs = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Cells to run at once.")
+    ] = None,
+) -> None:
+    """Run a grid of settings, and write its tables and plots."""
+    from fedrnc.cli.plugins import look_for_plugins
+    from fedrnc.cli.sweep import run_sweep
+
+    look_for_plugins(file)
+    run_sweep(file, pairs or (), out, jobs)
 
 
 @app.command()

@@ -1,14 +1,13 @@
 """`fedrnc run`: check the job, hand it to Flower, and say how it ended."""
 
 import shlex
-import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from fedrnc.cli.flower import private_superlink, simulation_resources, stage_app
+from fedrnc.cli.flower import simulate, stage_app, stream
 from fedrnc.cli.watch import Watcher
 from fedrnc.errors import UserError
 from fedrnc.job import Job
@@ -29,28 +28,17 @@ def run_job(job: Job, superlink: str | None) -> None:
 def _simulate(job: Job, scratch: Path) -> None:
     with job.locked():
         settings = job.open(simulated=True).progress.settings
-    resources = simulation_resources(settings, _count_gpus(settings.device))
     # The folder now holds the run, so the ServerApp picks it up from there.
-    stage_app(scratch / "app", job.model_copy(update={"resume": True}))
+    config = {"job": job.model_copy(update={"resume": True}).model_dump_json()}
     with (job.out / "flower.log").open("a", encoding="utf-8") as log:
         watcher = Watcher(log)
         watcher.folder = str(job.out)
-        with _ending(watcher, []), private_superlink(scratch, log) as environment:
-            _stream(watcher, scratch, ["--federation-config", resources], environment)
-
-
-def _count_gpus(device: str) -> int:
-    if device == "cpu":
-        return 0
-    import torch
-
-    from fedrnc.learning.devices import choose_device
-
-    return torch.cuda.device_count() if choose_device(device) == "cuda" else 0
+        with _ending(watcher, []):
+            simulate(scratch, config, [settings], watcher)
 
 
 def _run_on(superlink: str, job: Job, scratch: Path) -> None:
-    stage_app(scratch / "app", job)
+    stage_app(scratch / "app", {"job": job.model_dump_json()}, [job.check().method])
     environment = quiet_environment()
     with NamedTemporaryFile(
         "w", encoding="utf-8", prefix="fedrnc-", suffix=".log", delete=False
@@ -58,24 +46,12 @@ def _run_on(superlink: str, job: Job, scratch: Path) -> None:
         watcher = Watcher(log)
         with _ending(watcher, ["--superlink", superlink]):
             try:
-                _stream(watcher, scratch, [superlink], environment)
+                stream(watcher, scratch / "app", [superlink], environment)
             finally:
                 if watcher.run_id and not (watcher.closing or watcher.error):
                     stop = ["flwr", "stop", watcher.run_id, superlink]
                     with running(stop, environment, log) as process:
                         process.wait()
-
-
-def _stream(
-    watcher: Watcher,
-    scratch: Path,
-    arguments: list[str],
-    environment: Mapping[str, str],
-) -> None:
-    command = ["flwr", "run", str(scratch / "app"), *arguments, "--stream"]
-    with running(command, environment, subprocess.PIPE) as process:
-        assert process.stdout
-        watcher.follow(process.stdout)
 
 
 @contextmanager

@@ -25,16 +25,16 @@ class Watcher:
         self.error: str | None = None
         self.closing: list[str] = []
         self.last_line = ""
-        self._console = Console(
+        self.console = Console(
             stderr=True, markup=False, highlight=False, soft_wrap=True
         )
         self._bar = Progress(
             BarColumn(),
             TimeRemainingColumn(),
             TextColumn("{task.description}", markup=False),
-            console=self._console,
+            console=self.console,
             transient=True,
-            disable=not self._console.is_terminal,
+            disable=not self.console.is_terminal,
             refresh_per_second=4,
             speed_estimate_period=600,
         )
@@ -45,23 +45,24 @@ class Watcher:
             for raw in lines:
                 line = COLOUR_CODE.sub("", raw)
                 if ours := OURS.match(line):
-                    self._take(ours[1])
+                    self.take(ours[1])
                 elif started := RUN_ID.search(line):
                     self.run_id = started[1]
                 self.last_line = line.strip(" \n│╭╮╰╯─") or self.last_line
                 self.log.write(line)
                 self.log.flush()
 
-    def _take(self, line: str) -> None:
+    def show(self, done: int, total: int, text: str) -> None:
+        self._bar.update(self._task, completed=done, total=total, description=text)
+
+    def take(self, line: str) -> None:
         if step := STEP.match(line):
             done, total = int(step[1]), int(step[2])
-            self._bar.update(
-                self._task, completed=done, total=total, description=step[3]
-            )
+            self.show(done, total, step[3])
             if self._bar.disable and 10 * done // total > 10 * (done - 1) // total:
-                self._console.print(line)
+                self.console.print(line)
         elif line.startswith(WARNING):
-            self._console.print(line.replace(WARNING, "Warning: ", 1), style="yellow")
+            self.console.print(line.replace(WARNING, "Warning: ", 1), style="yellow")
         elif line.startswith(ERROR):
             self.error = line.removeprefix(ERROR)
         elif line.startswith(DONE):

@@ -1,20 +1,19 @@
 """A site's images, decoded once and kept at training size while their files exist."""
 
-import errno
-import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from fedrnc.caches import database
 from fedrnc.data_prep.dataset import empty_images
 from fedrnc.data_prep.images import UnreadableImageError, read_image
 from fedrnc.errors import UserError
 from fedrnc.maths import Array
 
 CACHE = "images-1.sqlite"  # the number is the format
+TABLE = "images (file, size, stamp, problem, pixels, PRIMARY KEY (file, size))"
 CHUNK = 512
 
 
@@ -27,7 +26,7 @@ class ImageCache:
 
     def add(self, files: Sequence[str]) -> dict[str, str]:
         """Decode what is new, changed or was bad. Returns why each bad file is."""
-        with self._open() as db, ThreadPoolExecutor() as pool:
+        with database(self.path, TABLE) as db, ThreadPoolExecutor() as pool:
             query = "SELECT file, stamp FROM images WHERE size = ? AND problem = ''"
             known = dict(db.execute(query, [self.size]))
             stamps = {file: self._stamp(file) for file in files}
@@ -48,7 +47,7 @@ class ImageCache:
         """Erase the copies of files that are gone, at every size."""
         if not self.root.is_dir():  # more likely not mounted than deleted
             raise UserError(f"the site's data folder {self.root} is missing")
-        with self._open() as db, db:
+        with database(self.path, TABLE) as db, db:
             files = db.execute("SELECT DISTINCT file FROM images").fetchall()
             gone = [row for row in files if self._stamp(row[0]) is None]
             db.executemany("DELETE FROM images WHERE file = ?", gone)
@@ -58,7 +57,7 @@ class ImageCache:
         images = empty_images(len(files), self.size)
         found, count = np.zeros(len(files), bool), 0
         query = "SELECT pixels FROM images WHERE file = ? AND size = ? AND problem = ''"
-        with self._open() as db:
+        with database(self.path, TABLE) as db:
             for i, file in enumerate(files):
                 for (pixels,) in db.execute(query, [file, self.size]):
                     images[count].reshape(-1)[:] = np.frombuffer(pixels, np.uint8)
@@ -78,22 +77,3 @@ class ImageCache:
         except UnreadableImageError as error:
             return str(error), b""
         return "", pixels.tobytes() if self.path else b""
-
-    @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with closing(sqlite3.connect(self.path or ":memory:", timeout=600)) as db:
-                db.execute("PRAGMA secure_delete = ON")
-                db.execute(
-                    "CREATE TABLE IF NOT EXISTS images "
-                    "(file, size, stamp, problem, pixels, PRIMARY KEY (file, size))"
-                )
-                yield db
-        except sqlite3.Error as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
-                raise OSError(errno.ENOSPC, "No space left on device") from error
-            raise UserError(
-                f"{self.path} cannot be used ({error}); delete it, and it is made anew"
-            ) from error

@@ -1,12 +1,12 @@
 """Data sets by name: scikit-learn's digits, and torchvision's downloads."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from fedrnc.caches import cache_folder
 from fedrnc.data_prep.dataset import Dataset, LabelledImages, empty_images
 from fedrnc.data_prep.images import to_pixels
 from fedrnc.errors import UserError
@@ -25,8 +25,7 @@ def read_digits(size: int) -> LabelledImages:
 
 def read_torchvision(name: str, data: Data) -> Dataset:
     """Read a data set's official splits, downloading them on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = data.downloads or cache / "fedrnc"
+    root = data.downloads or cache_folder()
     try:
         train, test = (_split(name, root, part, data.size) for part in (True, False))
     except (OSError, RuntimeError) as error:

@@ -1,6 +1,7 @@
 """Split a benchmark among sites: load it, deal the tasks, add noise, write shards."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +9,27 @@ import numpy as np
 from fedrnc import storage
 from fedrnc.config import Values, values_of
 from fedrnc.data_prep import shards
-from fedrnc.data_prep.dataset import LabelledImages
+from fedrnc.data_prep.dataset import Dataset, LabelledImages
 from fedrnc.data_prep.noise import add_noise
 from fedrnc.data_prep.sources import load_dataset
 from fedrnc.data_prep.streams import Pool, Stream, clean_streams, fit_to_data
 from fedrnc.protocol import TaskInfo
-from fedrnc.settings import Settings
+from fedrnc.settings import Data, Settings
 
 RECIPE = ("seed", "tasks", "data.size", "split.", "noise.")
 
 
-def write_shards(settings: Settings, folder: Path) -> None:
+def split_keys(settings: Settings) -> Values:
+    """All the settings that the shards depend on."""
+    keys = ("clients", "data.", *RECIPE)
+    return {k: v for k, v in values_of(settings).items() if k.startswith(keys)}
+
+
+def write_shards(
+    settings: Settings, folder: Path, load: Callable[[Data], Dataset] = load_dataset
+) -> None:
     """Split the data into `site-1/`, `site-2/`, ... and `test/`, all or nothing."""
-    dataset = load_dataset(settings.data)
+    dataset = load(settings.data)
     train = dataset.train
     settings = fit_to_data(settings, len(train.classes), len(train.labels))
     pool = Pool(train.labels, len(train.classes), settings.seed)

@@ -2,38 +2,60 @@
 
 from collections.abc import Callable
 from functools import partial
+from threading import Lock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedrnc.design import Design
+from fedrnc.learning.pretrained import blank_backbone, checked_backbone
 from fedrnc.maths import Arrays
 
 HEAD = ("head.weight", "head.bias")
 PIXEL_MEAN = PIXEL_STD = 127.5
 Norm = Callable[[int], nn.Module]
+_GLOBAL_GENERATOR = Lock()  # layers draw from it, and a sweep's runs share a process
 
 
 class Classifier(nn.Module):
-    """A backbone and a linear head, over uint8 images of (batch, size, size, 3)."""
+    """A backbone and a linear head, over uint8 images of (batch, size, size, 3).
 
-    def __init__(self, name: str, size: int, classes: int) -> None:
+    If the design is frozen, it is the head alone, and its inputs are features.
+    """
+
+    def __init__(self, design: Design, classes: int) -> None:
         super().__init__()
-        # Group norm does not depend on which classes a site's batches hold.
-        norm: Norm = (
-            partial(nn.GroupNorm, 4) if name.endswith("-gn") else nn.BatchNorm2d
-        )
-        self.backbone, width = BACKBONES[name.removesuffix("-gn")](size, norm)
+        self.design = design
+        self.backbone, width = _backbone(design)
         self.head = nn.Linear(width, classes)
 
-    def features(self, images: Tensor) -> Tensor:
-        pixels = images.permute(0, 3, 1, 2).float()  # channels-last, without a copy
-        features: Tensor = self.backbone((pixels - PIXEL_MEAN) / PIXEL_STD)
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def features(self, inputs: Tensor) -> Tensor:
+        if self.design.frozen:
+            return inputs
+        features: Tensor = self.backbone(scaled(inputs))
         return features
 
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.features(images))
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(inputs))
         return logits
+
+
+def scaled(images: Tensor) -> Tensor:
+    pixels = images.permute(0, 3, 1, 2).float()  # channels-last, without a copy
+    return (pixels - PIXEL_MEAN) / PIXEL_STD
+
+
+def _backbone(design: Design) -> tuple[nn.Module, int]:
+    if spec := design.pretrained:
+        return nn.Identity() if design.frozen else blank_backbone(spec), spec.width
+    # Group norm does not depend on which classes a site's batches hold.
+    norm = partial(nn.GroupNorm, 4) if design.model.endswith("-gn") else nn.BatchNorm2d
+    return BACKBONES[design.model.removesuffix("-gn")](design.size, norm)
 
 
 def small_cnn(size: int, norm: Norm) -> tuple[nn.Module, int]:
@@ -71,12 +93,19 @@ BACKBONES: dict[str, Callable[[int, Norm], tuple[nn.Module, int]]] = {
 }
 
 
-def initial_weights(name: str, size: int, seed: int) -> Arrays:
-    """A random backbone, under a head that has no class yet."""
-    with torch.random.fork_rng(devices=[]):
+def initial_weights(design: Design, seed: int) -> Arrays:
+    """A random or a pretrained backbone, under a head that has no class yet."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        weights = weights_of(Classifier(name, size, classes=1))
+        weights = weights_of(Classifier(design, classes=1))
+        if design.pretrained and not design.frozen:
+            weights |= pretrained_weights(design)
     return weights | {key: weights[key][:0] for key in HEAD}
+
+
+def pretrained_weights(design: Design) -> Arrays:
+    weights = weights_of(checked_backbone(design))
+    return {f"backbone.{key}": value for key, value in weights.items()}
 
 
 def grow_head(weights: Arrays, classes: int) -> Arrays:
@@ -89,10 +118,12 @@ def grow_head(weights: Arrays, classes: int) -> Arrays:
     return grown
 
 
-def load_model(name: str, size: int, weights: Arrays, device: str) -> Classifier:
+def load_model(design: Design, weights: Arrays, device: str) -> Classifier:
     """A model with its own copy of these weights."""
-    with torch.device("meta"):
-        model = Classifier(name, size, classes=len(weights["head.bias"]))
+    # Some pretrained networks have buffers that are not among their weights.
+    tuned = design.pretrained and not design.frozen
+    with _GLOBAL_GENERATOR, torch.device("cpu" if tuned else "meta"):
+        model = Classifier(design, classes=len(weights["head.bias"]))
     tensors = {key: torch.tensor(value) for key, value in weights.items()}
     model.load_state_dict(tensors, assign=True)
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

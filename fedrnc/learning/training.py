@@ -1,7 +1,8 @@
-"""Local training and inference."""
+"""Local training and inference. Inputs are uint8 images, or frozen features."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -15,71 +16,108 @@ from fedrnc.settings import Train
 INFERENCE_BATCH = 128
 
 
+@dataclass(frozen=True)
+class Batch:
+    """What a loss sees in one step."""
+
+    model: Classifier
+    inputs: Tensor  # augmented
+    labels: Tensor
+    logits: Tensor  # the model's outputs plus `prior`
+    prior: Tensor  # by class: zeros, unless `train.logit-adjust` is on
+
+
+Loss = Callable[[Batch], Tensor]
+
+
+def plain_loss(batch: Batch) -> Tensor:
+    return cross_entropy(batch.logits, batch.labels)
+
+
 def fit(
-    model: Classifier, images: Array, labels: Array, train: Train, rng: Rng
+    model: Classifier,
+    inputs: Array,
+    labels: Array,
+    train: Train,
+    rng: Rng,
+    loss: Loss = plain_loss,
 ) -> float | None:
     """Train in place by SGD. Returns the mean loss, or None without samples."""
-    count, size = images.shape[:2]
-    if count == 0:
+    if len(inputs) == 0:
         return None
-    device = model.head.weight.device
-    pixels = torch.from_numpy(images).to(device)
-    targets = torch.from_numpy(labels).to(device)
-    optimizer = torch.optim.SGD(
+    if model.design.pretrained and not model.design.frozen:  # it may have dropout
+        torch.manual_seed(int(rng.integers(2**63)))
+    samples = torch.from_numpy(inputs).to(model.device)
+    targets = torch.from_numpy(labels).to(model.device)
+    optimizer = sgd(model, train)
+    prior = torch.zeros_like(model.head.bias)
+    if train.logit_adjust:
+        prior = log_counts(targets, len(prior))
+    values = []
+    model.train()
+    for _ in range(train.epochs):
+        for rows, batch in batches(samples, train, rng):
+            value = loss(
+                Batch(model, batch, targets[rows], model(batch) + prior, prior)
+            )
+            optimizer.zero_grad()
+            value.backward()  # type: ignore[no-untyped-call]
+            optimizer.step()
+            values.append(value.detach())
+    return float(torch.stack(values).mean())
+
+
+def sgd(model: Classifier, train: Train) -> torch.optim.SGD:
+    return torch.optim.SGD(
         model.parameters(),
         lr=train.lr,
         momentum=train.momentum,
         weight_decay=train.weight_decay,
         fused=True,
     )
-    prior = log_counts(targets, model.head.out_features) if train.logit_adjust else None
+
+
+def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, Tensor]]:
+    """One shuffled epoch: the places of each batch's samples, and those augmented."""
+    count, size = samples.shape[:2]
+    order = torch.from_numpy(rng.permutation(count)).to(samples.device)
     # Batches of nearly equal size: a last one of one image would be a noisy step.
-    batches = math.ceil(count / train.batch_size)
-    total = torch.zeros((), device=device)
-    model.train()
-    for _ in range(train.epochs):
-        order = torch.from_numpy(rng.permutation(count)).to(device)
-        views = random_views(count, size, train.shift, train.flip, rng).to(device)
-        for rows in order.tensor_split(batches):
-            logits = model(take_views(pixels, rows, views[rows]))
-            loss = cross_entropy(
-                logits if prior is None else logits + prior, targets[rows]
-            )
-            optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
-            total += loss.detach()
-    return float(total / (train.epochs * batches))
+    parts = order.tensor_split(math.ceil(count / train.batch_size))
+    if samples.ndim == 2:  # features
+        return ((rows, samples[rows]) for rows in parts)
+    views = random_views(count, size, train.shift, train.flip, rng).to(samples.device)
+    return ((rows, take_views(samples, rows, views[rows])) for rows in parts)
 
 
 def log_counts(labels: Tensor, classes: int) -> Tensor:
     """Logit adjustment (Menon et al., 2021), by a site's own class counts.
 
     One is added to each, or a site with a single class would have nothing to learn.
+    The largest is made zero, which matters to sigmoid losses alone.
     """
-    return torch.bincount(labels, minlength=classes).float().log1p()
+    logs = torch.bincount(labels, minlength=classes).float().log1p()
+    return logs - logs.max()
 
 
-def features(model: Classifier, images: Array) -> Array:
+def features(model: Classifier, inputs: Array) -> Array:
     """Eq. 3: the backbone's output for each image."""
-    return _infer(model, model.features, images).numpy()
+    return _infer(model, model.features, inputs).numpy()
 
 
-def logits(model: Classifier, images: Array) -> Array:
-    return _infer(model, model, images).numpy()
+def logits(model: Classifier, inputs: Array) -> Array:
+    return _infer(model, model, inputs).numpy()
 
 
-def losses(model: Classifier, images: Array, labels: Array) -> Array:
+def losses(model: Classifier, inputs: Array, labels: Array) -> Array:
     """Eq. 2: each sample's cross-entropy."""
-    outputs = _infer(model, model, images)
+    outputs = _infer(model, model, inputs)
     return cross_entropy(outputs, torch.from_numpy(labels), reduction="none").numpy()
 
 
 @torch.no_grad()
 def _infer(
-    model: Classifier, part: Callable[[Tensor], Tensor], images: Array
+    model: Classifier, layers: Callable[[Tensor], Tensor], inputs: Array
 ) -> Tensor:
     model.eval()
-    device = model.head.weight.device
-    batches = torch.split(torch.from_numpy(images), INFERENCE_BATCH)
-    return torch.cat([part(batch.to(device)) for batch in batches]).cpu()
+    parts = torch.split(torch.from_numpy(inputs), INFERENCE_BATCH)
+    return torch.cat([layers(batch.to(model.device)) for batch in parts]).cpu()

@@ -12,7 +12,41 @@ def balanced_choice(labels: Array, size: int, rng: Rng) -> Array:
     a small class leaves unused goes to the others.
     """
     shuffled = rng.permutation(len(labels))
-    grouped = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    turn = np.arange(len(labels)) - np.searchsorted(labels[grouped], labels[grouped])
+    grouped, turn = _turns(labels[shuffled])
     order = np.lexsort((rng.random(len(labels)), turn))
-    return np.sort(grouped[order[:size]])
+    return np.sort(shuffled[grouped[order[:size]]])
+
+
+def first_of_each(labels: Array, size: int) -> Array:
+    """Like `balanced_choice`, but each class gives its rows in the order they stand."""
+    grouped, turn = _turns(labels)
+    return np.sort(grouped[np.argsort(turn, kind="stable")[:size]])
+
+
+def _turns(labels: Array) -> tuple[Array, Array]:
+    """The rows grouped by class, and each one's place within its class."""
+    grouped = np.argsort(labels, kind="stable")
+    ordered = labels[grouped]
+    return grouped, np.arange(len(labels)) - np.searchsorted(ordered, ordered)
+
+
+def herding(features: Array, count: int) -> Array:
+    """Up to `count` rows in order: each brings their mean closest to that of all."""
+    unit = normalize(features)
+    chosen: list[int] = []
+    wanted = np.zeros(unit.shape[1])
+    mean = unit.mean(axis=0)
+    for _ in range(min(count, len(unit))):
+        wanted += mean  # what the next row would be, were the two means to be equal
+        distance = np.square(unit - wanted).sum(axis=1)
+        distance[chosen] = np.inf
+        chosen.append(int(distance.argmin()))
+        wanted -= unit[chosen[-1]]
+    return np.array(chosen, dtype=int)
+
+
+def normalize(vectors: Array) -> Array:
+    """Rows of length one. Rows of zeros stay so."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    unit: Array = vectors / np.maximum(lengths, 1e-12)
+    return unit

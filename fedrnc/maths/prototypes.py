@@ -61,19 +61,25 @@ def task_similarity(similarities: Array, task_labels: Array) -> Array:
     return score
 
 
-def relabel(distance: Array, labels: Array, task_labels: Array) -> Array:
-    """Eq. 7-9 for one task in one buffer: each sample's new class, or UNCHANGED."""
+def relabel(
+    distance: Array, labels: Array, task_labels: Array, *, by_task: bool = True
+) -> Array:
+    """Eq. 7-9 for one task in one buffer: each sample's new class, or UNCHANGED.
+
+    Without `by_task`, each label's own similarity takes the place of Eq. 8.
+    """
     targets = np.full(len(labels), UNCHANGED)
     groups = [rows for b in task_labels if len(rows := np.flatnonzero(labels == b))]
     if not groups or not np.isfinite(distance).any():
         return targets
 
     similarities = np.stack([label_similarity(distance[rows]) for rows in groups])
-    score = task_similarity(similarities, task_labels)
-    candidates = np.flatnonzero(score)
-    # The most similar class comes last, so it wins a sample that several claim.
-    for a in candidates[np.argsort(score[candidates], kind="stable")]:
-        for rows in groups:
+    shared = task_similarity(similarities, task_labels)
+    for rows, own in zip(groups, similarities, strict=True):
+        score = shared if by_task else task_similarity(own[None], task_labels)
+        candidates = np.flatnonzero(score)
+        # The most similar class comes last, so it wins a sample that several claim.
+        for a in candidates[np.argsort(score[candidates], kind="stable")]:
             count = int(score[a] * len(rows) + 1e-9)  # 0.3 * 10 must not floor to 2
             nearest = np.argsort(distance[rows, a], kind="stable")[:count]
             targets[rows[nearest]] = a  # Eq. 9

@@ -11,11 +11,12 @@ from fedrnc.data_prep.sources import load_dataset
 from fedrnc.errors import UserError
 from fedrnc.learning import training
 from fedrnc.learning.devices import choose_device
+from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.models import load_model
 from fedrnc.maths.metrics import class_accuracy
 from fedrnc.results.result import HELD_OUT
 from fedrnc.settings import Data
-from fedrnc.strategies.checkpoint import Checkpoint, Progress
+from fedrnc.strategies.checkpoint import Checkpoint, Progress, final_weights
 
 
 def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":
@@ -62,9 +63,9 @@ class TestSet:
         rows = np.flatnonzero(labels >= 0)
         # `device` is for the sites, so a server without a GPU still scores.
         device = choose_device("cpu" if settings.device == "cpu" else "auto")
-        weights = checkpoint.records["weights"]
-        model = load_model(settings.model.name, settings.data.size, weights, device)
-        logits = training.logits(model, self.test.images[rows])
+        model = load_model(progress.design, final_weights(checkpoint.records), device)
+        inputs = inputs_for(progress.design, self.test.images[rows], device)
+        logits = training.logits(model, inputs)
         predicted = logits[:, indices(progress.visible, progress.classes)].argmax(
             axis=1
         )

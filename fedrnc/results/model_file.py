@@ -2,38 +2,41 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from fedrnc import storage
+from fedrnc.design import Design
 from fedrnc.errors import UserError
-from fedrnc.learning.models import PIXEL_MEAN, PIXEL_STD, Classifier, load_model
-from fedrnc.strategies.checkpoint import Checkpoint
+from fedrnc.learning import models
+from fedrnc.strategies.checkpoint import Checkpoint, final_weights
 
 MODEL = "model.safetensors"
 
 
-class ModelCard(BaseModel):
+class ModelCard(Design, frozen=True):
     """Images are upright RGB, stretched to `size`, as (pixel - mean) / std."""
 
-    model: str
     classes: list[str]
-    size: int
-    mean: float = PIXEL_MEAN
-    std: float = PIXEL_STD
+    mean: float = models.PIXEL_MEAN
+    std: float = models.PIXEL_STD
 
 
 def save_model(path: Path, checkpoint: Checkpoint) -> None:
-    settings, classes = checkpoint.progress.settings, checkpoint.progress.classes
+    """A frozen backbone is put back under its head, so the file needs no other."""
+    design, weights = checkpoint.progress.design, final_weights(checkpoint.records)
+    if design.frozen:
+        weights |= models.pretrained_weights(design)
     card = ModelCard(
-        model=settings.model.name, classes=classes, size=settings.data.size
+        model=design.model,
+        size=design.size,
+        pretrained=design.pretrained,
+        classes=checkpoint.progress.classes,
     )
-    storage.save(path, card, checkpoint.records["weights"])
+    storage.save(path, card, weights)
 
 
-def open_model(path: Path, device: str) -> tuple[ModelCard, Classifier]:
+def open_model(path: Path, device: str) -> tuple[ModelCard, models.Classifier]:
     """Load a model from its file, or from its run's folder."""
     file = path / MODEL if path.is_dir() else path
     if not file.exists():
         raise UserError(f"{file} does not exist; give a finished run's folder or model")
     card, weights = storage.load(file, ModelCard)
-    return card, load_model(card.model, card.size, weights, device)
+    return card, models.load_model(card, weights, device)

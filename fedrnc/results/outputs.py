@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from fedrnc.results.model_file import MODEL, save_model
-from fedrnc.results.result import Result, build_result
+from fedrnc.results.result import RESULT, Result
 from fedrnc.storage import write_atomically
 from fedrnc.strategies.checkpoint import Checkpoint, Progress
 
@@ -15,12 +15,15 @@ def write_log(folder: Path, progress: Progress) -> None:
     write_atomically(folder / "rounds.jsonl", lines.encode())
 
 
-def write_results(folder: Path, checkpoint: Checkpoint, test_split: str) -> Result:
+def write_result(folder: Path, result: Result) -> None:
+    write_atomically(folder / RESULT, json.dumps(result, indent=2).encode())
+
+
+def write_model_and_report(
+    folder: Path, checkpoint: Checkpoint, result: Result
+) -> None:
     from fedrnc.results.report import render_report
 
-    result = build_result(checkpoint, test_split)
     save_model(folder / MODEL, checkpoint)
-    write_atomically(folder / "result.json", json.dumps(result, indent=2).encode())
     report = render_report(result, checkpoint.progress.rounds)
     write_atomically(folder / "report.html", report.encode())
-    return result

@@ -10,8 +10,9 @@ from fedrnc import __version__
 from fedrnc.config import build_settings, values_of
 from fedrnc.maths import Arrays, metrics
 from fedrnc.protocol import LabelCounts
-from fedrnc.strategies.checkpoint import Checkpoint, Progress
+from fedrnc.strategies.checkpoint import Checkpoint, Progress, final_weights
 
+RESULT = "result.json"
 FORMAT = 1
 HELD_OUT = "the sites' held-out images, against labels that may be wrong"
 Result = dict[str, Any]
@@ -57,7 +58,7 @@ def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
         "noise_rate": _noise_rate(progress),
         "per_task": per_task,
         "left_out": Counter(site for one in progress.rounds for site in one.left_out),
-        "weights_sha256": weights_sha256(checkpoint.records["weights"]),
+        "weights_sha256": weights_sha256(final_weights(checkpoint.records)),
         "work": sum(one.work for one in progress.rounds),
         "seconds": round(progress.seconds, 1),
         "bytes_up": progress.bytes_up,

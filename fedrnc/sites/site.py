@@ -6,8 +6,9 @@ import numpy as np
 
 from fedrnc.data_prep.dataset import empty_images
 from fedrnc.learning import models, training
-from fedrnc.maths import Array, Records
-from fedrnc.protocol import Order, Problem, SiteError
+from fedrnc.learning.feature_cache import inputs_for
+from fedrnc.maths import Array, Arrays, Records
+from fedrnc.protocol import Order, Problem, SiteError, failing_as
 from fedrnc.seeding import generator
 from fedrnc.sites.state import SiteState
 
@@ -29,6 +30,8 @@ class Site:
         self.name = state.notes.site
         self.ledger = state.ledger
         self.memo = state.notes.memo
+        self.stored = state.stored  # arrays that a method keeps here between steps
+        self.design = order.design
         self.settings = order.settings
         self.task = order.task
         self.round = order.round
@@ -36,7 +39,7 @@ class Site:
         self.received = received
         self.private = private  # whether the images are the site's own
         self.work = 0
-        self._device = device
+        self.device = device
         self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
         self.seed()
 
@@ -49,8 +52,24 @@ class Site:
         weights = self.received["weights"]
         if classes is not None:
             weights = weights | {key: weights[key][classes] for key in models.HEAD}
-        name, size = self.settings.model.name, self.settings.data.size
-        return models.load_model(name, size, weights, self._device)
+        return self.model(weights)
+
+    def model(self, weights: Arrays) -> models.Classifier:
+        return models.load_model(self.design, weights, self.device)
+
+    def inputs(self, rows: Array) -> Array:
+        """What the model takes for held rows: their images, or frozen features."""
+        return self.encode(self.images(rows))
+
+    def encode(self, images: Array) -> Array:
+        with failing_as(Problem.MODEL):
+            return inputs_for(self.design, images, self.device)
+
+    def features(self, model: models.Classifier, rows: Array) -> Array:
+        return training.features(model, self.inputs(rows))
+
+    def logits(self, model: models.Classifier, rows: Array) -> Array:
+        return training.logits(model, self.inputs(rows))
 
     def images(self, rows: Array) -> Array:
         """The images of held rows."""
@@ -66,15 +85,20 @@ class Site:
         return images
 
     def fit(
-        self, model: models.Classifier, rows: Array, labels: Array, **changes: float
+        self,
+        model: models.Classifier,
+        rows: Array,
+        labels: Array,
+        loss: training.Loss = training.plain_loss,
+        **changes: float,
     ) -> float | None:
         """Train as `train.*` says, but for the changes, and return the mean loss."""
         train = self.settings.train.model_copy(update=changes)
-        loss = training.fit(model, self.images(rows), labels, train, self.rng)
-        if loss is not None and not math.isfinite(loss):
+        mean = training.fit(model, self.inputs(rows), labels, train, self.rng, loss)
+        if mean is not None and not math.isfinite(mean):
             raise SiteError(Problem.DIVERGED)
         self.work += train.epochs * len(rows)
-        return loss
+        return mean
 
     def hold(self, rows: Array, images: Array) -> None:
         """Take up the images of the held rows that are not buffered, ascending."""

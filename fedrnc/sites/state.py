@@ -13,7 +13,7 @@ from fedrnc.protocol import Reply, Summary
 from fedrnc.sites.ledger import Ledger
 
 STATE = "state.safetensors"
-_REPLY = "reply:"
+_REPLY, _STORED = "reply:", "stored:"
 
 
 class Notes(BaseModel):
@@ -37,6 +37,7 @@ class SiteState:
     buffer: Array  # the images of the buffered rows
     ledger: Ledger = field(default_factory=Ledger)
     sent: Records = field(default_factory=dict)  # the last reply's records
+    stored: Records = field(default_factory=dict)  # the method's own
 
     @classmethod
     def new(cls, site: str, run: str, size: int) -> Self:
@@ -46,18 +47,17 @@ class SiteState:
     def load(cls, folder: Path) -> Self:
         notes, arrays = storage.load(folder / STATE, Notes)
         records = storage.unpack(arrays)
-        sent = {
-            name.removeprefix(_REPLY): record
-            for name, record in records.items()
-            if name.startswith(_REPLY)
-        }
-        return cls(
-            notes, records["buffer"]["images"], Ledger(**records["ledger"]), sent
+        sent, stored = (
+            {n.removeprefix(mark): r for n, r in records.items() if n.startswith(mark)}
+            for mark in (_REPLY, _STORED)
         )
+        ledger = Ledger(**records["ledger"])
+        return cls(notes, records["buffer"]["images"], ledger, sent, stored)
 
     def save(self, folder: Path) -> None:
         records = {"buffer": {"images": self.buffer}, "ledger": vars(self.ledger)}
         records |= {_REPLY + name: record for name, record in self.sent.items()}
+        records |= {_STORED + name: record for name, record in self.stored.items()}
         storage.save(folder / STATE, self.notes, storage.pack(records))
 
     @property

@@ -1,50 +1,109 @@
-"""The methods by name. Looking one up does not import PyTorch; building it does."""
+"""The methods by name. Looking up one of ours does not import PyTorch."""
 
 import pkgutil
 from typing import TYPE_CHECKING
 
+from fedrnc.design import Design
 from fedrnc.errors import UserError
 from fedrnc.settings import Settings
 
 if TYPE_CHECKING:
     from fedrnc.strategies.method import Method
 
-LEARNERS = {"fedavg": "FedAvg", "replay": "Replay", "oracle": "Oracle"}
+LEARNERS = {
+    "fedavg": "FedAvg",
+    "fedprox": "FedProx",
+    "ewc": "EWC",
+    "replay": "Replay",
+    "icarl": "ICaRL",
+    "glfc": "GLFC",
+    "refed": "ReFed",
+    "oracle": "Oracle",
+}
 DENOISERS = {"fedrnc": "FedRNC"}
-WITH_MEMORY = {"replay"}  # the learners that a denoiser can be added to
-SEE_THE_TRUTH = {"oracle"}
-NO_TRUTH = "method: only a benchmark has the true labels that it needs; use another"
+WITH_MEMORY = {"replay", "icarl", "glfc", "refed"}  # a denoiser can be added to these
+
+
+def parts_of(method: str) -> list[str]:
+    """Our names in lower case, and import paths as they are."""
+    parts = (part.strip() for part in method.split("+"))
+    return [part if is_plugin(part) else part.lower() for part in parts]
+
+
+def is_plugin(part: str) -> bool:
+    return ":" in part
 
 
 def parse_method(method: str) -> tuple[str, str | None]:
     """Split `learner+denoiser`. A denoiser alone goes with `replay`."""
-    match [part.strip() for part in method.lower().split("+")]:
-        case [learner] if learner in LEARNERS:
+    match [(_role(part), part) for part in parts_of(method)]:
+        case [("learner", learner)]:
             return learner, None
-        case [denoiser] if denoiser in DENOISERS:
+        case [("denoiser", denoiser)]:
             return "replay", denoiser
-        case [learner, denoiser] if learner in LEARNERS and denoiser in DENOISERS:
-            if learner not in WITH_MEMORY:
+        case [("learner", learner), ("denoiser", denoiser)]:
+            if learner not in WITH_MEMORY and not is_plugin(learner):
                 raise UserError(
                     f"method: {denoiser} corrects the labels in a memory, which "
                     f"{learner} has no use for; use {denoiser} alone"
                 )
             return learner, denoiser
     names = ", ".join([*DENOISERS, *LEARNERS])
-    raise UserError(f"method: {method!r} is unknown; use one of {names}")
+    raise UserError(
+        f"method: {method!r} is unknown; use one of {names}, LEARNER+DENOISER, or "
+        "MODULE:CLASS for your own"
+    )
+
+
+def _role(part: str) -> str | None:
+    if not is_plugin(part):
+        return (
+            "learner" if part in LEARNERS else "denoiser" if part in DENOISERS else None
+        )
+    from fedrnc.strategies.method import Denoiser, Learner
+
+    kind = _load(part)
+    if not isinstance(kind, type) or not issubclass(kind, Learner | Denoiser):
+        raise UserError(f"method: {part} is not a subclass of Learner or Denoiser")
+    if lacking := sorted(kind.__abstractmethods__):
+        raise UserError(f"method: {part} must define {' and '.join(lacking)}")
+    return "learner" if issubclass(kind, Learner) else "denoiser"
+
+
+def _load(part: str) -> type:
+    ours = (LEARNERS | DENOISERS).get(part)
+    path = f"{__package__}.{part.replace('-', '_')}:{ours}" if ours else part
+    try:
+        kind: type = pkgutil.resolve_name(path)
+    except Exception as error:
+        if ours:
+            raise
+        raise UserError(
+            f"method: {part} cannot be imported ({type(error).__name__}: {error}); "
+            "write MODULE:CLASS, with MODULE.py in this folder or beside the settings"
+        ) from error
+    return kind
 
 
 def sees_the_truth(settings: Settings) -> bool:
-    return parse_method(settings.method)[0] in SEE_THE_TRUTH
+    return parts_of(settings.method) == ["oracle"]
 
 
-def build_method(settings: Settings) -> "Method":
-    def load(name: str, catalogue: dict[str, str]) -> type:
-        kind: type = pkgutil.resolve_name(f"{__package__}.{name}:{catalogue[name]}")
-        return kind
+def check_method(settings: Settings, *, own_data: bool) -> None:
+    """Refuse a method that does not exist, or that does not suit the data."""
+    learner, _ = parse_method(settings.method)
+    if own_data and sees_the_truth(settings):
+        raise UserError(
+            "method: only a benchmark has the true labels that it needs; use another"
+        )
+    if own_data and learner == "glfc" and not settings.glfc.reveal_images:
+        raise UserError(
+            "method: glfc's server rebuilds one image of each class from every site's "
+            "gradients; if all sites agree to that, set glfc.reveal-images=true"
+        )
 
+
+def build_method(settings: Settings, design: Design) -> "Method":
     learner, denoiser = parse_method(settings.method)
-    method: Method = load(learner, LEARNERS)(settings)
-    if denoiser:
-        method = load(denoiser, DENOISERS)(method)
-    return method
+    method: Method = _load(learner)(settings, design)
+    return _load(denoiser)(method) if denoiser else method

@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 
 from fedrnc import storage
 from fedrnc.config import Values
+from fedrnc.design import Design, Pretrained
 from fedrnc.errors import UserError
 from fedrnc.log import warn
-from fedrnc.maths import Records
+from fedrnc.maths import Arrays, Records
 from fedrnc.names import loose, natural
 from fedrnc.protocol import MAX_CLASSES, LabelCounts, TaskInfo
 from fedrnc.settings import Settings
@@ -61,6 +62,7 @@ class Progress(BaseModel):
     settings: Settings
     simulated: bool
     run: str = Field(default_factory=_run_name)
+    pretrained: Pretrained | None = None
     recipe: Values = {}  # what the sites' shards say about the settings left open
     members: dict[str, Member] = {}
     classes: list[str] = []  # append-only: a class's index is its row in the head
@@ -71,6 +73,10 @@ class Progress(BaseModel):
     seconds: float = 0
     bytes_up: int = 0
     bytes_down: int = 0
+
+    @property
+    def design(self) -> Design:
+        return Design.of(self.settings, self.pretrained)
 
     @property
     def task(self) -> int:
@@ -147,3 +153,8 @@ class Checkpoint:
 
     def save(self, folder: Path) -> None:
         storage.save(folder / CHECKPOINT, self.progress, storage.pack(self.records))
+
+
+def final_weights(kept: Records) -> Arrays:
+    """The model that is scored and saved. A method's `classifier` replaces weights."""
+    return kept["weights"] | kept.get("classifier", {})

@@ -9,6 +9,7 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedrnc import wire
+from fedrnc.errors import WorkerLostError
 from fedrnc.protocol import Problem
 from fedrnc.settings import Federation
 
@@ -25,9 +26,9 @@ FLOWER_FAILURES = {
 
 
 class Courier:
-    def __init__(self, grid: Grid, rules: Federation) -> None:
+    def __init__(self, grid: Grid, rules: Federation, simulated: bool = False) -> None:
         self.grid = grid
-        self.rules = rules
+        self.rules, self.simulated = rules, simulated
         self.bytes_up = self.bytes_down = 0
         self._awaited: dict[str, int] = {}  # message id -> node
 
@@ -73,7 +74,7 @@ class Courier:
             for node, reply in self._collect():
                 if node in waiting:
                     waiting.remove(node)
-                    outcomes[node] = _outcome(reply)
+                    outcomes[node] = self._outcome(reply)
             waited = time.monotonic() - start
             if not waiting or waited > self.rules.deadline:
                 break
@@ -90,10 +91,14 @@ class Courier:
                 replies.append((node, reply))
         return replies
 
-
-def _outcome(reply: Message) -> RecordDict | str:
-    if reply.has_content():
-        return reply.content
-    if problem := Problem.__members__.get(reply.error.reason or ""):
-        return problem.value
-    return FLOWER_FAILURES.get(reply.error.code, Problem.OTHER.value)
+    def _outcome(self, reply: Message) -> RecordDict | str:
+        if reply.has_content():
+            return reply.content
+        if problem := Problem.__members__.get(reply.error.reason or ""):
+            return problem.value
+        if self.simulated and reply.error.code == ErrorCode.UNKNOWN:
+            # Flower would keep handing it messages, so sites would drop out at random.
+            raise WorkerLostError(
+                "a simulation worker died, perhaps for want of memory"
+            )
+        return FLOWER_FAILURES.get(reply.error.code, Problem.OTHER.value)

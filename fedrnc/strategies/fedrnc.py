@@ -3,23 +3,25 @@
 docs/method.md says how we read the points that the paper leaves open.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from fedrnc.learning import training
-from fedrnc.maths import Array, Arrays, Records, prototypes
+from fedrnc.maths import Array, prototypes
 from fedrnc.maths.exemplars import balanced_choice
 from fedrnc.maths.mixture import looks_clean
 from fedrnc.protocol import Reply
 from fedrnc.sites.site import Site
+from fedrnc.strategies.class_means import PROTOTYPES
 from fedrnc.strategies.method import Denoiser, Phase
 
 
 class FedRNC(Denoiser):
-    def phases(self) -> list[Phase]:
+    def denoising(self) -> list[Phase]:
         rounds = self.settings.train.rounds
+        if not self.settings.fedrnc.prototypes:
+            return [self.learner.training("filtered", rounds)]
         warm_up = int(rounds * self.settings.fedrnc.warm_up)
         corrected = self.learner.training("corrected", rounds - warm_up)
 
@@ -31,13 +33,7 @@ class FedRNC(Denoiser):
 
         return [
             self.learner.training("warm-up", warm_up),
-            Phase(
-                "prototypes",
-                rounds=1,
-                step=send_prototypes,
-                sends={"prototypes": prototype_form},
-                combine=average_prototypes,
-            ),
+            PROTOTYPES,
             replace(
                 corrected,
                 step=relabel_then_train,
@@ -46,57 +42,27 @@ class FedRNC(Denoiser):
         ]
 
     def begin_task(self, site: Site, rows: Array) -> None:
-        """Stage 1: a throw-away model learns the task alone; high losses are noisy."""
-        if len(rows) == 0:
-            return
-        ours = self.settings.fedrnc
-        classes, labels = np.unique(site.ledger.given[rows], return_inverse=True)
-        model = site.global_model(classes)
-        site.fit(
-            model,
-            rows,
-            labels,
-            epochs=ours.filter_epochs,
-            lr=ours.filter_lr,
-            logit_adjust=False,
-        )
-        losses = training.losses(model, site.images(rows), labels)
-        site.ledger.doubt(rows[~looks_clean(losses)])
-        self.learner.begin_task(site, rows)
+        if len(rows) and self.settings.fedrnc.loss_filter:
+            site.ledger.doubt(rows[~looks_clean(stage_1_losses(site, rows))])
+        super().begin_task(site, rows)
 
     def remember(self, site: Site, size: int) -> Array:
         """Both buffers share one budget. The learner gets what the noisy one leaves."""
-        noisy = site.ledger.noisy
-        quota = int(size * self.settings.fedrnc.noisy_share)
+        ours, noisy = self.settings.fedrnc, site.ledger.noisy
+        of_use = ours.prototypes and ours.reuse_noisy and ours.correct_labels
+        quota = int(size * ours.noisy_share) if of_use else 0
         noisy = noisy[balanced_choice(site.ledger.label[noisy], quota, site.rng)]
-        return np.append(noisy, self.learner.remember(site, size - len(noisy)))
+        return np.append(noisy, super().remember(site, size - len(noisy)))
 
 
-def prototype_form(kept: Records) -> Arrays:
-    head = kept["weights"]["head.weight"]
-    return {"means": np.zeros_like(head), "present": np.zeros(len(head), bool)}
-
-
-def send_prototypes(site: Site) -> Reply:
-    """Eq. 3-4, over the clean buffer."""
-    rows = site.ledger.clean
-    if site.private:  # the mean of very few images would describe those images
-        labels = site.ledger.label[rows]
-        rows = rows[np.bincount(labels)[labels] >= site.settings.fedrnc.min_samples]
-    features = training.features(site.global_model(), site.images(rows))
-    labels = site.ledger.label[rows]
-    means, present = prototypes.local_prototypes(features, labels, site.classes)
-    return Reply({"prototypes": {"means": means, "present": present}})
-
-
-def average_prototypes(kept: Records, replies: Iterable[Reply]) -> Records:
-    """Eq. 5."""
-    sent = (reply.records["prototypes"] for reply in replies)
-    means, present = prototypes.global_prototypes(
-        ((one["means"], one["present"]) for one in sent),
-        kept["weights"]["head.weight"].shape,
-    )
-    return {"prototypes": {"means": means, "present": present}}
+def stage_1_losses(site: Site, rows: Array) -> Array:
+    """Eq. 2, under a throw-away model that learns the task alone."""
+    ours = site.settings.fedrnc
+    classes, labels = np.unique(site.ledger.given[rows], return_inverse=True)
+    model = site.global_model(classes)
+    changes = {"epochs": ours.filter_epochs, "lr": ours.filter_lr}
+    site.fit(model, rows, labels, training.plain_loss, logit_adjust=False, **changes)
+    return training.losses(model, site.inputs(rows), labels)
 
 
 def relabel_buffers(site: Site) -> None:
@@ -105,19 +71,22 @@ def relabel_buffers(site: Site) -> None:
     Samples are grouped by the label they were given, so one that went to a wrong
     class can move on when its own class gets a prototype.
     """
-    ledger, model, shared = (
-        site.ledger,
-        site.global_model(),
-        site.received["prototypes"],
-    )
-    for buffer in (ledger.clean, ledger.noisy):
-        features = training.features(model, site.images(buffer))
+    ledger, ours = site.ledger, site.settings.fedrnc
+    model, shared = site.global_model(), site.received["prototypes"]
+    for buffer in (ledger.clean, ledger.noisy)[: 1 + ours.reuse_noisy]:
+        features = site.features(model, buffer)
         distance = prototypes.distances(features, shared["means"], shared["present"])
         for task in np.unique(ledger.task[buffer]):
-            ours = ledger.task[buffer] == task
-            rows = buffer[ours]
+            within = ledger.task[buffer] == task
+            rows = buffer[within]
             targets = prototypes.relabel(
-                distance[ours], ledger.given[rows], ledger.labels_of(task)
+                distance[within],
+                ledger.given[rows],
+                ledger.labels_of(task),
+                by_task=ours.task_similarity,
             )
             changed = targets != prototypes.UNCHANGED
-            ledger.correct(rows[changed], targets[changed])
+            if ours.correct_labels:
+                ledger.correct(rows[changed], targets[changed])
+            else:
+                ledger.doubt(rows[changed])

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedrnc.design import Design
+from fedrnc.learning.models import weights_of
+from fedrnc.learning.training import Loss, plain_loss
 from fedrnc.maths import Array, Arrays, Records, Rng
 from fedrnc.maths.averaging import weighted_mean
 from fedrnc.maths.verdicts import judge_labels
-from fedrnc.protocol import Reply
+from fedrnc.protocol import Reply, Summary
 from fedrnc.settings import Settings
 from fedrnc.sites.site import Site
 
@@ -38,16 +41,20 @@ class Phase:
     combine: Callable[[Records, Iterable[Reply]], Records] = keep_nothing
     """From the server's records and the replies, in site order, the records to keep."""
     receives: tuple[str, ...] = ()
-    """Which of the server's records ride down with the weights."""
+    """Which of the server's records ride down with the weights, once they exist."""
     choose: Callable[[list[str], int | None, Rng], list[str]] = sample
     """Who takes part, given the sites and `federation.per-round`."""
+    after_task: bool = False
+    """Whether it comes after the buffers are trimmed, for all sites that took part."""
+    ragged: bool = False
+    """Whether a reply's arrays may have fewer rows than their form."""
 
 
 class Method(ABC):
     """The server and every site build the same method from the settings."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, design: Design) -> None:
+        self.settings, self.design = settings, design
 
     @abstractmethod
     def phases(self) -> list[Phase]:
@@ -75,24 +82,52 @@ class Learner(Method):
     """A method that trains on the trusted samples, and owns their memory."""
 
     def phases(self) -> list[Phase]:
-        return [self.training("train", self.settings.train.rounds)]
+        rounds = self.training("train", self.settings.train.rounds)
+        return [*self.before(), rounds, *self.after()]
+
+    def before(self) -> list[Phase]:
+        """Exchanges of its own before a task's training. A denoiser keeps them."""
+        return []
+
+    def after(self) -> list[Phase]:
+        return []
 
     def training(self, name: str, rounds: int) -> Phase:
         """Rounds of local training and federated averaging."""
         sends = {"weights": lambda kept: kept["weights"]}
         return Phase(name, rounds, self.train, sends, average_weights)
 
-    @abstractmethod
     def train(self, site: Site) -> Reply:
         """One round at one site."""
+        model, rows = site.global_model(), site.ledger.clean
+        loss = site.fit(model, rows, site.ledger.label[rows], self.loss(site))
+        summary = Summary(samples=len(rows), loss=loss)
+        return Reply({"weights": weights_of(model)}, summary)
+
+    def loss(self, site: Site) -> Loss:
+        """What this round minimises, as a function of a batch."""
+        return plain_loss
 
 
 class Denoiser(Method):
     """A method that mends the labels for a learner, and owns the noisy buffer."""
 
     def __init__(self, learner: Learner) -> None:
-        super().__init__(learner.settings)
+        super().__init__(learner.settings, learner.design)
         self.learner = learner
+
+    def phases(self) -> list[Phase]:
+        return [*self.learner.before(), *self.denoising(), *self.learner.after()]
+
+    @abstractmethod
+    def denoising(self) -> list[Phase]:
+        """Its own phases, with `train.rounds` of the learner's training among them."""
+
+    def begin_task(self, site: Site, rows: Array) -> None:
+        self.learner.begin_task(site, rows)
+
+    def remember(self, site: Site, size: int) -> Array:
+        return self.learner.remember(site, size)
 
 
 def average_weights(kept: Records, replies: Iterable[Reply]) -> Records:
@@ -101,5 +136,7 @@ def average_weights(kept: Records, replies: Iterable[Reply]) -> Records:
     return {"weights": weighted_mean(updates, kept["weights"])}
 
 
-CLOSING = Phase("closing", 1, lambda site: Reply())
+CLOSING = Phase(
+    "closing", 1, lambda site: Reply(), receives=("classifier",), after_task=True
+)
 """Ends every task: the sites that took part trim their buffers."""

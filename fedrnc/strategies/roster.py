@@ -63,7 +63,11 @@ class Roster:
             else []
         )
         self.greeting = Greeting(
-            settings=settings, folder=folder, run=progress.run, own_sites=own
+            settings=settings,
+            folder=folder,
+            run=progress.run,
+            own_sites=own,
+            pretrained=progress.pretrained,
         )
         self.names: dict[int, str] = {}
         self.refused: dict[int, str] = {}

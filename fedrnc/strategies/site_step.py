@@ -49,16 +49,17 @@ def _advance(state: SiteState, node: Node, order: Order, received: Records) -> N
         if data.fingerprint(state.notes.begun) != state.notes.files:
             raise SiteError(Problem.STATE_LOST)
     state.notes.step, state.notes.classes = order.step, order.classes
-    method = build_method(order.settings)
+    method = build_method(order.settings, order.design)
     site = Site(state, order, received, device, private=isinstance(data, OwnData))
     tasks = SiteTasks(state, site, data, method)
 
-    tasks.reach(order.due)
-    held_out = []
-    if order.phase == CLOSING.name:
-        tasks.end()
-        held_out = tasks.judge_all(data) if isinstance(data, OwnData) else []
     phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
+    tasks.reach(order.due)
+    if phase.after_task:
+        tasks.end()
+    held_out = []
+    if phase is CLOSING and isinstance(data, OwnData):
+        held_out = tasks.judge_all(data)
     site.seed(order.task, order.phase, order.round)
     reply = phase.step(site)
     if not {*reply.records} <= {*phase.sends}:

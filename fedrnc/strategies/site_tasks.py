@@ -11,6 +11,7 @@ from fedrnc.sites.data import SiteData
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.site import Site
 from fedrnc.sites.state import SiteState
+from fedrnc.strategies.checkpoint import final_weights
 from fedrnc.strategies.method import Method
 
 CHUNK = 2048  # images in memory at once while all are judged
@@ -84,7 +85,7 @@ class SiteTasks:
 
         Returns, for each class, how many held-out samples were right, and of how many.
         """
-        ledger, model = self.ledger, self.site.global_model()
+        ledger, model = self.ledger, self.site.model(final_weights(self.site.received))
         with failing_as(Problem.DATA):
             data.cache.forget_deleted()
         counts = np.zeros((self.site.classes, 2), dtype=int)
@@ -94,8 +95,8 @@ class SiteTasks:
             with failing_as(Problem.DATA):
                 images, found = data.images(others)
             rows = np.append(held, others[found])
-            images = np.concatenate([self.site.images(held), images])
-            probabilities = softmax(training.logits(model, images), axis=1)
+            inputs = self.site.encode(np.concatenate([self.site.images(held), images]))
+            probabilities = softmax(training.logits(model, inputs), axis=1)
             verdict = self.method.judge(self.site, rows, probabilities)
             ledger.suggested[rows], ledger.score[rows] = verdict
 

@@ -108,7 +108,7 @@ class ContinualStrategy(Strategy):
         progress = self.progress
         members = progress.active()
         sites = sorted((name for name in members if members[name].due), key=natural)
-        if self.phase is CLOSING:
+        if self.phase.after_task:
             return [
                 s for s in sites if members[s].last_step > (progress.task_start or 0)
             ]
@@ -120,7 +120,7 @@ class ContinualStrategy(Strategy):
     ) -> Iterator[Message]:
         """One order for each connected site of the round, in site order."""
         progress, kept = self.progress, self.checkpoint.records
-        extras = {name: kept[name] for name in self.phase.receives}
+        extras = {name: kept[name] for name in self.phase.receives if name in kept}
         records = {"weights": arrays, **wire.array_records(extras)}
         for node, site in self.tally.asked.items():
             order = Order(
@@ -141,7 +141,7 @@ class ContinualStrategy(Strategy):
         """Combine the sound replies as they come. The result waits for the quorum."""
         kept = self.checkpoint.records
         expected = {name: form(kept) for name, form in self.phase.sends.items()}
-        sound: Iterator[Reply] = self.tally.check(replies, expected)
+        sound: Iterator[Reply] = self.tally.check(replies, expected, self.phase.ragged)
         self._combined: Records = self.phase.combine(kept, sound)
         for _ in sound:  # a phase need not read them, but each must be counted
             pass

@@ -20,14 +20,16 @@ class Tally:
         self.left_out = {site: GONE for site in sites if site not in nodes}
         self.accepted: dict[str, Summary] = {}
 
-    def check(self, replies: Iterable[Message], expected: Records) -> Iterator[Reply]:
+    def check(
+        self, replies: Iterable[Message], expected: Records, ragged: bool
+    ) -> Iterator[Reply]:
         """Pass on the sound replies, and note why the others are left out."""
         for message in replies:
             site = self.asked[message.metadata.src_node_id]
             try:
                 summary = wire.read_header(message, Summary)
                 self._check_counts(site, summary)
-                records = wire.read_checked(message.content, expected)
+                records = wire.read_checked(message.content, expected, ragged)
             except wire.NoAnswerError as reason:
                 self.left_out[site] = str(reason)
             else:

@@ -1,0 +1,71 @@
+"""A frozen backbone's features, by the content of each image, for a whole machine."""
+
+import hashlib
+from collections.abc import Callable
+from itertools import chain
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from fedrnc.caches import cache_folder, database
+from fedrnc.design import Design, Pretrained
+from fedrnc.learning.models import scaled
+from fedrnc.learning.pretrained import checked_backbone
+from fedrnc.maths import Array
+
+BATCH = 16
+LOOK_UP = 512
+TABLE = "features (image BLOB PRIMARY KEY, feature BLOB)"
+
+
+def inputs_for(design: Design, images: Array, device: str) -> Array:
+    """What the design's network takes: the images, or their frozen features."""
+    if not (design.frozen and design.pretrained):
+        return images
+
+    @torch.inference_mode()
+    def compute(batch: Array) -> Array:
+        backbone = checked_backbone(design).to(device)
+        features: Array = (
+            backbone(scaled(torch.tensor(batch, device=device))).cpu().numpy()
+        )
+        return features
+
+    return cached_features(design.pretrained, images, compute)
+
+
+def cached_features(
+    spec: Pretrained, images: Array, compute: Callable[[Array], Array]
+) -> Array:
+    """Look the images up, and `compute` the features of those that are new."""
+    keys = [hashlib.sha256(image).digest()[:16] for image in images]
+    path = cache_folder() / f"features-1-{spec.digest}.sqlite"  # 1 is the format
+    known: dict[bytes, bytes] = {}
+    with database(path, TABLE) as db:
+
+        def missing(places: range) -> dict[bytes, int]:
+            marks = ",".join("?" * len(places))
+            query = f"SELECT * FROM features WHERE image IN ({marks})"
+            known.update(db.execute(query, [keys[i] for i in places]))
+            return {keys[i]: i for i in places if keys[i] not in known}
+
+        for start in range(0, len(keys), LOOK_UP):
+            places = range(start, min(start + LOOK_UP, len(keys)))
+            if not missing(places):
+                continue
+            # Runs that want the same images at the same time take the same lock.
+            with FileLock(path.parent / "locks" / keys[start][:1].hex()), db:
+                if new := missing(places):
+                    made = _in_full_batches(compute, images[[*new.values()]])
+                    rows = zip(new, map(np.ndarray.tobytes, made), strict=False)
+                    db.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+                    missing(places)  # what is stored counts, whoever computed it
+    joined = bytearray().join(known[key] for key in keys)
+    return np.frombuffer(joined, np.float32).reshape(len(keys), spec.width)
+
+
+def _in_full_batches(compute: Callable[[Array], Array], images: Array) -> Array:
+    """Rounding depends on a batch's size, so the last one is filled up."""
+    rows = np.resize(np.arange(len(images)), (-(-len(images) // BATCH), BATCH))
+    return np.stack([*chain.from_iterable(compute(images[batch]) for batch in rows)])

@@ -1,0 +1,148 @@
+"""Hugging Face image models as backbones. Their slow imports come late."""
+
+import hashlib
+import importlib.util
+import inspect
+import json
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, normalize
+
+from fedrnc.design import Design, Pretrained
+from fedrnc.errors import UserError
+
+FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+LENGTH = 10  # of every feature, so that one learning rate suits all backbones
+UNUSED = ("_name_or_path", "id2label", "label2id", "label_names", "label_descriptions")
+
+
+class Backbone(nn.Module):
+    """From pixels between -1 and 1 to features."""
+
+    def __init__(self, network: nn.Module, spec: Pretrained) -> None:
+        super().__init__()
+        self.network, self.spec = network, spec
+        stretch = "interpolate_pos_encoding"  # to other sizes than it was trained at
+        takes = inspect.signature(network.forward).parameters
+        self.options = {stretch: True} if stretch in takes else {}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        spec = self.spec
+        if pixels.shape[-1] != spec.size:
+            pixels = interpolate(pixels, (spec.size, spec.size), mode="bicubic")
+        mean, std = pixels.new_tensor([spec.mean, spec.std])[:, :, None, None]
+        pixels = ((pixels + 1) / 2 - mean) / std
+        output = self.network(pixel_values=pixels, **self.options)
+        found = output.pooler_output if spec.pooled else output.last_hidden_state[:, 0]
+        return LENGTH * normalize(found.flatten(1))
+
+
+def blank_backbone(spec: Pretrained) -> Backbone:
+    """The architecture alone, which needs no download."""
+    library = _transformers()
+    config = library.AutoConfig.for_model(**json.loads(spec.config))
+    network = library.AutoModel.from_config(config, trust_remote_code=False)
+    return Backbone(network, spec)
+
+
+@lru_cache(maxsize=1)
+def open_backbone(name: str, size: int) -> Backbone:
+    """A model by its name on the Hub, or its folder. The copy is shared: keep it so."""
+    library = _transformers()
+    folder = _folder(name)
+    try:
+        network, report = library.AutoModel.from_pretrained(
+            folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
+        # A classifier's checkpoint may lack the pooler, which is then left unused.
+        for key in sorted(report["missing_keys"]):
+            if "pooler" not in key:
+                raise ValueError(f"its weights lack {key}")
+            network.state_dict()[key].zero_()
+        network = getattr(network, "vision_model", network)  # as of CLIP
+        processor = library.AutoImageProcessor.from_pretrained(
+            folder, trust_remote_code=False
+        )
+        timm = getattr(processor, "data_config", None)
+        config = json.loads(network.config.to_json_string(use_diff=False))
+        spec = Pretrained(
+            config=json.dumps({k: v for k, v in config.items() if k not in UNUSED}),
+            size=size,
+            mean=timm["mean"] if timm else processor.image_mean,
+            std=timm["std"] if timm else processor.image_std,
+            pooled=not report["missing_keys"],
+            width=0,
+            digest=_digest(folder, size),
+        )
+        backbone = Backbone(network, spec).eval()
+        with torch.no_grad():
+            width = backbone(torch.zeros(1, 3, size, size)).shape[1]
+    except Exception as error:  # the library has many ways to refuse a model
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"model.name: {name} does not work as an image model with safetensors "
+            f"weights at {size} pixels ({reason}); try another, or set model.size"
+        ) from error
+    backbone.spec = spec.model_copy(update={"width": width})
+    return backbone
+
+
+def checked_backbone(design: Design) -> Backbone:
+    """This machine's copy of the backbone, if it is the one that the run began with."""
+    assert design.pretrained
+    backbone = open_backbone(design.model, design.pretrained.size)
+    if backbone.spec.digest != design.pretrained.digest:
+        raise UserError(
+            f"model.name: this machine's {design.model} differs from the one that the "
+            "run began with; put the same files in its place"
+        )
+    return backbone
+
+
+def _folder(name: str) -> Path:
+    """A model is downloaded once, and the Hub is not asked about it again."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    if Path(name).is_absolute():
+        if not (Path(name) / "config.json").is_file():
+            raise UserError(f"model.name: {name} is not a folder with a config.json")
+        return Path(name)
+    try:
+        weights = try_to_load_from_cache(name, "model.safetensors")
+        if isinstance(weights, str):
+            return Path(weights).parent
+        return Path(snapshot_download(name, allow_patterns=FILES))
+    except Exception as error:
+        raise UserError(
+            f"model.name: {name} is not a folder, and could not be downloaded from "
+            "Hugging Face; check the name and the connection"
+        ) from error
+
+
+def _digest(folder: Path, size: int) -> str:
+    digest = hashlib.sha256(str(size).encode())
+    for path in sorted(path for pattern in FILES for path in folder.glob(pattern)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def _transformers() -> Any:
+    if importlib.util.find_spec("transformers") is None:
+        raise UserError(
+            "a pretrained model needs the extra `pretrained`; install it with "
+            "pip install transformers timm"
+        )
+    transformers = importlib.import_module("transformers")
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

@@ -1,0 +1,53 @@
+"""Class prototypes on the wire: each site's mean features up, and their means kept."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fedrnc.maths import Array, Arrays, Records, prototypes
+from fedrnc.protocol import Reply
+from fedrnc.sites.site import Site
+from fedrnc.strategies.method import Phase
+
+
+def prototype_form(kept: Records) -> Arrays:
+    head = kept["weights"]["head.weight"]
+    return {"means": np.zeros_like(head), "present": np.zeros(len(head), bool)}
+
+
+def shareable(site: Site, rows: Array) -> Array:
+    """On own data, the mean of very few images would describe those images."""
+    labels = site.ledger.label[rows]
+    least = site.settings.fedrnc.min_samples if site.private else 1
+    return rows[np.bincount(labels)[labels] >= least]
+
+
+def prototype_reply(site: Site, rows: Array, features: Array) -> Reply:
+    labels = site.ledger.label[rows]
+    means, present = prototypes.local_prototypes(features, labels, site.classes)
+    return Reply({"prototypes": {"means": means, "present": present}})
+
+
+def send_prototypes(site: Site) -> Reply:
+    """FedRNC's Eq. 3-4, over the clean buffer."""
+    rows = shareable(site, site.ledger.clean)
+    return prototype_reply(site, rows, site.features(site.global_model(), rows))
+
+
+def average_prototypes(kept: Records, replies: Iterable[Reply]) -> Records:
+    """FedRNC's Eq. 5."""
+    sent = (reply.records["prototypes"] for reply in replies)
+    means, present = prototypes.global_prototypes(
+        ((one["means"], one["present"]) for one in sent),
+        kept["weights"]["head.weight"].shape,
+    )
+    return {"prototypes": {"means": means, "present": present}}
+
+
+PROTOTYPES = Phase(
+    "prototypes",
+    rounds=1,
+    step=send_prototypes,
+    sends={"prototypes": prototype_form},
+    combine=average_prototypes,
+)

@@ -1,0 +1,1 @@
+"""A grid of runs from one file, and its tables and plots."""

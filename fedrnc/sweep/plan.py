@@ -1,0 +1,133 @@
+"""From a sweep file to its cells. docs/sweeps.md describes the file."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from fedrnc import config
+from fedrnc.config import Values
+from fedrnc.data_prep.split import split_keys
+from fedrnc.errors import UserError
+from fedrnc.job import MAY_CHANGE, Job
+from fedrnc.settings import Settings
+from fedrnc.strategies.catalogue import parts_of
+
+GRID = "grid."
+MAX_CELLS = 10_000
+DEFAULTS = config.values_of(Settings())
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One entry of an axis."""
+
+    name: str
+    values: Values
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run. Those with the same row and column differ in their seed alone."""
+
+    row: str
+    column: str
+    settings: Settings
+    job: Job
+
+    def __str__(self) -> str:
+        parts = self.row, self.column, f"seed {self.settings.seed}"
+        return ", ".join(filter(None, parts))
+
+
+def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
+    """Every cell, checked. A key among the `pairs` is fixed, even if it has an axis."""
+    if not file.is_file():
+        raise UserError(f"{file} is not a file; give a sweep's TOML file")
+    values = config.read_toml(file)
+    fixed = config.absolute_paths(config.read_values(None, pairs), Path.cwd())
+    axes = {
+        key.removeprefix(GRID): _axis(key, values.pop(key), file.parent)
+        for key in [*values]
+        if key.startswith(GRID)
+    }
+    if not axes:
+        raise UserError(f"{file} has no grid; add [grid], and under it seed = [0, 1]")
+    axes = {key: axis for key, axis in axes.items() if key not in fixed}
+    if math.prod(map(len, axes.values())) > MAX_CELLS:
+        raise UserError(f"{file} has over {MAX_CELLS:,} cells; split it")
+    # A site that is left out of a round would make the comparison unfair.
+    base = {"federation.quorum": 1} | config.with_preset(values, file.parent)
+
+    seeds, methods = (axes.pop(key, [Choice("", {})]) for key in ("seed", "method"))
+    cells = []
+    for seed, *column, method in product(seeds, *axes.values(), methods):
+        chosen = dict(base)
+        for choice in (*column, method, seed):
+            chosen |= choice.values
+        job = Job(values=chosen | fixed, out=out)
+        settings = job.settings_in_simulation()
+        job = job.model_copy(update={"out": out / "cells" / _folder_name(settings)})
+        title = ", ".join(choice.name for choice in column)
+        cells.append(Cell(method.name or settings.method, title, settings, job))
+    _check_fairness(cells)
+    return cells
+
+
+def _check_fairness(cells: list[Cell]) -> None:
+    """A column's methods get the same streams and buffer, and no run counts twice."""
+    shared: dict[tuple[str, int], Values] = {}
+    counted = set()
+    for cell in cells:
+        own = split_keys(cell.settings) | {"buffer.size": cell.settings.buffer.size}
+        first = shared.setdefault((cell.column, cell.settings.seed), own)
+        if keys := [key for key in own if own[key] != first.get(key)]:
+            raise UserError(
+                f"grid.method: {keys[0]} must be the same for all methods; give it an "
+                "axis of its own"
+            )
+        if (cell.row, cell.column, cell.job.out) in counted:
+            raise UserError(f"grid: it has the same run twice ({cell}); remove one")
+        counted.add((cell.row, cell.column, cell.job.out))
+
+
+def _axis(key: str, entries: Any, base: Path) -> list[Choice]:
+    entries = entries if isinstance(entries, list) else [entries]
+    choices = [_choice(key.removeprefix(GRID), entry, base) for entry in entries]
+    names = [choice.name for choice in choices]
+    if not names:
+        raise UserError(f"{key}: the list is empty; give it a value, or remove it")
+    if len({*names}) < len(names):
+        raise UserError(f"{key}: {max(names, key=names.count)} is listed twice")
+    return choices
+
+
+def _choice(key: str, entry: Any, base: Path) -> Choice:
+    """An entry is a value of the axis's key, or a table of settings with a `name`."""
+    values = config.spelled_keys(entry) if isinstance(entry, dict) else {key: entry}
+    name = values.pop("name", None) if isinstance(entry, dict) else None
+    words = (f"{v}" if k == "method" else f"{k}={v}" for k, v in values.items())
+    return Choice(str(name or " ".join(words)), config.absolute_paths(values, base))
+
+
+def _folder_name(settings: Settings) -> str:
+    """Equal settings give an equal name, whichever sweep file asks for them."""
+    values = config.values_of(settings)
+    method = values["method"] = "+".join(parts_of(settings.method))
+    readable = re.sub(r"[^\w+-]", "-", method)[:60]
+    return f"{readable}-seed{settings.seed}-{digest_of(values)}"
+
+
+def digest_of(values: Values) -> str:
+    """Defaults are left out, so that a release with new settings changes no digest."""
+    telling = {
+        key: value
+        for key, value in values.items()
+        if key not in MAY_CHANGE and value != DEFAULTS.get(key)
+    }
+    return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
