@@ -14,7 +14,7 @@ from fedrnc.settings import BUILT_IN, Settings
 Values = dict[str, Any]  # by dotted key, such as "noise.rate"
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("presets/*"))}
-PATH_KEYS = ("data.path", "data.sites", "data.test", "data.downloads")
+PATH_KEYS = ("data.path", "data.sites", "data.test", "data.downloads", "noise.table")
 PLUGIN = "plugin."  # starts the keys that are free for a user's own method
 
 

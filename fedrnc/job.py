@@ -116,7 +116,7 @@ class Job(BaseModel):
             progress = Progress(
                 settings=settings,
                 simulated=simulated,
-                pretrained=_describe_backbone(settings),
+                pretrained=_backbone(settings),
             )
             checkpoint = Checkpoint(progress, {})
         settings = checkpoint.progress.settings
@@ -193,14 +193,12 @@ def _checked(values: Values) -> Settings:
     return settings
 
 
-def _describe_backbone(settings: Settings) -> Pretrained | None:
+def _backbone(settings: Settings) -> Pretrained | None:
     if not settings.model.pretrained:
         return None
-    from fedrnc.learning.pretrained import open_backbone
+    from fedrnc.learning.pretrained import describe_backbone
 
-    return open_backbone(
-        settings.model.name, settings.model.size or settings.data.size
-    ).spec
+    return describe_backbone(settings)
 
 
 def _scan_sites(data: Data, root: Path, out: Path) -> None:

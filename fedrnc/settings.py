@@ -64,23 +64,31 @@ class Split(Section):
     samples: PositiveInt | None = None
     alpha: Positive | None = None
     revisit: bool = False
+    rare: int = Field(default=0, ge=0)
 
 
 class Noise(Section):
-    kind: Literal["stlm"] = "stlm"
+    kind: Literal["stlm", "lookalike", "confusion", "file"] = "stlm"
     rate: Rate = 0.4
     max_rate: Rate | None = None
+    table: Path | None = None
+    column: str = Field(default="label", min_length=1)
 
     @property
     def highest_rate(self) -> float:
         return self.rate if self.max_rate is None else self.max_rate
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _possible(self) -> Self:
         if self.highest_rate < self.rate:
             raise ValueError(
                 f"noise.max-rate: {self.max_rate} is below noise.rate ({self.rate}); "
                 "set noise.rate to the low end of the range"
+            )
+        if self.kind == "lookalike" and self.highest_rate >= 0.5:
+            raise ValueError(
+                "noise.rate: with lookalike noise it must be below 0.5, or a label "
+                "would mostly mean the other class"
             )
         return self
 
@@ -93,6 +101,11 @@ class Model(Section):
     @property
     def pretrained(self) -> bool:
         return self.name not in BUILT_IN
+
+    @property
+    def fixed(self) -> bool:
+        """Whether the backbone is frozen, with the default filled in."""
+        return self.pretrained and self.frozen is not False
 
     @model_validator(mode="after")
     def _known(self) -> Self:

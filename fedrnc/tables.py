@@ -58,10 +58,14 @@ def read_table(
     )
 
 
+def heading_of(cell: str) -> str:
+    return re.sub(r"[\W_]", "", loose(cell))
+
+
 def _places(
     path: Path, header: list[str], columns: Mapping[str, Sequence[str]]
 ) -> dict[str, int]:
-    headings = [re.sub(r"[\W_]", "", loose(cell)) for cell in header]
+    headings = [heading_of(cell) for cell in header]
     places = {}
     for name, choices in columns.items():
         if found := next((c for c in choices if c in headings), None):

@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 
 from fedrnc.config import build_settings, read_values
-from fedrnc.data_prep.noise import add_noise
-from fedrnc.data_prep.streams import Pool, clean_streams, fit_to_data
+from fedrnc.data_prep import split
+from fedrnc.data_prep.dataset import LabelledImages
+from fedrnc.data_prep.streams import fit_to_data
 from fedrnc.errors import UserError
 
 
-def deal(classes, per_class, values):
+def deal(classes, per_class, values, shades=None):
+    """Each image is two pixels, which are the same throughout a class."""
     labels = np.repeat(np.arange(classes), per_class)
     settings = fit_to_data(build_settings(values), classes, len(labels))
-    pool = Pool(labels, classes, settings.seed)
-    clean = clean_streams(settings, pool, [str(c) for c in range(classes)])
-    return labels, add_noise(clean, settings, pool)
+    pixels = np.random.default_rng(0).random((classes, 2)) if shades is None else shades
+    train = LabelledImages(pixels[labels], labels, [f"c{c}" for c in range(classes)])
+    return labels, split.deal(settings, train)
 
 
 def emnist(*pairs):

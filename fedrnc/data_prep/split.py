@@ -7,22 +7,29 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc import storage
-from fedrnc.config import Values, values_of
+from fedrnc.config import PATH_KEYS, Values, values_of
 from fedrnc.data_prep import shards
 from fedrnc.data_prep.dataset import Dataset, LabelledImages
-from fedrnc.data_prep.noise import add_noise
+from fedrnc.data_prep.noise import STLM, Confusion, Lookalike, add_noise
+from fedrnc.data_prep.noise_tables import read_confusions, read_given_labels
 from fedrnc.data_prep.sources import load_dataset
 from fedrnc.data_prep.streams import Pool, Stream, clean_streams, fit_to_data
+from fedrnc.design import Design
+from fedrnc.errors import UserError
+from fedrnc.maths import Array
 from fedrnc.protocol import TaskInfo
-from fedrnc.settings import Data, Settings
+from fedrnc.settings import Data, Noise, Settings
 
 RECIPE = ("seed", "tasks", "data.size", "split.", "noise.")
+TYPICAL = 100  # images behind a class's mean, for lookalike noise
 
 
 def split_keys(settings: Settings) -> Values:
     """All the settings that the shards depend on."""
-    keys = ("clients", "data.", *RECIPE)
-    return {k: v for k, v in values_of(settings).items() if k.startswith(keys)}
+    keys = ["clients", "data.", *RECIPE]
+    if settings.noise.kind == "lookalike" and settings.model.fixed:
+        keys.append("model.")
+    return {k: v for k, v in values_of(settings).items() if k.startswith((*keys,))}
 
 
 def write_shards(
@@ -32,9 +39,12 @@ def write_shards(
     dataset = load(settings.data)
     train = dataset.train
     settings = fit_to_data(settings, len(train.classes), len(train.labels))
-    pool = Pool(train.labels, len(train.classes), settings.seed)
-    streams = add_noise(clean_streams(settings, pool, train.classes), settings, pool)
-    recipe = {k: v for k, v in values_of(settings).items() if k.startswith(RECIPE)}
+    streams = deal(settings, train)
+    recipe = {
+        k: v
+        for k, v in values_of(settings).items()
+        if k.startswith(RECIPE) and k not in PATH_KEYS
+    }
 
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
@@ -44,6 +54,48 @@ def write_shards(
         partial / "test" / shards.TEST, dataset.test, dataset.test_split
     )
     partial.rename(folder)
+
+
+def deal(settings: Settings, train: LabelledImages) -> list[Stream]:
+    """Each client's tasks, with their noise. `settings` has been fitted to the data."""
+    noise, labels = settings.noise, train.labels
+    if noise.kind == "file":  # images are dealt by these labels, and none is added
+        labels = read_given_labels(_table(settings), noise.column, train)
+        settings = settings.model_copy(update={"noise": Noise(rate=0)})
+    pool = Pool(labels, len(train.classes), settings.seed)
+    streams = clean_streams(settings, pool, train.classes)
+    assert settings.split.hidden
+    model: STLM | Lookalike = STLM(pool, streams, settings.split.hidden)
+    if noise.kind == "confusion":
+        counts = read_confusions(_table(settings), train.classes)
+        model = Confusion(pool, streams, settings.split.hidden, counts)
+    elif noise.kind == "lookalike":
+        model = Lookalike(pool, _class_means(settings, train))
+    return add_noise(streams, settings, model)
+
+
+def _table(settings: Settings) -> Path:
+    if not (settings.noise.table and settings.noise.table.is_file()):
+        raise UserError(
+            f"noise.table: {settings.noise.kind} noise needs a CSV file here"
+        )
+    return settings.noise.table
+
+
+def _class_means(settings: Settings, train: LabelledImages) -> Array:
+    """In frozen features if the run has them, and otherwise in pixels."""
+    classes = range(len(train.classes))
+    groups = [
+        train.images[np.flatnonzero(train.labels == c)[:TYPICAL]] for c in classes
+    ]
+    if settings.model.fixed:
+        from fedrnc.learning.devices import choose_device
+        from fedrnc.learning.feature_cache import inputs_for
+        from fedrnc.learning.pretrained import describe_backbone
+
+        design = Design.of(settings, describe_backbone(settings))
+        groups = [inputs_for(design, group, choose_device("auto")) for group in groups]
+    return np.stack([group.mean(axis=0).ravel() for group in groups])
 
 
 def _write_site(

@@ -9,6 +9,8 @@ from fedrnc.maths import Array
 from fedrnc.seeding import generator
 from fedrnc.settings import DEFAULT_CLIENTS, Settings
 
+RARITY = 20  # how many times fewer images the classes of `split.rare` have
+
 
 @dataclass(frozen=True)
 class Task:
@@ -50,8 +52,10 @@ def fit_to_data(settings: Settings, classes: int, images: int) -> Settings:
     tasks = settings.tasks or max(1, min(5, classes // 3))
     visible = split.visible or max(2, round(0.4 * classes / tasks))
     hidden = split.hidden or max(1, visible // 2)
+    if settings.noise.kind == "lookalike":
+        hidden = visible
 
-    noisy = settings.noise.highest_rate > 0
+    noisy = settings.noise.highest_rate > 0 and settings.noise.kind != "file"
     needed = tasks * visible + noisy * hidden * (1 if split.revisit else tasks)
     if needed > classes:
         raise UserError(
@@ -95,6 +99,7 @@ def clean_streams(settings: Settings, pool: Pool, names: list[str]) -> list[Stre
         if split.alpha is not None:
             shares = rng.dirichlet(np.full(slots, split.alpha))
             sizes = 1 + rng.multinomial(sizes.sum() - slots, shares)
+        sizes = np.where(classes < split.rare, -(-sizes // RARITY), sizes)
 
         for c, size in zip(classes, sizes, strict=True):
             if size > pool.left[c]:
@@ -109,4 +114,5 @@ def clean_streams(settings: Settings, pool: Pool, names: list[str]) -> list[Stre
         streams.append(
             [Task(np.concatenate(parts[t]), classes[t].repeat(sizes[t])) for t in tasks]
         )
+    pool.left[: split.rare] = 0  # nor are they any more common as noise
     return streams

@@ -14,6 +14,7 @@ from torch.nn.functional import interpolate, normalize
 
 from fedrnc.design import Design, Pretrained
 from fedrnc.errors import UserError
+from fedrnc.settings import Settings
 
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
 LENGTH = 10  # of every feature, so that one learning rate suits all backbones
@@ -93,6 +94,11 @@ def open_backbone(name: str, size: int) -> Backbone:
         ) from error
     backbone.spec = spec.model_copy(update={"width": width})
     return backbone
+
+
+def describe_backbone(settings: Settings) -> Pretrained:
+    model = settings.model
+    return open_backbone(model.name, model.size or settings.data.size).spec
 
 
 def checked_backbone(design: Design) -> Backbone:
