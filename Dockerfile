@@ -9,7 +9,8 @@ ARG WHEEL_SOURCE="--extra-index-url https://download.pytorch.org/whl/cpu"
 COPY pyproject.toml constraints.txt wheel[s] /build/
 RUN cd /build && python3 -m venv /opt/fedrnc \
  && python3 -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \
-print(*p['project']['dependencies'], *p['build-system']['requires'], sep='\n')" > needs.txt \
+print(*p['project']['dependencies'], *p['project']['optional-dependencies']['pretrained'], \
+*p['build-system']['requires'], sep='\n')" > needs.txt \
  && /opt/fedrnc/bin/pip install --no-cache-dir --find-links . ${WHEEL_SOURCE} \
         --constraint constraints.txt --requirement needs.txt
 
@@ -19,7 +20,7 @@ RUN /opt/fedrnc/bin/pip install --no-cache-dir --no-index --no-deps --no-build-i
  && install -d -m 1777 /state
 
 # Any user id may run the image, so that it can match the owner of the mounted keys.
-ENV PATH=/opt/fedrnc/bin:$PATH HOME=/tmp USER=fedrnc FLWR_HOME=/state \
+ENV PATH=/opt/fedrnc/bin:$PATH HOME=/tmp USER=fedrnc FLWR_HOME=/state XDG_CACHE_HOME=/state/cache \
     FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
 USER 1000:1000
 WORKDIR /tmp

@@ -162,10 +162,11 @@ class EWC(Section):
 
 class ICaRL(Section):
     loss_weight: Positive = 1
+    bias: float = -4
 
 
-class GLFC(Section):
-    loss_weight: Positive = 1
+class GLFC(ICaRL):
+    loss_weight: Positive = 2
     entropy_jump: float | None = None
     inversion_steps: PositiveInt = 250
     reveal_images: bool = False

@@ -122,13 +122,19 @@ def site_with_a_teacher(values):
 
 
 def test_icarl_takes_old_targets_from_the_teacher_and_new_ones_from_labels():
-    site = site_with_a_teacher({"icarl.loss-weight": 1})
+    site = site_with_a_teacher({"icarl.loss-weight": 1, "icarl.bias": 0})
     # The model agrees with the teacher, so class 0 stays, whatever the labels say.
     # Class 1 stands at 1/2 against targets of 0, 1 and 1.
     weights = trained(site, icarl.ICaRL)["head.weight"].ravel()
     assert weights == approx([log(3), (-0.5 + 0.5 + 0.5) / 3])
     del site.stored["teacher"]
     assert trained(site, icarl.ICaRL)["head.weight"][0] == approx(log(3) + 1 / 3 - 0.75)
+
+
+def test_the_starting_bias_shifts_the_model_and_its_teacher_alike():
+    site = site_with_a_teacher({"icarl.loss-weight": 1, "icarl.bias": -log(3)})
+    weights = trained(site, icarl.ICaRL)["head.weight"].ravel()
+    assert weights == approx([log(3), 2 / 3 - 1 / 4])
 
 
 def test_icarl_predicts_by_the_nearest_mean_of_normalised_exemplars():
@@ -153,7 +159,7 @@ def test_glfc_scales_each_loss_by_its_error_within_the_old_or_the_new_group():
 
 
 def test_glfc_averages_that_with_distillation():
-    site = site_with_a_teacher({"glfc.loss-weight": 1})
+    site = site_with_a_teacher({"glfc.loss-weight": 1, "glfc.bias": 0})
     compensated = log(4 / 3) + 2 * log(4) + 3 * log(2)  # every weight is 1 here
     distilled = 3 * (0.75 * log(4 / 3) + 0.25 * log(4) + log(2))
     loss = site.method(glfc.GLFC).loss(site)(site.batch())

@@ -74,9 +74,11 @@ def test_frozen_features_are_computed_once_and_only_the_head_travels(
     assert 6 * 67 < sum(computed) <= 6 * 67 + 359  # the tasks, and the test images
 
     computed.clear()
+    feature_cache._in_memory.cache_clear()
     run(tmp_path / "b", {"model.name": vit, "method": "glfc"})
     assert computed == []
     shutil.rmtree(tmp_path / "cache")
+    feature_cache._in_memory.cache_clear()
     again = run(tmp_path / "c", {"model.name": vit, "federation.batch": 1})
     assert again["weights_sha256"] == first["weights_sha256"]
 
@@ -91,6 +93,7 @@ def test_a_feature_depends_on_the_pixels_the_weights_and_the_size_alone(tmp_path
 
     all_ = features(vit, 16, np.arange(20))
     shutil.rmtree(tmp_path / "cache")
+    feature_cache._in_memory.cache_clear()
     assert (features(vit, 16, [19, 3, 19]) == all_[[19, 3, 19]]).all()
     assert features(vit, 16, []).shape == (0, 16)
     assert not np.allclose(features(vit, 24, [3]), all_[3], atol=0.01)

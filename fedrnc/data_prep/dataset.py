@@ -61,8 +61,9 @@ def indices(
     """Where each name stands in the table, `loosely` in any letter case; else -1."""
     index = {name: i for i, name in enumerate(table)}
     alike = {loose(name): i for i, name in enumerate(table)} if loosely else {}
-    found = [index[n] if n in index else alike.get(loose(n), -1) for n in names]
-    return np.array(found, dtype=np.int64)
+    names = list(names)
+    found = {n: index[n] if n in index else alike.get(loose(n), -1) for n in {*names}}
+    return np.array([found[name] for name in names], dtype=np.int64)
 
 
 def empty_images(count: int, size: int) -> Array:

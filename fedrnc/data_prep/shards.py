@@ -81,7 +81,9 @@ class Shard:
         """The true class of every sample, task by task."""
         header, arrays = storage.load(self.folder / TRUTH, Classes)
         tasks = range(len(self.manifest.tasks))
-        return [[header.classes[c] for c in arrays[str(task)]] for task in tasks]
+        return [
+            [header.classes[c] for c in arrays[str(task)].tolist()] for task in tasks
+        ]
 
 
 def read_test_shard(folder: Path) -> tuple[LabelledImages, str]:

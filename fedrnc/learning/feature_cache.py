@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from fedrnc.maths import Array
 
 BATCH = 16
 LOOK_UP = 512
+IN_MEMORY = 60_000  # features that a process keeps between steps
 TABLE = "features (image BLOB PRIMARY KEY, feature BLOB)"
 
 
@@ -41,7 +44,27 @@ def cached_features(
     """Look the images up, and `compute` the features of those that are new."""
     keys = [hashlib.sha256(image).digest()[:16] for image in images]
     path = cache_folder() / f"features-1-{spec.digest}.sqlite"  # 1 is the format
-    known: dict[bytes, bytes] = {}
+    known = _in_memory(path)
+    if len(known) > IN_MEMORY:
+        _in_memory.cache_clear()
+    if not all(map(known.__contains__, keys)):
+        _fetch(path, keys, known, lambda rows: _in_full_batches(compute, images[rows]))
+    joined = bytearray().join(map(known.__getitem__, keys))
+    return np.frombuffer(joined, np.float32).reshape(len(keys), spec.width)
+
+
+@lru_cache(maxsize=1)
+def _in_memory(path: Path) -> dict[bytes, bytes]:
+    """A simulation's worker needs the same features in round after round."""
+    return {}
+
+
+def _fetch(
+    path: Path,
+    keys: list[bytes],
+    known: dict[bytes, bytes],
+    compute: Callable[[list[int]], Array],
+) -> None:
     with database(path, TABLE) as db:
 
         def missing(places: range) -> dict[bytes, int]:
@@ -57,12 +80,10 @@ def cached_features(
             # Runs that want the same images at the same time take the same lock.
             with FileLock(path.parent / "locks" / keys[start][:1].hex()), db:
                 if new := missing(places):
-                    made = _in_full_batches(compute, images[[*new.values()]])
+                    made = compute([*new.values()])
                     rows = zip(new, map(np.ndarray.tobytes, made), strict=False)
                     db.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
                     missing(places)  # what is stored counts, whoever computed it
-    joined = bytearray().join(known[key] for key in keys)
-    return np.frombuffer(joined, np.float32).reshape(len(keys), spec.width)
 
 
 def _in_full_batches(compute: Callable[[Array], Array], images: Array) -> Array:

@@ -1,5 +1,7 @@
 """Terms that several methods add to their loss."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -30,6 +32,14 @@ def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
         return total
 
     return loss
+
+
+def for_sigmoids(batch: Batch, bias: float) -> Batch:
+    """Shift all logits alike, as if each class had begun with this bias.
+
+    From zero, every class starts at 1/2. Pushing them all down kills many features.
+    """
+    return replace(batch, logits=batch.logits + bias, prior=batch.prior + bias)
 
 
 def hard_targets(batch: Batch) -> Tensor:

@@ -15,7 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fedrnc.learning import training
 from fedrnc.learning.inversion import Encoder, perturbed
-from fedrnc.learning.losses import distilled_targets, hard_targets
+from fedrnc.learning.losses import distilled_targets, for_sigmoids, hard_targets
 from fedrnc.learning.models import load_model
 from fedrnc.learning.training import Batch, Loss
 from fedrnc.maths import Array, Arrays, Records
@@ -30,9 +30,10 @@ class GLFC(Herded):
     def loss(self, site: Site) -> Loss:
         teacher = teacher_of(site) if "teacher" in site.stored else None
         new = torch.from_numpy(new_classes(site)).to(site.device)
-        weight = self.settings.glfc.loss_weight
+        ours = self.settings.glfc
 
         def loss(batch: Batch) -> Tensor:
+            batch = for_sigmoids(batch, ours.bias)
             total = compensated_loss(batch, torch.isin(batch.labels, new))
             if teacher:
                 targets = distilled_targets(batch, *teacher)
@@ -40,7 +41,7 @@ class GLFC(Herded):
                     batch.logits, targets, reduction="sum"
                 )
                 total = (total + distilled) / 2
-            return weight * total / len(batch.labels)
+            return ours.loss_weight * total / len(batch.labels)
 
         return loss
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedrnc.learning.losses import distilled_targets, hard_targets
+from fedrnc.learning.losses import distilled_targets, for_sigmoids, hard_targets
 from fedrnc.learning.models import grow_head
 from fedrnc.learning.training import Batch, Loss
 from fedrnc.maths import Records
@@ -25,16 +25,17 @@ class ICaRL(Herded):
     def loss(self, site: Site) -> Loss:
         """A sigmoid loss per class, whose old targets are the last task's outputs."""
         teacher = teacher_of(site) if "teacher" in site.stored else None
-        weight = self.settings.icarl.loss_weight
+        ours = self.settings.icarl
 
         def loss(batch: Batch) -> Tensor:
+            batch = for_sigmoids(batch, ours.bias)
             targets = (
                 distilled_targets(batch, *teacher) if teacher else hard_targets(batch)
             )
             total = binary_cross_entropy_with_logits(
                 batch.logits, targets, reduction="sum"
             )
-            return weight * total / len(targets)
+            return ours.loss_weight * total / len(targets)
 
         return loss
 
