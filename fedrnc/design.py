@@ -14,7 +14,7 @@ class Pretrained(BaseModel, frozen=True):
     size: int  # images are resized to this
     mean: tuple[float, ...]  # by channel, of pixels from 0 to 1
     std: tuple[float, ...]
-    pooled: bool  # whether its own pooled output is the feature, or its first token
+    pooled: bool  # false if it has a pooler that was never trained
     width: int  # of a feature
     digest: str  # of its files and `size`: equal digests give equal features
 

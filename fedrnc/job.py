@@ -133,6 +133,7 @@ class Job(BaseModel):
         if settings.data.sites:
             _scan_sites(settings.data, settings.data.sites, self.out)
         elif simulated and not (self.out / "data").exists():
+            (self.out / "data").unlink(missing_ok=True)  # a link to deleted shards
             split(settings, self.out / "data")
         if simulated:
             checkpoint.save(self.out)

@@ -40,6 +40,8 @@ class Problem(StrEnum):
     DISK_FULL = "its disk is full"
     READ_ONLY = "it may not write to its state folder"
     DIVERGED = "its training diverged; lower train.lr, in a new run"
+    REVEALING = "it will not reveal its images without glfc.reveal-images=true"
+    TOO_MANY = "the method would remember more samples than buffer.size"
     OTHER = "its step failed; see its log"
 
 

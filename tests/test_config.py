@@ -47,6 +47,7 @@ def test_an_empty_value_restores_the_default():
         ("model.frozen=true", "model.frozen: cnn starts from random weights"),
         ("method=fedrcn", "method: 'fedrcn' is unknown; use one of fedrnc, "),
         ("method=fedavg+fedrnc", "method: fedrnc corrects the labels in a memory"),
+        ("method=icarl+oracle", "method: 'icarl+oracle' is unknown"),
         ("seed", "--set seed: write KEY=VALUE"),
     ],
 )

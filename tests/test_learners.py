@@ -12,7 +12,7 @@ from fedrnc.design import Design
 from fedrnc.learning import gradients, models, training
 from fedrnc.learning.inversion import Encoder, perturbed
 from fedrnc.maths.exemplars import first_of_each, herding
-from fedrnc.protocol import Reply, Summary
+from fedrnc.protocol import Reply, SiteError, Summary
 from fedrnc.strategies import glfc, icarl
 from fedrnc.strategies.ewc import EWC
 from fedrnc.strategies.fedavg import FedAvg
@@ -137,7 +137,7 @@ def test_the_starting_bias_shifts_the_model_and_its_teacher_alike():
     assert weights == approx([log(3), 2 / 3 - 1 / 4])
 
 
-def test_icarl_predicts_by_the_nearest_mean_of_normalised_exemplars():
+def test_icarl_predicts_by_the_nearest_mean_of_normalised_exemplars(said):
     weights = head([[-9, 0], [9, 0], [0, 9]])  # its own head would be wrong
     sites = [
         HandSite([[10, 0], [0, 1], [-2, 0]], [0, 0, 1], weights),
@@ -148,6 +148,7 @@ def test_icarl_predicts_by_the_nearest_mean_of_normalised_exemplars():
     assert found["head.weight"][:2] == approx(np.array([[1, 1], [-1, -1]]) / sqrt(2))
     logits = training.logits(sites[0].model(found), np.float32([[1, 0], [-1, 0.9]]))
     assert logits.argmax(axis=1).tolist() == [0, 1]  # never 2, which has no exemplar
+    assert "1 class(es) have too few exemplars" in said()
 
 
 def test_glfc_scales_each_loss_by_its_error_within_the_old_or_the_new_group():
@@ -190,6 +191,18 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
         kept |= method.average_and_rate(kept, [reply])
     assert kept["best"]["head.weight"] == approx(right["head.weight"])
     assert kept["weights"]["head.weight"] == approx(wrong["head.weight"])
+
+
+def test_glfcs_proxy_outlives_a_round_without_replies():
+    site = HandSite([[1]], [0], ZEROS)
+    kept = site.received | site.method(glfc.GLFC).rebuild_images(site.received, [])
+    assert "best" in site.method(glfc.GLFC).average_and_rate(kept, [])
+
+
+def test_a_site_with_own_images_refuses_glfc_itself():
+    site = HandSite([[1]], [0], ZEROS, private=True)
+    with pytest.raises(SiteError, match="will not reveal its images"):
+        site.method(glfc.GLFC).send_gradients(site)
 
 
 def test_glfcs_gradients_do_reveal_images():

@@ -7,7 +7,10 @@ import pytest
 
 from fedrnc.data_prep.dataset import LabelledImages
 from fedrnc.data_prep.noise_tables import read_confusions, read_given_labels
+from fedrnc.data_prep.sources import load_dataset
 from fedrnc.errors import UserError
+from fedrnc.settings import Data
+from tests.grid import run
 from tests.test_streams import deal, each_task, emnist
 
 ONE_TASK = {"clients": 1, "tasks": 1, "split.visible": 2, "split.samples": 60}
@@ -67,6 +70,19 @@ def test_labels_from_a_file_are_dealt_as_they_stand(tmp_path):
     assert wrong_pairs(labels, task) == {(0, 1): 10, (1, 0): 10}
     with pytest.raises(UserError, match="file noise needs a CSV file"):
         deal(2, 100, values | {"noise.table": None})
+
+
+@pytest.mark.parametrize("kind", ["lookalike", "confusion", "file"])
+def test_a_run_takes_each_kind(tmp_path, kind):
+    labels = load_dataset(Data(size=16)).train.labels
+    lines = [
+        f"{c},{(c + 1) % 10},1,{c if i % 4 else (c + 1) % 10}"
+        for i, c in enumerate(labels)
+    ]
+    table(tmp_path, "\n".join(["true,given,count,label", *lines]))
+    values = {"noise.kind": kind, "noise.table": str(tmp_path / "t.csv"), "tasks": 1}
+    result = run(tmp_path / "run", values | {"method": "fedavg"})
+    assert result["noise_rate"] == pytest.approx(25 if kind == "file" else 40, abs=7)
 
 
 def test_rare_classes_have_a_twentieth_of_the_images_and_never_hide():

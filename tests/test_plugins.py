@@ -10,6 +10,7 @@ from fedrnc.cli.plugins import look_for_plugins, stage_plugins
 from fedrnc.config import build_settings, read_values
 from fedrnc.data_prep.shards import Shard
 from fedrnc.errors import UserError
+from fedrnc.methods import Replay
 from fedrnc.strategies.catalogue import parse_method
 from tests.grid import run
 from tests.programs import ROOT
@@ -70,6 +71,19 @@ def test_a_denoiser_of_ones_own_goes_with_any_learner(write, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("def remember(self, site, size): return site.ledger.clean", "buffer.size"),
+        ("def after(self): return [self.training('train', 1)]", "have one name"),
+    ],
+)
+def test_a_plugin_is_held_to_the_rules(write, tmp_path, body, message):
+    write("rogue.py", f"from fedrnc.methods import Replay\nclass R(Replay):\n  {body}")
+    with pytest.raises(UserError, match=message):
+        run(tmp_path / "run", {"method": "rogue:R"})
+
+
+@pytest.mark.parametrize(
     ("method", "message"),
     [
         ("absent:Thing", "cannot be imported (ModuleNotFoundError"),
@@ -87,8 +101,9 @@ def test_a_bad_plugin_is_named(write, method, message):
 
 def test_a_plugins_settings_are_typed_as_toml_spells_them():
     pairs = ["plugin.a=1", "plugin.b=0.5", "plugin.c=true", "plugin.long_name=word"]
-    plugin = build_settings(read_values(None, pairs)).plugin
-    assert plugin == {"a": 1, "b": 0.5, "c": True, "long-name": "word"}
+    method = Replay(build_settings(read_values(None, pairs)), None)
+    found = [method.option(name, 9) for name in ("a", "b", "c", "long_name", "other")]
+    assert found == [1, 0.5, True, "word", 9]
 
 
 def test_a_file_or_a_packages_python_files_are_staged(write, tmp_path):
@@ -96,6 +111,6 @@ def test_a_file_or_a_packages_python_files_are_staged(write, tmp_path):
     write("several/inner.py", EXAMPLE)
     (tmp_path / "several" / "secret.json").write_text("{}")
     (app := tmp_path / "app").mkdir()
-    stage_plugins(["single:Sure+fedrnc", "several.inner:Sure", "replay"], app)
+    stage_plugins(["single:Sure+fedrnc", "several.inner:Sure", "numpy:X"], app)
     files = {str(f.relative_to(app)) for f in app.rglob("*") if f.is_file()}
     assert files == {"single.py", "several/inner.py"}

@@ -13,7 +13,7 @@ from fedrnc.config import build_settings, read_values
 from fedrnc.data_prep.shards import read_test_shard
 from fedrnc.design import Design
 from fedrnc.errors import UserError
-from fedrnc.learning import feature_cache, pretrained
+from fedrnc.learning import feature_cache, models, pretrained, training
 from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
 from fedrnc.strategies.checkpoint import Checkpoint
@@ -154,6 +154,34 @@ def test_a_model_of_images_and_text_lends_its_image_half(tmp_path):
     transformers.CLIPImageProcessor().save_pretrained(tmp_path / "clip")
     result = run(tmp_path / "run", {"model.name": str(tmp_path / "clip"), "tasks": 1})
     assert predictions_match_the_score(tmp_path / "run", result)
+
+
+def test_a_model_without_a_pooler_gives_its_first_token_and_takes_no_images(tmp_path):
+    network = transformers.ViTMSNModel(transformers.ViTMSNConfig(**SMALL)).eval()
+    torch.nn.init.normal_(network.embeddings.cls_token)
+    network.save_pretrained(tmp_path)
+    transformers.ViTImageProcessor().save_pretrained(tmp_path)
+    backbone = pretrained.open_backbone(str(tmp_path), 32)
+    pixels = torch.rand(
+        2, 3, 32, 32
+    )  # its mean and spread of 1/2 leave these as they are
+    first = network(pixels).last_hidden_state[:, 0]
+    assert torch.allclose(
+        backbone(pixels), 10 * first / first.norm(dim=1, keepdim=True), atol=1e-4
+    )
+
+    model = models.Classifier(Design(model="", size=32, pretrained=backbone.spec), 3)
+    assert training.logits(model, np.zeros((0, 32, 32, 3), np.uint8)).shape == (0, 3)
+
+
+def test_a_download_that_stopped_halfway_is_taken_up_again(tmp_path, vit, monkeypatch):
+    half = shutil.copytree(vit, tmp_path / "half")
+    weights = str(half / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: weights)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: vit)
+    assert pretrained._folder("some/model") == half
+    (half / "preprocessor_config.json").unlink()
+    assert str(pretrained._folder("some/model")) == vit
 
 
 def test_pickled_weights_and_folders_without_a_model_are_refused(tmp_path, vit):

@@ -5,6 +5,7 @@ import gc
 import io
 import json
 import os
+import shutil
 import subprocess
 import tracemalloc
 
@@ -44,8 +45,7 @@ def starts(monkeypatch):
         started.append([settings.method for settings in runs])
         watcher.run_id = "1"
         monkeypatch.setattr(server_app, "say", watcher.take)
-        jobs = json.loads(config["jobs"]) | {"at_once": 1}
-        serve({"jobs": json.dumps(jobs)}, DirectGrid.simulating(runs[0].clients))
+        serve(config, DirectGrid.simulating(runs[0].clients))
 
     monkeypatch.setattr(flower, "simulate", simulate)
     monkeypatch.setattr(plots, "draw_plots", lambda figures: {})
@@ -91,6 +91,8 @@ def test_a_finished_cell_gives_its_model_when_resumed(command, tmp_path, starts)
     (tmp_path / "out").rename(tmp_path / "moved")
     out = tmp_path / "moved/cells" / cell.job.out.name
     before = result_in(out)
+    assert (out / "data").exists()
+    shutil.rmtree(tmp_path / "moved/splits")  # they are made again
     assert run(out, QUICK, resume=True)["weights_sha256"] == before["weights_sha256"]
     assert (out / "model.safetensors").exists()
 
@@ -112,7 +114,7 @@ def test_memory_stays_flat_over_a_sweeps_runs(command, tmp_path, starts, monkeyp
     monkeypatch.setattr(DirectGrid, "answer", forgetful)
     sweep_file(tmp_path, 'seed = [0, 1, 2, 3, 4]\nmethod = "replay"')
     try:
-        command("sweep s.toml --out out")
+        command("sweep s.toml --out out --jobs 1")
     finally:
         tracemalloc.stop()
     assert used[1] > 0
@@ -129,6 +131,14 @@ def test_a_file_is_read_however_it_is_spelled(tmp_path):
     assert [cell.job.out for cell in messy] == [cell.job.out for cell in clean]
 
 
+def test_cells_that_differ_in_their_sites_or_their_lookalikes_are_told_apart(tmp_path):
+    a, b = cells_of(tmp_path, 'federation.without = ["", "site-1"]')
+    assert a.job.out != b.job.out
+    rows = '[{ model.name = "some/model" }, { model.name = "cnn" }]'
+    with pytest.raises(UserError, match="must be the same for all methods"):
+        cells_of(tmp_path, f"method = {rows}", ["noise.kind=lookalike"])
+
+
 def test_a_set_value_replaces_its_axis(tmp_path):
     cells = cells_of(tmp_path, 'seed = [0, 1]\nmethod = ["ewc", "glfc"]', ["seed=7"])
     assert [str(cell) for cell in cells] == ["ewc, seed 7", "glfc, seed 7"]
@@ -139,6 +149,7 @@ def test_a_set_value_replaces_its_axis(tmp_path):
     [
         ("", "has no grid"),
         ("seeds = [0]", "seeds: no such setting; did you mean seed?"),
+        ("threads = [1, 2]", "grid.threads: threads cannot vary"),
         ("seed = []", "grid.seed: the list is empty"),
         ("seed = [0, 0]", "seed=0 is listed twice"),
         ('seed = [0, "0 "]', "the same run twice"),

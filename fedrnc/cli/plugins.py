@@ -16,12 +16,14 @@ def look_for_plugins(settings_file: str | Path | None) -> None:
 
 
 def stage_plugins(methods: Iterable[str], app: Path) -> None:
-    """Copy each one's file, or the Python files of its package."""
+    """Copy each one's file or its package's Python files, unless it is installed."""
     parts = (part for method in methods for part in parts_of(method))
     names = {p.split(":")[0].split(".")[0] for p in parts if is_plugin(p)}
     for name in names - {"fedrnc"}:
         spec = importlib.util.find_spec(name)
         assert spec  # checking the settings has imported it
+        if "site-packages" in Path(spec.origin or "").parts:
+            continue  # a copy would hide its data files and compiled parts
         for folder in map(Path, spec.submodule_search_locations or ()):
             for file in folder.rglob("*.py"):
                 target = app / name / file.relative_to(folder)

@@ -58,16 +58,9 @@ class Sweep:
     def run(self) -> None:
         print(f"{self.total} cells, {self.done} finished already", file=sys.stderr)
         self._prepare()
-        groups = defaultdict(list)  # Flower fixes these when it starts
+        groups = defaultdict(list)  # Flower fixes its number of nodes when it starts
         for cell in self.waiting:
-            settings = cell.settings
-            key = (
-                settings.clients,
-                settings.device,
-                settings.threads,
-                settings.simulation,
-            )
-            groups[key].append(cell)
+            groups[cell.settings.clients].append(cell)
         for cells in groups.values():
             at_once = self.at_once or flower.runs_at_once(cells[0].settings)
             while cells:

@@ -52,14 +52,13 @@ def fit_to_data(settings: Settings, classes: int, images: int) -> Settings:
     tasks = settings.tasks or max(1, min(5, classes // 3))
     visible = split.visible or max(2, round(0.4 * classes / tasks))
     hidden = split.hidden or max(1, visible // 2)
-    if settings.noise.kind == "lookalike":
-        hidden = visible
+    hiding = visible if settings.noise.kind == "lookalike" else hidden
 
     noisy = settings.noise.highest_rate > 0 and settings.noise.kind != "file"
-    needed = tasks * visible + noisy * hidden * (1 if split.revisit else tasks)
+    needed = tasks * visible + noisy * hiding * (1 if split.revisit else tasks)
     if needed > classes:
         raise UserError(
-            f"split.visible: {tasks} task(s) of {visible} visible and {noisy * hidden} "
+            f"split.visible: {tasks} task(s) of {visible} visible and {noisy * hiding} "
             f"hidden classes need {needed} classes, but the data has {classes}; "
             "lower tasks, split.visible or split.hidden"
         )

@@ -6,6 +6,7 @@ import inspect
 import json
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from fedrnc.settings import Settings
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
 LENGTH = 10  # of every feature, so that one learning rate suits all backbones
 UNUSED = ("_name_or_path", "id2label", "label2id", "label_names", "label_descriptions")
+_OPENING = Lock()  # a sweep's runs share a process
 
 
 class Backbone(nn.Module):
@@ -38,7 +40,10 @@ class Backbone(nn.Module):
         mean, std = pixels.new_tensor([spec.mean, spec.std])[:, :, None, None]
         pixels = ((pixels + 1) / 2 - mean) / std
         output = self.network(pixel_values=pixels, **self.options)
-        found = output.pooler_output if spec.pooled else output.last_hidden_state[:, 0]
+        found = output.get("pooler_output") if spec.pooled else None
+        if found is None:
+            last = output.last_hidden_state  # tokens, or a map
+            found = last[:, 0] if last.ndim == 3 else last.mean(dim=(2, 3))
         return LENGTH * normalize(found.flatten(1))
 
 
@@ -104,7 +109,8 @@ def describe_backbone(settings: Settings) -> Pretrained:
 def checked_backbone(design: Design) -> Backbone:
     """This machine's copy of the backbone, if it is the one that the run began with."""
     assert design.pretrained
-    backbone = open_backbone(design.model, design.pretrained.size)
+    with _OPENING:
+        backbone = open_backbone(design.model, design.pretrained.size)
     if backbone.spec.digest != design.pretrained.digest:
         raise UserError(
             f"model.name: this machine's {design.model} differs from the one that the "
@@ -123,7 +129,7 @@ def _folder(name: str) -> Path:
         return Path(name)
     try:
         weights = try_to_load_from_cache(name, "model.safetensors")
-        if isinstance(weights, str):
+        if isinstance(weights, str) and _is_whole(Path(weights).parent):
             return Path(weights).parent
         return Path(snapshot_download(name, allow_patterns=FILES))
     except Exception as error:
@@ -131,6 +137,14 @@ def _folder(name: str) -> Path:
             f"model.name: {name} is not a folder, and could not be downloaded from "
             "Hugging Face; check the name and the connection"
         ) from error
+
+
+def _is_whole(folder: Path) -> bool:
+    """A timm model's config holds its preprocessing too."""
+    config, preprocessor = (folder / name for name in FILES[:2])
+    return config.exists() and (
+        preprocessor.exists() or b"pretrained_cfg" in config.read_bytes()
+    )
 
 
 def _digest(folder: Path, size: int) -> str:

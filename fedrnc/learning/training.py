@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -119,5 +120,8 @@ def _infer(
     model: Classifier, layers: Callable[[Tensor], Tensor], inputs: Array
 ) -> Tensor:
     model.eval()
+    count = len(inputs)
+    if count == 0:  # some pretrained networks fail on an empty batch
+        inputs = np.zeros((1, *inputs.shape[1:]), inputs.dtype)
     parts = torch.split(torch.from_numpy(inputs), INFERENCE_BATCH)
-    return torch.cat([layers(batch.to(model.device)) for batch in parts]).cpu()
+    return torch.cat([layers(part.to(model.device)) for part in parts])[:count].cpu()

@@ -96,6 +96,8 @@ def check_method(settings: Settings, *, own_data: bool) -> None:
         raise UserError(
             "method: only a benchmark has the true labels that it needs; use another"
         )
+    if learner == "icarl" and settings.buffer.size == 0:
+        raise UserError("buffer.size: icarl predicts by its exemplars; give it some")
     if own_data and learner == "glfc" and not settings.glfc.reveal_images:
         raise UserError(
             "method: glfc's server rebuilds one image of each class from every site's "

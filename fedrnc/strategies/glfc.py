@@ -20,7 +20,7 @@ from fedrnc.learning.models import load_model
 from fedrnc.learning.training import Batch, Loss
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.exemplars import herding
-from fedrnc.protocol import Reply
+from fedrnc.protocol import Problem, Reply, SiteError
 from fedrnc.sites.site import Site
 from fedrnc.strategies.herded import Herded, new_classes, teacher_of
 from fedrnc.strategies.method import Phase, average_weights
@@ -68,6 +68,8 @@ class GLFC(Herded):
 
     def send_gradients(self, site: Site) -> Reply:
         """On a new task, take the proxy's teacher and describe each new class."""
+        if site.private and not self.settings.glfc.reveal_images:
+            raise SiteError(Problem.REVEALING)
         model, classes = site.global_model(), new_classes(site)
         if not self._detects_new_task(site):
             classes = classes[:0]
@@ -95,7 +97,10 @@ class GLFC(Herded):
     def rebuild_images(self, kept: Records, replies: Iterable[Reply]) -> Records:
         """The proxy inverts the gradients, and starts its search for the best anew."""
         encoder = self._encoder(len(kept["weights"]["head.bias"]))
-        sent = np.concatenate([reply.records["gradients"]["rows"] for reply in replies])
+        none = np.zeros((0, encoder.size), np.float32)
+        sent = np.concatenate(
+            [none, *(r.records["gradients"]["rows"] for r in replies)]
+        )
         inputs, labels = encoder.invert(sent, self.settings.glfc.inversion_steps)
         return {"proxy": {"inputs": inputs, "labels": labels, "right": np.array(0)}}
 

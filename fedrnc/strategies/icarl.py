@@ -10,6 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from fedrnc.learning.losses import distilled_targets, for_sigmoids, hard_targets
 from fedrnc.learning.models import grow_head
 from fedrnc.learning.training import Batch, Loss
+from fedrnc.log import warn
 from fedrnc.maths import Records
 from fedrnc.maths.exemplars import normalize
 from fedrnc.protocol import Reply
@@ -69,4 +70,9 @@ def nearest_mean_classifier(kept: Records, replies: Iterable[Reply]) -> Records:
         earlier = grow_head(kept["classifier"], len(means))["head.weight"]
         means = np.where(found["present"][:, None], means, earlier)
     bias = np.where(means.any(axis=1), 0, NEVER).astype(np.float32)
+    if lacking := np.count_nonzero(bias):
+        warn(
+            f"{lacking} class(es) have too few exemplars for a mean, and are never "
+            "predicted; raise buffer.size"
+        )
     return {"classifier": {"head.weight": means, "head.bias": bias}}

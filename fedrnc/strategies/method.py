@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from fedrnc.config import spelled
 from fedrnc.design import Design
 from fedrnc.learning.models import weights_of
 from fedrnc.learning.training import Loss, plain_loss
@@ -55,6 +57,10 @@ class Method(ABC):
 
     def __init__(self, settings: Settings, design: Design) -> None:
         self.settings, self.design = settings, design
+
+    def option(self, name: str, default: Any) -> Any:
+        """The setting `plugin.NAME`."""
+        return self.settings.plugin.get(spelled(name), default)
 
     @abstractmethod
     def phases(self) -> list[Phase]:

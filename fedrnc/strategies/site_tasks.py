@@ -6,7 +6,7 @@ from scipy.special import softmax
 from fedrnc.data_prep.dataset import indices
 from fedrnc.learning import training
 from fedrnc.maths import Array
-from fedrnc.protocol import Problem, failing_as
+from fedrnc.protocol import Problem, SiteError, failing_as
 from fedrnc.sites.data import SiteData
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.site import Site
@@ -58,7 +58,10 @@ class SiteTasks:
         """Trim the buffers, if a task is open."""
         if self.notes.open:
             self.site.seed("end", self.notes.begun - 1)
-            keep = self.method.remember(self.site, self.site.settings.buffer.size)
+            size = self.site.settings.buffer.size
+            keep = np.unique(self.method.remember(self.site, size)).astype(int)
+            if len(keep) > size:
+                raise SiteError(Problem.TOO_MANY)
             self.state.buffer, self.notes.open = self.site.trim(keep), False
 
     def _fetch_images(self) -> None:

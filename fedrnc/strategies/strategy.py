@@ -41,6 +41,8 @@ class ContinualStrategy(Strategy):
         self.roster, self.courier = roster, roster.courier
         self.score, self.save = score, save
         phases = (*method.phases(), CLOSING)
+        if len({phase.name for phase in phases}) < len(phases):
+            raise UserError("method: two of its phases have one name; rename one")
         self.schedule = [(phase, i) for phase in phases for i in range(phase.rounds)]
 
     def summary(self) -> None:

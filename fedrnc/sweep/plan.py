@@ -20,6 +20,7 @@ from fedrnc.strategies.catalogue import parts_of
 
 GRID = "grid."
 MAX_CELLS = 10_000
+NEUTRAL = MAY_CHANGE - {"federation.without"}  # these change how a cell runs, not what
 DEFAULTS = config.values_of(Settings())
 
 
@@ -86,7 +87,7 @@ def _check_fairness(cells: list[Cell]) -> None:
     for cell in cells:
         own = split_keys(cell.settings) | {"buffer.size": cell.settings.buffer.size}
         first = shared.setdefault((cell.column, cell.settings.seed), own)
-        if keys := [key for key in own if own[key] != first.get(key)]:
+        if keys := [key for key in own | first if own.get(key) != first.get(key)]:
             raise UserError(
                 f"grid.method: {keys[0]} must be the same for all methods; give it an "
                 "axis of its own"
@@ -111,6 +112,8 @@ def _choice(key: str, entry: Any, base: Path) -> Choice:
     """An entry is a value of the axis's key, or a table of settings with a `name`."""
     values = config.spelled_keys(entry) if isinstance(entry, dict) else {key: entry}
     name = values.pop("name", None) if isinstance(entry, dict) else None
+    if neutral := sorted(NEUTRAL & {*values}):
+        raise UserError(f"grid.{key}: {neutral[0]} cannot vary; set it above [grid]")
     words = (f"{v}" if k == "method" else f"{k}={v}" for k, v in values.items())
     return Choice(str(name or " ".join(words)), config.absolute_paths(values, base))
 
@@ -128,6 +131,6 @@ def digest_of(values: Values) -> str:
     telling = {
         key: value
         for key, value in values.items()
-        if key not in MAY_CHANGE and value != DEFAULTS.get(key)
+        if key not in NEUTRAL and value != DEFAULTS.get(key)
     }
     return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
