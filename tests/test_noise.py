@@ -102,7 +102,7 @@ def table(tmp_path, text):
     [
         "true_class,given_class,count\nwolf,dog,7\nsea_lion,dog,2\ndog,dog,50\n",
         "\ufeffStudy\r\n\r\nCount;Given;True\r\n7,0;Dog;WOLF\r\n;;\r\n2;dog ;Sea lion",
-        "true,given,count\n2,0,3\n1,0,2\n2,0,4\n",
+        "true,given,count\n2,0,3\n1,0,2\n2,0,4.000e+00\n",
         "true,given,count\nwolf,dog,7\nsea_lion,dog,2\ncat,dog,9\n",
     ],
 )

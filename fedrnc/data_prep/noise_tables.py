@@ -21,6 +21,7 @@ CONFUSIONS = {
 }
 CLEAN = ("cleanlabel", "truelabel", "trueclass")
 WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]00?)?")  # "1,000" is not taken for 1
+EXPONENT = re.compile(r"[0-9](\.[0-9]+)?[eE]\+?0?[0-9]")  # as NumPy saves numbers
 
 
 def read_confusions(path: Path, classes: list[str]) -> Array:
@@ -53,6 +54,8 @@ def read_confusions(path: Path, classes: list[str]) -> Array:
 def _count(path: Path, line: int, text: str) -> int:
     if number := WHOLE_NUMBER.fullmatch(text):
         return int(number[1])
+    if EXPONENT.fullmatch(text):
+        return round(float(text))
     raise UserError(
         f"line {line} of {path} has the count {text!r}; write a whole number, without "
         "a separator for thousands"
@@ -77,10 +80,11 @@ def read_given_labels(path: Path, column: str, train: LabelledImages) -> Array:
             f"name, or its number from 0 to {len(train.classes) - 1}"
         )
     if any(clean) and (differs := _classes(clean, train.classes) != train.labels).any():
+        line, row = rows[differs.argmax()]
         raise UserError(
-            f"the clean label on line {rows[differs.argmax()][0]} of {path} is not "
-            "that image's class, so the table is for another order of images; use the "
-            "copy of the data that it was made for"
+            f"line {line} of {path} has the clean label {row['']!r}, which is not that "
+            "image's class; mend it, or check that the table is not for another order "
+            "of images"
         )
     return given
 
