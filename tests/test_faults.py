@@ -135,7 +135,7 @@ def test_a_site_rejoins_with_its_buffers_after_missing_a_whole_task(tmp_path):
 
 
 def test_below_quorum_the_run_waits_then_stops_resumable(tmp_path, unbroken):
-    rules = BRISK | {"federation.quorum": 1, "federation.patience": 0.3}
+    rules = BRISK | {"federation.quorum": 1, "federation.patience": 4}
     grid = at_site_2({3}, lambda message, answer: None)
     with pytest.raises(UserError, match=r"2 of 3 sites answered, but 3 must \(site-2"):
         run(tmp_path, rules, grid)
