@@ -5,6 +5,7 @@ import numpy as np
 from fedrnc.data_prep.streams import Pool, Stream, Task
 from fedrnc.errors import UserError
 from fedrnc.maths import Array, Rng
+from fedrnc.maths.exemplars import normalize
 from fedrnc.seeding import generator
 from fedrnc.settings import Settings
 
@@ -80,8 +81,7 @@ class Lookalike:
     """Under each label hides the free class whose centred mean is nearest by cosine."""
 
     def __init__(self, pool: Pool, means: Array) -> None:
-        centred = means - means.mean(axis=0)
-        unit = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-12)
+        unit = normalize(means - means.mean(axis=0))
         self.pool, self.likeness = pool, unit @ unit.T
 
     def hide(
