@@ -151,6 +151,16 @@ class FedRNC(Section):
     correct_labels: bool = True
 
 
+class FedRNCPlus(Section):
+    looks: PositiveInt = 3
+    confidence: float = Field(default=0.9, ge=0, le=1)
+    noisy_share: float = Field(default=0.2, ge=0, le=0.2)
+    rehearsal: Weight = 4
+    check_groups: bool = True
+    whiten: bool = True
+    keep_sums: bool = True
+
+
 class FedProx(Section):
     mu: Weight = 0.01
 
@@ -209,6 +219,7 @@ class Settings(Section):
     train: Train = Train()
     buffer: Buffer = Buffer()
     fedrnc: FedRNC = FedRNC()
+    fedrnc_plus: FedRNCPlus = FedRNCPlus()
     fedprox: FedProx = FedProx()
     ewc: EWC = EWC()
     icarl: ICaRL = ICaRL()

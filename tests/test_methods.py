@@ -72,7 +72,9 @@ def test_the_oracle_learns_hidden_classes_but_is_scored_on_visible_ones(tmp_path
     assert len(oracle["per_task"][0]["class_accuracy"]) == 2
 
 
-@pytest.mark.parametrize("method", ["fedrnc", "replay", "fedavg", "oracle"])
+@pytest.mark.parametrize(
+    "method", ["fedrnc", "fedrnc-plus", "replay", "fedavg", "oracle"]
+)
 def test_scrambled_true_labels_and_test_images_change_only_the_oracle(tmp_path, method):
     plain = run(tmp_path / "plain", {"method": method})
 
@@ -111,7 +113,16 @@ def test_each_ablation_takes_away_its_own_part(tmp_path, unbroken):
 
 
 @pytest.mark.parametrize(
-    "method", ["ewc", "icarl+fedrnc", "glfc+fedrnc", "refed+fedrnc"]
+    "method",
+    [
+        "ewc",
+        "icarl+fedrnc",
+        "glfc+fedrnc",
+        "refed+fedrnc",
+        "fedrnc-plus",
+        "icarl+fedrnc-plus",
+        "glfc+fedrnc-plus",
+    ],
 )
 def test_a_learner_with_state_resumes_from_any_round(tmp_path, method):
     values = {"method": method, "glfc.inversion-steps": 5}

@@ -21,7 +21,12 @@ UP = {
     "closing": set(),
 }
 DOWN = {"corrected": {"prototypes"}, "proxy": {"best"}, "closing": {"classifier"}}
-OWN_PHASES = {"icarl": {"exemplar-means"}, "glfc": {"proxy"}, "fedrnc": {"prototypes"}}
+OWN_PHASES = {
+    "icarl": {"exemplar-means"},
+    "glfc": {"proxy"},
+    "fedrnc": {"prototypes"},
+    "fedrnc-plus": {"prototypes"},
+}
 
 
 @pytest.mark.parametrize("method", [*LEARNERS, *DENOISERS, "icarl+fedrnc"])
@@ -39,10 +44,11 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
                 assert bool(task["hidden"]) == (method == "oracle")
             continue
 
-        assert {*message.content} <= {"header", "weights", *DOWN.get(order.phase, ())}
-        up = UP.get(order.phase, {"weights"})
+        phase = order.phase.rstrip("-123")
+        assert {*message.content} <= {"header", "weights", *DOWN.get(phase, ())}
+        up = UP.get(phase, {"weights"})
         if up - {"weights"}:
-            assert any(order.phase in OWN_PHASES.get(p, ()) for p in method.split("+"))
+            assert any(phase in OWN_PHASES.get(p, ()) for p in method.split("+"))
         assert {*content} == {"header", *up}
         assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
         assert {*header["labels"]} == COUNTS
@@ -52,7 +58,7 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
             classes = len(order.classes)
             assert shapes(content["prototypes"]) == {
                 "means": (classes, 128),
-                "present": (classes,),
+                "counts" if method == "fedrnc-plus" else "present": (classes,),
             }
 
 

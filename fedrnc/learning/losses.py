@@ -1,14 +1,17 @@
 """Terms that several methods add to their loss."""
 
+import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import cross_entropy, one_hot
 
 from fedrnc.learning.models import Classifier
 from fedrnc.learning.training import Batch, Loss, plain_loss
-from fedrnc.maths import Arrays
+from fedrnc.maths import Arrays, Rng
+from fedrnc.maths.class_sums import ClassSums
 
 
 def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
@@ -30,6 +33,29 @@ def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
             shared = weight[: len(points[key])] if key.startswith("head.") else weight
             total = total + (scales[key] * (shared - points[key]).square()).sum() / 2
         return total
+
+    return loss
+
+
+def rehearsal(
+    known: ClassSums, weight: float, share: float, rng: Rng, device: str
+) -> Loss:
+    """Move a share of a batch's features to random classes, and teach the head those.
+
+    Each keeps its offset from its own prototype, so every site trains on every class.
+    """
+    classes = np.flatnonzero(known.counts)
+    means = torch.tensor(known.means, device=device)
+    present = torch.tensor(known.counts > 0, device=device)
+
+    def loss(batch: Batch) -> Tensor:
+        count = math.ceil(share * len(batch.labels))
+        features, labels = batch.features[:count].detach(), batch.labels[:count]
+        targets = torch.from_numpy(rng.choice(classes, count)).to(device)
+        lengths = features.norm(dim=1, keepdim=True)  # prototypes are of unit features
+        logits = batch.model.head(features + lengths * (means[targets] - means[labels]))
+        losses = cross_entropy(logits, targets, reduction="none")
+        return weight * (losses * present[labels]).mean()
 
     return loss
 

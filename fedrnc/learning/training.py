@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,6 +27,14 @@ class Batch:
     labels: Tensor
     logits: Tensor  # the model's outputs plus `prior`
     prior: Tensor  # by class: zeros, unless `train.logit-adjust` is on
+    features: Tensor  # what the head saw
+
+    @classmethod
+    def of(
+        cls, model: Classifier, inputs: Tensor, labels: Tensor, prior: Tensor
+    ) -> Self:
+        features = model.features(inputs)
+        return cls(model, inputs, labels, model.head(features) + prior, prior, features)
 
 
 Loss = Callable[[Batch], Tensor]
@@ -33,6 +42,10 @@ Loss = Callable[[Batch], Tensor]
 
 def plain_loss(batch: Batch) -> Tensor:
     return cross_entropy(batch.logits, batch.labels)
+
+
+def summed(first: Loss, second: Loss) -> Loss:
+    return lambda batch: first(batch) + second(batch)
 
 
 def fit(
@@ -58,9 +71,7 @@ def fit(
     model.train()
     for _ in range(train.epochs):
         for rows, batch in batches(samples, train, rng):
-            value = loss(
-                Batch(model, batch, targets[rows], model(batch) + prior, prior)
-            )
+            value = loss(Batch.of(model, batch, targets[rows], prior))
             optimizer.zero_grad()
             value.backward()  # type: ignore[no-untyped-call]
             optimizer.step()

@@ -38,6 +38,8 @@ class Site:
         self.classes = len(order.classes)
         self.received = received
         self.private = private  # whether the images are the site's own
+        self.heard = order.last_step == state.notes.step  # its last reply was taken
+        self.penalty: training.Loss | None = None  # a denoiser's, added to any loss
         self.work = 0
         self.device = device
         self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
@@ -94,6 +96,8 @@ class Site:
     ) -> float | None:
         """Train as `train.*` says, but for the changes, and return the mean loss."""
         train = self.settings.train.model_copy(update=changes)
+        if penalty := self.penalty:
+            loss = training.summed(loss, penalty)
         mean = training.fit(model, self.inputs(rows), labels, train, self.rng, loss)
         if mean is not None and not math.isfinite(mean):
             raise SiteError(Problem.DIVERGED)

@@ -20,7 +20,7 @@ LEARNERS = {
     "refed": "ReFed",
     "oracle": "Oracle",
 }
-DENOISERS = {"fedrnc": "FedRNC"}
+DENOISERS = {"fedrnc": "FedRNC", "fedrnc-plus": "FedRNCPlus"}
 WITH_MEMORY = {"replay", "icarl", "glfc", "refed"}  # a denoiser can be added to these
 
 

@@ -15,11 +15,14 @@ def prototype_form(kept: Records) -> Arrays:
     return {"means": np.zeros_like(head), "present": np.zeros(len(head), bool)}
 
 
-def shareable(site: Site, rows: Array) -> Array:
+def least_samples(site: Site) -> int:
     """On own data, the mean of very few images would describe those images."""
+    return site.settings.fedrnc.min_samples if site.private else 1
+
+
+def shareable(site: Site, rows: Array) -> Array:
     labels = site.ledger.label[rows]
-    least = site.settings.fedrnc.min_samples if site.private else 1
-    return rows[np.bincount(labels)[labels] >= least]
+    return rows[np.bincount(labels)[labels] >= least_samples(site)]
 
 
 def prototype_reply(site: Site, rows: Array, features: Array) -> Reply:

@@ -48,9 +48,9 @@ def _advance(state: SiteState, node: Node, order: Order, received: Records) -> N
         truth = data.truth()
         if data.fingerprint(state.notes.begun) != state.notes.files:
             raise SiteError(Problem.STATE_LOST)
-    state.notes.step, state.notes.classes = order.step, order.classes
     method = build_method(order.settings, order.design)
     site = Site(state, order, received, device, private=isinstance(data, OwnData))
+    state.notes.step, state.notes.classes = order.step, order.classes
     tasks = SiteTasks(state, site, data, method)
 
     phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)

@@ -1,0 +1,88 @@
+"""Prototypes as sums and counts, so that a site or a sample can be taken out again."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from fedrnc.maths import Array, Arrays
+
+SHRINKAGE = 0.5  # of the covariance, towards a sphere
+FAR = 1e12  # the distance to a class without a prototype
+NEAR = 1e-6  # a floor, for copies of one image
+
+
+@dataclass(frozen=True)
+class ClassSums:
+    sums: Array  # (classes, features)
+    counts: Array  # (classes,)
+
+    @classmethod
+    def of(cls, features: Array, shares: Array) -> Self:
+        """`shares` is (samples, classes): how much each sample counts for a class."""
+        return cls(shares.T @ features, shares.sum(axis=0))
+
+    @classmethod
+    def read(cls, record: Arrays) -> Self:
+        counts = np.maximum(record["counts"], 0)
+        return cls(record["means"] * counts[:, None], counts)
+
+    def record(self) -> Arrays:
+        return {"means": self.means, "counts": self.counts}
+
+    @property
+    def means(self) -> Array:
+        means: Array = self.sums / np.maximum(self.counts, 1)[:, None]
+        return means
+
+    def grown(self, classes: int) -> "ClassSums":
+        """With empty classes appended, up to this many."""
+        more = (0, classes - len(self.counts))
+        return ClassSums(np.pad(self.sums, (more, (0, 0))), np.pad(self.counts, more))
+
+    def __add__(self, other: "ClassSums") -> "ClassSums":
+        return ClassSums(self.sums + other.sums, self.counts + other.counts)
+
+    def __sub__(self, other: "ClassSums") -> "ClassSums":
+        return ClassSums(self.sums - other.sums, self.counts - other.counts)
+
+
+def one_hot(labels: Array, classes: int) -> Array:
+    marks: Array = labels[:, None] == np.arange(classes)
+    return marks.astype(np.float32)
+
+
+def fair_distances(
+    features: Array, labels: Array, shares: Array, others: ClassSums
+) -> Array:
+    """Squared distances to the means of `others` and these samples, by their shares.
+
+    Each sample is left out of the means that it is measured against. The expected error
+    of its label's mean is taken off, or a rare class would seem far from its own.
+    """
+    total = others + ClassSums.of(features, shares)
+    sums, counts = total.sums, total.counts
+    # |x - (S - s x) / (n - s)| = |n x - S| / (n - s)
+    squares = (
+        np.outer(np.square(features).sum(axis=1), counts**2)
+        - 2 * counts * (features @ sums.T)
+        + np.square(sums).sum(axis=1)
+    )
+    rest = np.maximum(counts - shares, NEAR)
+    return np.where(
+        rest < 0.5,
+        FAR,
+        np.maximum(squares / (rest * (rest + one_hot(labels, len(counts)))), NEAR),
+    )
+
+
+def whitening(residuals: Array) -> Array:
+    """A matrix that shrinks the directions in which samples of one class differ."""
+    scatter = residuals.T @ residuals
+    sphere = np.eye(len(scatter), dtype=scatter.dtype)
+    if (spread := scatter.diagonal().mean()) < NEAR:
+        return sphere
+    covariance = (1 - SHRINKAGE) * scatter / spread + SHRINKAGE * sphere
+    matrix: Array = solve_triangular(cholesky(covariance), sphere)
+    return matrix
