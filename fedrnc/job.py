@@ -18,7 +18,7 @@ from fedrnc.errors import UserError
 from fedrnc.protocol import SiteError
 from fedrnc.settings import DEFAULT_CLIENTS, Data, Settings
 from fedrnc.sites.own_data import OwnData, report
-from fedrnc.strategies.catalogue import check_method
+from fedrnc.strategies.catalogue import check_method, parts_of
 from fedrnc.strategies.checkpoint import CHECKPOINT, Checkpoint, Progress
 
 LOCK = ".lock"
@@ -166,7 +166,12 @@ class Job(BaseModel):
             values["clients"] = len(site_folders(Path(sites)))
         elif simulated:
             values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
-        return _checked(values)
+        settings = _checked(values)
+        if not settings.clients and parts_of(settings.method) == ["fedcorr"]:
+            raise UserError(
+                "clients: fedcorr visits each in turn; say how many there are"
+            )
+        return settings
 
     def _check_folder(self) -> None:
         has_run = (self.out / CHECKPOINT).exists()
@@ -214,7 +219,8 @@ def _scan_sites(data: Data, root: Path, out: Path) -> None:
 
 def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
-    if stored["data.sites"] or not simulated:
+    counts_rounds = parts_of(stored["method"]) == ["fedcorr"]
+    if (stored["data.sites"] or not simulated) and not counts_rounds:
         free.add("clients")
     for key in stored | asked:
         if key not in free and asked.get(key) != stored.get(key):

@@ -125,6 +125,7 @@ class Reply:
 
     records: Records = field(default_factory=dict)
     summary: Summary = field(default_factory=Summary)
+    site: str = ""  # filled in by the server
 
 
 class SiteError(Exception):

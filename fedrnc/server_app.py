@@ -16,7 +16,7 @@ from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
-from fedrnc.strategies.catalogue import build_method, check_method
+from fedrnc.strategies.catalogue import build_method, check_method, check_tasks
 from fedrnc.strategies.checkpoint import Checkpoint
 from fedrnc.strategies.courier import Courier
 from fedrnc.strategies.roster import Roster, count_simulated_nodes
@@ -81,6 +81,8 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     roster = Roster(courier, progress, job.out, progress.simulated)
     roster.gather()
     check_method(settings, own_data=progress.own_data)
+    if progress.task_start is None:
+        check_tasks(settings, progress.total_tasks())
     examiner = examiner_for(progress, job.out)
 
     def save(checkpoint: Checkpoint) -> None:

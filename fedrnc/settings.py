@@ -6,10 +6,19 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 DEFAULT_CLIENTS = 3
-BUILT_IN = ("cnn", "cnn-gn", "resnet18", "resnet18-gn")
+BUILT_IN = (
+    "cnn",
+    "cnn-gn",
+    "lenet",
+    "resnet18",
+    "resnet18-gn",
+    "resnet34",
+    "resnet34-gn",
+)
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 DataName = Literal[
@@ -63,14 +72,17 @@ class Split(Section):
     hidden: PositiveInt | None = None
     samples: PositiveInt | None = None
     alpha: Positive | None = None
+    class_share: Share = 1
     revisit: bool = False
     rare: int = Field(default=0, ge=0)
 
 
 class Noise(Section):
-    kind: Literal["stlm", "lookalike", "confusion", "file"] = "stlm"
+    kind: Literal["stlm", "lookalike", "confusion", "file", "client"] = "stlm"
     rate: Rate = 0.4
     max_rate: Rate | None = None
+    client_share: Fraction = 0.5
+    min_rate: Fraction = 0.3
     table: Path | None = None
     column: str = Field(default="label", min_length=1)
 
@@ -153,10 +165,11 @@ class FedRNC(Section):
 
 class FedRNCPlus(Section):
     looks: PositiveInt = 3
-    confidence: float = Field(default=0.9, ge=0, le=1)
+    confidence: Fraction = 0.9
     noisy_share: float = Field(default=0.2, ge=0, le=0.2)
     rehearsal: Weight = 4
     check_groups: bool = True
+    check_ranks: bool = True
     whiten: bool = True
     keep_sums: bool = True
 
@@ -187,6 +200,41 @@ class ReFed(Section):
     steps: PositiveInt = 5
 
 
+class FedDiv(Section):
+    warm_up: Rate = 0.25
+    confidence: Fraction = 0.75
+    debias: Weight = 0.5
+    mixup: Weight = 1
+    prior_weight: Weight = 0
+
+
+class FedFixer(Section):
+    warm_up: PositiveInt = 10
+    beta: Weight = 2
+    pull: Weight = 15
+    steps: PositiveInt = 5
+
+
+class FedClean(Section):
+    learner: Literal["co-teaching", "jointopt"] = "jointopt"
+    epochs: PositiveInt = 20
+    lr: Positive = 0.02
+    forget_rate: Rate = 0.5
+    mixup: Weight = 1
+    first_share: Fraction = 0.5
+    second_share: Fraction = 0.5
+    confidence: Fraction = 0.5
+
+
+class FedCorr(Section):
+    iterations: PositiveInt = 5
+    clean_rounds: Rate = 0.5
+    proximal: Weight = 5
+    mixup: Weight = 1
+    relabel_share: Fraction = 0.5
+    confidence: Fraction = 0.5
+
+
 class Federation(Section):
     per_round: PositiveInt | None = None
     batch: PositiveInt = 20
@@ -202,7 +250,7 @@ class Federation(Section):
 
 class Simulation(Section):
     workers: PositiveInt | None = None
-    gpu_share: float | None = Field(default=None, ge=0, le=1)
+    gpu_share: Fraction | None = None
 
 
 class Settings(Section):
@@ -225,6 +273,21 @@ class Settings(Section):
     icarl: ICaRL = ICaRL()
     glfc: GLFC = GLFC()
     refed: ReFed = ReFed()
+    feddiv: FedDiv = FedDiv()
+    fedfixer: FedFixer = FedFixer()
+    fedclean: FedClean = FedClean()
+    fedcorr: FedCorr = FedCorr()
     plugin: dict[str, bool | int | float | str] = {}
     federation: Federation = Federation()
     simulation: Simulation = Simulation()
+
+    @model_validator(mode="after")
+    def _partition(self) -> Self:
+        by_client = self.noise.kind == "client"
+        if by_client and (self.tasks or 1) > 1 and not self.data.sites:
+            raise ValueError("tasks: client noise is for one task; set tasks=1")
+        if self.split.class_share < 1 and not (by_client and self.split.alpha):
+            raise ValueError(
+                "split.class-share: set noise.kind=client and split.alpha with it"
+            )
+        return self

@@ -23,6 +23,15 @@ class NotThatTableError(UserError):
     """A file that is not the table in question at all."""
 
 
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+
+
 def read_table(
     path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]
 ) -> list[Row]:
@@ -33,10 +42,8 @@ def read_table(
     """
     if path.suffix.lower() in WORKBOOKS:
         raise NotThatTableError(f"{path} is a workbook; export its sheet as CSV UTF-8")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
+    text = read_text(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         for separator in ",;\t|":
             reader = csv.reader(
                 StringIO(text), delimiter=separator, skipinitialspace=True
@@ -46,8 +53,6 @@ def read_table(
                 if all(name in places for name in needed):
                     lines = ((reader.line_num, cells) for cells in reader)
                     return _rows(path, lines, header, places, columns)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except csv.Error as error:
         raise UserError(
             f"{path} is not valid CSV ({error}); check its quotes"

@@ -1,6 +1,7 @@
 """A Grid that calls the ClientApp directly, so that a whole run takes a second."""
 
 import json
+from contextlib import suppress
 from itertools import count
 
 from flwr.app import Context, RecordDict
@@ -23,6 +24,18 @@ TINY = {
     "train.shift": 1,
     "buffer.size": 30,
     "fedrnc.filter-epochs": 3,
+}
+STATIC = {
+    "tasks": 1,
+    "noise.kind": "client",
+    "noise.client-share": 0.7,
+    "train.rounds": 4,
+    "train.batch-size": 64,
+    "fedfixer.warm-up": 1,
+    "fedfixer.steps": 1,
+    "fedclean.epochs": 2,
+    "fedcorr.iterations": 1,
+    "fedcorr.confidence": 0.1,
 }
 
 
@@ -91,6 +104,24 @@ def run(out, values=None, grid=None, resume=False):
     job = Job(values=TINY | (values or {}), out=out, resume=resume)
     serve({"job": job.model_dump_json()}, grid or DirectGrid.simulating())
     return json.loads((out / "result.json").read_text())
+
+
+def run_with_stops(out, values):
+    """Interrupt the server once in each round, after one site's work, and resume."""
+    seen = set()
+
+    def stop_once(message, answer):
+        reply, order = answer(), order_in(message)
+        if order and order.step not in seen:
+            seen.add(order.step)
+            raise KeyboardInterrupt
+        return reply
+
+    while True:
+        with suppress(KeyboardInterrupt):
+            return run(
+                out, values, DirectGrid.simulating(intercept=stop_once), bool(seen)
+            )
 
 
 def serve(run_config, grid):

@@ -132,6 +132,14 @@ def test_a_verdict_needs_half_for_the_label_or_confidence_for_another():
     assert posterior.decide(beliefs, np.zeros(3, int), 0.8).tolist() == [0, 1, NO_CLASS]
 
 
+@pytest.mark.parametrize(("odd", "marked"), [(2, 0), (3, 3)])
+def test_outranked_labels_wait_only_if_they_are_many(odd, marked):
+    distances = np.tile([1.0, 1.01, 1.02, 1.03], (10, 1))
+    given = np.array([3] * odd + [2] * (10 - odd))  # the fourth nearest, and the third
+    found = posterior.outranked(distances, given, np.ones(10, bool))
+    assert np.flatnonzero(found).tolist() == [*range(marked)]
+
+
 def test_rehearsal_teaches_the_head_a_class_that_the_site_lacks():
     site = HandSite([[2, 0]], [0], head([[1, 0], [0, 1]]))
     known = ClassSums(np.eye(2, dtype=np.float32), np.ones(2, np.float32))

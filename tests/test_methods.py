@@ -1,6 +1,5 @@
 """The methods, in whole runs of the real apps on the direct grid."""
 
-from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +11,7 @@ from fedrnc.data_prep import shards
 from fedrnc.job import Job
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies import fedrnc
-from tests.grid import TINY, DirectGrid, order_in, run
+from tests.grid import TINY, DirectGrid, order_in, run, run_with_stops
 
 
 def states(out):
@@ -127,20 +126,7 @@ def test_each_ablation_takes_away_its_own_part(tmp_path, unbroken):
 def test_a_learner_with_state_resumes_from_any_round(tmp_path, method):
     values = {"method": method, "glfc.inversion-steps": 5}
     whole = run(tmp_path / "whole", values)
-    seen = set()
-
-    def stop_once_in_each_round(message, answer):
-        reply, order = answer(), order_in(message)
-        if order and order.step not in seen:
-            seen.add(order.step)
-            raise KeyboardInterrupt
-        return reply
-
-    result = None
-    while result is None:
-        grid = DirectGrid.simulating(intercept=stop_once_in_each_round)
-        with suppress(KeyboardInterrupt):
-            result = run(tmp_path / "broken", values, grid, resume=bool(seen))
+    result = run_with_stops(tmp_path / "broken", values)
     assert result["weights_sha256"] == whole["weights_sha256"]
     assert all(
         s.ledger.held.sum() == 30 * (method != "ewc")

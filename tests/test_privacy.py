@@ -7,32 +7,40 @@ import pytest
 from fedrnc.errors import UserError
 from fedrnc.protocol import Reply
 from fedrnc.strategies import fedavg
-from fedrnc.strategies.catalogue import DENOISERS, LEARNERS
+from fedrnc.strategies.catalogue import DENOISERS, LEARNERS, ONE_TASK
 from tests import farm
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import STATIC, DirectGrid, order_in, run
 
 COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
 
 
-UP = {
-    "prototypes": {"prototypes"},
-    "exemplar-means": {"prototypes"},
-    "proxy": {"gradients"},
-    "closing": set(),
+UP = {  # by phase, where it is not the weights alone
+    "icarl": {"exemplar-means": {"prototypes"}},
+    "glfc": {"proxy": {"gradients"}},
+    "fedrnc": {"prototypes": {"prototypes"}},
+    "fedrnc-plus": {"prototypes": {"prototypes"}},
+    "feddiv": {"warm-up": {"weights", "filter"}, "filtered": {"weights", "filter"}},
+    "fedclean": {"correction": set()},
+    "fedcorr": {"visit": {"weights", "lid"}, "estimate": {"level"}, "relabel": set()},
 }
-DOWN = {"corrected": {"prototypes"}, "proxy": {"best"}, "closing": {"classifier"}}
-OWN_PHASES = {
-    "icarl": {"exemplar-means"},
-    "glfc": {"proxy"},
+DOWN = {
+    "icarl": {"classifier"},
+    "glfc": {"best"},
     "fedrnc": {"prototypes"},
     "fedrnc-plus": {"prototypes"},
+    "feddiv": {"filter"},
+    "fedcorr": {"lid-mixture"},
 }
+SMALL = {"filter": {"mixture": (3, 2)}, "lid": {"value": ()}, "level": {"value": ()}}
 
 
 @pytest.mark.parametrize("method", [*LEARNERS, *DENOISERS, "icarl+fedrnc"])
 def test_only_declared_records_cross_the_wire(tmp_path, method):
     grid = DirectGrid.simulating()
-    run(tmp_path, {"method": method}, grid)
+    run(tmp_path, {"method": method} | (STATIC if method in ONE_TASK else {}), grid)
+    ups, down = {"closing": set()}, set()
+    for part in method.split("+"):
+        ups, down = ups | UP.get(part, {}), down | DOWN.get(part, set())
     for message, reply in zip(grid.sent, grid.received, strict=True):
         order, content = order_in(message), reply.content
         header = json.loads(content["header"]["json"])
@@ -44,16 +52,15 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
                 assert bool(task["hidden"]) == (method == "oracle")
             continue
 
-        phase = order.phase.rstrip("-123")
-        assert {*message.content} <= {"header", "weights", *DOWN.get(phase, ())}
-        up = UP.get(phase, {"weights"})
-        if up - {"weights"}:
-            assert any(phase in OWN_PHASES.get(p, ()) for p in method.split("+"))
+        assert {*message.content} <= {"header", "weights", *down}
+        up = ups.get(order.phase.rstrip("-123"), {"weights"})
         assert {*content} == {"header", *up}
         assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
         assert {*header["labels"]} == COUNTS
         if "weights" in up:
             assert shapes(content["weights"]) == shapes(message.content["weights"])
+        for name in up & {*SMALL}:
+            assert shapes(content[name]) == SMALL[name]
         if "prototypes" in up:
             classes = len(order.classes)
             assert shapes(content["prototypes"]) == {

@@ -1,12 +1,13 @@
 """A table of file and label, whose paths are matched to the files of a site."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from posixpath import normpath
 
 from fedrnc.names import loose, tidy
-from fedrnc.tables import NotThatTableError, Row, read_table
+from fedrnc.tables import NotThatTableError, Row, read_table, read_text
 
 COLUMNS = {
     "file": (
@@ -16,9 +17,29 @@ COLUMNS = {
     "label": ("label", "class", "classname", "labelname", "labels", "category"),
     "decision": ("decision",),
 }
+LISTED = re.compile(r"(.+\.\w{3,4})[\s,;|]+(\d{1,9})")  # a file and its class's number
+
+
+def is_list(path: Path) -> bool:
+    """Whether a text file is a list like Clothing1M's, and not somebody's notes."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [line.strip() for line in file.read(4096).splitlines() if line.strip()]
+    return 0 < len(lines) <= 2 * sum(bool(LISTED.fullmatch(line)) for line in lines)
+
+
+def _read_list(path: Path) -> list[Row]:
+    rows = []
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
+        if match := LISTED.fullmatch(line):
+            rows.append((number, {"file": match[1], "label": str(int(match[2]))}))
+        elif line:  # it is reported as naming no file
+            rows.append((number, {"file": line, "label": ""}))
+    return rows
 
 
 def read_label_table(path: Path) -> list[Row]:
+    if path.suffix.lower() == ".txt":
+        return _read_list(path)
     rows = read_table(path, COLUMNS, needed=("file", "label"))
     if any(row["decision"] for _, row in rows):
         raise NotThatTableError(f"{path} holds decisions; give it to `fedrnc decide`")

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fedrnc.data_prep.folders import entries, files_below
-from fedrnc.data_prep.label_table import FileIndex, read_label_table
+from fedrnc.data_prep.label_table import FileIndex, is_list, read_label_table
 from fedrnc.errors import UserError
 from fedrnc.names import natural
 from fedrnc.tables import WORKBOOKS, NotThatTableError
@@ -140,4 +140,6 @@ class Layout:
 
 
 def _is_table(path: Path) -> bool:
+    if path.suffix.lower() == ".txt":
+        return path.is_file() and is_list(path)
     return path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS) and path.is_file()

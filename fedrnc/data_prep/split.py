@@ -12,6 +12,7 @@ from fedrnc.data_prep import shards
 from fedrnc.data_prep.dataset import Dataset, LabelledImages
 from fedrnc.data_prep.noise import STLM, Confusion, Lookalike, add_noise
 from fedrnc.data_prep.noise_tables import read_confusions, read_given_labels
+from fedrnc.data_prep.partition import noisy_clients
 from fedrnc.data_prep.sources import load_dataset
 from fedrnc.data_prep.streams import Pool, Stream, clean_streams, fit_to_data
 from fedrnc.design import Design
@@ -59,6 +60,8 @@ def write_shards(
 def deal(settings: Settings, train: LabelledImages) -> list[Stream]:
     """Each client's tasks, with their noise. `settings` has been fitted to the data."""
     noise, labels = settings.noise, train.labels
+    if noise.kind == "client":
+        return noisy_clients(settings, labels, len(train.classes))
     if noise.kind == "file":  # images are dealt by these labels, and none is added
         labels = read_given_labels(_table(settings), noise.column, train)
         settings = settings.model_copy(update={"noise": Noise(rate=0)})

@@ -1,7 +1,8 @@
-"""Augmentation of a whole batch in one gather."""
+"""Augmentation of a whole batch at once."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from fedrnc.maths import Rng
 
@@ -26,3 +27,13 @@ def take_views(images: Tensor, rows: Tensor, views: Tensor) -> Tensor:
     pixels = lines[:, :, None] * size + views[:, 1, None, :]
     batch = images.reshape(-1, channels).index_select(0, pixels.flatten())
     return batch.view(len(rows), size, size, channels)
+
+
+def mixed(
+    inputs: Tensor, labels: Tensor, classes: int, share: float
+) -> tuple[Tensor, Tensor]:
+    """MixUp (Zhang et al., 2018). A batch is shuffled, so neighbours make the pairs."""
+    inputs, targets = inputs.float(), one_hot(labels, classes).float()
+    return inputs.roll(1, 0).lerp(inputs, share), targets.roll(1, 0).lerp(
+        targets, share
+    )

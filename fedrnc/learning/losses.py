@@ -37,6 +37,13 @@ def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
     return loss
 
 
+def imbalance(logits: Tensor, shares: Tensor | None = None) -> Tensor:
+    """KL(shares || the batch's mean prediction). By default the shares are equal."""
+    mean = logits.log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))
+    shares = torch.full_like(mean, 1 / len(mean)) if shares is None else shares
+    return (shares.xlogy(shares) - shares * mean).sum()
+
+
 def rehearsal(
     known: ClassSums, weight: float, share: float, rng: Rng, device: str
 ) -> Loss:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fedrnc.design import Design
 from fedrnc.learning.pretrained import blank_backbone, checked_backbone
-from fedrnc.maths import Arrays
+from fedrnc.maths import Arrays, Rng
 
 HEAD = ("head.weight", "head.bias")
 PIXEL_MEAN = PIXEL_STD = 127.5
@@ -74,11 +74,11 @@ def small_cnn(size: int, norm: Norm) -> tuple[nn.Module, int]:
     return nn.Sequential(*layers, nn.Flatten(), hidden, nn.ReLU()), 128
 
 
-def resnet18(size: int, norm: Norm) -> tuple[nn.Module, int]:
-    """torchvision's ResNet-18, with the usual gentler first layer for small images."""
-    from torchvision.models import resnet18
+def resnet(depth: int, size: int, norm: Norm) -> tuple[nn.Module, int]:
+    """torchvision's ResNet, with the usual gentler first layer for small images."""
+    from torchvision.models import get_model
 
-    network = resnet18(norm_layer=norm)
+    network = get_model(f"resnet{depth}", norm_layer=norm)
     network.fc = nn.Identity()
     if size <= 64:
         network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
@@ -87,9 +87,21 @@ def resnet18(size: int, norm: Norm) -> tuple[nn.Module, int]:
     return network, 512
 
 
+def lenet(size: int, norm: Norm) -> tuple[nn.Module, int]:
+    """LeNet-5 as it is built today, with ReLU and max pooling. It has no norm."""
+    side = ((size - 4) // 2 - 4) // 2
+    return nn.Sequential(
+        *(nn.Conv2d(3, 6, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(6, 16, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten()),
+        *(nn.Linear(16 * side * side, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
+    ), 84
+
+
 BACKBONES: dict[str, Callable[[int, Norm], tuple[nn.Module, int]]] = {
     "cnn": small_cnn,
-    "resnet18": resnet18,
+    "lenet": lenet,
+    "resnet18": partial(resnet, 18),
+    "resnet34": partial(resnet, 34),
 }
 
 
@@ -101,6 +113,13 @@ def initial_weights(design: Design, seed: int) -> Arrays:
         if design.pretrained and not design.frozen:
             weights |= pretrained_weights(design)
     return weights | {key: weights[key][:0] for key in HEAD}
+
+
+def fresh_model(design: Design, classes: int, rng: Rng, device: str) -> Classifier:
+    """A model that owes nothing to the federation, with a random head."""
+    weights = grow_head(initial_weights(design, int(rng.integers(2**63))), classes)
+    weights["head.weight"] += rng.normal(0, 0.01, weights["head.weight"].shape)
+    return load_model(design, weights, device)
 
 
 def pretrained_weights(design: Design) -> Arrays:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fedrnc.learning.augment import random_views, take_views
+from fedrnc.learning.augment import mixed, random_views, take_views
 from fedrnc.learning.models import Classifier
 from fedrnc.maths import Array, Rng
 from fedrnc.settings import Train
@@ -55,28 +55,44 @@ def fit(
     train: Train,
     rng: Rng,
     loss: Loss = plain_loss,
+    mixup: float = 0,
 ) -> float | None:
-    """Train in place by SGD. Returns the mean loss, or None without samples."""
+    """Train in place by SGD. Returns the mean loss, or None without samples.
+
+    With `mixup`, its alpha, a batch's labels are rows of probabilities.
+    """
     if len(inputs) == 0:
         return None
-    if model.design.pretrained and not model.design.frozen:  # it may have dropout
-        torch.manual_seed(int(rng.integers(2**63)))
     samples = torch.from_numpy(inputs).to(model.device)
     targets = torch.from_numpy(labels).to(model.device)
-    optimizer = sgd(model, train)
-    prior = torch.zeros_like(model.head.bias)
-    if train.logit_adjust:
-        prior = log_counts(targets, len(prior))
+    optimizer, classes = sgd(model, train), model.head.out_features
+    prior = prior_of(targets, classes, train)
     values = []
-    model.train()
+    start_training(model, rng)
     for _ in range(train.epochs):
         for rows, batch in batches(samples, train, rng):
-            value = loss(Batch.of(model, batch, targets[rows], prior))
-            optimizer.zero_grad()
-            value.backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
-            values.append(value.detach())
-    return float(torch.stack(values).mean())
+            pair = batch, targets[rows]
+            if mixup:
+                pair = mixed(*pair, classes, rng.beta(mixup, mixup))
+            values.append(descend(optimizer, loss(Batch.of(model, *pair, prior))))
+    return mean_of(values)
+
+
+def start_training(model: Classifier, rng: Rng) -> Classifier:
+    if model.design.pretrained and not model.design.frozen:  # it may have dropout
+        torch.manual_seed(int(rng.integers(2**63)))
+    return model.train()
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
+    optimizer.zero_grad()
+    loss.backward()  # type: ignore[no-untyped-call]
+    optimizer.step()
+    return loss.detach()
+
+
+def mean_of(losses: list[Tensor]) -> float:
+    return float(torch.stack(losses).mean())
 
 
 def sgd(model: Classifier, train: Train) -> torch.optim.SGD:
@@ -99,6 +115,12 @@ def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, T
         return ((rows, samples[rows]) for rows in parts)
     views = random_views(count, size, train.shift, train.flip, rng).to(samples.device)
     return ((rows, take_views(samples, rows, views[rows])) for rows in parts)
+
+
+def prior_of(labels: Tensor, classes: int, train: Train) -> Tensor:
+    if train.logit_adjust:
+        return log_counts(labels, classes)
+    return torch.zeros(classes, device=labels.device)
 
 
 def log_counts(labels: Tensor, classes: int) -> Tensor:

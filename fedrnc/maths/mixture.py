@@ -1,33 +1,70 @@
-"""Stage 1 of FedRNC: tell clean labels from noisy ones by their losses."""
+"""Two Gaussians over one number per sample, to tell low values from high ones.
+
+A mixture is a record of one (3, 2) array: means, variances and weights, the lower
+component first.
+"""
 
 import logging
 
 import numpy as np
-from sklearn.mixture import GaussianMixture
 
-from fedrnc.maths import Array
+from fedrnc.maths import Array, Arrays
 
 log = logging.getLogger(__name__)
 
+FORM = {"mixture": np.array([[0.0, 1], [1, 1], [0.5, 0.5]])}
+LEAST_VARIANCE = 5e-4
+
 
 def looks_clean(losses: Array) -> Array:
-    """Mark the samples that a two-component Gaussian mixture puts with the low losses.
+    """Mark the samples that a mixture of their own puts with the low losses.
 
     A loss that is not finite is never clean. Where the losses cannot be split, all
     the others are.
     """
-    finite: Array = np.isfinite(losses)
-    values = losses[finite].astype(np.float64)
-    if len(values) < 2 or np.ptp(values) < 1e-6:
-        log.warning("%d losses cannot be split: trusting their labels", len(values))
-        return finite
-
-    scaled = (values - values.min()) / np.ptp(values)
-    mixture = GaussianMixture(2, reg_covar=5e-4, random_state=0)
-    component = mixture.fit_predict(scaled[:, None])
-    means = mixture.means_.ravel()
-    # The wider component also wins in the far tail beyond the narrower one.
-    low = (component == means.argmin()) | (scaled <= means.min())
-    clean = finite.copy()
-    clean[finite] = low & (scaled < means.max())
+    clean: Array = np.isfinite(losses)
+    values = losses[clean].astype(np.float64)
+    if _can_be_split(values):
+        values = (values - values.min()) / np.ptp(values)
+    if mixture := fit_mixture(values):
+        clean[clean.copy()] = is_low(mixture, values)
     return clean
+
+
+def fit_mixture(values: Array, start: Arrays | None = None) -> Arrays | None:
+    """Fit by EM, from another mixture if one is given. None if there is no spread."""
+    from sklearn.mixture import GaussianMixture
+
+    if not _can_be_split(values):
+        log.warning("%d values cannot be split: taking none for noisy", len(values))
+        return None
+    model = GaussianMixture(2, reg_covar=LEAST_VARIANCE, random_state=0)
+    if start:
+        means, variances, weights = _parts(start)
+        model.set_params(
+            means_init=means[:, None],
+            precisions_init=1 / variances[:, None, None],
+            weights_init=weights / weights.sum(),
+        )
+    model.fit(values[:, None].astype(np.float64))
+    found = np.array([model.means_.ravel(), model.covariances_.ravel(), model.weights_])
+    return {"mixture": np.ascontiguousarray(found[:, found[0].argsort()])}
+
+
+def is_low(mixture: Arrays, values: Array) -> Array:
+    """Whether the lower component has at least half of each value's posterior."""
+    means, variances, weights = _parts(mixture)
+    squares = np.square(values[:, None] - means) / variances
+    low, high = (np.log(weights / np.sqrt(variances)) - squares / 2).T
+    # The wider component would also win in the far tail beyond the narrower one.
+    marks: Array = (values <= means[0]) | ((low >= high) & (values < means[1]))
+    return marks
+
+
+def _parts(mixture: Arrays) -> tuple[Array, Array, Array]:
+    means, variances, weights = mixture["mixture"]  # perhaps from other sites
+    return means, np.maximum(variances, LEAST_VARIANCE), np.maximum(weights, 1e-12)
+
+
+def _can_be_split(values: Array) -> bool:
+    return len(values) > 1 and bool(np.ptp(values) >= 1e-6)

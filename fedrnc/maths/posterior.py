@@ -19,6 +19,7 @@ CAUTION = 0.75  # on the sharpness, since the trusted samples are the easy ones
 # Where classes lie far apart, a few wrong labels would drag the fit to nothing.
 SHARPNESS = (8, 40)
 SLACK = 1.1  # how much farther a group may be from a prototype than from its centre
+ALARM = 0.2  # the share of outranked labels that hard samples alone do not explain
 
 
 def sharpness(distances: Array, labels: Array) -> float:
@@ -91,6 +92,18 @@ def decide(posterior: Array, given: Array, confidence: float) -> Array:
     stands = posterior[np.arange(len(given)), given] >= 0.5
     sure = posterior.max(axis=1) >= confidence
     return np.where(stands, given, np.where(sure, posterior.argmax(axis=1), NO_CLASS))
+
+
+def outranked(distances: Array, given: Array, standing: Array) -> Array:
+    """Mark standing labels that are not among the nearest classes, if there are many.
+
+    Heavy noise blurs the prototypes until no distance is telling, but their order is.
+    """
+    own = distances[np.arange(len(given)), given]
+    nearer = np.sum(distances < own[:, None], axis=1)
+    marked = standing & (nearer >= max(3, 0.03 * np.sum(distances[0] < FAR)))
+    alarming: Array = marked & (marked.mean() > ALARM)
+    return alarming
 
 
 def strangers(features: Array, distances: Array, classes: Array) -> Array:

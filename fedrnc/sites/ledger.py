@@ -60,6 +60,11 @@ class Ledger:
         free = ~self.decided[rows]
         self.label[rows[free]], self.trusted[rows[free]] = labels[free], True
 
+    def restore(self) -> None:
+        """Trust the given labels of all held samples again."""
+        rows = np.flatnonzero(self.held)
+        self.correct(rows, self.given[rows])
+
     def decide(self, rows: Array, labels: Array) -> None:
         """A person's labels. With -1, for no class in the table, a sample sits out."""
         self.decided[rows], self.trusted[rows] = True, labels >= 0

@@ -92,17 +92,23 @@ class Site:
         rows: Array,
         labels: Array,
         loss: training.Loss = training.plain_loss,
+        mixup: float = 0,
         **changes: float,
     ) -> float | None:
         """Train as `train.*` says, but for the changes, and return the mean loss."""
         train = self.settings.train.model_copy(update=changes)
         if penalty := self.penalty:
             loss = training.summed(loss, penalty)
-        mean = training.fit(model, self.inputs(rows), labels, train, self.rng, loss)
-        if mean is not None and not math.isfinite(mean):
+        inputs = self.inputs(rows)
+        mean = training.fit(model, inputs, labels, train, self.rng, loss, mixup)
+        return self.worked(train.epochs * len(rows), mean)
+
+    def worked(self, samples: int, loss: float | None) -> float | None:
+        """Count samples passed forward and back, and pass on their loss if sound."""
+        if loss is not None and not math.isfinite(loss):
             raise SiteError(Problem.DIVERGED)
-        self.work += train.epochs * len(rows)
-        return mean
+        self.work += samples
+        return loss
 
     def hold(self, rows: Array, images: Array) -> None:
         """Take up the images of the held rows that are not buffered, ascending."""

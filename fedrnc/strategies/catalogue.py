@@ -19,9 +19,14 @@ LEARNERS = {
     "glfc": "GLFC",
     "refed": "ReFed",
     "oracle": "Oracle",
+    "feddiv": "FedDiv",
+    "fedfixer": "FedFixer",
+    "fedclean": "FedClean",
+    "fedcorr": "FedCorr",
 }
 DENOISERS = {"fedrnc": "FedRNC", "fedrnc-plus": "FedRNCPlus"}
 WITH_MEMORY = {"replay", "icarl", "glfc", "refed"}  # a denoiser can be added to these
+ONE_TASK = {"feddiv", "fedfixer", "fedclean", "fedcorr"}
 
 
 def parts_of(method: str) -> list[str]:
@@ -89,6 +94,18 @@ def sees_the_truth(settings: Settings) -> bool:
     return parts_of(settings.method) == ["oracle"]
 
 
+def has_one_task(settings: Settings) -> bool:
+    return parts_of(settings.method)[0] in ONE_TASK
+
+
+def check_tasks(settings: Settings, tasks: int) -> None:
+    if tasks > 1 and has_one_task(settings):
+        raise UserError(
+            f"method: {settings.method} is for one task with fixed classes, and has no "
+            "meaning over several; start a run with tasks=1, or use fedrnc-plus"
+        )
+
+
 def check_method(settings: Settings, *, own_data: bool) -> None:
     """Refuse a method that does not exist, or that does not suit the data."""
     learner, _ = parse_method(settings.method)
@@ -96,6 +113,7 @@ def check_method(settings: Settings, *, own_data: bool) -> None:
         raise UserError(
             "method: only a benchmark has the true labels that it needs; use another"
         )
+    check_tasks(settings, settings.tasks or 1)
     if learner == "icarl" and settings.buffer.size == 0:
         raise UserError("buffer.size: icarl predicts by its exemplars; give it some")
     if own_data and learner == "glfc" and not settings.glfc.reveal_images:

@@ -103,5 +103,7 @@ def judge_buffers(site: Site, others: ClassSums) -> None:
             )
             verdict[moved[unknown]] = NO_CLASS
         waits = verdict == NO_CLASS
+        if ours.check_ranks:
+            waits |= posterior.outranked(distances, given[now], verdict == given[now])
         ledger.correct(rows[now], np.where(waits, given[now], verdict))
         ledger.doubt(rows[now][waits])

@@ -22,6 +22,7 @@ from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.exemplars import herding
 from fedrnc.protocol import Problem, Reply, SiteError
 from fedrnc.sites.site import Site
+from fedrnc.strategies.draws import everyone
 from fedrnc.strategies.herded import Herded, new_classes, teacher_of
 from fedrnc.strategies.method import Phase, average_weights
 
@@ -58,7 +59,7 @@ class GLFC(Herded):
                 sends={"gradients": self._gradient_form},
                 combine=self.rebuild_images,
                 receives=("best",),
-                choose=lambda sites, count, rng: sites,
+                choose=everyone,
                 ragged=True,
             )
         ]

@@ -11,19 +11,13 @@ from fedrnc.config import spelled
 from fedrnc.design import Design
 from fedrnc.learning.models import weights_of
 from fedrnc.learning.training import Loss, plain_loss
-from fedrnc.maths import Array, Arrays, Records, Rng
+from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.averaging import weighted_mean
 from fedrnc.maths.verdicts import judge_labels
 from fedrnc.protocol import Reply, Summary
 from fedrnc.settings import Settings
 from fedrnc.sites.site import Site
-
-
-def sample(sites: list[str], count: int | None, rng: Rng) -> list[str]:
-    """Draw `count` sites, or take all, keeping their order."""
-    if count is None or count >= len(sites):
-        return sites
-    return [sites[i] for i in sorted(rng.choice(len(sites), count, replace=False))]
+from fedrnc.strategies.draws import Draw, at_random
 
 
 def keep_nothing(kept: Records, replies: Iterable[Reply]) -> Records:
@@ -44,8 +38,8 @@ class Phase:
     """From the server's records and the replies, in site order, the records to keep."""
     receives: tuple[str, ...] = ()
     """Which of the server's records ride down with the weights, once they exist."""
-    choose: Callable[[list[str], int | None, Rng], list[str]] = sample
-    """Who takes part, given the sites and `federation.per-round`."""
+    choose: Callable[[Draw], list[str]] = at_random
+    """Who takes part."""
     after_task: bool = False
     """Whether it comes after the buffers are trimmed, for all sites that took part."""
     ragged: bool = False

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -16,7 +17,9 @@ from fedrnc.maths import Records
 from fedrnc.names import natural
 from fedrnc.protocol import Order, Reply
 from fedrnc.seeding import generator
+from fedrnc.strategies.catalogue import has_one_task
 from fedrnc.strategies.checkpoint import Checkpoint, Score
+from fedrnc.strategies.draws import Draw
 from fedrnc.strategies.method import CLOSING, Method
 from fedrnc.strategies.roster import Roster, attempts, quorum
 from fedrnc.strategies.tally import Tally
@@ -75,6 +78,8 @@ class ContinualStrategy(Strategy):
             )
             progress.task_start = None
             self.save(self.checkpoint)
+            if has_one_task(self.settings):  # a site that came late would open another
+                break
         return Result(arrays=wire.array_records(records)["weights"])
 
     def _run_round(self, grid: Grid) -> None:
@@ -114,8 +119,11 @@ class ContinualStrategy(Strategy):
             return [
                 s for s in sites if members[s].last_step > (progress.task_start or 0)
             ]
-        rng = generator(self.settings.seed, progress.task, self.phase.name, self.round)
-        return self.phase.choose(sites, self.settings.federation.per_round, rng)
+        count = self.settings.federation.per_round or max(len(sites), 1)
+        rng = partial(generator, self.settings.seed, progress.task, self.phase.name)
+        return self.phase.choose(
+            Draw(sites, count, self.round, self.checkpoint.records, rng)
+        )
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -162,9 +170,7 @@ class ContinualStrategy(Strategy):
 
     def _announce(self) -> None:
         progress, last = self.progress, self.progress.rounds[-1]
-        tasks = last.task + max(
-            map(progress.tasks_left, progress.active().values()), default=0
-        )
+        tasks = progress.total_tasks()
         total = tasks * len(self.schedule)
         loss = "" if last.loss is None else f", loss {last.loss:.2f}"
         say(

@@ -34,7 +34,7 @@ class Tally:
                 self.left_out[site] = str(reason)
             else:
                 self.accepted[site] = summary
-                yield Reply(records, summary)
+                yield Reply(records, summary, site)
 
     def _check_counts(self, site: str, summary: Summary) -> None:
         member = self.progress.members[site]

@@ -1,0 +1,34 @@
+"""Who takes part in a round."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedrnc.maths import Records, Rng
+
+
+@dataclass(frozen=True)
+class Draw:
+    sites: list[str]
+    count: int  # `federation.per-round`, or all
+    round: int  # within the phase, from 0
+    kept: Records
+    rng: Callable[[int], Rng]  # within a phase, the same number gives the same draws
+
+
+def everyone(draw: Draw) -> list[str]:
+    return draw.sites
+
+
+def at_random(draw: Draw) -> list[str]:
+    if draw.count >= len(draw.sites):
+        return draw.sites
+    drawn = draw.rng(draw.round).choice(len(draw.sites), draw.count, replace=False)
+    return [draw.sites[i] for i in sorted(drawn)]
+
+
+def in_turn(draw: Draw) -> list[str]:
+    """At random too, but no site comes again before all have had their turn."""
+    lap, turn = divmod(draw.round, math.ceil(len(draw.sites) / draw.count) or 1)
+    order = draw.rng(lap).permutation(len(draw.sites))
+    return [draw.sites[i] for i in sorted(order[turn * draw.count :][: draw.count])]
