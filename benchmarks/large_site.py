@@ -28,7 +28,13 @@ def run(data: LabelledImages, count: int, folder: Path) -> dict[str, float]:
     costs = {
         "check": measure("check", site),
         "run": measure(
-            "run", "own-data", f"--set=data.sites={site.parent}", *short, "--out", out
+            "run",
+            "own-data",
+            "--set=method=fedrnc",
+            f"--set=data.sites={site.parent}",
+            *short,
+            "--out",
+            out,
         ),
         "review": measure(
             "review", out / "sites" / "large", "--out", folder / "review"

@@ -2,7 +2,8 @@
 
     python benchmarks/wolves.py --data CIFAR100_FOLDER --out runs/wolves
 
-Every step is a `fedrnc` command, as a user would type it.
+Every step is a `fedrnc` command, as a user would type it. The features are those of the
+`cifar100-frozen` preset.
 """
 
 import argparse
@@ -45,12 +46,13 @@ def fedrnc(*arguments: object) -> str:
 class Camera:
     """Hands out each image of a data set once, under a name that tells its class."""
 
-    def __init__(self, data: LabelledImages) -> None:
-        self.data, self.used = data, Counter[str]()
+    def __init__(self, data: LabelledImages, seed: int = 0) -> None:
+        self.data, self.seed, self.used = data, seed, Counter[str]()
 
     def save(self, name: str, count: int, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         rows = np.flatnonzero(self.data.labels == self.data.classes.index(name))
+        np.random.default_rng(self.seed).shuffle(rows)
         for row in rows[self.used[name] :][:count]:
             Image.fromarray(self.data.images[row]).save(folder / f"{name}-{row}.png")
         self.used[name] += count
@@ -80,30 +82,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--short", action="store_true", help="stop at the second review"
+    )
     args = parser.parse_args()
     out, sites, run = args.out, args.out / "sites", args.out / "run"
     dataset = load_dataset(Data(path=args.data))
-    camera = Camera(dataset.train)
+    camera = Camera(dataset.train, args.seed)
 
     camera.add_month(1, sites)
     camera.save("wolf", WOLVES, sites / "north/1/fox")
     print(fedrnc("check", sites / "north"))
-    print(
-        fedrnc(
-            "run",
-            "own-data",
-            f"--set=data.sites={sites}",
-            "--set=data.size=32",
-            "--out",
-            run,
-        )
-    )
+    values = f"data.sites={sites}", "data.size=32", "model.size=98", f"seed={args.seed}"
+    print(fedrnc("run", "own-photos", *(f"--set={v}" for v in values), "--out", run))
     review(out, "month-1")
 
     camera.add_month(2, sites)
     print(fedrnc("run", "--resume", "--out", run))
     # A person would retype the wolves among the doubted images.
     lines = [f"{row['file']},retype,wolf\n" for row in review(out, "month-2")]
+    if args.short:
+        return
     (out / "decisions.csv").write_text("".join(["file,decision,label\n", *lines]))
     print(fedrnc("decide", run / "sites/north", out / "decisions.csv"))
 

@@ -81,8 +81,8 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     roster = Roster(courier, progress, job.out, progress.simulated)
     roster.gather()
     check_method(settings, own_data=progress.own_data)
-    if progress.task_start is None:
-        check_tasks(settings, progress.total_tasks())
+    for member in progress.active().values():
+        check_tasks(settings, len(member.tasks[: settings.tasks]))
     examiner = examiner_for(progress, job.out)
 
     def save(checkpoint: Checkpoint) -> None:

@@ -185,6 +185,14 @@ def test_both_buffers_share_the_size_and_frozen_sums_outlive_them():
     assert sent["counts"][:2].tolist() == [20, 30]
 
 
+def test_what_a_person_decided_neither_waits_nor_is_summed_twice():
+    site, _ = site_with((DOG, DOG, 10))
+    site.ledger.decide(np.array([0, 1]), np.array([-1, WOLF]))
+    assert 0 not in plus(site).remember(site, 50)
+    plus(site).remember(site, 0)
+    assert site.stored["let-go"]["counts"].tolist() == [8, 0, 0, 0, 0, 0]
+
+
 def test_the_review_believes_a_crowd_but_not_a_lone_doubt():
     site, _ = site_with((DOG, DOG, 61))
     probabilities = np.zeros((61, CLASSES))

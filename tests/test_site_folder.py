@@ -76,6 +76,37 @@ def test_a_table_reads_like_a_clean_one(tmp_path, text, name):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "img/a.png 3\nimg/b c.png 12\n",
+        "\ufeffNoisy labels\r\n\r\nimg\\a.png\t03 \r\n1/img/b c.png, 12",
+    ],
+)
+@pytest.mark.parametrize("name", ["1/noisy_label_kv.TXT", "1.txt"])
+def test_a_list_like_clothing1ms_is_a_table(tmp_path, text, name):
+    tasks, findings = with_table(tmp_path, text, name)
+    assert tasks == {"1": {"1/img/a.png": "3", "1/img/b c.png": "12"}}
+    assert (findings.errors, len(findings.warnings)) == ([], text.count("Noisy"))
+
+
+@pytest.mark.parametrize(("name", "label"), [("train.txt", "cat"), ("Labels.txt", "7")])
+def test_a_stray_list_does_not_rename_class_folders(tmp_path, name, label):
+    for file in ("1/cat/a.png", "1/dog/a.png"):
+        put(tmp_path / file, flat(0))
+    put(tmp_path / "1" / name, b"cat/a.png 7\ndog/a.png 8")
+    tasks, findings = look(tmp_path)
+    assert tasks["1"]["1/cat/a.png"] == label
+    assert any("name it labels.txt" in w for w in findings.warnings) == (label == "cat")
+
+
+def test_notes_are_not_a_list(tmp_path):
+    tasks, findings = with_table(
+        tmp_path, "img/a.png is blurry\nphotos.zip 2023\n", "1/notes.txt"
+    )
+    assert (tasks, findings.errors) == ({"1": dict.fromkeys(CLEAN, "img")}, [])
+
+
+@pytest.mark.parametrize(
     ("content", "name", "cause"),
     [
         (

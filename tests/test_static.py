@@ -64,6 +64,23 @@ def test_a_mixture_keeps_its_scale_and_its_lower_component_first():
     assert is_low(found, np.array([-50, 1.2, 5, 50])).tolist() == [1, 1, 0, 0]
 
 
+@pytest.mark.parametrize(
+    "start", [[[5.0, 5], [1, 1], [0.5, 0.5]], [[-99.0, 5], [1, 1], [0.5, 0.5]]]
+)
+def test_a_mixture_recovers_from_a_collapsed_start(start):
+    found = fit_mixture(np.array([0.9, 1.1, 9, 11]), {"mixture": np.array(start)})
+    assert found["mixture"][0] == pytest.approx([1, 10])
+
+
+def test_a_site_too_small_for_a_lid_is_not_a_group_of_its_own():
+    replies = (
+        Reply({"weights": MIRROR, "lid": {"value": np.array(lid)}}, site=str(lid))
+        for lid in (0.0, 5, 5.2, 7, 7.2)
+    )
+    groups = fedcorr.note_dimensions({"weights": MIRROR}, replies)["lid-mixture"]
+    assert groups["mixture"][0] == pytest.approx([5.1, 7.1])
+
+
 def test_feddiv_averages_the_filters_of_all_sites_by_size():
     def reply(site, mean, samples):
         records = {"weights": MIRROR, "filter": {"mixture": np.full((3, 2), mean)}}
@@ -122,12 +139,10 @@ def test_fedfixers_schedule(round, beta, selecting):
     )
 
 
-def test_fedfixers_regulariser_is_weighted_by_the_sites_labels():
+def test_fedfixers_regulariser_rewards_the_mean_loss_over_all_labels():
     pair, inputs, labels = pair_at(12, leaning(log(3), 0, 0, 0), [0, 0, 0, 1])
     loss = pair.loss(pair.shared, inputs, labels, torch.tensor([1.0, 0, 0, 0]))
-    assert loss.item() == pytest.approx(
-        log(4) - 2 * (0.75 * log(4) + 0.25 * log(4 / 3))
-    )
+    assert loss.item() == pytest.approx(log(4) - 2 * (0.5 * log(4) + 0.5 * log(4 / 3)))
 
 
 def test_each_of_fedfixers_models_learns_from_the_others_choice():
@@ -236,7 +251,7 @@ def test_the_dimension_by_hand_and_of_a_plane():
 def test_fedcorr_estimates_and_relabels_at_sites_of_high_lid(lid, level, changed):
     site = HandSite(leaning(-5, -5, -5, -5, 2, 3, 4, 5), [0] * 8, MIRROR)
     site.received["lid-mixture"], method = FILTER, site.method(FedCorr)
-    fedcorr.notes_of(site).update(lid=np.array(lid), losses=np.repeat([0.1, 3], 4))
+    fedcorr.notes_of(site).update(lids=np.array([lid]), losses=np.repeat([0.1, 3], 4))
     assert method.estimate(site).records["level"]["value"] == level
     assert np.flatnonzero(site.ledger.label).tolist() == changed
     method.relabel(site)

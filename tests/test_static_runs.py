@@ -11,6 +11,7 @@ from fedrnc.job import Job
 from fedrnc.learning import models, training
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.strategies.catalogue import build_method
+from fedrnc.strategies.fedcorr import FedCorr
 from tests import farm
 from tests.grid import STATIC, DirectGrid, order_in, run, run_with_stops
 
@@ -101,6 +102,26 @@ def test_fedcorr_visits_each_site_alone_and_then_skips_the_noisy(tmp_path):
         [n] for n in sorted(grid.nodes)
     ]
     assert len(rounds["clean-sites", 0]) < len(rounds["corrected", 0]) == 3
+
+
+def test_fedcorr_goes_on_without_a_site_that_fails(tmp_path, monkeypatch):
+    visit = FedCorr.visit
+    monkeypatch.setattr(
+        FedCorr,
+        "visit",
+        lambda self, site: 1 / (site.name != "site-2") and visit(self, site),
+    )
+    assert run(tmp_path, STATIC | {"method": "fedcorr"})["left_out"] == {"site-2": 1}
+
+
+def test_a_site_that_comes_after_the_task_is_named_and_opens_no_other(tmp_path, caplog):
+    farm.first_task(tmp_path / "sites")
+    values = {"method": "feddiv", "train.rounds": 1}
+    first = farm.train(tmp_path, values)
+    farm.add(tmp_path / "sites/west/1/grey", "grey")
+    again = farm.train(tmp_path, values, resume=True)
+    assert again["weights_sha256"] == first["weights_sha256"]
+    assert "west joined after the only task began" in caplog.text
 
 
 @every_method

@@ -17,7 +17,7 @@ COLUMNS = {
     "label": ("label", "class", "classname", "labelname", "labels", "category"),
     "decision": ("decision",),
 }
-LISTED = re.compile(r"(.+\.\w{3,4})[\s,;|]+(\d{1,9})")  # a file and its class's number
+LISTED = re.compile(r"(?i)(.+\.(?:jpe?g|png|tiff?|webp|bmp|gif))[\s,;|]+(\d{1,9})")
 
 
 def is_list(path: Path) -> bool:

@@ -4,6 +4,7 @@ A task is a folder of class folders, or a label table: one inside the task's fol
 `<task>.csv` at the top.
 """
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -74,7 +75,14 @@ class Layout:
             filter(_is_table, inside), key=lambda t: t.suffix.lower() in WORKBOOKS
         )
         for table in tables:
-            self._read_table(table, task, needed=alone and task not in self.tasks)
+            name = table.name.lower()
+            if name.endswith(".txt") and not alone and name != "labels.txt":
+                reason = (
+                    "the folders give the labels; to use this list, name it labels.txt"
+                )
+                findings.skip(self._relative(table), reason)
+            else:
+                self._read_table(table, task, needed=alone and task not in self.tasks)
         if task in self.tasks:
             self._note_unlisted(folder, self.tasks[task])
             return
@@ -141,5 +149,5 @@ class Layout:
 
 def _is_table(path: Path) -> bool:
     if path.suffix.lower() == ".txt":
-        return path.is_file() and is_list(path)
+        return path.is_file() and os.access(path, os.R_OK) and is_list(path)
     return path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS) and path.is_file()

@@ -48,6 +48,9 @@ def fit_mixture(values: Array, start: Arrays | None = None) -> Arrays | None:
         )
     model.fit(values[:, None].astype(np.float64))
     found = np.array([model.means_.ravel(), model.covariances_.ravel(), model.weights_])
+    merged = np.ptp(found[0]) < 0.1 * values.std()
+    if start and (merged or found[2].min() * len(values) < 1):  # EM cannot leave these
+        return fit_mixture(values)
     return {"mixture": np.ascontiguousarray(found[:, found[0].argsort()])}
 
 

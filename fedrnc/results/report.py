@@ -82,8 +82,9 @@ def _chart(
         axes.plot(
             x, y, "o-", ms=4 if percents else 2, c=colour, label=name, clip_on=False
         )
-    axes.set(xlabel=axis, ylabel="%" if percents else "Cross-entropy")
-    axes.set_ylim(0, 100 if percents else None)
+    axes.set(xlabel=axis, ylabel="%" if percents else "Loss")
+    if percents:
+        axes.set_ylim(0, 100)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)

@@ -16,7 +16,8 @@ class Ledger:
     """One row per sample, in order of arrival. Labels index the server's class table.
 
     The held rows are those whose images are at hand: the open task and the buffers.
-    Of these, the trusted ones make up the clean buffer and the others the noisy one.
+    Of these, the trusted ones make up the clean buffer, and the others the noisy one
+    unless a person has excluded them.
     Methods change labels through `doubt` and `correct`, which yield to a person.
     """
 
@@ -76,7 +77,7 @@ class Ledger:
 
     @property
     def noisy(self) -> Array:
-        return np.flatnonzero(self.held & ~self.trusted)
+        return np.flatnonzero(self.held & ~self.trusted & ~self.decided)
 
     def labels_of(self, task: int) -> Array:
         """The labels that were visible in one of the site's tasks."""

@@ -104,11 +104,6 @@ class Progress(BaseModel):
         removed = self.settings.federation.removed
         return {name: m for name, m in self.members.items() if name not in removed}
 
-    def total_tasks(self) -> int:
-        """How many tasks the federation will have had, as far as is known."""
-        begun = self.task + (self.task_start is not None)
-        return begun + max(map(self.tasks_left, self.active().values()), default=0)
-
     def reopen_missed_tasks(self) -> None:
         """Count as new again the own tasks of sites that were away for all of them."""
         everyone_asked = self.settings.federation.per_round is None

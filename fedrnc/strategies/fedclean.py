@@ -69,7 +69,7 @@ class FedClean(Static):
 
     def correct_by_inferred_labels(self, site: Site) -> Reply:
         """Sub-stage I, among the samples where the global and private models agree."""
-        rows = disputed(site)
+        rows = site.ledger.noisy
         view, inferred = (
             global_view(site, rows),
             site.stored["inferred"]["labels"][rows],
@@ -84,7 +84,7 @@ class FedClean(Static):
 
     def correct_by_global_labels(self, site: Site) -> Reply:
         """Sub-stage II, on all that is still disputed."""
-        ours, rows = self.settings.fedclean, disputed(site)
+        ours, rows = self.settings.fedclean, site.ledger.noisy
         view, given = global_view(site, rows), site.ledger.given[rows]
         losses = losses_of(view, given)
         low = looks_clean(losses)
@@ -93,8 +93,3 @@ class FedClean(Static):
         top = top[confident(view[top], ours.confidence)]
         site.ledger.correct(rows[top], view[top].argmax(axis=1))
         return Reply()
-
-
-def disputed(site: Site) -> Array:
-    rows = site.ledger.noisy
-    return rows[~site.ledger.decided[rows]]

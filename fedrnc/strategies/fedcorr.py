@@ -42,6 +42,7 @@ class FedCorr(Static):
                     sends={"weights": lambda kept: kept["weights"], "lid": one_number},
                     combine=note_dimensions,
                     choose=lambda draw: in_turn(replace(draw, count=1)),
+                    optional=True,  # or one absent site would end the run
                 ),
                 replace(
                     at_all_sites(f"estimate-{iteration}", self.estimate),
@@ -71,16 +72,18 @@ class FedCorr(Static):
         loss = site.fit(model, rows, labels, near, ours.mixup)
         local = log_softmax(site.logits(model, rows), axis=1)
         points = site.rng.permutation(np.exp(local))[:MOST_POINTS]
-        notes["lid"] = np.array(notes["lid"] + mean_dimension(points))
+        notes["lids"] = np.append(notes["lids"], mean_dimension(points))
         notes["losses"][rows] += losses_of(local, labels)
-        records = {"weights": weights_of(model), "lid": {"value": notes["lid"]}}
+        lid = np.array(notes["lids"].mean())
+        records = {"weights": weights_of(model), "lid": {"value": lid}}
         return Reply(records, Summary(samples=len(rows), loss=loss))
 
     def estimate(self, site: Site) -> Reply:
         """A site in the group of high LIDs estimates its noise, and relabels some."""
         ours, notes, rows = self.settings.fedcorr, notes_of(site), site.ledger.clean
         groups, level = site.received.get("lid-mixture"), 0.0
-        if groups and len(rows) and not is_low(groups, notes["lid"][None])[0]:
+        visited = len(rows) and len(notes["lids"])
+        if groups and visited and not is_low(groups, notes["lids"].mean()[None])[0]:
             flagged = ~looks_clean(notes["losses"][rows])
             level, view = flagged.mean(), global_view(site, rows)
             losses = losses_of(view, site.ledger.label[rows])
@@ -101,9 +104,9 @@ class FedCorr(Static):
 
 
 def notes_of(site: Site) -> Arrays:
-    """The site's noise level, and its LID and losses summed over the visits."""
+    """The noise level, the LID at each visit, and the losses summed over them."""
     losses = np.zeros(len(site.ledger.given))
-    first = {"level": np.zeros(()), "lid": np.zeros(()), "losses": losses}
+    first = {"level": np.zeros(()), "lids": np.zeros(0), "losses": losses}
     return site.stored.setdefault("fedcorr", first)
 
 
@@ -121,7 +124,7 @@ def note_dimensions(kept: Records, replies: Iterable[Reply]) -> Records:
             yield reply
 
     records = average_weights(kept, noting()) | {"lids": lids}
-    values = np.array([lids[site] for site in sorted(lids)])
+    values = np.array([lids[site] for site in sorted(lids) if lids[site] > 0])
     groups = fit_mixture(values) if len(values) > 1 else None
     return records | ({"lid-mixture": groups} if groups else {})
 

@@ -14,6 +14,7 @@ from fedrnc.maths import Array, Records
 from fedrnc.maths.mixture import FORM, fit_mixture, is_low
 from fedrnc.protocol import Reply, Summary
 from fedrnc.sites.site import Site
+from fedrnc.strategies.class_means import least_samples
 from fedrnc.strategies.draws import in_turn
 from fedrnc.strategies.method import Phase, average_weights
 from fedrnc.strategies.static import Static, confident, global_view, losses_of
@@ -63,10 +64,13 @@ class FedDiv(Static):
         if len(rows):
             mean = MEMORY * bias_of(site) + (1 - MEMORY) * np.exp(local).mean(axis=0)
             site.stored["bias"] = {"mean": mean}
-        own = fit_mixture(losses_of(local, given), start=shared) or shared or FORM
+        enough = len(rows) >= least_samples(site)
+        own = fit_mixture(losses_of(local, given), start=shared) if enough else None
         taken = [loss for loss in losses if loss is not None]
         summary = Summary(samples=len(rows), loss=fmean(taken)) if taken else Summary()
-        return Reply({"weights": weights_of(model), "filter": own}, summary)
+        return Reply(
+            {"weights": weights_of(model), "filter": own or shared or FORM}, summary
+        )
 
     def filter(self, site: Site, rows: Array) -> Array | None:
         """At a noisy site, relabel or set aside, and return the global predictions."""

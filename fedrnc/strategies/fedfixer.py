@@ -44,7 +44,6 @@ class Pair:
         train = site.settings.train
         self.train = train.model_copy(update={"lr": train.lr / (1 + self.beta)})
         self.labels = labels
-        self.shares = labels.bincount(minlength=site.classes) / max(len(labels), 1)
         self.prior = training.prior_of(labels, site.classes, train)
         self.shared, self.personal = site.global_model(), site.global_model()
         self.shared_sgd = training.sgd(
@@ -86,7 +85,7 @@ class Pair:
         """Cross-entropy and the confidence regulariser, over the picked samples."""
         logits = model(inputs) + self.prior
         each = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
-        each = each - self.beta * bounded_losses(logits) @ self.shares
+        each = each - self.beta * bounded_losses(logits).mean(dim=1)
         return each @ picked / picked.sum().clamp(min=1)
 
 

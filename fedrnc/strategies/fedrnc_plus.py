@@ -16,6 +16,7 @@ from fedrnc.strategies import pooled_prototypes as pool
 from fedrnc.strategies.method import Denoiser, Phase
 
 REHEARSED = 0.75  # of each batch
+MOST_EPOCHS = 4.5  # of rehearsal per task, where a frozen backbone makes it real work
 
 
 class FedRNCPlus(Denoiser):
@@ -29,7 +30,9 @@ class FedRNCPlus(Denoiser):
 
     def _training(self, look: int, rounds: int) -> Phase:
         phase = self.learner.training(f"corrected-{look}", rounds)
-        weight = self.settings.fedrnc_plus.rehearsal
+        weight, train = self.settings.fedrnc_plus.rehearsal, self.settings.train
+        most = MOST_EPOCHS / (train.rounds * train.epochs) if self.design.frozen else 1
+        share = min(REHEARSED, most)
 
         def step(site: Site) -> Reply:
             if site.memo.get("judged") != pool.moment(site, look):
@@ -37,12 +40,10 @@ class FedRNCPlus(Denoiser):
                 site.memo["judged"] = pool.moment(site, look)
             known, before = pool.pooled(site), site.work
             if weight and known.counts.any():
-                site.penalty = rehearsal(
-                    known, weight, REHEARSED, site.rng, site.device
-                )
+                site.penalty = rehearsal(known, weight, share, site.rng, site.device)
             reply = phase.step(site)
             if site.penalty and self.design.frozen:  # the head is then the whole model
-                site.work += int(REHEARSED * (site.work - before))
+                site.work += int(share * (site.work - before))
             return reply
 
         return replace(phase, step=step, receives=(*phase.receives, "prototypes"))
@@ -74,7 +75,7 @@ class FedRNCPlus(Denoiser):
 def judge_buffers(site: Site, others: ClassSums) -> None:
     """A new verdict on every held sample, task by task, from its given label."""
     ledger, ours = site.ledger, site.settings.fedrnc_plus
-    rows = np.flatnonzero(ledger.held)
+    rows = np.union1d(ledger.clean, ledger.noisy)
     features, sure = pool.unit_features(site, rows), pool.confirmed(site, rows)
     labels = ledger.label[rows]
     given = np.where(ledger.decided[rows], labels, ledger.given[rows])

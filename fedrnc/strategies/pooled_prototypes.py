@@ -11,12 +11,14 @@ from fedrnc.maths.exemplars import normalize
 from fedrnc.protocol import Reply
 from fedrnc.sites.site import Site
 from fedrnc.strategies.class_means import least_samples
+from fedrnc.strategies.draws import everyone
 from fedrnc.strategies.method import Phase
 
 
 def pooling(look: int) -> Phase:
+    """All sites are asked: without a class's prototype, its corrections come undone."""
     step, sends = partial(_share, look=look), {"prototypes": _form}
-    return Phase(f"prototypes-{look}", 1, step, sends, _pool)
+    return Phase(f"prototypes-{look}", 1, step, sends, _pool, choose=everyone)
 
 
 def moment(site: Site, look: int) -> int:
@@ -38,6 +40,7 @@ def confirmed(site: Site, rows: Array) -> Array:
 
 def let_go(site: Site, rows: Array) -> None:
     """Keep the sums of samples that leave the buffers."""
+    rows = rows[~site.ledger.decided[rows]]  # these may be held again
     site.stored["let-go"] = _own_sums(site, rows).record()
 
 
@@ -49,7 +52,7 @@ def all_but_held(site: Site, look: int) -> ClassSums:
     """The pool without the samples that this site holds."""
     if site.heard and site.memo.get("shared") == moment(site, look):
         others = pooled(site) - _read(site, site.stored, "shared")
-    else:  # it was not drawn, or came too late
+    else:  # it was away, or came too late
         others = pooled(site)
     return others + _read(site, site.stored, "let-go")
 

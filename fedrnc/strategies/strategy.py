@@ -63,7 +63,7 @@ class ContinualStrategy(Strategy):
             map(progress.tasks_left, progress.active().values())
         ):
             warn("no site has a new task, so there is nothing to learn")
-        while progress.task_start is not None or progress.begin_task():
+        while progress.task_start is not None or self._begin_task():
             assert progress.task_start is not None
             records["weights"] = grow_head(records["weights"], len(progress.classes))
             self.save(self.checkpoint)
@@ -78,15 +78,24 @@ class ContinualStrategy(Strategy):
             )
             progress.task_start = None
             self.save(self.checkpoint)
-            if has_one_task(self.settings):  # a site that came late would open another
-                break
         return Result(arrays=wire.array_records(records)["weights"])
+
+    def _begin_task(self) -> bool:
+        progress = self.progress
+        if not (progress.task and has_one_task(self.settings)):
+            return progress.begin_task()
+        if late := [name for name, site in progress.active().items() if not site.due]:
+            warn(
+                f"{', '.join(late)} joined after the only task began, and took no part"
+            )
+        return False
 
     def _run_round(self, grid: Grid) -> None:
         """Repeat the round until it has its quorum. Sites answer a repeat from disk."""
         progress, started = self.progress, time.monotonic()
         sites, records = self._participants(), self.checkpoint.records
         needed = quorum(self.settings.federation.quorum, len(sites))
+        needed = 0 if self.phase.optional else needed
         weights = wire.array_records({"weights": records["weights"]})["weights"]
         told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
 
@@ -170,7 +179,9 @@ class ContinualStrategy(Strategy):
 
     def _announce(self) -> None:
         progress, last = self.progress, self.progress.rounds[-1]
-        tasks = progress.total_tasks()
+        tasks = last.task + max(
+            map(progress.tasks_left, progress.active().values()), default=0
+        )
         total = tasks * len(self.schedule)
         loss = "" if last.loss is None else f", loss {last.loss:.2f}"
         say(
