@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument(
-        "--strength", type=float, default=0.03, help="the classifier's C"
+        "--strength", type=float, default=0.001, help="the classifier's C"
     )
     args = parser.parse_args()
 

@@ -52,7 +52,7 @@ def test_a_prototype_needs_enough_images_behind_it(tmp_path):
     farm.add(tmp_path / "sites/one/1/blue", "blue", 4)
     farm.add(tmp_path / "sites/one/1/red", "red")
     grid = DirectGrid.simulating(1)
-    farm.train(tmp_path, {"train.rounds": 2}, grid)
+    farm.train(tmp_path, {"method": "fedrnc", "train.rounds": 2}, grid)
     [sent] = [
         r.content["prototypes"] for r in grid.received if "prototypes" in r.content
     ]
