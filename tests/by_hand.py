@@ -48,4 +48,4 @@ class HandSite(Site):
         """All samples at once, as a loss sees them."""
         model, inputs = model or self.global_model(), torch.from_numpy(self.points)
         labels = torch.from_numpy(self.ledger.label)
-        return Batch.of(model, inputs, labels, torch.zeros(self.classes))
+        return Batch.of(model, inputs, labels, torch.zeros_like(model.head.bias))
