@@ -42,10 +42,10 @@ class Phase:
     """Who takes part."""
     after_task: bool = False
     """Whether it comes after the buffers are trimmed, for all sites that took part."""
-    optional: bool = False
-    """Whether a round may pass without its quorum."""
     ragged: bool = False
     """Whether a reply's arrays may have fewer rows than their form."""
+    optional: bool = False
+    """Whether a round may pass without its quorum."""
 
 
 class Method(ABC):
