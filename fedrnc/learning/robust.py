@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from fedrnc.learning import training
 from fedrnc.learning.losses import imbalance
 from fedrnc.learning.models import Classifier
+from fedrnc.learning.sgd import SGD
 from fedrnc.maths import Array, Rng
 from fedrnc.settings import Train
 
@@ -32,7 +33,7 @@ def co_teaching(
     Returns the number of epochs over both networks too.
     """
     models = [training.start_training(fresh(), rng) for _ in range(2)]
-    optimizers = [training.sgd(model, train) for model in models]
+    optimizers = [SGD(model, train) for model in models]
     samples, targets = (
         torch.from_numpy(a).to(models[0].device) for a in (inputs, labels)
     )
@@ -43,7 +44,7 @@ def co_teaching(
                 cross_entropy(m(batch), targets[rows], reduction="none") for m in models
             ]
             for optimizer, loss in zip(optimizers, crossed(each, dropped), strict=True):
-                training.descend(optimizer, loss)
+                optimizer.descend(loss)
     first, second = (training.logits(model, inputs) for model in models)
     return (first + second) / 2, 2 * train.epochs
 
@@ -67,7 +68,7 @@ def joint_opt(
     The schedule has the paper's proportions. Returns the number of epochs too.
     """
     model = training.start_training(fresh(), rng)
-    optimizer = training.sgd(model, train)
+    optimizer = SGD(model, train)
     samples, targets = (torch.from_numpy(a).to(model.device) for a in (inputs, labels))
     soft = one_hot(targets, model.head.out_features).float()
     shares, history = soft.mean(dim=0), deque[Tensor](maxlen=HISTORY)
@@ -76,7 +77,7 @@ def joint_opt(
         for rows, batch in training.batches(samples, train, rng):
             logits = model(batch)
             history[-1][rows] = logits.detach().softmax(dim=1)
-            training.descend(optimizer, joint_loss(logits, soft[rows], shares))
+            optimizer.descend(joint_loss(logits, soft[rows], shares))
         if epoch >= 0.35 * train.epochs:
             soft = torch.stack([*history]).mean(dim=0)
 

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from fedrnc.learning.augment import mixed, random_views, take_views
 from fedrnc.learning.models import Classifier
+from fedrnc.learning.sgd import SGD
 from fedrnc.maths import Array, Rng
 from fedrnc.settings import Train
 
@@ -65,7 +66,7 @@ def fit(
         return None
     samples = torch.from_numpy(inputs).to(model.device)
     targets = torch.from_numpy(labels).to(model.device)
-    optimizer, classes = sgd(model, train), model.head.out_features
+    optimizer, classes = SGD(model, train), model.head.out_features
     prior = prior_of(targets, classes, train)
     values = []
     start_training(model, rng)
@@ -74,7 +75,7 @@ def fit(
             pair = batch, targets[rows]
             if mixup:
                 pair = mixed(*pair, classes, rng.beta(mixup, mixup))
-            values.append(descend(optimizer, loss(Batch.of(model, *pair, prior))))
+            values.append(optimizer.descend(loss(Batch.of(model, *pair, prior))))
     return mean_of(values)
 
 
@@ -84,25 +85,8 @@ def start_training(model: Classifier, rng: Rng) -> Classifier:
     return model.train()
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
-    optimizer.zero_grad()
-    loss.backward()  # type: ignore[no-untyped-call]
-    optimizer.step()
-    return loss.detach()
-
-
 def mean_of(losses: list[Tensor]) -> float:
     return float(torch.stack(losses).mean())
-
-
-def sgd(model: Classifier, train: Train) -> torch.optim.SGD:
-    return torch.optim.SGD(
-        model.parameters(),
-        lr=train.lr,
-        momentum=train.momentum,
-        weight_decay=train.weight_decay,
-        fused=True,
-    )
 
 
 def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,7 +1,9 @@
-"""Carry messages over Flower's grid: in batches, with a deadline, one per node."""
+"""Carry messages over Flower's grid: a few at once, with a deadline, one per node."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from flwr.app import Error, Message, RecordDict
@@ -13,6 +15,7 @@ from fedrnc.errors import WorkerLostError
 from fedrnc.protocol import Problem
 from fedrnc.settings import Federation
 
+PAUSE = 0.02  # seconds between two looks for replies
 LATE = "it did not reply in time (federation.deadline)"
 BUSY = "it is still busy with an earlier message"
 GONE = "it is not connected"
@@ -25,12 +28,29 @@ FLOWER_FAILURES = {
 }
 
 
+@dataclass
+class Errand:
+    message: Message
+    outcome: RecordDict | str | None = None  # the reply, or why there is none
+    sent: float = 0
+
+    @property
+    def node(self) -> int:
+        return self.message.metadata.dst_node_id
+
+    def reply(self) -> Message:
+        if isinstance(self.outcome, RecordDict):
+            return Message(self.outcome, reply_to=self.message)
+        failure = Error(ErrorCode.UNKNOWN, self.outcome or LATE)
+        return Message(failure, reply_to=self.message)
+
+
 class Courier:
     def __init__(self, grid: Grid, rules: Federation, simulated: bool = False) -> None:
         self.grid = grid
         self.rules, self.simulated = rules, simulated
         self.bytes_up = self.bytes_down = 0
-        self._awaited: dict[str, int] = {}  # message id -> node
+        self._awaited: dict[str, Errand] = {}  # by message id
 
     def message(self, node: int, kind: str, content: RecordDict) -> Message:
         # Flower answers for an expired message, which frees a node that lost one.
@@ -39,57 +59,48 @@ class Courier:
     def exchange(self, messages: Iterable[Message]) -> Iterator[Message]:
         """Yield one reply per message, in order: an error in our words if none came.
 
-        A batch goes out only once the one before has been consumed, which bounds
-        the replies held at once.
+        Each reply that is consumed makes room for the next message, so the nodes
+        stay busy and the replies held at once are bounded.
         """
-        remaining = iter(messages)
-        while batch := list(islice(remaining, self.rules.batch)):
-            outcomes = self._send(batch)
-            for message in batch:
-                outcome = outcomes.pop(message.metadata.dst_node_id)
-                if isinstance(outcome, str):
-                    yield Message(Error(ErrorCode.UNKNOWN, outcome), reply_to=message)
-                else:
-                    yield Message(outcome, reply_to=message)
-
-    def _send(self, batch: list[Message]) -> dict[int, RecordDict | str]:
         self._collect()  # replies that came too late only free their nodes
-        outcomes: dict[int, RecordDict | str] = {}
-        outcomes |= {message.metadata.dst_node_id: BUSY for message in batch}
-        busy = set(self._awaited.values())
-        batch = [m for m in batch if m.metadata.dst_node_id not in busy]
-        accepted = set(self.grid.push_messages(batch))
-        waiting = set()
-        for message in batch:
-            node = message.metadata.dst_node_id
-            outcomes[node] = GONE
-            if message.metadata.message_id in accepted:
-                self.bytes_down += wire.size(message.content)
-                self._awaited[message.metadata.message_id] = node
-                outcomes[node] = LATE
-                waiting.add(node)
+        remaining, window = iter(messages), deque[Errand]()
+        while True:
+            window += self._send(islice(remaining, self.rules.batch - len(window)))
+            if not window:
+                return
+            self._wait_for(window[0])
+            yield window.popleft().reply()
+            while window and window[0].outcome is not None:
+                yield window.popleft().reply()
 
-        start = time.monotonic()
-        while waiting:
-            for node, reply in self._collect():
-                if node in waiting:
-                    waiting.remove(node)
-                    outcomes[node] = self._outcome(reply)
-            waited = time.monotonic() - start
-            if not waiting or waited > self.rules.deadline:
-                break
-            time.sleep(min(0.02 + waited / 50, 1))
-        return outcomes
+    def _send(self, messages: Iterable[Message]) -> list[Errand]:
+        errands = [Errand(message, BUSY) for message in messages]
+        busy = {errand.node for errand in self._awaited.values()}
+        if free := [errand for errand in errands if errand.node not in busy]:
+            accepted = {*self.grid.push_messages([errand.message for errand in free])}
+            for errand in free:
+                name = errand.message.metadata.message_id
+                errand.outcome = None if name in accepted else GONE
+                if name in accepted:
+                    errand.sent, self._awaited[name] = time.monotonic(), errand
+                    self.bytes_down += wire.size(errand.message.content)
+        return errands
 
-    def _collect(self) -> list[tuple[int, Message]]:
-        """Replies by the node that was asked: Flower's own bear another sender."""
-        replies = []
+    def _wait_for(self, errand: Errand) -> None:
+        while errand.outcome is None:
+            self._collect()
+            waited = time.monotonic() - errand.sent
+            if errand.outcome is not None or waited > self.rules.deadline:
+                return
+            # Asking costs next to nothing in simulation, and a request otherwise.
+            time.sleep(PAUSE if self.simulated else min(PAUSE + waited / 50, 1))
+
+    def _collect(self) -> None:
+        """Match replies by what they answer: Flower's own bear another sender."""
         for reply in self.grid.pull_messages([*self._awaited]) if self._awaited else ():
-            node = self._awaited.pop(reply.metadata.reply_to_message_id, None)
-            if node is not None:
+            if errand := self._awaited.pop(reply.metadata.reply_to_message_id, None):
                 self.bytes_up += wire.size(reply.content) if reply.has_content() else 0
-                replies.append((node, reply))
-        return replies
+                errand.outcome = self._outcome(reply)
 
     def _outcome(self, reply: Message) -> RecordDict | str:
         if reply.has_content():

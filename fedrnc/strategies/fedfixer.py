@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fedrnc.learning import training
 from fedrnc.learning.models import Classifier, weights_of
+from fedrnc.learning.sgd import SGD
 from fedrnc.protocol import Reply, Summary
 from fedrnc.sites.site import Site
 from fedrnc.strategies.static import Static
@@ -46,11 +47,11 @@ class Pair:
         self.labels = labels
         self.prior = training.prior_of(labels, site.classes, train)
         self.shared, self.personal = site.global_model(), site.global_model()
-        self.shared_sgd = training.sgd(
+        self.shared_sgd = SGD(
             training.start_training(self.shared, site.rng), self.train
         )
         decayed = self.train.model_copy(update={"weight_decay": PERSONAL_DECAY})
-        self.personal_sgd = training.sgd(self.personal.train(), decayed)
+        self.personal_sgd = SGD(self.personal.train(), decayed)
 
     def step(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Learn from one batch. Returns the global model's loss and its samples."""
@@ -61,8 +62,8 @@ class Pair:
             *zip(self.personal.parameters(), self.shared.parameters(), strict=True)
         ]
         for _ in range(self.ours.steps):
-            self.personal_sgd.zero_grad()
-            self.loss(self.personal, inputs, labels, for_personal).backward()  # type: ignore[no-untyped-call]
+            loss = self.loss(self.personal, inputs, labels, for_personal)
+            self.personal_sgd.differentiate(loss)
             for theta, w in pairs:  # the distance regulariser's gradient
                 if theta.grad is not None:
                     theta.grad.add_(theta.data - w.data, alpha=self.ours.pull)
@@ -70,7 +71,7 @@ class Pair:
         for theta, w in pairs:
             w.data.lerp_(theta.data, min(self.ours.pull * self.train.lr, 1))
         loss = self.loss(self.shared, inputs, labels, for_shared)
-        return training.descend(self.shared_sgd, loss), for_shared
+        return self.shared_sgd.descend(loss), for_shared
 
     def pick(self, model: Classifier, inputs: Tensor, labels: Tensor) -> Tensor:
         """1 where the label's loss is at most the mean over all labels, else 0."""

@@ -1,0 +1,50 @@
+"""Fused SGD with momentum."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.sgd import sgd
+
+from fedrnc.settings import Train
+
+
+class SGD:
+    """`torch.optim.SGD`, through the function behind it.
+
+    The class imports PyTorch's compiler, which would cost a deployed site seconds in
+    every round.
+    """
+
+    def __init__(self, model: nn.Module, train: Train) -> None:
+        self.weights, self.train = [*model.parameters()], train
+        self.momenta: dict[Tensor, Tensor | None] = {}
+
+    def descend(self, loss: Tensor) -> Tensor:
+        """Take one step down the loss, and return its value."""
+        self.differentiate(loss)
+        self.step()
+        return loss.detach()
+
+    def differentiate(self, loss: Tensor) -> None:
+        for weight in self.weights:
+            weight.grad = None
+        loss.backward()  # type: ignore[no-untyped-call]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        slopes: dict[Tensor, Tensor] = {
+            weight: weight.grad for weight in self.weights if weight.grad is not None
+        }
+        momenta = [self.momenta.get(weight) for weight in slopes]
+        sgd(
+            [*slopes],
+            [*slopes.values()],
+            momenta,
+            fused=True,
+            lr=self.train.lr,
+            momentum=self.train.momentum,
+            weight_decay=self.train.weight_decay,
+            dampening=0,
+            nesterov=False,
+            maximize=False,
+        )
+        self.momenta.update(zip(slopes, momenta, strict=True))
