@@ -1,11 +1,13 @@
 """Flower's ClientApp: a message in, one step done, a reply out.
 
-A deployed site starts a new process for every message, so PyTorch is imported only by
-the handler that trains.
+A deployed site starts a new process for every message, so PyTorch is imported only for
+a step that has yet to be done.
 """
 
 import errno
+import gc
 import logging
+from functools import cache
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
@@ -13,13 +15,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from fedrnc import wire
-from fedrnc.protocol import (
-    Greeting,
-    Order,
-    Problem,
-    Runtime,
-    problem_of,
-)
+from fedrnc.protocol import Greeting, Order, Problem, Runtime, problem_of
 from fedrnc.sites.node import Node, simulated_nodes
 from fedrnc.strategies.catalogue import sees_the_truth
 
@@ -59,10 +55,28 @@ def hello(message: Message, context: Context) -> Message:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    from fedrnc.strategies.site_step import take_step
-
+    """Do what the order asks, once: a repeat gets the stored reply."""
     order = wire.read_header(message, Order)
     node = Node.from_config(context.node_config, order)
-    reply = take_step(node, order, wire.read_records(message.content))
+    with node.locked():
+        state = node.open_state(order)
+        if state.notes.step < order.step:
+            _import_torch()
+            from fedrnc.strategies.site_step import take_step
+
+            take_step(state, node, order, wire.read_records(message.content))
+            state.save(node.state)
+    reply = state.reply
     content = wire.content(reply.summary, wire.array_records(reply.records))
     return Message(content, reply_to=message)
+
+
+@cache
+def _import_torch() -> None:
+    """Its many objects last as long as the process: searching them only costs time."""
+    gc.disable()
+    try:
+        import torch  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()

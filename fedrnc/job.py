@@ -11,14 +11,15 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from fedrnc.config import Values, absolute_paths, build_settings, read_values, values_of
+from fedrnc.cores import count_cores
 from fedrnc.data_prep.split import write_shards
 from fedrnc.data_prep.survey import site_folders
 from fedrnc.design import Pretrained
 from fedrnc.errors import UserError
 from fedrnc.protocol import SiteError
-from fedrnc.settings import DEFAULT_CLIENTS, Data, Settings
+from fedrnc.settings import DEFAULT_CLIENTS, Data, Federation, Settings
 from fedrnc.sites.own_data import OwnData, report
-from fedrnc.strategies.catalogue import check_method, parts_of
+from fedrnc.strategies.catalogue import check_method, visits_each_client
 from fedrnc.strategies.checkpoint import CHECKPOINT, Checkpoint, Progress
 
 LOCK = ".lock"
@@ -166,10 +167,12 @@ class Job(BaseModel):
             values["clients"] = len(site_folders(Path(sites)))
         elif simulated:
             values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
+        if simulated and values.get("federation.batch") is None:  # enough for all cores
+            values["federation.batch"] = max(Federation().batch, 2 * count_cores())
         settings = _checked(values)
-        if not settings.clients and parts_of(settings.method) == ["fedcorr"]:
+        if not settings.clients and visits_each_client(settings.method):
             raise UserError(
-                "clients: fedcorr visits each in turn; say how many there are"
+                f"clients: {settings.method} visits each in turn; give their number"
             )
         return settings
 
@@ -219,8 +222,9 @@ def _scan_sites(data: Data, root: Path, out: Path) -> None:
 
 def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
-    counts_rounds = parts_of(stored["method"]) == ["fedcorr"]
-    if (stored["data.sites"] or not simulated) and not counts_rounds:
+    if (stored["data.sites"] or not simulated) and not visits_each_client(
+        stored["method"]
+    ):
         free.add("clients")
     for key in stored | asked:
         if key not in free and asked.get(key) != stored.get(key):

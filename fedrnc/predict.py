@@ -47,10 +47,8 @@ class Model:
         """An (images, classes) array. A file that cannot be read is a ValueError."""
         if isinstance(images, str | PathLike | Image.Image):
             raise TypeError("give a list of images, even for one")
-        pixels, parts = (
-            map(self._pixels, images),
-            [np.zeros((0, len(self.classes)), "f4")],
-        )
+        pixels = map(self._pixels, images)
+        parts = [np.zeros((0, len(self.classes)), "f4")]
         while batch := list(islice(pixels, training.INFERENCE_BATCH)):
             parts.append(
                 softmax(training.logits(self._network, np.stack(batch)), axis=1)

@@ -30,7 +30,8 @@ def quiet_environment() -> dict[str, str]:
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     direct = f"{getproxies().get('no', 'localhost')},127.0.0.1"
     ours = {"PATH": path, "no_proxy": direct, "PYTHONUNBUFFERED": "1"}
-    return {**os.environ, **QUIET, **ours}
+    # NumPy and SciPy would each start a thread per core, beside PyTorch's `threads`.
+    return {"OPENBLAS_NUM_THREADS": "1", **os.environ, **QUIET, **ours}
 
 
 def private_environment(home: Path) -> dict[str, str]:

@@ -144,6 +144,7 @@ class Train(Section):
     shift: int = Field(default=2, ge=0)
     flip: bool = False
     logit_adjust: bool = False
+    mixed_precision: bool = True
 
 
 class Buffer(Section):

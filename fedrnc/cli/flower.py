@@ -14,6 +14,7 @@ import tomli_w
 import fedrnc
 from fedrnc.cli.plugins import stage_plugins
 from fedrnc.cli.watch import Watcher
+from fedrnc.cores import count_cores
 from fedrnc.processes import (
     free_port,
     private_environment,
@@ -84,13 +85,7 @@ def private_superlink(home: Path, log: IO[str]) -> Iterator[dict[str, str]]:
 
 def runs_at_once(settings: Settings) -> int:
     """Enough runs to fill the cores, while some of them wait for Flower."""
-    return _cores() // (settings.threads * _sites_at_once(settings)) + 3
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return count_cores() // (settings.threads * _sites_at_once(settings)) + 3
 
 
 def _sites_at_once(settings: Settings) -> int:
@@ -111,7 +106,7 @@ def _count_gpus(device: str) -> int:
 
 def simulation_resources(settings: Settings, gpus: int, runs: int = 1) -> str:
     """The value of `--federation-config`: a worker per core, sharing any GPUs."""
-    busy = min(runs * _sites_at_once(settings), _cores() // settings.threads)
+    busy = min(runs * _sites_at_once(settings), count_cores() // settings.threads)
     workers = settings.simulation.workers or max(1, busy)
     share = settings.simulation.gpu_share
     if share is None:

@@ -92,12 +92,13 @@ def _class_means(settings: Settings, train: LabelledImages) -> Array:
         train.images[np.flatnonzero(train.labels == c)[:TYPICAL]] for c in classes
     ]
     if settings.model.fixed:
-        from fedrnc.learning.devices import choose_device
+        from fedrnc.learning.devices import server_device
         from fedrnc.learning.feature_cache import inputs_for
         from fedrnc.learning.pretrained import describe_backbone
 
         design = Design.of(settings, describe_backbone(settings))
-        groups = [inputs_for(design, group, choose_device("auto")) for group in groups]
+        device = server_device(settings.device)
+        groups = [inputs_for(design, group, device) for group in groups]
     return np.stack([group.mean(axis=0).ravel() for group in groups])
 
 

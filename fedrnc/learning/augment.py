@@ -34,6 +34,5 @@ def mixed(
 ) -> tuple[Tensor, Tensor]:
     """MixUp (Zhang et al., 2018). A batch is shuffled, so neighbours make the pairs."""
     inputs, targets = inputs.float(), one_hot(labels, classes).float()
-    return inputs.roll(1, 0).lerp(inputs, share), targets.roll(1, 0).lerp(
-        targets, share
-    )
+    blend, soft = (part.roll(1, 0).lerp(part, share) for part in (inputs, targets))
+    return blend, soft

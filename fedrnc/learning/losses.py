@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from fedrnc.learning.devices import upload
 from fedrnc.learning.models import Classifier
 from fedrnc.learning.training import Batch, Loss, plain_loss
 from fedrnc.maths import Arrays, Rng
@@ -58,7 +59,7 @@ def rehearsal(
     def loss(batch: Batch) -> Tensor:
         count = math.ceil(share * len(batch.labels))
         features, labels = batch.features[:count].detach(), batch.labels[:count]
-        targets = torch.from_numpy(rng.choice(classes, count)).to(device)
+        targets = upload(torch.from_numpy(rng.choice(classes, count)), labels.device)
         lengths = features.norm(dim=1, keepdim=True)  # prototypes are of unit features
         logits = batch.model.head(features + lengths * (means[targets] - means[labels]))
         losses = cross_entropy(logits, targets, reduction="none")
@@ -83,7 +84,6 @@ def hard_targets(batch: Batch) -> Tensor:
 def distilled_targets(batch: Batch, teacher: Classifier, old: Tensor) -> Tensor:
     """For sigmoid losses: the teacher's outputs on `old` classes, else the label."""
     targets = hard_targets(batch)
-    targets[:, old] = (
-        teacher.eval()(batch.inputs)[:, old] + batch.prior[old]
-    ).sigmoid()
+    logits = teacher.eval()(batch.inputs)[:, old] + batch.prior[old]
+    targets[:, old] = logits.sigmoid()
     return targets

@@ -1,6 +1,7 @@
 """The networks, and their weights as plain arrays."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from threading import Lock
 
@@ -29,6 +30,7 @@ class Classifier(nn.Module):
         self.design = design
         self.backbone, width = _backbone(design)
         self.head = nn.Linear(width, classes)
+        self.mixed_precision = False  # for the backbone, and only while it trains
 
     @property
     def device(self) -> torch.device:
@@ -37,8 +39,14 @@ class Classifier(nn.Module):
     def features(self, inputs: Tensor) -> Tensor:
         if self.design.frozen:
             return inputs
-        features: Tensor = self.backbone(scaled(inputs))
-        return features
+        halved = self.mixed_precision and self.training
+        with (
+            torch.autocast(self.device.type, torch.bfloat16)
+            if halved
+            else nullcontext()
+        ):
+            features: Tensor = self.backbone(scaled(inputs))
+        return features.float()
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.head(self.features(inputs))

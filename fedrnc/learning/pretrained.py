@@ -26,9 +26,13 @@ _OPENING = Lock()  # a sweep's runs share a process
 class Backbone(nn.Module):
     """From pixels between -1 and 1 to features."""
 
+    moments: Tensor
+
     def __init__(self, network: nn.Module, spec: Pretrained) -> None:
         super().__init__()
         self.network, self.spec = network, spec
+        moments = torch.tensor([spec.mean, spec.std])
+        self.register_buffer("moments", moments, persistent=False)
         stretch = "interpolate_pos_encoding"  # to other sizes than it was trained at
         takes = inspect.signature(network.forward).parameters
         self.options = {stretch: True} if stretch in takes else {}
@@ -37,7 +41,7 @@ class Backbone(nn.Module):
         spec = self.spec
         if pixels.shape[-1] != spec.size:
             pixels = interpolate(pixels, (spec.size, spec.size), mode="bicubic")
-        mean, std = pixels.new_tensor([spec.mean, spec.std])[:, :, None, None]
+        mean, std = self.moments[:, :, None, None]
         pixels = ((pixels + 1) / 2 - mean) / std
         output = self.network(pixel_values=pixels, **self.options)
         found = output.get("pooler_output") if spec.pooled else None

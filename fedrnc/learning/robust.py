@@ -32,7 +32,7 @@ def co_teaching(
 
     Returns the number of epochs over both networks too.
     """
-    models = [training.start_training(fresh(), rng) for _ in range(2)]
+    models = [training.start_training(fresh(), train, rng) for _ in range(2)]
     optimizers = [SGD(model, train) for model in models]
     samples, targets = (
         torch.from_numpy(a).to(models[0].device) for a in (inputs, labels)
@@ -67,7 +67,7 @@ def joint_opt(
 
     The schedule has the paper's proportions. Returns the number of epochs too.
     """
-    model = training.start_training(fresh(), rng)
+    model = training.start_training(fresh(), train, rng)
     optimizer = SGD(model, train)
     samples, targets = (torch.from_numpy(a).to(model.device) for a in (inputs, labels))
     soft = one_hot(targets, model.head.out_features).float()

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fedrnc.learning.augment import mixed, random_views, take_views
+from fedrnc.learning.devices import has_bfloat16, upload
 from fedrnc.learning.models import Classifier
 from fedrnc.learning.sgd import SGD
 from fedrnc.maths import Array, Rng
@@ -60,6 +61,7 @@ def fit(
 ) -> float | None:
     """Train in place by SGD. Returns the mean loss, or None without samples.
 
+    The samples go to the device once, and no step waits for a value from there.
     With `mixup`, its alpha, a batch's labels are rows of probabilities.
     """
     if len(inputs) == 0:
@@ -69,7 +71,7 @@ def fit(
     optimizer, classes = SGD(model, train), model.head.out_features
     prior = prior_of(targets, classes, train)
     values = []
-    start_training(model, rng)
+    start_training(model, train, rng)
     for _ in range(train.epochs):
         for rows, batch in batches(samples, train, rng):
             pair = batch, targets[rows]
@@ -79,9 +81,10 @@ def fit(
     return mean_of(values)
 
 
-def start_training(model: Classifier, rng: Rng) -> Classifier:
+def start_training(model: Classifier, train: Train, rng: Rng) -> Classifier:
     if model.design.pretrained and not model.design.frozen:  # it may have dropout
         torch.manual_seed(int(rng.integers(2**63)))
+    model.mixed_precision = train.mixed_precision and has_bfloat16(model.device)
     return model.train()
 
 
@@ -92,12 +95,14 @@ def mean_of(losses: list[Tensor]) -> float:
 def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, Tensor]]:
     """One shuffled epoch: the places of each batch's samples, and those augmented."""
     count, size = samples.shape[:2]
-    order = torch.from_numpy(rng.permutation(count)).to(samples.device)
+    order = upload(torch.from_numpy(rng.permutation(count)), samples.device)
     # Batches of nearly equal size: a last one of one image would be a noisy step.
     parts = order.tensor_split(math.ceil(count / train.batch_size))
     if samples.ndim == 2:  # features
         return ((rows, samples[rows]) for rows in parts)
-    views = random_views(count, size, train.shift, train.flip, rng).to(samples.device)
+    views = upload(
+        random_views(count, size, train.shift, train.flip, rng), samples.device
+    )
     return ((rows, take_views(samples, rows, views[rows])) for rows in parts)
 
 
@@ -141,4 +146,5 @@ def _infer(
     if count == 0:  # some pretrained networks fail on an empty batch
         inputs = np.zeros((1, *inputs.shape[1:]), inputs.dtype)
     parts = torch.split(torch.from_numpy(inputs), INFERENCE_BATCH)
-    return torch.cat([layers(part.to(model.device)) for part in parts])[:count].cpu()
+    outputs = [layers(upload(part, model.device)) for part in parts]
+    return torch.cat(outputs)[:count].cpu()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+import scipy
 
 from fedrnc.maths import Array, Arrays
 
@@ -84,5 +84,7 @@ def whitening(residuals: Array) -> Array:
     if (spread := scatter.diagonal().mean()) < NEAR:
         return sphere
     covariance = (1 - SHRINKAGE) * scatter / spread + SHRINKAGE * sphere
-    matrix: Array = solve_triangular(cholesky(covariance), sphere)
+    matrix: Array = scipy.linalg.solve_triangular(
+        scipy.linalg.cholesky(covariance), sphere
+    )
     return matrix

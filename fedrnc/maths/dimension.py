@@ -1,13 +1,14 @@
 """Local intrinsic dimensionality, which is high where a model has fitted noise."""
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from fedrnc.maths import Array
 
 
 def mean_dimension(points: Array, neighbours: int = 20) -> float:
     """The mean of the maximum-likelihood estimates; 0 for too few points to tell."""
+    from sklearn.neighbors import NearestNeighbors
+
     neighbours = min(neighbours, len(points) - 1)
     if neighbours < 2:
         return 0.0

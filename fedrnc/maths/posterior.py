@@ -4,8 +4,7 @@ docs/fedrnc-plus.md explains the steps.
 """
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+import scipy
 
 from fedrnc.maths import Array
 from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot
@@ -26,8 +25,10 @@ def sharpness(distances: Array, labels: Array) -> float:
     """The power k for which distance^-k predicts the labels best, with caution."""
     known = distances[np.arange(len(labels)), labels] < FAR
     logs, right = np.log(distances[known]), (np.arange(known.sum()), labels[known])
-    best = minimize_scalar(
-        lambda k: -log_softmax(-np.float32(k) * logs, axis=1)[right].sum(),
+    best = scipy.optimize.minimize_scalar(
+        lambda k: (
+            -scipy.special.log_softmax(-np.float32(k) * logs, axis=1)[right].sum()
+        ),
         bounds=SHARPNESS,
         method="bounded",
         options={"xatol": 0.2},
@@ -71,7 +72,9 @@ def from_prototypes(
         distances = fair_distances(features, given, shares, others)
         alone = distances[rows, given] == FAR  # nothing speaks against such a label
         distances[alone, given[alone]] = distances[alone].min(axis=1)
-        posterior: Array = softmax(np.log(priors) - power * np.log(distances), axis=1)
+        posterior: Array = scipy.special.softmax(
+            np.log(priors) - power * np.log(distances), axis=1
+        )
         priors, shares = refit_priors(posterior, given, allowance), posterior * own
     return posterior, distances
 

@@ -7,7 +7,7 @@ says which rows exist, since a class may have no trusted sample anywhere.
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from fedrnc.maths import Array
 
@@ -41,7 +41,7 @@ def _means(sums: Array, counts: Array) -> tuple[Array, Array]:
 
 def distances(features: Array, prototypes: Array, present: Array) -> Array:
     """Eq. 6: (samples, classes) Euclidean distances, infinite without a prototype."""
-    distance: Array = cdist(features, prototypes)
+    distance: Array = scipy.spatial.distance.cdist(features, prototypes)
     distance[:, ~present] = np.inf
     return distance
 

@@ -10,7 +10,7 @@ from fedrnc.data_prep.folders import read_class_folders
 from fedrnc.data_prep.sources import load_dataset
 from fedrnc.errors import UserError
 from fedrnc.learning import training
-from fedrnc.learning.devices import choose_device
+from fedrnc.learning.devices import server_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.models import load_model
 from fedrnc.maths.metrics import class_accuracy
@@ -58,17 +58,14 @@ class TestSet:
 
     def score(self, checkpoint: Checkpoint) -> dict[str, float]:
         """The accuracy on each class that has been visible, choosing among those."""
-        progress, settings = checkpoint.progress, self.settings
+        progress = checkpoint.progress
         labels = self.test.labels_in(progress.visible, loosely=progress.merges_case)
         rows = np.flatnonzero(labels >= 0)
-        # `device` is for the sites, so a server without a GPU still scores.
-        device = choose_device("cpu" if settings.device == "cpu" else "auto")
+        device = server_device(self.settings.device)
         model = load_model(progress.design, final_weights(checkpoint.records), device)
         inputs = inputs_for(progress.design, self.test.images[rows], device)
-        logits = training.logits(model, inputs)
-        predicted = logits[:, indices(progress.visible, progress.classes)].argmax(
-            axis=1
-        )
+        visible = indices(progress.visible, progress.classes)
+        predicted = training.logits(model, inputs)[:, visible].argmax(axis=1)
         accuracy = class_accuracy(predicted, labels[rows], len(progress.visible))
         scores = zip(progress.visible, accuracy.tolist(), strict=True)
         return {name: value for name, value in scores if not np.isnan(value)}
@@ -79,8 +76,7 @@ def _load_test(data: Data, run_folder: Path) -> tuple[LabelledImages, str]:
     if (folder / shards.TEST).exists():
         return shards.read_test_shard(folder)
     if data.test:
-        return read_class_folders(
-            data.test, data.size
-        ), "the class folders of data.test"
+        images = read_class_folders(data.test, data.size)
+        return images, "the class folders of data.test"
     dataset = load_dataset(data)
     return dataset.test, dataset.test_split

@@ -13,9 +13,18 @@ from filelock import FileLock
 from fedrnc.data_prep.shards import MANIFEST, Shard, site_name
 from fedrnc.errors import UserError
 from fedrnc.names import SITE_NAME
-from fedrnc.protocol import Greeting, Hello, Problem, SiteError, problem_of
+from fedrnc.protocol import (
+    Greeting,
+    Hello,
+    Order,
+    Problem,
+    SiteError,
+    failing_as,
+    problem_of,
+)
 from fedrnc.sites.data import SiteData
 from fedrnc.sites.own_data import OwnData, report
+from fedrnc.sites.state import STATE, SiteState
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +64,20 @@ class Node:
         self.state.mkdir(parents=True, exist_ok=True)
         with FileLock(self.state / "lock"):
             yield
+
+    def open_state(self, order: Order) -> SiteState:
+        """The stored state, if it is the one that the server expects."""
+        state = SiteState.new(self.name, order.run, order.settings.data.size)
+        if (self.state / STATE).exists():
+            with failing_as(Problem.STATE_DAMAGED):
+                state = SiteState.load(self.state)
+        notes = state.notes
+        ours = notes.site == self.name and notes.run == order.run
+        if not ours or notes.step < order.last_step:
+            raise SiteError(Problem.STATE_LOST)
+        if notes.step > order.step:
+            raise SiteError(Problem.STATE_AHEAD)
+        return state
 
     def open_data(self, true_labels: bool) -> SiteData:
         if (self.data / MANIFEST).exists():

@@ -80,9 +80,8 @@ class Site:
         images = empty_images(len(rows), self.settings.data.size)
         for held, pixels in self._parts:
             places = np.flatnonzero(np.isin(rows, held))
-            for chunk in np.array_split(
-                places, len(places) // 1024 + 1
-            ):  # small copies
+            # In chunks, since indexing makes a copy on the way.
+            for chunk in np.array_split(places, len(places) // 1024 + 1):
                 images[chunk] = pixels[np.searchsorted(held, rows[chunk])]
         return images
 

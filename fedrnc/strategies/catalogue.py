@@ -98,6 +98,11 @@ def has_one_task(settings: Settings) -> bool:
     return parts_of(settings.method)[0] in ONE_TASK
 
 
+def visits_each_client(method: str) -> bool:
+    """Then the number of its rounds depends on `clients`."""
+    return parts_of(method) == ["fedcorr"]
+
+
 def check_tasks(settings: Settings, tasks: int) -> None:
     if tasks > 1 and has_one_task(settings):
         raise UserError(

@@ -1,21 +1,19 @@
 """FedClean (Jiang and Zhang, ICML 2025): admit what a private learner agrees with."""
 
-import numpy as np
-
 from fedrnc.learning import robust
-from fedrnc.learning.models import Classifier, fresh_model, weights_of
+from fedrnc.learning.models import Classifier, fresh_model
 from fedrnc.maths import Array
 from fedrnc.maths.mixture import looks_clean
-from fedrnc.protocol import Problem, Reply, Summary, failing_as
+from fedrnc.protocol import Problem, Reply, failing_as
 from fedrnc.sites.site import Site
-from fedrnc.strategies.method import Phase
+from fedrnc.strategies.method import Phase, train_on_trusted
 from fedrnc.strategies.static import (
     Static,
     at_all_sites,
-    confident,
     global_view,
     highest,
     losses_of,
+    relabel_worst,
 )
 
 
@@ -60,20 +58,13 @@ class FedClean(Static):
 
     def train(self, site: Site) -> Reply:
         """MixUp on all admitted samples, whose number is the site's weight."""
-        model, rows = site.global_model(), site.ledger.clean
-        labels, mixup = site.ledger.label[rows], self.settings.fedclean.mixup
-        loss = site.fit(model, rows, labels, mixup=mixup)
-        return Reply(
-            {"weights": weights_of(model)}, Summary(samples=len(rows), loss=loss)
-        )
+        return train_on_trusted(site, self.loss, self.settings.fedclean.mixup)
 
     def correct_by_inferred_labels(self, site: Site) -> Reply:
         """Sub-stage I, among the samples where the global and private models agree."""
         rows = site.ledger.noisy
-        view, inferred = (
-            global_view(site, rows),
-            site.stored["inferred"]["labels"][rows],
-        )
+        view = global_view(site, rows)
+        inferred = site.stored["inferred"]["labels"][rows]
         agreed = view.argmax(axis=1) == inferred
         rows, view, inferred = rows[agreed], view[agreed], inferred[agreed]
         gains = losses_of(view, site.ledger.given[rows]) - losses_of(view, inferred)
@@ -86,10 +77,7 @@ class FedClean(Static):
         """Sub-stage II, on all that is still disputed."""
         ours, rows = self.settings.fedclean, site.ledger.noisy
         view, given = global_view(site, rows), site.ledger.given[rows]
-        losses = losses_of(view, given)
-        low = looks_clean(losses)
+        low = looks_clean(losses_of(view, given))
         site.ledger.correct(rows[low], given[low])
-        top = highest(losses, ~low, ours.second_share * np.sum(~low))
-        top = top[confident(view[top], ours.confidence)]
-        site.ledger.correct(rows[top], view[top].argmax(axis=1))
+        relabel_worst(site, rows, view, ~low, ours.second_share, ours.confidence)
         return Reply()

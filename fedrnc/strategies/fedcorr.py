@@ -1,10 +1,10 @@
 """FedCorr (Xu et al., CVPR 2022): find noisy sites, learn from the rest, relabel."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from fedrnc.learning.losses import anchored
 from fedrnc.learning.models import weights_of
@@ -14,14 +14,15 @@ from fedrnc.maths.mixture import fit_mixture, is_low, looks_clean
 from fedrnc.protocol import Reply, Summary
 from fedrnc.sites.site import Site
 from fedrnc.strategies.draws import Draw, at_random, in_turn
-from fedrnc.strategies.method import Phase, average_weights
+from fedrnc.strategies.method import Phase
 from fedrnc.strategies.static import (
     Static,
     at_all_sites,
+    average_and_list,
     confident,
     global_view,
-    highest,
     losses_of,
+    relabel_worst,
 )
 
 CLEAN_SITE = 0.1  # the highest noise level of a site that takes part in Stage 2
@@ -61,16 +62,13 @@ class FedCorr(Static):
 
     def visit(self, site: Site) -> Reply:
         """Stage 1: train with MixUp, held back by the site's noise level, and probe."""
-        ours, model, rows = (
-            self.settings.fedcorr,
-            site.global_model(),
-            site.ledger.clean,
-        )
+        ours, model = self.settings.fedcorr, site.global_model()
+        rows = site.ledger.clean
         notes, labels = notes_of(site), site.ledger.label[rows]
         pull = 2 * ours.proximal * float(notes["level"])
         near = anchored(site.received["weights"], pull, site.device)
         loss = site.fit(model, rows, labels, near, ours.mixup)
-        local = log_softmax(site.logits(model, rows), axis=1)
+        local = scipy.special.log_softmax(site.logits(model, rows), axis=1)
         points = site.rng.permutation(np.exp(local))[:MOST_POINTS]
         notes["lids"] = np.append(notes["lids"], mean_dimension(points))
         notes["losses"][rows] += losses_of(local, labels)
@@ -86,10 +84,9 @@ class FedCorr(Static):
         if groups and visited and not is_low(groups, notes["lids"].mean()[None])[0]:
             flagged = ~looks_clean(notes["losses"][rows])
             level, view = flagged.mean(), global_view(site, rows)
-            losses = losses_of(view, site.ledger.label[rows])
-            top = highest(losses, flagged, ours.relabel_share * flagged.sum())
-            top = top[confident(view[top], ours.confidence)]
-            site.ledger.correct(rows[top], view[top].argmax(axis=1))
+            relabel_worst(
+                site, rows, view, flagged, ours.relabel_share, ours.confidence
+            )
         notes["level"] = np.array(level)
         return Reply({"level": {"value": notes["level"]}})
 
@@ -116,14 +113,9 @@ def one_number(kept: Records) -> Arrays:
 
 def note_dimensions(kept: Records, replies: Iterable[Reply]) -> Records:
     """Sites get the two groups of LIDs, and so learn no other site's verdict."""
-    lids = dict(kept.get("lids", {}))
-
-    def noting() -> Iterator[Reply]:
-        for reply in replies:
-            lids[reply.site] = reply.records["lid"]["value"]
-            yield reply
-
-    records = average_weights(kept, noting()) | {"lids": lids}
+    records, rest = average_and_list(kept, replies)
+    new = {reply.site: reply.records["lid"]["value"] for reply in rest}
+    lids = records["lids"] = kept.get("lids", {}) | new
     values = np.array([lids[site] for site in sorted(lids) if lids[site] > 0])
     groups = fit_mixture(values) if len(values) > 1 else None
     return records | ({"lid-mixture": groups} if groups else {})

@@ -1,11 +1,11 @@
 """FedDiv (Li et al., AAAI 2024): one loss mixture, fitted by all, filters each site."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from fedrnc.learning.losses import imbalance
 from fedrnc.learning.models import Classifier, weights_of
@@ -16,8 +16,14 @@ from fedrnc.protocol import Reply, Summary
 from fedrnc.sites.site import Site
 from fedrnc.strategies.class_means import least_samples
 from fedrnc.strategies.draws import in_turn
-from fedrnc.strategies.method import Phase, average_weights
-from fedrnc.strategies.static import Static, confident, global_view, losses_of
+from fedrnc.strategies.method import Phase
+from fedrnc.strategies.static import (
+    Static,
+    average_and_list,
+    confident,
+    global_view,
+    losses_of,
+)
 
 NOISY_SITE = 0.1  # the flagged share above which a site counts as noisy
 MEMORY = 0.2  # what the running mean prediction keeps of its old value
@@ -60,7 +66,7 @@ class FedDiv(Static):
                 site.fit(model, chosen, labels, self.loss(site), ours.mixup, epochs=1)
             )
 
-        local = log_softmax(site.logits(model, rows), axis=1)
+        local = scipy.special.log_softmax(site.logits(model, rows), axis=1)
         if len(rows):
             mean = MEMORY * bias_of(site) + (1 - MEMORY) * np.exp(local).mean(axis=0)
             site.stored["bias"] = {"mean": mean}
@@ -99,15 +105,13 @@ def bias_of(site: Site) -> Array:
 def average_filters(kept: Records, replies: Iterable[Reply]) -> Records:
     """Average the latest mixture of every site so far, drawn now or not, by size."""
     filters, sizes = dict(kept.get("filters", {})), dict(kept.get("sizes", {}))
-
-    def noting() -> Iterator[Reply]:
-        for reply in replies:
-            if reply.summary.samples:
-                filters[reply.site] = reply.records["filter"]["mixture"]
-                sizes[reply.site] = np.array(reply.summary.samples)
-            yield reply
-
-    records = average_weights(kept, noting())
+    records, rest = average_and_list(kept, replies)
+    for reply in rest:
+        mixture = reply.records["filter"]["mixture"]
+        # A site that could fit none, and had been sent none, returns the bare form.
+        if reply.summary.samples and not np.array_equal(mixture, FORM["mixture"]):
+            filters[reply.site] = mixture
+            sizes[reply.site] = np.array(reply.summary.samples)
     if not filters:
         return records
     sites = sorted(filters)

@@ -47,9 +47,9 @@ class Pair:
         self.labels = labels
         self.prior = training.prior_of(labels, site.classes, train)
         self.shared, self.personal = site.global_model(), site.global_model()
-        self.shared_sgd = SGD(
-            training.start_training(self.shared, site.rng), self.train
-        )
+        training.start_training(self.shared, train, site.rng)
+        self.personal.mixed_precision = self.shared.mixed_precision
+        self.shared_sgd = SGD(self.shared, self.train)
         decayed = self.train.model_copy(update={"weight_decay": PERSONAL_DECAY})
         self.personal_sgd = SGD(self.personal.train(), decayed)
 

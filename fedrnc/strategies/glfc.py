@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import softmax
-from scipy.stats import entropy
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -30,12 +29,13 @@ from fedrnc.strategies.method import Phase, average_weights
 class GLFC(Herded):
     def loss(self, site: Site) -> Loss:
         teacher = teacher_of(site) if "teacher" in site.stored else None
-        new = torch.from_numpy(new_classes(site)).to(site.device)
+        new = np.isin(np.arange(site.classes), new_classes(site))
+        is_new = torch.from_numpy(new).to(site.device)
         ours = self.settings.glfc
 
         def loss(batch: Batch) -> Tensor:
             batch = for_sigmoids(batch, ours.bias)
-            total = compensated_loss(batch, torch.isin(batch.labels, new))
+            total = compensated_loss(batch, is_new[batch.labels])
             if teacher:
                 targets = distilled_targets(batch, *teacher)
                 distilled = binary_cross_entropy_with_logits(
@@ -47,7 +47,8 @@ class GLFC(Herded):
         return loss
 
     def remember(self, site: Site, size: int) -> Array:
-        site.stored["entropy"] = {"mean": mean_entropy(site)}
+        if self.settings.glfc.entropy_jump is not None:
+            site.stored["entropy"] = {"mean": mean_entropy(site)}
         return super().remember(site, size)
 
     def before(self) -> list[Phase]:
@@ -139,5 +140,5 @@ def compensated_loss(batch: Batch, is_new: Tensor) -> Tensor:
 def mean_entropy(site: Site) -> Array:
     """Of the global model's predictions, on all that the site trains on."""
     logits = site.logits(site.global_model(), site.ledger.clean)
-    entropies = entropy(softmax(logits, axis=1), axis=1)
+    entropies = scipy.stats.entropy(scipy.special.softmax(logits, axis=1), axis=1)
     return np.array(entropies.sum() / max(len(logits), 1))

@@ -15,10 +15,8 @@ class Herded(Learner):
     def remember(self, site: Site, size: int) -> Array:
         """Herd each class that has new samples. The others lose their list's tail."""
         rows = site.ledger.clean
-        labels, features = (
-            site.ledger.label[rows],
-            site.features(site.global_model(), rows),
-        )
+        labels = site.ledger.label[rows]
+        features = site.features(site.global_model(), rows)
         before = site.stored.get("exemplars", {"rows": rows[:0], "labels": rows[:0]})
         lists = [rows[:0]]
         for label in np.unique(labels):

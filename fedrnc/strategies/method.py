@@ -101,10 +101,7 @@ class Learner(Method):
 
     def train(self, site: Site) -> Reply:
         """One round at one site."""
-        model, rows = site.global_model(), site.ledger.clean
-        loss = site.fit(model, rows, site.ledger.label[rows], self.loss(site))
-        summary = Summary(samples=len(rows), loss=loss)
-        return Reply({"weights": weights_of(model)}, summary)
+        return train_on_trusted(site, self.loss)
 
     def loss(self, site: Site) -> Loss:
         """What this round minimises, as a function of a batch."""
@@ -130,6 +127,14 @@ class Denoiser(Method):
 
     def remember(self, site: Site, size: int) -> Array:
         return self.learner.remember(site, size)
+
+
+def train_on_trusted(
+    site: Site, loss_at: Callable[[Site], Loss], mixup: float = 0
+) -> Reply:
+    model, rows = site.global_model(), site.ledger.clean
+    loss = site.fit(model, rows, site.ledger.label[rows], loss_at(site), mixup)
+    return Reply({"weights": weights_of(model)}, Summary(samples=len(rows), loss=loss))
 
 
 def average_weights(kept: Records, replies: Iterable[Reply]) -> Records:

@@ -1,45 +1,22 @@
-"""The site's half of a round: load the state, do one step of the method, store it."""
+"""The site's half of a round: one step of the method."""
 
 import torch
 
 from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Records
-from fedrnc.protocol import Order, Problem, Reply, SiteError, failing_as
+from fedrnc.protocol import Order, Problem, SiteError, failing_as
 from fedrnc.sites.node import Node
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.scorer import score_labels
 from fedrnc.sites.site import Site
-from fedrnc.sites.state import STATE, SiteState
+from fedrnc.sites.state import SiteState
 from fedrnc.strategies.catalogue import build_method, sees_the_truth
 from fedrnc.strategies.method import CLOSING
 from fedrnc.strategies.site_tasks import SiteTasks
 
 
-def take_step(node: Node, order: Order, received: Records) -> Reply:
-    """Do what the order asks, once: a repeat gets the stored reply."""
-    with node.locked():
-        state = _load_state(node, order)
-        if state.notes.step < order.step:
-            _advance(state, node, order, received)
-            state.save(node.state)
-    return state.reply
-
-
-def _load_state(node: Node, order: Order) -> SiteState:
-    state = SiteState.new(node.name, order.run, order.settings.data.size)
-    if (node.state / STATE).exists():
-        with failing_as(Problem.STATE_DAMAGED):
-            state = SiteState.load(node.state)
-    notes = state.notes
-    ours = notes.site == node.name and notes.run == order.run
-    if not ours or notes.step < order.last_step:
-        raise SiteError(Problem.STATE_LOST)
-    if notes.step > order.step:
-        raise SiteError(Problem.STATE_AHEAD)
-    return state
-
-
-def _advance(state: SiteState, node: Node, order: Order, received: Records) -> None:
+def take_step(state: SiteState, node: Node, order: Order, received: Records) -> None:
+    """Do what the order asks, and leave the reply in the state."""
     torch.set_num_threads(order.settings.threads)
     with failing_as(Problem.DEVICE):
         device = choose_device(node.device or order.settings.device)
@@ -67,7 +44,5 @@ def _advance(state: SiteState, node: Node, order: Order, received: Records) -> N
 
     labels = score_labels(state.ledger, truth, order.classes) if truth else None
     counts = {"work": site.work, "labels": labels, "held_out": held_out}
-    state.notes.summary, state.sent = (
-        reply.summary.model_copy(update=counts),
-        reply.records,
-    )
+    state.notes.summary = reply.summary.model_copy(update=counts)
+    state.sent = reply.records

@@ -1,7 +1,7 @@
 """Move a site through its own tasks, in order, and judge its samples after each."""
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from fedrnc.data_prep.dataset import indices
 from fedrnc.learning import training
@@ -99,7 +99,9 @@ class SiteTasks:
                 images, found = data.images(others)
             rows = np.append(held, others[found])
             inputs = self.site.encode(np.concatenate([self.site.images(held), images]))
-            probabilities = softmax(training.logits(model, inputs), axis=1)
+            probabilities = scipy.special.softmax(
+                training.logits(model, inputs), axis=1
+            )
             verdict = self.method.judge(self.site, rows, probabilities)
             ledger.suggested[rows], ledger.score[rows] = verdict
 

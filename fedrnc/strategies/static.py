@@ -1,30 +1,27 @@
 """What the methods for one task with fixed classes share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
-from fedrnc.maths import Array
-from fedrnc.maths.verdicts import judge_labels
+from fedrnc.maths import Array, Records
 from fedrnc.protocol import Reply
 from fedrnc.sites.site import Site
 from fedrnc.strategies.draws import everyone
-from fedrnc.strategies.method import Learner, Phase
+from fedrnc.strategies.fedavg import FedAvg
+from fedrnc.strategies.method import Phase, average_weights
 
 
-class Static(Learner):
-    def remember(self, site: Site, size: int) -> Array:
-        return site.ledger.clean[:0]
-
+class Static(FedAvg):
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
         """The model was trained on the method's corrections, so a person sees them."""
-        ledger, given = site.ledger, site.ledger.given[rows]
-        suggested, score = judge_labels(probabilities, given, ~ledger.trusted[rows])
-        labels = ledger.label[rows]
-        return np.where(labels != given, labels, suggested), score
+        suggested, score = super().judge(site, rows, probabilities)
+        labels = site.ledger.label[rows]
+        return np.where(labels != site.ledger.given[rows], labels, suggested), score
 
 
 def at_all_sites(name: str, step: Callable[[Site], Reply]) -> Phase:
@@ -32,9 +29,25 @@ def at_all_sites(name: str, step: Callable[[Site], Reply]) -> Phase:
     return Phase(name, 1, step, choose=everyone)
 
 
+def average_and_list(
+    kept: Records, replies: Iterable[Reply]
+) -> tuple[Records, list[Reply]]:
+    """The averaged weights, and the replies without theirs, which would fill memory."""
+    rest: list[Reply] = []
+
+    def listing() -> Iterator[Reply]:
+        for reply in replies:
+            rest.append(replace(reply, records=reply.records | {"weights": {}}))
+            yield reply
+
+    return average_weights(kept, listing()), rest
+
+
 def global_view(site: Site, rows: Array) -> Array:
     """The global model's log-probabilities. Minus a label's is its cross-entropy."""
-    view: Array = log_softmax(site.logits(site.global_model(), rows), axis=1)
+    view: Array = scipy.special.log_softmax(
+        site.logits(site.global_model(), rows), axis=1
+    )
     return view
 
 
@@ -52,3 +65,13 @@ def highest(scores: Array, among: Array, count: float) -> Array:
     """The places of the `count` highest scores under a mask, rounded down."""
     places = np.flatnonzero(among)
     return places[np.argsort(-scores[places], kind="stable")[: int(count + 1e-9)]]
+
+
+def relabel_worst(
+    site: Site, rows: Array, view: Array, flagged: Array, share: float, least: float
+) -> None:
+    """The flagged share with the highest losses adopts the confident predictions."""
+    losses = losses_of(view, site.ledger.label[rows])
+    top = highest(losses, flagged, share * flagged.sum())
+    top = top[confident(view[top], least)]
+    site.ledger.correct(rows[top], view[top].argmax(axis=1))
