@@ -1,0 +1,44 @@
+"""Run a Flower app of this package.
+
+python -m race.apps MODULE FOLDER GATE RESOURCES     in simulation
+python -m race.apps MODULE FOLDER GATE               on the default connection
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import tomli_w
+
+from fedrnc.cli.flower import private_superlink
+from fedrnc.processes import quiet_environment
+
+
+def stage(folder: Path, module: str, config: dict[str, str | int]) -> Path:
+    """`module` has a ServerApp named `server`, and a ClientApp named `client`."""
+    here = Path(__file__).parent
+    shutil.copytree(here, folder / here.name, ignore=shutil.ignore_patterns("*.pyc"))
+    project = {"name": "race", "version": "1.0.0", "description": "", "license": ""}
+    components = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}
+    app = {"publisher": "fedrnc", "components": components, "config": config}
+    text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
+    (folder / "pyproject.toml").write_text(text, encoding="utf-8")
+    return folder
+
+
+def main(module: str, folder: str, gate: str, resources: str = "") -> None:
+    with TemporaryDirectory() as scratch:
+        app = stage(Path(scratch, "app"), module, {"folder": folder, "gate": int(gate)})
+        command = ["flwr", "run", str(app), "--stream"]
+        if not resources:
+            subprocess.run(command, env=quiet_environment(), check=True)
+            return
+        with private_superlink(Path(scratch), sys.stderr) as environment:
+            command += ["--federation-config", resources]
+            subprocess.run(command, env=environment, check=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
