@@ -1,10 +1,8 @@
 """The command line, up to the point where Flower would start."""
 
-import subprocess
-import sys
-
 import pytest
 
+from fedrnc import job
 from fedrnc.cli.flower import simulation_resources
 from fedrnc.config import build_settings
 from fedrnc.processes import private_environment
@@ -56,15 +54,11 @@ def test_provision_takes_several_names_after_one_option(command, tmp_path, capsy
     assert "x.example, 10.0.0.1" in capsys.readouterr().out
 
 
-def test_a_settings_error_imports_neither_torch_nor_flower():
-    code = (
-        "import sys, atexit; from fedrnc.cli.main import main; "
-        "atexit.register(lambda: print({'torch', 'ray', 'flwr'} & {*sys.modules})); "
-        "main()"
-    )
-    arguments = [sys.executable, "-c", code, "run", "--set", "method=x"]
-    done = subprocess.run(arguments, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (1, "set()\n")
+@pytest.mark.parametrize(("cores", "batch"), [(2, 20), (64, 128)])
+def test_a_simulation_has_messages_out_for_all_cores(monkeypatch, cores, batch):
+    monkeypatch.setattr(job, "count_cores", lambda: cores)
+    settings = job.Job(values={}, out="run").settings_in_simulation()
+    assert settings.federation.batch == batch
 
 
 def test_our_flower_calls_nobody_and_has_its_own_home(tmp_path, monkeypatch):

@@ -206,7 +206,9 @@ def test_the_review_believes_a_crowd_but_not_a_lone_doubt():
 
 
 def test_it_mends_digits_within_its_work(tmp_path):
-    values = {"train.rounds": 6, "split.samples": 30, "train.epochs": 2}
+    # At a higher rate, the way that a CPU rounds can decide the outcome.
+    values = {"train.rounds": 6, "train.epochs": 2, "train.lr": 0.01}
+    values |= {"split.samples": 30, "buffer.size": 90}
     ours = run(tmp_path / "plus", values | {"method": "fedrnc-plus"})
     paper = run(tmp_path / "paper", values | {"method": "fedrnc"})
     assert ours["work"] <= 1.3 * paper["work"]

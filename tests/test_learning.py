@@ -7,22 +7,16 @@ from fedrnc.errors import UserError
 from fedrnc.learning import models, training
 from fedrnc.learning.augment import random_views, take_views
 from fedrnc.learning.devices import choose_device
+from fedrnc.learning.sgd import SGD
 from fedrnc.results.result import weights_sha256
 from fedrnc.settings import Train
 
-DEVICES = [
-    "cpu",
-    pytest.param(
-        "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-    ),
-]
 
-
-def new_model(name="cnn", size=16, device="cpu"):
+def new_model(name="cnn", size=16):
     weights = models.grow_head(
         models.initial_weights(Design(model=name, size=size), seed=0), 2
     )
-    return models.load_model(Design(model=name, size=size), weights, device)
+    return models.load_model(Design(model=name, size=size), weights, "cpu")
 
 
 def dark_and_light(count, size=16):
@@ -35,11 +29,26 @@ def digest(model):
     return weights_sha256(models.weights_of(model))
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_training_learns(device):
-    model, (images, labels) = new_model(device=device), dark_and_light(64)
+def test_training_learns():
+    model, (images, labels) = new_model(), dark_and_light(64)
     training.fit(model, images, labels, Train(epochs=15), np.random.default_rng(0))
     assert training.logits(model, images).argmax(axis=1).tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_our_sgd_steps_as_pytorchs_plain_one(momentum):
+    ours, theirs, train = new_model(), new_model(), Train(momentum=momentum)
+    images, labels = map(torch.from_numpy, dark_and_light(8))
+    sgd = SGD(ours, train)
+    plain = torch.optim.SGD(
+        theirs.parameters(), train.lr, momentum, weight_decay=train.weight_decay
+    )
+    for _ in range(3):
+        sgd.descend(torch.nn.functional.cross_entropy(ours(images), labels))
+        plain.zero_grad()
+        torch.nn.functional.cross_entropy(theirs(images), labels).backward()
+        plain.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize("name", ["cnn", "resnet18", "resnet18-gn"])

@@ -180,6 +180,24 @@ def test_the_order_of_replies_and_the_batch_size_change_no_weight(tmp_path, unbr
     assert max(grid.batches) == 2
 
 
+def test_a_slow_site_keeps_no_other_waiting(tmp_path):
+    """With room for two messages, the third goes out while the second is at work."""
+    held = {}
+
+    def hold_the_second(message, answer):
+        site = grid.nodes[message.metadata.dst_node_id]["partition-id"]
+        if order_in(message) and site == 1:
+            held[message.metadata.message_id] = answer()
+            return None
+        if site == 2:
+            grid.replies |= held
+        return answer()
+
+    grid = DirectGrid.simulating(intercept=hold_the_second)
+    values = {"tasks": 1, "federation.batch": 2, "federation.deadline": 1}
+    assert run(tmp_path, values, grid)["left_out"] == {}
+
+
 def test_another_seed_gives_other_weights(tmp_path, unbroken):
     assert run(tmp_path, {"seed": 1})["weights_sha256"] != unbroken[1]["weights_sha256"]
 

@@ -11,7 +11,7 @@ from fedrnc.learning.augment import mixed
 from fedrnc.learning.losses import imbalance
 from fedrnc.learning.models import fresh_model
 from fedrnc.maths.dimension import mean_dimension
-from fedrnc.maths.mixture import fit_mixture, is_low
+from fedrnc.maths.mixture import FORM, fit_mixture, is_low
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol import Reply, Summary
 from fedrnc.strategies import fedcorr
@@ -90,6 +90,14 @@ def test_feddiv_averages_the_filters_of_all_sites_by_size():
     kept |= average_filters(kept, [reply("a", 1.0, 10), reply("b", 2.0, 30)])
     kept |= average_filters(kept, [reply("a", 6.0, 10), reply("c", 9.0, 0)])
     assert (kept["filter"]["mixture"] == (10 * 6 + 30 * 2) / 40).all()
+
+
+def test_feddiv_leaves_a_site_without_a_mixture_out_of_the_average():
+    bare = Reply({"weights": MIRROR, "filter": FORM}, Summary(samples=2), "a")
+    fitted = Reply({"weights": MIRROR, "filter": FILTER}, Summary(samples=2), "b")
+    assert "filter" not in average_filters({"weights": MIRROR}, [bare])
+    shared = average_filters({"weights": MIRROR}, [bare, fitted])["filter"]
+    assert (shared["mixture"] == FILTER["mixture"]).all()
 
 
 def test_feddiv_relabels_the_confident_and_sets_the_other_flagged_aside():

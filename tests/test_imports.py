@@ -1,0 +1,73 @@
+"""Imports are most of what a process costs, at a prompt and at a deployed site."""
+
+import subprocess
+import sys
+
+import pytest
+
+from fedrnc import storage, wire
+from tests.grid import DirectGrid, order_in, run
+from tests.programs import ROOT
+
+HEAVY = {"torch", "torch._dynamo", "torchvision", "transformers", "ray", "matplotlib"}
+HEAVY |= {"sklearn", "scipy.special", "pyarrow"}
+SITE = """
+from flwr.app import Context, Message, RecordDict
+from flwr.supercore.task_identity import TaskIdentity
+from fedrnc import client_app, storage, wire
+from fedrnc.protocol import Order
+
+TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+order, arrays = storage.load(sys.argv[1], Order)
+content = wire.content(order, wire.array_records(storage.unpack(arrays)))
+node = {"partition-id": 0, "num-partitions": 1}
+context = Context(1, 2, node, RecordDict(), {})
+assert client_app.app(Message(content, 2, "train"), context).has_content()
+"""
+
+
+def imports(code, *arguments, status=0):
+    """The modules that a new process has loaded by the end of this code."""
+    report = "import sys, atexit; atexit.register(lambda: print('\\n', *sys.modules))\n"
+    command = [sys.executable, "-c", report + code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == status, done.stderr
+    return {*done.stdout.splitlines()[-1].split()}
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("--help", 0),
+        ("run --help", 0),
+        ("run --set method=x", 1),
+        ("run own-photos --set noise.rate=2", 1),
+        ("run demo --set method=feddiv", 1),
+        ("split --out x --set nosie=1", 1),
+        ("sweep benchmarks/emnist.toml --out x --set nosie=1", 1),
+    ],
+)
+def test_help_and_a_settings_error_import_nothing_heavy(line, status):
+    code = "from fedrnc.cli.main import main; main()"
+    loaded = imports(code, *line.split(), status=status)
+    assert loaded & {"torch", "ray", "flwr"} == set()
+
+
+def test_a_site_imports_only_what_its_message_needs(tmp_path):
+    loaded = []
+
+    def twice_in_new_processes(message, answer):
+        order = order_in(message)
+        if order and order.round == 1:
+            records = storage.pack(wire.read_records(message.content))
+            storage.save(tmp_path / "order", order, records)
+            loaded.extend(imports(SITE, tmp_path / "order") & HEAVY for _ in range(2))
+        return answer()
+
+    values = {"clients": 1, "tasks": 1, "train.rounds": 3, "fedrnc.warm-up": 0.7}
+    run(
+        tmp_path / "run",
+        values,
+        DirectGrid.simulating(1, intercept=twice_in_new_processes),
+    )
+    assert loaded == [{"torch"}, set()]  # a round of training, and its repeat
