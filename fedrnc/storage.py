@@ -34,10 +34,14 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def save(path: Path, header: BaseModel, arrays: Arrays) -> None:
     """Write a safetensors file whose metadata holds the header."""
-    arrays = {key: np.asarray(value, order="C") for key, value in arrays.items()}
-    text = header.model_dump_json()
+    arrays, text = in_c_order(arrays), header.model_dump_json()
     metadata = {"format": str(FORMAT), "header": text, "crc32": _crc32(text, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def in_c_order(arrays: Arrays) -> Arrays:
+    """safetensors silently scrambles any other."""
+    return {key: np.asarray(value, order="C") for key, value in arrays.items()}
 
 
 def load(path: Path, header: type[Header]) -> tuple[Header, Arrays]:

@@ -3,14 +3,16 @@
 from typing import TypeVar
 
 import numpy as np
+import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from pydantic import BaseModel, ValidationError
 
-from fedrnc import maths
+from fedrnc import maths, storage
 
 HEADER = "header"
 MAX_HEADER_BYTES = 2**22
-NPY_HEADER_BYTES = 256
+PACKED = "safetensors"
+SLACK_BYTES = 256  # for what describes an array
 Header = TypeVar("Header", bound=BaseModel)
 
 
@@ -18,11 +20,18 @@ class NoAnswerError(Exception):
     """A reply is missing or unusable. The text says why."""
 
 
+def packed(arrays: maths.Arrays) -> ArrayRecord:
+    """A record as one array: deployed, Flower makes several requests for each."""
+    data = safetensors.numpy.save(storage.in_c_order(arrays))
+    return ArrayRecord({PACKED: Array("uint8", (len(data),), PACKED, data)})
+
+
+def unpacked(record: ArrayRecord) -> maths.Arrays:
+    return dict(sorted(safetensors.numpy.load(record[PACKED].data).items()))
+
+
 def array_records(records: maths.Records) -> dict[str, ArrayRecord]:
-    return {
-        name: ArrayRecord({key: Array(value) for key, value in arrays.items()})
-        for name, arrays in records.items()
-    }
+    return {name: packed(arrays) for name, arrays in records.items()}
 
 
 def content(header: BaseModel | None, records: dict[str, ArrayRecord]) -> RecordDict:
@@ -48,10 +57,7 @@ def read_header(message: Message, kind: type[Header]) -> Header:
 
 
 def read_records(content: RecordDict) -> maths.Records:
-    return {
-        name: {key: array.numpy() for key, array in record.items()}
-        for name, record in content.array_records.items()
-    }
+    return {name: unpacked(record) for name, record in content.array_records.items()}
 
 
 def read_checked(
@@ -64,30 +70,30 @@ def read_checked(
     found = content.array_records
     if {*content} != {HEADER, *expected} or {*found} != {*expected}:
         raise NoAnswerError("it holds other records than the method declares")
-    records: maths.Records = {}
-    for name, arrays in expected.items():
-        if {*found[name]} != {*arrays}:
-            raise NoAnswerError(f"its {name} have other keys than expected")
-        records[name] = {
-            key: _read_array(found[name][key], like, ragged, f"{name} ({key})")
-            for key, like in arrays.items()
-        }
-    return records
+    return {
+        name: _read_record(found[name], form, ragged, name)
+        for name, form in expected.items()
+    }
 
 
-def _read_array(
-    array: Array, like: maths.Array, ragged: bool, what: str
-) -> maths.Array:
-    if len(array.data) > like.nbytes + NPY_HEADER_BYTES:
-        raise NoAnswerError(f"its {what} are too large")
+def _read_record(
+    record: ArrayRecord, form: maths.Arrays, ragged: bool, name: str
+) -> maths.Arrays:
+    room = sum(like.nbytes + len(key) + SLACK_BYTES for key, like in form.items())
+    if record.count_bytes() > room + SLACK_BYTES:
+        raise NoAnswerError(f"its {name} are too large")
     try:
-        value = array.numpy()
-        form = value.shape, value.dtype
-        like = like[: len(value)] if ragged else like
-    except Exception as error:  # NumPy has many ways to refuse a stranger's bytes
-        raise NoAnswerError(f"its {what} cannot be decoded") from error
-    if form != (like.shape, like.dtype):
-        raise NoAnswerError(f"its {what} have the wrong shape or type")
-    if not np.isfinite(value).all():
-        raise NoAnswerError(f"its {what} are not finite")
-    return value
+        arrays = unpacked(record)
+    except Exception as error:  # there are many ways to refuse a stranger's bytes
+        raise NoAnswerError(f"its {name} cannot be decoded") from error
+    if {*arrays} != {*form}:
+        raise NoAnswerError(f"its {name} have other keys than expected")
+    for key, value in arrays.items():
+        like = form[key]
+        if ragged and like.ndim and value.ndim:
+            like = like[: len(value)]
+        if (value.shape, value.dtype) != (like.shape, like.dtype):
+            raise NoAnswerError(f"its {name} ({key}) have the wrong shape or type")
+        if not np.isfinite(value).all():
+            raise NoAnswerError(f"its {name} ({key}) are not finite")
+    return arrays

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord
 
+from fedrnc import wire
 from fedrnc.config import build_settings
 from fedrnc.data_prep.split import write_shards
 from fedrnc.errors import UserError
@@ -41,7 +42,8 @@ def at_site_2(steps, act):
 
 def with_array(record, key, change):
     def spoil(content):
-        content[record][key] = Array(change(content[record][key].numpy()))
+        arrays = wire.unpacked(content[record])
+        content[record] = wire.packed(arrays | {key: change(arrays[key])})
 
     return spoil
 
@@ -56,9 +58,7 @@ def with_header(**changes):
 
 
 def garble(content):
-    content["weights"]["head.bias"] = Array(
-        "float32", (1,), "numpy.ndarray", b"\x80\x04."
-    )
+    content["weights"][wire.PACKED] = Array("uint8", (3,), wire.PACKED, b"\x80\x04.")
 
 
 BAD_REPLIES = [
@@ -66,9 +66,10 @@ BAD_REPLIES = [
     (2, with_array("prototypes", "means", lambda a: a + np.inf), "not finite"),
     (1, with_array("weights", "head.bias", lambda a: a[1:]), "wrong shape"),
     (1, with_array("weights", "head.bias", lambda a: a.astype(np.int32)), "or type"),
-    (1, with_array("weights", "head.bias", lambda a: a.repeat(999)), "too large"),
+    (1, with_array("weights", "head.bias", lambda a: a.repeat(9999)), "too large"),
     (1, garble, "cannot be decoded"),
-    (1, lambda content: content["weights"].pop("head.bias"), "other keys"),
+    (1, lambda content: content["weights"].clear(), "cannot be decoded"),
+    (1, lambda content: content.update(weights=wire.packed({})), "other keys"),
     (1, lambda content: content.update(extra=ArrayRecord()), "other records"),
     (1, lambda content: content.pop("header"), "header is missing"),
     (4, with_header(held_out=[[1, 1]]), "do not fit the classes"),
@@ -93,6 +94,19 @@ def test_a_bad_reply_is_left_out_and_named(tmp_path, said, step, spoil, reason):
     assert "site-2 is left out" in said()
     records = Checkpoint.load(tmp_path).records
     assert all(np.isfinite(a).all() for one in records.values() for a in one.values())
+
+
+def test_a_packed_record_keeps_every_kind_of_array():
+    arrays = {
+        "transposed": np.arange(6.0).reshape(2, 3).T,
+        "scalar": np.array(7),
+        "empty": np.zeros((0, 4), np.float32),
+        "flags": np.array([True, False]),
+    }
+    content = wire.content(None, wire.array_records({"record": arrays}))
+    found = wire.read_checked(content, {"record": arrays}, ragged=True)["record"]
+    for key, value in arrays.items():
+        np.testing.assert_array_equal(found[key], value, strict=True)
 
 
 def test_a_slow_site_gets_no_second_message_and_its_late_reply_is_dropped(tmp_path):

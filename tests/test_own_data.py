@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from fedrnc import wire
 from fedrnc.config import flatten
 from fedrnc.errors import UserError
 from fedrnc.predict import Model
@@ -54,10 +55,12 @@ def test_a_prototype_needs_enough_images_behind_it(tmp_path):
     grid = DirectGrid.simulating(1)
     farm.train(tmp_path, {"method": "fedrnc", "train.rounds": 2}, grid)
     [sent] = [
-        r.content["prototypes"] for r in grid.received if "prototypes" in r.content
+        wire.unpacked(reply.content["prototypes"])
+        for reply in grid.received
+        if "prototypes" in reply.content
     ]
-    assert sent["present"].numpy().tolist() == [False, True]
-    assert not sent["means"].numpy()[0].any()
+    assert sent["present"].tolist() == [False, True]
+    assert not sent["means"][0].any()
 
 
 def test_resuming_learns_only_what_is_new_after_old_files_are_gone(

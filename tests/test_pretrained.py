@@ -9,6 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
+from fedrnc import wire
 from fedrnc.config import build_settings, read_values
 from fedrnc.data_prep.shards import read_test_shard
 from fedrnc.design import Design
@@ -70,7 +71,10 @@ def test_frozen_features_are_computed_once_and_only_the_head_travels(
     grid = DirectGrid.simulating()
     first = run(tmp_path / "a", {"model.name": vit}, grid)
     for message in (*grid.sent, *grid.received):
-        assert {*message.content.get("weights", ())} <= {"head.weight", "head.bias"}
+        assert {*wire.read_records(message.content).get("weights", ())} <= {
+            "head.weight",
+            "head.bias",
+        }
     assert 6 * 67 < sum(computed) <= 6 * 67 + 359  # the tasks, and the test images
 
     computed.clear()

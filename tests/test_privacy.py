@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fedrnc import wire
 from fedrnc.errors import UserError
 from fedrnc.protocol import Reply
 from fedrnc.strategies import fedavg
@@ -55,6 +56,7 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
         assert {*message.content} <= {"header", "weights", *down}
         up = ups.get(order.phase.rstrip("-123"), {"weights"})
         assert {*content} == {"header", *up}
+        assert all(len(content[name]) == 1 for name in up)
         assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
         assert {*header["labels"]} == COUNTS
         if "weights" in up:
@@ -90,7 +92,7 @@ def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
 
 
 def shapes(record):
-    return {key: tuple(array.shape) for key, array in record.items()}
+    return {key: array.shape for key, array in wire.unpacked(record).items()}
 
 
 def fail(self, site):

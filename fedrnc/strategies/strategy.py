@@ -78,7 +78,7 @@ class ContinualStrategy(Strategy):
             )
             progress.task_start = None
             self.save(self.checkpoint)
-        return Result(arrays=wire.array_records(records)["weights"])
+        return Result(arrays=wire.packed(records["weights"]))
 
     def _begin_task(self) -> bool:
         progress = self.progress
@@ -96,7 +96,7 @@ class ContinualStrategy(Strategy):
         sites, records = self._participants(), self.checkpoint.records
         needed = quorum(self.settings.federation.quorum, len(sites))
         needed = 0 if self.phase.optional else needed
-        weights = wire.array_records({"weights": records["weights"]})["weights"]
+        weights = wire.packed(records["weights"])
         told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
 
         for _ in attempts(self.roster.patience):
