@@ -161,6 +161,16 @@ def test_a_name_over_the_limit_is_refused(tmp_path):
     assert "limit of 200 characters" in look(tmp_path)[1].errors[0]
 
 
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CLASSES"])
+def test_a_check_refuses_too_much_without_decoding_it(tmp_path, monkeypatch, limit):
+    for name in "ab":
+        put(tmp_path / "1" / name / "a.png", flat(0))
+    monkeypatch.setattr(f"fedrnc.data_prep.survey.{limit}", 1)
+    monkeypatch.setattr(image_cache, "read_image", lambda *_: pytest.fail("decoded"))
+    [error] = look(tmp_path)[1].errors
+    assert "over the limit" in error
+
+
 def test_images_are_decoded_once_and_erased_with_their_files(tmp_path, monkeypatch):
     root, decoded, read = tmp_path / "site", [], image_cache.read_image
     monkeypatch.setattr(

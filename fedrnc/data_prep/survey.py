@@ -55,8 +55,10 @@ def survey(
         if added := found.pop(task.name, {}).keys() - task.labels.keys():
             _note_added(task, images, [*added], findings)
     new = [_tidied(name, labels, findings) for name, labels in found.items()]
-    _check_limits([*begun, *new], data, findings)
-    if findings.errors and cache:  # refuse before the slow part; a check goes on
+    _check_names([*begun, *new], data, findings)
+    findings.errors += (excess := _excess([*begun, *new], data))
+    # Refuse before the slow part. A check goes on, unless there is too much to read.
+    if excess or (findings.errors and cache):
         return [*begun], findings
 
     images.forget_deleted()
@@ -104,14 +106,13 @@ def _tidied(name: str, labels: Labels, findings: Findings) -> FolderTask:
     return FolderTask(name=name.encode(errors="replace").decode(), labels=usable)
 
 
-def _check_limits(tasks: list[FolderTask], data: Data, findings: Findings) -> None:
-    classes = sorted({name for task in tasks for name in task.labels.values()})
-    if len(classes) > MAX_CLASSES:
-        findings.errors.append(
-            f"there are {len(classes):,} classes, over the limit of {MAX_CLASSES:,}"
-        )
+def _classes(tasks: list[FolderTask]) -> list[str]:
+    return sorted({name for task in tasks for name in task.labels.values()})
+
+
+def _check_names(tasks: list[FolderTask], data: Data, findings: Findings) -> None:
     alike = defaultdict(list)
-    for name in classes:
+    for name in _classes(tasks):
         alike[loose(name)].append(repr(name))
         if len(name) > MAX_NAME:
             findings.errors.append(
@@ -124,9 +125,15 @@ def _check_limits(tasks: list[FolderTask], data: Data, findings: Findings) -> No
                 f"the classes {' and '.join(names)} differ only in letter case; rename "
                 "one, or keep them apart with --set data.case-sensitive=true"
             )
-    for task in tasks:
-        if len(task.labels) * data.size**2 * 3 > MAX_BYTES:
-            findings.errors.append(
-                f"task {task.name} is over the limit of {MAX_BYTES >> 30} GB of "
-                "decoded images; divide it, or lower data.size"
-            )
+
+
+def _excess(tasks: list[FolderTask], data: Data) -> list[str]:
+    errors = [
+        f"task {task.name} is over the limit of {MAX_BYTES >> 30} GB of decoded "
+        "images; divide it, or lower data.size"
+        for task in tasks
+        if len(task.labels) * data.size**2 * 3 > MAX_BYTES
+    ]
+    if (count := len(_classes(tasks))) > MAX_CLASSES:
+        errors.append(f"there are {count:,} classes, over the limit of {MAX_CLASSES:,}")
+    return errors
