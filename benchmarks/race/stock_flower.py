@@ -12,9 +12,9 @@ from flwr.serverapp.strategy import FedAvg
 from fedrnc.design import Design
 from fedrnc.learning.models import Classifier
 from fedrnc.maths import Array
-from race import stock_loop
 from race.gate import end_round
-from race.workload import Workload, plain
+from race.stock_loop import fit, plain
+from race.workload import Workload
 
 client = ClientApp()
 server = ServerApp()
@@ -37,7 +37,7 @@ def train(message: Message, context: Context) -> Message:
     model = plain(Classifier(Design.of(work.settings), len(work.classes)))
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     images, labels = data(folder, int(context.node_config["partition-id"]))
-    loss = stock_loop.fit(model, images, labels, work.settings.train)
+    loss = fit(model, images, labels, work.settings.train)
     records = {
         "arrays": ArrayRecord(model.state_dict()),
         "metrics": MetricRecord({"loss": loss, "num-examples": len(labels)}),

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
+from fedrnc.learning.models import Classifier
 from fedrnc.maths import Array
 from fedrnc.settings import Train
 
@@ -31,6 +32,12 @@ class Pictures(Dataset):
 
     def __getitem__(self, row: int) -> tuple[Tensor, int]:
         return self.transform(Image.fromarray(self.images[row])), int(self.labels[row])
+
+
+def plain(model: Classifier) -> nn.Module:
+    """The same layers as most people write them, over floats with channels first."""
+    layers = nn.Sequential(model.backbone, model.head)
+    return layers.to(memory_format=torch.contiguous_format)
 
 
 def fit(

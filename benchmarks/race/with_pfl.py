@@ -20,7 +20,8 @@ from fedrnc.learning.augment import random_views, take_views
 from fedrnc.learning.models import scaled
 from fedrnc.processes import free_port
 from race.gate import end_round
-from race.workload import Workload, arguments, plain
+from race.stock_loop import plain
+from race.workload import Workload, arguments
 
 RANK = "PFL_WORKER_RANK"
 

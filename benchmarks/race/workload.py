@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import torch
-from torch import nn
 
 from fedrnc.config import Values
 from fedrnc.data_prep.dataset import Dataset
@@ -71,12 +69,6 @@ def first_model(settings: Settings, classes: int) -> models.Classifier:
     design = Design.of(settings)
     weights = models.grow_head(models.initial_weights(design, settings.seed), classes)
     return models.load_model(design, weights, "cpu")
-
-
-def plain(model: models.Classifier) -> nn.Module:
-    """The same layers as most people write them, over floats with channels first."""
-    layers = nn.Sequential(model.backbone, model.head)
-    return layers.to(memory_format=torch.contiguous_format)
 
 
 def arguments() -> tuple[Workload, int]:

@@ -1,0 +1,97 @@
+"""What a deployed round costs beyond its training, beside an empty Flower app.
+
+    python benchmarks/deployed_round.py
+
+One server and one site run on loopback, with TLS and a node key. The site has a single
+batch of images. Run it on an idle Linux machine.
+"""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+from race.turns import race
+
+from fedrnc.config import build_settings
+from fedrnc.data_prep.split import write_shards
+from fedrnc.deploy.provision import provision
+from fedrnc.processes import free_port, running
+
+ONE_BATCH = {
+    "clients": 1,
+    "tasks": 1,
+    "device": "cpu",
+    "split.visible": 2,
+    "split.hidden": 1,
+    "split.samples": 10,
+}
+
+
+@contextmanager
+def federation(folder: Path) -> Iterator[dict[str, str]]:
+    """Yields the environment of its operator."""
+    write_shards(build_settings(ONE_BATCH), folder / "data")
+    provision(folder / "keys", ["site-1"], [])
+    address = f"127.0.0.1:{free_port()}"
+    with ExitStack() as stack:
+
+        def start(role: str, keys: str, *options: str) -> None:
+            command = [sys.executable, "-m", "fedrnc", role, folder / "keys" / keys]
+            log = stack.enter_context((folder / f"{role}.log").open("w"))
+            state = f"--state={folder / role}"
+            stack.enter_context(running([*command, state, *options], os.environ, log))
+
+        start(
+            "server", "server", f"--address={address}", f"--control-port={free_port()}"
+        )
+        deadline = time.monotonic() + 120
+        while not (folder / "server" / "ready").exists():
+            if time.monotonic() > deadline:
+                sys.exit((folder / "server.log").read_text())
+            time.sleep(0.1)
+        data = f"--data={folder / 'data' / 'site-1'}"
+        start(
+            "site", "sites/site-1", f"--server={address}", data, f"--port={free_port()}"
+        )
+        yield os.environ | {"FLWR_HOME": str(folder / "server"), "TMPDIR": str(folder)}
+
+
+def fedrnc_run(folder: Path, gate: int, rounds: int) -> list[str]:
+    values = ONE_BATCH | {
+        "method": "race.gated:GatedReplay+fedrnc",
+        "plugin.gate": gate,
+        "train.rounds": 2 * (rounds + 1),  # it stays within the warm-up
+    }
+    options = [f"--set={key}={value}" for key, value in values.items()]
+    return ["fedrnc", "run", "--superlink=federation", f"--out={folder}", *options]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    with TemporaryDirectory() as scratch, federation(Path(scratch)) as environment:
+        commands = {
+            "fedrnc": lambda gate: fedrnc_run(Path(scratch, "run"), gate, rounds),
+            "empty": lambda gate: ["race.apps", "race.empty", scratch, str(gate)],
+        }
+        timings = race(commands, rounds, environment, Path(scratch))
+    print("| | Median round, s | Mean | Range |\n|---|---:|---:|---:|")
+    for name, timing in timings.items():
+        print(
+            f"| {name} | {timing.seconds:.2f} | {fmean(timing.rounds):.2f} "
+            f"| {min(timing.rounds):.1f}-{max(timing.rounds):.1f} |"
+        )
+    ours, empty = timings.values()
+    means = fmean(ours.rounds) / fmean(empty.rounds)
+    print(f"| Ratio | {ours.seconds / empty.seconds:.2f} | {means:.2f} | |")
+
+
+if __name__ == "__main__":
+    main()
