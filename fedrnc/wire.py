@@ -86,7 +86,7 @@ def _read_record(
         arrays = unpacked(record)
     except Exception as error:  # there are many ways to refuse a stranger's bytes
         raise NoAnswerError(f"its {name} cannot be decoded") from error
-    if {*arrays} != {*form}:
+    if len(record) > 1 or {*arrays} != {*form}:
         raise NoAnswerError(f"its {name} have other keys than expected")
     for key, value in arrays.items():
         like = form[key]

@@ -70,6 +70,7 @@ BAD_REPLIES = [
     (1, garble, "cannot be decoded"),
     (1, lambda content: content["weights"].clear(), "cannot be decoded"),
     (1, lambda content: content.update(weights=wire.packed({})), "other keys"),
+    (1, lambda content: content["weights"].update(x=Array(np.ones(1))), "other keys"),
     (1, lambda content: content.update(extra=ArrayRecord()), "other records"),
     (1, lambda content: content.pop("header"), "header is missing"),
     (4, with_header(held_out=[[1, 1]]), "do not fit the classes"),

@@ -11,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from fedrnc.design import Design
 from fedrnc.learning import models, training
@@ -21,7 +22,7 @@ from tests.pictures import put
 LOSS_TOLERANCE, UPDATE_TOLERANCE = 0.01, 0.1  # relative, over a round of two steps
 ACCURACY_TOLERANCE = 5  # points, at the end of a run
 READS = {"item", "tolist", "numpy", "cpu", "nonzero", "unique", "isin", "bincount"}
-READS |= {"tensor", "__bool__", "__int__", "__float__", "masked_select"}
+READS |= {"tensor", "new_tensor", "__bool__", "__int__", "__float__", "masked_select"}
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -53,8 +54,9 @@ class NoReads(TorchFunctionMode):
     """Refuses the calls that would make the host wait for a GPU."""
 
     def __torch_function__(self, function, types, arguments=(), options=None):
-        masks = [a for a in arguments[1:2] if getattr(a, "dtype", 0) == torch.bool]
-        masked = function.__name__ == "__getitem__" and masks
+        indexing = function.__name__ in ("__getitem__", "__setitem__")
+        parts = tree_leaves(arguments[1]) if indexing else []
+        masked = any(getattr(part, "dtype", 0) == torch.bool for part in parts)
         if function.__name__ in READS or masked:
             raise RuntimeError(f"{function.__name__} is a synchronizing operation")
         return function(*arguments, **options or {})
@@ -73,10 +75,11 @@ def no_waiting(device):
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_a_wait_would_be_noticed(device):
-    loss = torch.ones((), device=device)
+@pytest.mark.parametrize("read", [torch.Tensor.item, lambda x: x[:, x[0] > 0]])
+def test_a_wait_would_be_noticed(device, read):
+    values = torch.ones(1, 1, device=device)
     with pytest.raises(RuntimeError, match="synchronizing"), no_waiting(device):
-        loss.item()
+        read(values)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_onnxruntime_gives_the_same_probabilities(tmp_path, name):
 
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     images = rng.integers(0, 255, (5, 16, 16, 3), dtype=np.uint8)
-    expected = Model(tmp_path).probabilities(map(Image.fromarray, images))
+    expected = Model(tmp_path, device="cpu").probabilities(map(Image.fromarray, images))
     for count in (1, 5):
         [got] = session.run(["probabilities"], {"images": images[:count]})
         assert np.allclose(got, expected[:count], atol=1e-5)

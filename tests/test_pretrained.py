@@ -223,6 +223,8 @@ def test_a_model_from_the_hub_learns_predicts_and_exports(tmp_path, name, width)
     images = read_test_shard(tmp_path / "run/data/test")[0].images[:5]
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     [exported] = session.run(None, {"images": images})
-    expected = Model(tmp_path / "run").probabilities(map(Image.fromarray, images))
+    expected = Model(tmp_path / "run", device="cpu").probabilities(
+        map(Image.fromarray, images)
+    )
     assert np.allclose(exported, expected, atol=1e-3)
     assert np.ptp(expected, axis=0).max() > 0.01

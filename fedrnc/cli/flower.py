@@ -24,6 +24,8 @@ from fedrnc.processes import (
 )
 from fedrnc.settings import Settings
 
+WORKERS_PER_GPU = 8  # each holds a CUDA context, a model and a site's images there
+
 
 def simulate(
     scratch: Path,
@@ -107,6 +109,7 @@ def _count_gpus(device: str) -> int:
 def simulation_resources(settings: Settings, gpus: int, runs: int = 1) -> str:
     """The value of `--federation-config`: a worker per core, sharing any GPUs."""
     busy = min(runs * _sites_at_once(settings), count_cores() // settings.threads)
+    busy = min(busy, WORKERS_PER_GPU * gpus) if gpus else busy
     workers = settings.simulation.workers or max(1, busy)
     share = settings.simulation.gpu_share
     if share is None:

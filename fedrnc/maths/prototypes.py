@@ -19,7 +19,8 @@ def local_prototypes(
 ) -> tuple[Array, Array]:
     """Eq. 4: each class's mean feature at one site, and which classes have one."""
     sums = np.zeros((classes, features.shape[1]))
-    np.add.at(sums, labels, features)
+    for label in np.unique(labels):
+        sums[label] = features[labels == label].sum(axis=0, dtype=sums.dtype)
     counts = np.bincount(labels, minlength=classes)
     return _means(sums, counts)
 

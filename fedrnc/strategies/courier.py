@@ -70,8 +70,6 @@ class Courier:
                 return
             self._wait_for(window[0])
             yield window.popleft().reply()
-            while window and window[0].outcome is not None:
-                yield window.popleft().reply()
 
     def _send(self, messages: Iterable[Message]) -> list[Errand]:
         errands = [Errand(message, BUSY) for message in messages]

@@ -55,7 +55,8 @@ class ContinualStrategy(Strategy):
     def start(self, grid: Grid, *_: Any, **__: Any) -> Result:
         """Carry on from the checkpoint until no site has a task left.
 
-        The weights and the number of rounds come from there, not from arguments.
+        The weights and the number of rounds come from there, not from arguments, and
+        the outcome stays there.
         """
         self.summary()
         progress, records = self.progress, self.checkpoint.records
@@ -78,7 +79,7 @@ class ContinualStrategy(Strategy):
             )
             progress.task_start = None
             self.save(self.checkpoint)
-        return Result(arrays=wire.packed(records["weights"]))
+        return Result()
 
     def _begin_task(self) -> bool:
         progress = self.progress
