@@ -4,10 +4,15 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from fedrnc.learning import training
-from fedrnc.strategies import fedrnc, site_step
+from fedrnc.maths import Array
+from fedrnc.maths.mixture import looks_clean
+from fedrnc.methods import Phase
+from fedrnc.strategies import fedrnc
+from fedrnc.strategies.site_tasks import SiteTasks
 
 
 def clocked(name: str, function: Callable) -> Callable:
@@ -21,13 +26,21 @@ def clocked(name: str, function: Callable) -> Callable:
     return call
 
 
-# A worker loads this within its first step, so the total misses that one.
-site_step.take_step = clocked("all", site_step.take_step)
-fedrnc.stage_1_losses = clocked("stage 1", fedrnc.stage_1_losses)
+def import_then_mix(losses: Array) -> Array:
+    clocked("importing scikit-learn", import_module)("sklearn.mixture")
+    return clocked("mixture", looks_clean)(losses)
+
+
+class Clocked(fedrnc.FedRNC):
+    def phases(self) -> list[Phase]:
+        return [replace(p, step=clocked("all", p.step)) for p in super().phases()]
+
+
+SiteTasks.reach = clocked("all", SiteTasks.reach)  # it holds Stage 1
 training.losses = clocked("loss pass", training.losses)
-fedrnc.looks_clean = clocked("mixture", fedrnc.looks_clean)
+fedrnc.stage_1_losses = clocked("stage 1", fedrnc.stage_1_losses)
+fedrnc.looks_clean = import_then_mix
 fedrnc.relabel_buffers = clocked("relabelling", fedrnc.relabel_buffers)
 fedrnc.PROTOTYPES = replace(
     fedrnc.PROTOTYPES, step=clocked("prototypes", fedrnc.PROTOTYPES.step)
 )
-FedRNC = fedrnc.FedRNC

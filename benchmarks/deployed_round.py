@@ -81,7 +81,8 @@ def main() -> None:
             "fedrnc": lambda gate: fedrnc_run(Path(scratch, "run"), gate, rounds),
             "empty": lambda gate: ["race.apps", "race.empty", scratch, str(gate)],
         }
-        timings = race(commands, rounds, environment, Path(scratch))
+        # A pause between turns would hide a part of the site's wait between polls.
+        timings = race(commands, rounds, environment, Path(scratch), pause=0)
     print("| | Median round, s | Mean | Range |\n|---|---:|---:|---:|")
     for name, timing in timings.items():
         print(

@@ -25,8 +25,10 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--images", type=int, default=10_240)
     parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--float32", action="store_true", help="as the other loop is")
     args = parser.parse_args()
     values = {"train.batch-size": args.batch_size, "train.flip": True}
+    values["train.mixed-precision"] = not args.float32
     settings = build_settings({"model.name": "resnet18"} | values)
     design, device = Design.of(settings), choose_device(args.device)
     torch.set_num_threads(settings.threads)

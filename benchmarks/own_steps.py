@@ -32,11 +32,11 @@ SIZES = (5000, 50), (50_000, 50), (5000, 500)  # samples and classes
 
 
 def share(arguments: list[str]) -> None:
-    """Of the time that the sites work: waiting and start-up would flatter it."""
+    """Of the time that sites compute: messages and start-up would flatter it."""
     seconds: dict[str, float] = defaultdict(float)
     with TemporaryDirectory() as scratch:
         clock = Path(scratch, "clock.csv")
-        ours = "--set=method=clocked:FedRNC", f"--out={Path(scratch, 'run')}"
+        ours = "--set=method=clocked:Clocked", f"--out={Path(scratch, 'run')}"
         subprocess.run(
             [sys.executable, "-m", "fedrnc", "run", *arguments, *ours],
             env=os.environ | {"CLOCK": str(clock), "PYTHONPATH": sys.path[0]},
@@ -47,8 +47,9 @@ def share(arguments: list[str]) -> None:
             seconds[name] += float(value)
     rows = {name: seconds[name] for name in OWN}
     rows["all four"] = sum(rows.values())
+    rows["importing scikit-learn"] = seconds["importing scikit-learn"]
     rows["Stage 1's training"] = seconds["stage 1"] - seconds["loss pass"]
-    rows["all that sites do"] = seconds["all"]
+    rows["all that sites compute"] = seconds["all"]
     print("| Step | Seconds | Share, % |\n|---|---:|---:|")
     for name, value in rows.items():
         print(f"| {name} | {value:.2f} | {100 * value / seconds['all']:.1f} |")

@@ -65,6 +65,10 @@ def contenders(work: Workload, extra: bool) -> dict[str, Command]:
     }
     if extra:
         commands["pfl, tuned"] = lambda gate: [*commands["pfl"](gate), "tuned"]
+        commands["floor, a spare process"] = lambda gate: [
+            *commands["floor"](gate),
+            "spare",
+        ]
         commands["fedrnc, a spare worker"] = lambda gate: fedrnc_run(
             work, gate, workers=count_cores() + 1
         )
@@ -115,7 +119,7 @@ def main() -> None:
     parser.add_argument(
         "--extra",
         action="store_true",
-        help="add pfl with our tuning, and FedRNC with more workers than cores",
+        help="add pfl with our tuning, and two with more processes than cores",
     )
     args = parser.parse_args()
     if args.rounds < 5:

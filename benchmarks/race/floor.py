@@ -1,10 +1,12 @@
 """The floor: the same steps in a bare, tuned loop, with a process on each core.
 
 Nothing is sent, checked or stored. Each client's steps still start from the mean of
-the last round's weights, or the loss could not be compared.
+the last round's weights, or the loss could not be compared. A third argument, `spare`,
+adds a process, so that no core idles while an odd client finishes.
 """
 
 import multiprocessing
+import sys
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
@@ -57,12 +59,13 @@ def loop(
 
 def main() -> None:
     work, gate = arguments()
-    cores, context = count_cores(), multiprocessing.get_context("fork")
+    ranks = count_cores() + (sys.argv[3:] == ["spare"])
+    context = multiprocessing.get_context("fork")
     torch.set_num_threads(1)
     shapes = [*(weight.shape for weight in work.model().parameters()), ()]
-    sums = [torch.zeros(cores, *shape).share_memory_() for shape in shapes]
-    barrier = context.Barrier(cores)
-    for rank in range(1, cores):
+    sums = [torch.zeros(ranks, *shape).share_memory_() for shape in shapes]
+    barrier = context.Barrier(ranks)
+    for rank in range(1, ranks):
         task = work.folder, gate, rank, sums, barrier
         context.Process(target=loop, args=task, daemon=True).start()
     loop(work.folder, gate, 0, sums, barrier)

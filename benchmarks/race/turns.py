@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -21,6 +21,7 @@ from fedrnc.processes import running
 
 ROOT = Path(__file__).parents[1]
 BREATH = 20  # seconds. Flower gives up on a run that has been silent for a minute.
+PAUSE = 1  # seconds, in which it can show that it is alive
 Command = Callable[[int], list[str]]  # from the port of its gate
 
 
@@ -76,7 +77,8 @@ class Contender(ExitStack):
         while not select.select([self.gate], [], [], BREATH)[0]:
             if self.process.poll() is not None:
                 sys.exit(f"{self.log.stem} ended early:\n{self.log.read_text()}")
-            let_breathe(others)
+            with awake(others):
+                select.select([self.gate], [], [], PAUSE)
         self.waiting = self.enter_context(self.gate.accept()[0])
         with self.waiting.makefile() as lines:
             self.timing.loss = float(lines.readline())
@@ -106,10 +108,11 @@ def _peak_megabytes(process: psutil.Process) -> float:
     return peak * 1024 / 1e6
 
 
-def let_breathe(contenders: list[Contender]) -> None:
+@contextmanager
+def awake(contenders: list[Contender]) -> Iterator[None]:
     for contender in contenders:
         contender.resume()
-    time.sleep(1)
+    yield
     for contender in contenders:
         contender.suspend()
 
@@ -119,13 +122,15 @@ def race(
     rounds: int,
     environment: Mapping[str, str],
     logs: Path,
+    pause: float = PAUSE,
 ) -> dict[str, Timing]:
     """Time this many rounds of each, after a first one that pays for its start."""
     field: dict[str, Contender] = {}
     with ExitStack() as stack:
         for name, command in commands.items():
             others = [*field.values()]
-            let_breathe(others)
+            with awake(others):
+                time.sleep(pause)
             contender = Contender(command, environment, logs / f"{name}.log")
             field[name] = stack.enter_context(contender)
             contender.warm_up(others)
@@ -133,7 +138,8 @@ def race(
             for name, contender in field.items():
                 others = [one for one in field.values() if one is not contender]
                 contender.resume()
-                let_breathe(others)
+                with awake(others):
+                    time.sleep(pause)
                 contender.take_turn(others)
                 seconds = contender.timing.rounds[-1]
                 print(f"{turn}/{rounds} {name}: {seconds:.2f} s", file=sys.stderr)
