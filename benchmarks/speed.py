@@ -55,16 +55,18 @@ def fedrnc_run(work: Workload, gate: int, workers: int | None = None) -> list[st
 def contenders(work: Workload, extra: bool) -> dict[str, Command]:
     folder, resources = str(work.folder), simulation_resources(work.settings, gpus=0)
 
+    def app(module: str) -> Command:
+        return lambda gate: ["race.apps", module, folder, str(gate), resources]
+
     commands: dict[str, Command] = {
         "floor": lambda gate: ["race.floor", folder, str(gate)],
         "pfl": lambda gate: ["race.with_pfl", folder, str(gate)],
         "fedrnc": lambda gate: fedrnc_run(work, gate),
-        "flower": lambda gate: [
-            *("race.apps", "race.stock_flower", folder, str(gate), resources)
-        ],
+        "flower": app("race.stock_flower"),
     }
     if extra:
         commands["pfl, tuned"] = lambda gate: [*commands["pfl"](gate), "tuned"]
+        commands["flower, tuned"] = app("race.tuned_flower")
         commands["floor, a spare process"] = lambda gate: [
             *commands["floor"](gate),
             "spare",
@@ -119,7 +121,7 @@ def main() -> None:
     parser.add_argument(
         "--extra",
         action="store_true",
-        help="add pfl with our tuning, and two with more processes than cores",
+        help="add pfl and Flower with our loop, and two with more processes than cores",
     )
     args = parser.parse_args()
     if args.rounds < 5:

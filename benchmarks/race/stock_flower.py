@@ -8,6 +8,7 @@ from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
+from torch import nn
 
 from fedrnc.design import Design
 from fedrnc.learning.models import Classifier
@@ -38,9 +39,13 @@ def train(message: Message, context: Context) -> Message:
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     images, labels = data(folder, int(context.node_config["partition-id"]))
     loss = fit(model, images, labels, work.settings.train)
+    return reply(message, model, loss, len(labels))
+
+
+def reply(message: Message, model: nn.Module, loss: float, count: int) -> Message:
     records = {
         "arrays": ArrayRecord(model.state_dict()),
-        "metrics": MetricRecord({"loss": loss, "num-examples": len(labels)}),
+        "metrics": MetricRecord({"loss": loss, "num-examples": count}),
     }
     return Message(RecordDict(records), reply_to=message)
 

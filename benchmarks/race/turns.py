@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import psutil
 
@@ -29,7 +30,7 @@ Command = Callable[[int], list[str]]  # from the port of its gate
 class Timing:
     first: float = 0  # seconds from the launch to the end of the first round
     rounds: list[float] = field(default_factory=list)  # the others
-    cpu: float = 0  # seconds, in those
+    cpu: Counter[str] = field(default_factory=Counter)  # seconds in those, by program
     loss: float = 0  # of the last
     megabytes: float = 0
 
@@ -37,12 +38,13 @@ class Timing:
     def seconds(self) -> float:
         return median(self.rounds)
 
-    def details(self) -> dict[str, float | list[float]]:
+    def details(self) -> dict[str, Any]:
         return {
             "rounds": self.rounds,
             "start_up": self.first - self.seconds,
             "megabytes": self.megabytes,
-            "cores_busy": self.cpu / sum(self.rounds),
+            "cores_busy": self.cpu.total() / sum(self.rounds),
+            "cpu_per_round": {n: s / len(self.rounds) for n, s in self.cpu.items()},
             "loss": self.loss,
         }
 
@@ -89,14 +91,19 @@ class Contender(ExitStack):
     def suspend(self) -> None:
         [*self._each(psutil.Process.suspend)]
 
-    def _cpu(self) -> float:
-        return sum(self._each(lambda process: sum(process.cpu_times()[:2])))
+    def _cpu(self) -> Counter[str]:
+        return sum(self._each(_cpu_by_name), Counter())
 
-    def _each(self, action: Callable[[psutil.Process], float | None]) -> Iterator:
+    def _each(self, action: Callable[[psutil.Process], object]) -> Iterator:
         parent = psutil.Process(self.process.pid)
         for process in [parent, *parent.children(recursive=True)]:
             with suppress(psutil.Error, OSError):
                 yield action(process)
+
+
+def _cpu_by_name(process: psutil.Process) -> Counter[str]:
+    # Ray renames a worker for each call that it serves.
+    return Counter({process.name().partition("::")[0]: sum(process.cpu_times()[:2])})
 
 
 def _peak_megabytes(process: psutil.Process) -> float:
