@@ -1,0 +1,117 @@
+"""What a release stored opens, and what was written against it runs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from fedrnc.predict import Model
+from tests import farm
+from tests.grid import DirectGrid, run, serve
+from tests.programs import result_in
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(RELEASED)
+    shutil.unpack_archive(RELEASED / "format-1.zip", tmp_path)
+    return tmp_path
+
+
+def expected(stored, key):
+    return json.loads((stored / "expected.json").read_text())[key]
+
+
+def resume(out, grid=None, **values):
+    job = {"values": values, "out": str(out), "resume": True}
+    serve({"job": json.dumps(job)}, grid or DirectGrid.simulating(2))
+    return result_in(out)
+
+
+def head_of(out):
+    return load_file(out / "checkpoint.safetensors")["weights/head.weight"]
+
+
+@pytest.mark.parametrize("name", ["benchmark", "frozen", "tuned", "farm/run"])
+def test_a_model_predicts_as_it_did(stored, name):
+    pictures = sorted(stored.glob("picture-*.png"))
+    found = Model(stored / name, device="cpu").probabilities(pictures)
+    assert np.allclose(found, expected(stored, "probabilities")[name], atol=1e-5)
+    assert np.ptp(found, axis=0).max() > 1e-4
+
+
+def test_a_finished_run_resumes_to_the_same_result(stored):
+    before, after = result_in(stored / "benchmark"), resume(stored / "benchmark")
+    for key in ("seconds", "bytes_up", "bytes_down", "version"):
+        del before[key]
+    config = before.pop("config")
+    for key, value in config.items():  # later releases may add settings
+        found = after["config"][key]
+        assert value.items() <= found.items() if type(value) is dict else value == found
+    assert before.items() <= after.items()
+
+
+@pytest.mark.parametrize("name", ["benchmark", "plus", "plugin", "tuned"])
+def test_a_killed_run_ends_as_the_unbroken_one_did(stored, name):
+    """To within the rounding of another kind of CPU."""
+    unbroken, killed = stored / name, stored / f"{name}-killed"
+    assert not np.allclose(head_of(killed), head_of(unbroken), atol=1e-4)
+    result = resume(killed)
+    assert np.allclose(head_of(killed), head_of(unbroken), atol=1e-4)
+    for key in ("labels", "work", "classes"):
+        assert result[key] == result_in(unbroken)[key]
+
+
+def test_the_plugin_runs_from_the_start_and_with_a_method_of_ours(stored):
+    values = {"method": "everything:Everything+everything:Doubter", "tasks": 1}
+    labels = run(stored / "a", values | {"plugin.smoothing": 0.2})["labels"]
+    assert labels["seen"] - labels["trusted"] == 3 * (5 - 3)
+    values["method"] = "everything:Brief+fedrnc"
+    assert run(stored / "b", values)["labels"]["caught"] > 0
+
+
+def test_the_review_is_as_it_was(stored, command):
+    assert command("review farm/run/sites/north --out again") == 0
+    before, after = (stored / name / "review.csv" for name in ("review", "again"))
+    assert after.read_bytes() == before.read_bytes()
+
+
+@pytest.mark.parametrize("deployed", [False, True])
+def test_own_sites_learn_a_new_task_and_keep_their_decisions(stored, command, deployed):
+    sites = stored / "farm/sites"
+    for site in sites.iterdir():
+        farm.add(site / "2/grey", "grey")
+    if deployed:
+        state = stored / "deployed"
+        nodes = {
+            node: {"site": name, "data": str(sites / name), "state": str(state / name)}
+            for node, name in enumerate(["north", "south"], 10)
+        }
+        result = resume(state / "run", DirectGrid(nodes))
+    else:
+        state = stored / "farm/run/sites"
+        result = resume(state.parent, **{"data.sites": str(sites)})
+    assert (len(result["per_task"]), result["classes"][-1]) == (2, "grey")
+    assert command(f"review {state / 'north'} --out again") == 0
+    table = (stored / "again/review.csv").read_text(encoding="utf-8-sig")
+    rows = {line.split(",")[0]: line.split(",") for line in table.splitlines()}
+    found = [(rows[file][3], rows[file][5]) for file in farm.PLANTED]
+    assert found == [("blue", "decided")] * 3 + [("", "excluded")]
+
+
+def test_a_sweep_finds_its_cells_finished(stored, command):
+    table = (stored / "sweep/sweep.csv").read_bytes()
+    (stored / "sweep/sweep.csv").unlink()
+    assert command("sweep sweep.toml --out sweep") == 0  # it may not start Flower
+    assert (stored / "sweep/sweep.csv").read_bytes() == table
+
+
+def test_a_provisioned_folder_has_its_files_where_they_were(stored, command):
+    assert command("provision keys --site north south --host server.example") == 0
+    for file in expected(stored, "provisioned"):
+        assert (stored / "keys" / file).is_file()
