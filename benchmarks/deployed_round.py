@@ -18,10 +18,10 @@ from tempfile import TemporaryDirectory
 
 from race.turns import race
 
-from fedrnc.config import build_settings
-from fedrnc.data_prep.split import write_shards
+from fedrnc.base.processes import free_port, running
+from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.deploy.provision import provision
-from fedrnc.processes import free_port, running
+from fedrnc.settings.values import build_settings
 
 ONE_BATCH = {
     "clients": 1,

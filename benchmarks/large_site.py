@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 from measure import measure, print_table
 from PIL import Image
 
-from fedrnc.data_prep.dataset import LabelledImages
-from fedrnc.data_prep.sources import load_dataset
-from fedrnc.settings import Data
+from fedrnc.data_prep.readers.dataset import LabelledImages
+from fedrnc.data_prep.readers.sources import load_dataset
+from fedrnc.settings.sections import Data
 
 
 def run(data: LabelledImages, count: int, folder: Path) -> dict[str, float]:

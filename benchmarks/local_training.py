@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from race import stock_loop
 
-from fedrnc.config import build_settings
-from fedrnc.design import Design
 from fedrnc.learning import models, training
 from fedrnc.learning.devices import choose_device
+from fedrnc.settings.design import Design
+from fedrnc.settings.values import build_settings
 
 
 def main() -> None:

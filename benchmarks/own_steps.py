@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 from fedrnc.learning import training
 from fedrnc.maths import prototypes
 from fedrnc.maths.mixture import looks_clean
-from fedrnc.settings import Settings
+from fedrnc.settings.sections import Settings
 
 OWN = ("loss pass", "mixture", "prototypes", "relabelling")
 SIZES = (5000, 50), (50_000, 50), (5000, 500)  # samples and classes

@@ -19,15 +19,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_predict
 
-from fedrnc.data_prep.dataset import indices
-from fedrnc.data_prep.shards import Shard
+from fedrnc.data_prep.benchmark.shards import Shard
+from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.learning import training
 from fedrnc.maths import Array
-from fedrnc.protocol import Order
-from fedrnc.sites.site import Site
+from fedrnc.protocol.messages import Order
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.catalogue import build_method
-from fedrnc.strategies.checkpoint import Checkpoint, final_weights
+from fedrnc.strategies.engine.checkpoint import Checkpoint, final_weights
+from fedrnc.strategies.interface.site import Site
 from fedrnc.sweep.plan import read_cells
 
 SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 from statistics import fmean
 
-from fedrnc.names import natural
+from fedrnc.base.names import natural
 from fedrnc.results.result import Result
 from fedrnc.sweep.figures import Figures, Measure
 from fedrnc.sweep.plan import read_cells

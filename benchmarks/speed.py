@@ -17,14 +17,14 @@ from tempfile import TemporaryDirectory
 from race.turns import Command, Timing, race
 from race.workload import Workload
 
-from fedrnc.cli.flower import simulation_resources
-from fedrnc.config import values_of
-from fedrnc.cores import count_cores
-from fedrnc.data_prep.dataset import Dataset
-from fedrnc.data_prep.sources import load_dataset
-from fedrnc.errors import UserError
-from fedrnc.job import Job
-from fedrnc.settings import Data
+from fedrnc.base.cores import count_cores
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.readers.dataset import Dataset
+from fedrnc.data_prep.readers.sources import load_dataset
+from fedrnc.launch.flower import simulation_resources
+from fedrnc.launch.job import Job
+from fedrnc.settings.sections import Data
+from fedrnc.settings.values import values_of
 
 CLIENTS = {"large": 5, "small": 200}
 MAIN = ("fedrnc", "flower", "pfl", "floor")

@@ -18,9 +18,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fedrnc.data_prep.dataset import LabelledImages
-from fedrnc.data_prep.sources import load_dataset
-from fedrnc.settings import Data
+from fedrnc.data_prep.readers.dataset import LabelledImages
+from fedrnc.data_prep.readers.sources import load_dataset
+from fedrnc.settings.sections import Data
 
 MONTHS = [
     {

@@ -14,9 +14,9 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
-from fedrnc import wire
-from fedrnc.protocol import Greeting, Order, Problem, Runtime, problem_of
-from fedrnc.sites.node import Node, simulated_nodes
+from fedrnc.client.node import Node, simulated_nodes
+from fedrnc.protocol import wire
+from fedrnc.protocol.messages import Greeting, Order, Problem, Runtime, problem_of
 from fedrnc.strategies.catalogue import sees_the_truth
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def train(message: Message, context: Context) -> Message:
         state = node.open_state(order)
         if state.notes.step < order.step:
             _import_torch()
-            from fedrnc.strategies.site_step import take_step
+            from fedrnc.client.step import take_step
 
             take_step(state, node, order, wire.read_records(message.content))
             state.save(node.state)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from scipy.special import softmax
 
-from fedrnc.data_prep.images import UnreadableImageError, read_image, to_pixels
+from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
 from fedrnc.learning import training
 from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Array

@@ -8,19 +8,19 @@ from threading import Event
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedrnc.errors import UserError, WorkerLostError, describe
-from fedrnc.job import Job, Jobs
+from fedrnc.base.errors import UserError, WorkerLostError, describe
+from fedrnc.launch.job import Job, Jobs
 from fedrnc.learning.models import initial_weights
-from fedrnc.log import CELL, DONE, ERROR, STARTED, say
+from fedrnc.protocol.events import CELL, DONE, ERROR, STARTED, say
 from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
 from fedrnc.strategies.catalogue import build_method, check_method, check_tasks
-from fedrnc.strategies.checkpoint import Checkpoint
-from fedrnc.strategies.courier import Courier
-from fedrnc.strategies.roster import Roster, count_simulated_nodes
-from fedrnc.strategies.strategy import ContinualStrategy
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.engine.dispatcher import Dispatcher
+from fedrnc.strategies.engine.roster import Roster, count_simulated_nodes
+from fedrnc.strategies.engine.strategy import ContinualStrategy
 
 log = logging.getLogger("flwr")
 app = ServerApp()
@@ -69,16 +69,16 @@ def _sweep(grid: Grid, sweep: Jobs) -> None:
 
 
 def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
-    nodes = count_simulated_nodes(Courier(grid, job.check().federation))
+    nodes = count_simulated_nodes(Dispatcher(grid, job.check().federation))
     checkpoint = job.open(simulated=nodes > 0, nodes=nodes)
     progress, settings = checkpoint.progress, checkpoint.progress.settings
     began = time.monotonic() - progress.seconds
     if not checkpoint.records:
         checkpoint.records["weights"] = initial_weights(progress.design, settings.seed)
 
-    courier = Courier(grid, settings.federation, progress.simulated)
-    courier.bytes_up, courier.bytes_down = progress.bytes_up, progress.bytes_down
-    roster = Roster(courier, progress, job.out, progress.simulated)
+    dispatcher = Dispatcher(grid, settings.federation, progress.simulated)
+    dispatcher.bytes_up, dispatcher.bytes_down = progress.bytes_up, progress.bytes_down
+    roster = Roster(dispatcher, progress, job.out, progress.simulated)
     roster.gather()
     check_method(settings, own_data=progress.own_data)
     for member in progress.active().values():
@@ -87,7 +87,10 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
 
     def save(checkpoint: Checkpoint) -> None:
         progress.seconds = time.monotonic() - began
-        progress.bytes_up, progress.bytes_down = courier.bytes_up, courier.bytes_down
+        progress.bytes_up, progress.bytes_down = (
+            dispatcher.bytes_up,
+            dispatcher.bytes_down,
+        )
         checkpoint.save(job.out)
         write_log(job.out, progress)
 

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from fedrnc.config import build_settings
-from fedrnc.design import Pretrained
 from fedrnc.learning.training import Batch
-from fedrnc.protocol import Order
-from fedrnc.sites.site import Site
+from fedrnc.protocol.messages import Order
+from fedrnc.settings.design import Pretrained
+from fedrnc.settings.values import build_settings
 from fedrnc.sites.state import SiteState
+from fedrnc.strategies.interface.site import Site
 
 PLAIN_SGD = {"train.lr": 1, "train.momentum": 0, "train.weight-decay": 0}
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 from hypothesis import settings
 
-from fedrnc.caches import cache_folder
-from fedrnc.processes import QUIET
+from fedrnc.base.caches import cache_folder
+from fedrnc.base.processes import QUIET
 
 os.environ.update(QUIET)  # before anything imports Flower
 # Tests that move the feature cache should not download their models again.
@@ -40,7 +40,8 @@ def said(caplog):
 @pytest.fixture
 def command(monkeypatch, tmp_path):
     """Run the command in this process, and return its exit status or its error."""
-    from fedrnc.cli import flower, main
+    from fedrnc.cli import main
+    from fedrnc.launch import flower
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(main.signal, "signal", lambda *_: None)

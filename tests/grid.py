@@ -8,9 +8,10 @@ from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedrnc import client_app, server_app, wire
-from fedrnc.job import Job
-from fedrnc.protocol import Order
+from fedrnc import client_app, server_app
+from fedrnc.launch.job import Job
+from fedrnc.protocol import wire
+from fedrnc.protocol.messages import Order
 
 TINY = {
     "tasks": 2,

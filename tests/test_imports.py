@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from fedrnc import storage, wire
+from fedrnc.base import storage
+from fedrnc.protocol import wire
 from tests.grid import DirectGrid, order_in, run
 from tests.programs import ROOT
 
@@ -14,8 +15,10 @@ HEAVY |= {"sklearn", "scipy.special", "pyarrow"}
 SITE = """
 from flwr.app import Context, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
-from fedrnc import client_app, storage, wire
-from fedrnc.protocol import Order
+from fedrnc import client_app
+from fedrnc.base import storage
+from fedrnc.protocol import wire
+from fedrnc.protocol.messages import Order
 
 TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
 order, arrays = storage.load(sys.argv[1], Order)

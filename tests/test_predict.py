@@ -7,13 +7,13 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from fedrnc import storage
-from fedrnc.data_prep.image_cache import ImageCache
-from fedrnc.design import Design
+from fedrnc.base import storage
+from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.learning import models
 from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
 from fedrnc.results.model_file import ModelCard
+from fedrnc.settings.design import Design
 from tests import farm
 from tests.pictures import encoded, gradient, put
 

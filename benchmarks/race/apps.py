@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import tomli_w
 
-from fedrnc.cli.flower import private_superlink
-from fedrnc.processes import quiet_environment
+from fedrnc.base.processes import quiet_environment
+from fedrnc.launch.flower import private_superlink
 
 
 def stage(folder: Path, module: str, config: dict[str, str | int]) -> Path:

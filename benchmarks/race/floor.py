@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from fedrnc.cores import count_cores
+from fedrnc.base.cores import count_cores
 from fedrnc.learning.training import batches
 from race.gate import end_round
 from race.workload import Workload, arguments

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from fedrnc.maths import Records
 from fedrnc.methods import Learner, Phase, Replay, Reply
-from fedrnc.strategies.fedavg import FedAvg
+from fedrnc.strategies.continual.fedavg import FedAvg
 from race.gate import end_round
 
 

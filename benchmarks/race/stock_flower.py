@@ -10,9 +10,9 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from torch import nn
 
-from fedrnc.design import Design
 from fedrnc.learning.models import Classifier
 from fedrnc.maths import Array
+from fedrnc.settings.design import Design
 from race.gate import end_round
 from race.stock_loop import fit, plain
 from race.workload import Workload

@@ -8,7 +8,7 @@ from torchvision import transforms
 
 from fedrnc.learning.models import Classifier
 from fedrnc.maths import Array
-from fedrnc.settings import Train
+from fedrnc.settings.sections import Train
 
 
 class Pictures(Dataset):

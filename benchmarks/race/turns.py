@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from fedrnc.processes import running
+from fedrnc.base.processes import running
 
 ROOT = Path(__file__).parents[1]
 BREATH = 20  # seconds. Flower gives up on a run that has been silent for a minute.

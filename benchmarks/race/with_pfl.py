@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fedrnc.cores import count_cores
+from fedrnc.base.cores import count_cores
+from fedrnc.base.processes import free_port
 from fedrnc.learning.augment import random_views, take_views
 from fedrnc.learning.models import scaled
-from fedrnc.processes import free_port
 from race.gate import end_round
 from race.stock_loop import plain
 from race.workload import Workload, arguments

@@ -7,16 +7,16 @@ from typing import Self
 
 import numpy as np
 
-from fedrnc.config import Values
-from fedrnc.data_prep.dataset import Dataset
-from fedrnc.data_prep.shards import Shard, site_name
-from fedrnc.data_prep.split import write_shards
-from fedrnc.design import Design
-from fedrnc.job import Job
+from fedrnc.data_prep.benchmark.shards import Shard, site_name
+from fedrnc.data_prep.benchmark.split import write_shards
+from fedrnc.data_prep.readers.dataset import Dataset
+from fedrnc.launch.job import Job
 from fedrnc.learning import models
 from fedrnc.maths import Array
-from fedrnc.settings import Settings
-from fedrnc.strategies.checkpoint import Checkpoint
+from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Settings
+from fedrnc.settings.values import Values
+from fedrnc.strategies.engine.checkpoint import Checkpoint
 
 FEDAVG = {
     "method": "fedavg",

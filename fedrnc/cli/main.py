@@ -11,8 +11,8 @@ import click
 import typer
 from typer.core import TyperCommand
 
-from fedrnc.config import PRESETS, absolute_paths, build_settings, read_values
-from fedrnc.errors import UserError, describe
+from fedrnc.base.errors import UserError, describe
+from fedrnc.settings.values import PRESETS, absolute_paths, build_settings, read_values
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -66,9 +66,9 @@ def run(
     ] = None,
 ) -> None:
     """Train a federation, and write its results to a folder."""
-    from fedrnc.cli.plugins import look_for_plugins
-    from fedrnc.cli.run import run_job
-    from fedrnc.job import Job, default_folder
+    from fedrnc.launch.job import Job, default_folder
+    from fedrnc.launch.plugins import look_for_plugins
+    from fedrnc.launch.run import run_job
 
     if resume and out is None:
         raise UserError("--resume: name the run's folder with --out")
@@ -93,8 +93,8 @@ def sweep(
     ] = None,
 ) -> None:
     """Run a grid of settings, and write its tables and plots."""
-    from fedrnc.cli.plugins import look_for_plugins
     from fedrnc.cli.sweep import run_sweep
+    from fedrnc.launch.plugins import look_for_plugins
 
     look_for_plugins(file)
     run_sweep(file, pairs or (), out, jobs)
@@ -172,7 +172,7 @@ def split(
     pairs: Pairs = None,
 ) -> None:
     """Split a benchmark into a shard per site, and a test shard for the server."""
-    from fedrnc.data_prep.split import write_shards
+    from fedrnc.data_prep.benchmark.split import write_shards
 
     settings = build_settings(
         absolute_paths(read_values(source, pairs or ()), Path.cwd())

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from fedrnc.data_prep.folders import files_below
-from fedrnc.data_prep.images import UnreadableImageError, read_image
-from fedrnc.data_prep.survey import survey
-from fedrnc.errors import UserError
-from fedrnc.names import printable
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import printable
+from fedrnc.base.tables import write_table
+from fedrnc.data_prep.own.survey import survey
+from fedrnc.data_prep.readers.folders import files_below
+from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.settings import Data
-from fedrnc.tables import write_table
+from fedrnc.settings.sections import Data
 
 log = logging.getLogger(__name__)
 

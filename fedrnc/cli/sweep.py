@@ -8,17 +8,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
-from fedrnc.cli import flower
-from fedrnc.cli.run import INTERRUPTED
+from fedrnc.base.errors import UserError, describe
+from fedrnc.base.names import printable
+from fedrnc.base.storage import write_atomically
 from fedrnc.cli.watch import STEP, Watcher
-from fedrnc.errors import UserError, describe
-from fedrnc.job import Jobs, exclusive
-from fedrnc.log import CELL
-from fedrnc.names import printable
+from fedrnc.launch import flower
+from fedrnc.launch.job import Jobs, exclusive
+from fedrnc.launch.run import INTERRUPTED
+from fedrnc.protocol.events import CELL
 from fedrnc.results.result import RESULT
 from fedrnc.results.summary import percent
-from fedrnc.storage import write_atomically
-from fedrnc.strategies.checkpoint import CHECKPOINT
+from fedrnc.strategies.engine.checkpoint import CHECKPOINT
 from fedrnc.sweep import tables
 from fedrnc.sweep.figures import ACCURACY, Figures
 from fedrnc.sweep.plan import Cell, read_cells

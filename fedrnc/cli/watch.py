@@ -7,7 +7,7 @@ from typing import IO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedrnc.log import DONE, ERROR, MARK, STARTED, WARNING
+from fedrnc.protocol.events import DONE, ERROR, MARK, STARTED, WARNING
 
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 OURS = re.compile(rf"INFO\s*:\s*{re.escape(MARK)}(.*)")

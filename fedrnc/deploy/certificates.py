@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedrnc.errors import UserError
+from fedrnc.base.errors import UserError
 
 Key = ec.EllipticCurvePrivateKey
 AUTHORITY = "FedRNC federation CA"

@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import SITE_NAME, loose
+from fedrnc.base.storage import write_atomically
 from fedrnc.deploy import certificates
-from fedrnc.errors import UserError
-from fedrnc.names import SITE_NAME, loose
-from fedrnc.storage import write_atomically
 
 # The SuperLink dials itself on loopback, and compose calls it `superlink`.
 ALWAYS = ["127.0.0.1", "localhost", "superlink"]

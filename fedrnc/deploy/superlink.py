@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from fedrnc.errors import UserError
-from fedrnc.processes import quiet_environment, superlink, write_connection
+from fedrnc.base.errors import UserError
+from fedrnc.base.processes import quiet_environment, superlink, write_connection
 
 CONNECTION = "federation"
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-from fedrnc.errors import UserError
-from fedrnc.processes import quiet_environment
+from fedrnc.base.errors import UserError
+from fedrnc.base.processes import quiet_environment
 
 
 def join(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fedrnc.errors import UserError
+from fedrnc.base.errors import UserError
 
 
 def choose_device(setting: str) -> str:

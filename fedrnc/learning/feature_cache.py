@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from fedrnc.caches import cache_folder, database
-from fedrnc.design import Design, Pretrained
+from fedrnc.base.caches import cache_folder, database
 from fedrnc.learning.models import scaled
 from fedrnc.learning.pretrained import checked_backbone
 from fedrnc.maths import Array
+from fedrnc.settings.design import Design, Pretrained
 
 BATCH = 16
 LOOK_UP = 512

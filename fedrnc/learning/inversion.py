@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.func import grad, vmap
 from torch.nn.functional import conv2d, cross_entropy
 
-from fedrnc.design import Design
+from fedrnc.base.seeding import generator
 from fedrnc.learning.models import PIXEL_MEAN, PIXEL_STD, Classifier
 from fedrnc.maths import Array, Rng
-from fedrnc.seeding import generator
+from fedrnc.settings.design import Design
 
 CHANNELS, HIDDEN = 12, 16
 PERTURBING_STEPS, PERTURBING_RATE, FEATURE_NOISE = 10, 0.01, 0.1

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrnc.design import Design
 from fedrnc.learning.pretrained import blank_backbone, checked_backbone
 from fedrnc.maths import Arrays, Rng
+from fedrnc.settings.design import Design
 
 HEAD = ("head.weight", "head.bias")
 PIXEL_MEAN = PIXEL_STD = 127.5

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
-from fedrnc.design import Design, Pretrained
-from fedrnc.errors import UserError
-from fedrnc.settings import Settings
+from fedrnc.base.errors import UserError
+from fedrnc.settings.design import Design, Pretrained
+from fedrnc.settings.sections import Settings
 
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
 LENGTH = 10  # of every feature, so that one learning rate suits all backbones

@@ -13,7 +13,7 @@ from fedrnc.learning.losses import imbalance
 from fedrnc.learning.models import Classifier
 from fedrnc.learning.sgd import SGD
 from fedrnc.maths import Array, Rng
-from fedrnc.settings import Train
+from fedrnc.settings.sections import Train
 
 RAMP = 10  # the most epochs over which Co-teaching's dropped share rises
 HISTORY = 10  # predictions behind a soft label

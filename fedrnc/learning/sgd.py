@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
-from fedrnc.settings import Train
+from fedrnc.settings.sections import Train
 
 
 class SGD:

@@ -15,7 +15,7 @@ from fedrnc.learning.devices import has_bfloat16, upload
 from fedrnc.learning.models import Classifier
 from fedrnc.learning.sgd import SGD
 from fedrnc.maths import Array, Rng
-from fedrnc.settings import Train
+from fedrnc.settings.sections import Train
 
 INFERENCE_BATCH = 128
 

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrnc.data_prep import shards
-from fedrnc.data_prep.dataset import LabelledImages, indices
-from fedrnc.data_prep.folders import read_class_folders
-from fedrnc.data_prep.sources import load_dataset
-from fedrnc.errors import UserError
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark import shards
+from fedrnc.data_prep.readers.dataset import LabelledImages, indices
+from fedrnc.data_prep.readers.folders import read_class_folders
+from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.learning import training
 from fedrnc.learning.devices import server_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.models import load_model
 from fedrnc.maths.metrics import class_accuracy
 from fedrnc.results.result import HELD_OUT
-from fedrnc.settings import Data
-from fedrnc.strategies.checkpoint import Checkpoint, Progress, final_weights
+from fedrnc.settings.sections import Data
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress, final_weights
 
 
 def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from fedrnc import storage
-from fedrnc.design import Design
-from fedrnc.errors import UserError
+from fedrnc.base import storage
+from fedrnc.base.errors import UserError
 from fedrnc.learning import models
-from fedrnc.strategies.checkpoint import Checkpoint, final_weights
+from fedrnc.settings.design import Design
+from fedrnc.strategies.engine.checkpoint import Checkpoint, final_weights
 
 MODEL = "model.safetensors"
 

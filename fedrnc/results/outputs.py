@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from fedrnc.base.storage import write_atomically
 from fedrnc.results.model_file import MODEL, save_model
 from fedrnc.results.result import RESULT, Result
-from fedrnc.storage import write_atomically
-from fedrnc.strategies.checkpoint import Checkpoint, Progress
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
 
 
 def write_log(folder: Path, progress: Progress) -> None:

@@ -9,12 +9,12 @@ from jinja2 import Environment
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedrnc.config import flatten
 from fedrnc.maths import metrics
 from fedrnc.results.report_page import PAGE
 from fedrnc.results.result import Result
 from fedrnc.results.summary import label_story, percent
-from fedrnc.strategies.checkpoint import Round
+from fedrnc.settings.values import flatten
+from fedrnc.strategies.engine.checkpoint import Round
 
 COLOURS = ("#1f6feb", "#d9730d", "#1a7f37")
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fedrnc import __version__
-from fedrnc.config import build_settings, values_of
 from fedrnc.maths import Arrays, metrics
-from fedrnc.protocol import LabelCounts
-from fedrnc.strategies.checkpoint import Checkpoint, Progress, final_weights
+from fedrnc.protocol.messages import LabelCounts
+from fedrnc.settings.values import build_settings, values_of
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress, final_weights
 
 RESULT = "result.json"
 FORMAT = 1

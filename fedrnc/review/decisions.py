@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from fedrnc import storage
-from fedrnc.errors import UserError
-from fedrnc.names import loose, tidy
-from fedrnc.protocol import MAX_NAME
+from fedrnc.base import storage
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import loose, tidy
+from fedrnc.base.tables import read_table
+from fedrnc.protocol.messages import MAX_NAME
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.sites.own_data import DECISIONS
-from fedrnc.tables import read_table
 
 COLUMNS = {
     "file": ("file",),

@@ -9,10 +9,10 @@ from pathlib import Path
 from jinja2 import Environment
 from PIL import Image
 
+from fedrnc.base.storage import write_atomically
+from fedrnc.base.tables import write_table
 from fedrnc.maths import Array
 from fedrnc.review.verdicts import Status, StoredSite, Verdict
-from fedrnc.storage import write_atomically
-from fedrnc.tables import write_table
 
 COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
 MOST_ON_PAGE = 10_000

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrnc.errors import UserError
+from fedrnc.base.errors import UserError
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.sites.own_data import PLAN, OwnData

@@ -1,1 +1,1 @@
-"""What a site keeps on its own disk, and how a method sees it."""
+"""What a site stores on its own disk: its ledger, its buffers and its own files."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from fedrnc.config import Values
 from fedrnc.maths import Array
-from fedrnc.protocol import TaskInfo
+from fedrnc.protocol.messages import TaskInfo
+from fedrnc.settings.values import Values
 
 
 class SiteData(Protocol):

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from fedrnc import storage
-from fedrnc.config import Values
-from fedrnc.data_prep.image_cache import ImageCache
-from fedrnc.data_prep.site_folder import Findings
-from fedrnc.data_prep.survey import FolderTask, survey
-from fedrnc.errors import UserError
+from fedrnc.base import storage
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import printable
+from fedrnc.data_prep.own.image_cache import ImageCache
+from fedrnc.data_prep.own.site_folder import Findings
+from fedrnc.data_prep.own.survey import FolderTask, survey
 from fedrnc.maths import Array
-from fedrnc.names import printable
-from fedrnc.protocol import Problem, TaskInfo, failing_as
-from fedrnc.settings import Data
+from fedrnc.protocol.messages import Problem, TaskInfo, failing_as
+from fedrnc.settings.sections import Data
+from fedrnc.settings.values import Values
 from fedrnc.sites.state import STATE, SiteState
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from fedrnc import storage
+from fedrnc.base import storage
 from fedrnc.maths import Array, Records
-from fedrnc.protocol import Reply, Summary
+from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.sites.ledger import Ledger
 
 STATE = "state.safetensors"

@@ -1,1 +1,1 @@
-"""The Flower Strategy, and the methods that it runs: one file each."""
+"""The engine, the interface that it offers to methods, and the methods."""

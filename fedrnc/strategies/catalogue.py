@@ -3,12 +3,12 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from fedrnc.design import Design
-from fedrnc.errors import UserError
-from fedrnc.settings import Settings
+from fedrnc.base.errors import UserError
+from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Settings
 
 if TYPE_CHECKING:
-    from fedrnc.strategies.method import Method
+    from fedrnc.strategies.interface.method import Method
 
 LEARNERS = {
     "fedavg": "FedAvg",
@@ -65,7 +65,7 @@ def _role(part: str) -> str | None:
         return (
             "learner" if part in LEARNERS else "denoiser" if part in DENOISERS else None
         )
-    from fedrnc.strategies.method import Denoiser, Learner
+    from fedrnc.strategies.interface.method import Denoiser, Learner
 
     kind = _load(part)
     if not isinstance(kind, type) or not issubclass(kind, Learner | Denoiser):
@@ -77,7 +77,9 @@ def _role(part: str) -> str | None:
 
 def _load(part: str) -> type:
     ours = (LEARNERS | DENOISERS).get(part)
-    path = f"{__package__}.{part.replace('-', '_')}:{ours}" if ours else part
+    folder = "one_task" if part in ONE_TASK else "continual"
+    folder = "denoisers" if part in DENOISERS else folder
+    path = f"{__package__}.{folder}.{part.replace('-', '_')}:{ours}" if ours else part
     try:
         kind: type = pkgutil.resolve_name(path)
     except Exception as error:

@@ -10,12 +10,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from fedrnc import config
-from fedrnc.config import Values
-from fedrnc.data_prep.split import split_keys
-from fedrnc.errors import UserError
-from fedrnc.job import MAY_CHANGE, Job
-from fedrnc.settings import Settings
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark.split import split_keys
+from fedrnc.launch.job import MAY_CHANGE, Job
+from fedrnc.settings import values as config
+from fedrnc.settings.sections import Settings
+from fedrnc.settings.values import Values
 from fedrnc.strategies.catalogue import parts_of
 
 GRID = "grid."

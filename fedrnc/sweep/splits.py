@@ -4,9 +4,9 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
-from fedrnc.data_prep.sources import load_dataset
-from fedrnc.data_prep.split import split_keys, write_shards
-from fedrnc.settings import Settings
+from fedrnc.data_prep.benchmark.split import split_keys, write_shards
+from fedrnc.data_prep.readers.sources import load_dataset
+from fedrnc.settings.sections import Settings
 from fedrnc.sweep.plan import digest_of
 
 

@@ -3,9 +3,9 @@
 import re
 from io import StringIO
 
-from fedrnc.names import printable
+from fedrnc.base.names import printable
+from fedrnc.base.tables import write_table
 from fedrnc.sweep.figures import ACCURACY, MEASURES, WORK, Figure, Figures, Measure
-from fedrnc.tables import write_table
 
 Table = list[list[str]]  # the header, then the rows
 NOTE = (

@@ -1,0 +1,1 @@
+"""Files, names, errors and processes: what knows nothing of learning."""

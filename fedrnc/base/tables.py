@@ -1,0 +1,121 @@
+"""CSV files, as people and spreadsheets write and read them."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import loose
+
+MAX_BYTES = 200 * 2**20
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+TITLE_LINES = 50
+FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # how a cell starts that a spreadsheet runs
+
+Row = tuple[int, dict[str, str]]  # a line number, and the cells by column
+
+
+class NotThatTableError(UserError):
+    """A file that is not the table in question at all."""
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]
+) -> list[Row]:
+    """Read the rows under the first header that has the `needed` columns.
+
+    `columns` gives the headings that each column may have, the best first. The
+    separator is the one that makes that line a header.
+    """
+    if path.suffix.lower() in WORKBOOKS:
+        raise NotThatTableError(f"{path} is a workbook; export its sheet as CSV UTF-8")
+    text = read_text(path)
+    try:
+        for separator in ",;\t|":
+            reader = csv.reader(
+                StringIO(text), delimiter=separator, skipinitialspace=True
+            )
+            for header in islice(reader, TITLE_LINES):
+                places = _places(path, header, columns)
+                if all(name in places for name in needed):
+                    lines = ((reader.line_num, cells) for cells in reader)
+                    return _rows(path, lines, header, places, columns)
+    except csv.Error as error:
+        raise UserError(
+            f"{path} is not valid CSV ({error}); check its quotes"
+        ) from error
+    raise NotThatTableError(
+        f"{path} has no header line with the columns {' and '.join(needed)}, "
+        "separated by commas, semicolons or tabs; add one"
+    )
+
+
+def heading_of(cell: str) -> str:
+    return re.sub(r"[\W_]", "", loose(cell))
+
+
+def _places(
+    path: Path, header: list[str], columns: Mapping[str, Sequence[str]]
+) -> dict[str, int]:
+    headings = [heading_of(cell) for cell in header]
+    places = {}
+    for name, choices in columns.items():
+        if found := next((c for c in choices if c in headings), None):
+            if headings.count(found) > 1:
+                raise UserError(f"{path} has two columns {found!r}; rename one")
+            places[name] = headings.index(found)
+    return places
+
+
+def _rows(
+    path: Path,
+    lines: Iterable[tuple[int, list[str]]],
+    header: list[str],
+    places: dict[str, int],
+    columns: Iterable[str],
+) -> list[Row]:
+    width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
+    rows = []
+    for number, cells in lines:
+        cells = [cell.strip() for cell in cells]
+        if any(cells[width:]):
+            raise UserError(
+                f"line {number} of {path} has more cells than the header; put quotes "
+                "around a value that holds the separator"
+            )
+        row = {name: _text(cells[i]) for name, i in places.items() if i < len(cells)}
+        if any("\n" in value for value in row.values()):
+            raise UserError(f"a quote before line {number} of {path} is not closed")
+        if any(row.values()) and cells != [cell.strip() for cell in header]:
+            rows.append((number, dict.fromkeys(columns, "") | row))
+    return rows
+
+
+def write_table(
+    file: IO[str], header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+) -> None:
+    """Write CSV whose cells stay text: an apostrophe goes before what would run."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+            for cell in row
+        )
+
+
+def _text(cell: str) -> str:
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell

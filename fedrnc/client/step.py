@@ -1,0 +1,48 @@
+"""The site's half of a round: one step of the method."""
+
+import torch
+
+from fedrnc.client.node import Node
+from fedrnc.client.scorer import score_labels
+from fedrnc.client.tasks import SiteTasks
+from fedrnc.learning.devices import choose_device
+from fedrnc.maths import Records
+from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
+from fedrnc.sites.own_data import OwnData
+from fedrnc.sites.state import SiteState
+from fedrnc.strategies.catalogue import build_method, sees_the_truth
+from fedrnc.strategies.interface.method import CLOSING
+from fedrnc.strategies.interface.site import Site
+
+
+def take_step(state: SiteState, node: Node, order: Order, received: Records) -> None:
+    """Do what the order asks, and leave the reply in the state."""
+    torch.set_num_threads(order.settings.threads)
+    with failing_as(Problem.DEVICE):
+        device = choose_device(node.device or order.settings.device)
+    with failing_as(Problem.DATA):
+        data = node.open_data(sees_the_truth(order.settings))
+        truth = data.truth()
+        if data.fingerprint(state.notes.begun) != state.notes.files:
+            raise SiteError(Problem.STATE_LOST)
+    method = build_method(order.settings, order.design)
+    site = Site(state, order, received, device, private=isinstance(data, OwnData))
+    state.notes.step, state.notes.classes = order.step, order.classes
+    tasks = SiteTasks(state, site, data, method)
+
+    phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
+    tasks.reach(order.due)
+    if phase.after_task:
+        tasks.end()
+    held_out = []
+    if phase is CLOSING and isinstance(data, OwnData):
+        held_out = tasks.judge_all(data)
+    site.seed(order.task, order.phase, order.round)
+    reply = phase.step(site)
+    if not {*reply.records} <= {*phase.sends}:
+        raise RuntimeError(f"{phase.name} would send a record it does not declare")
+
+    labels = score_labels(state.ledger, truth, order.classes) if truth else None
+    counts = {"work": site.work, "labels": labels, "held_out": held_out}
+    state.notes.summary = reply.summary.model_copy(update=counts)
+    state.sent = reply.records

@@ -1,0 +1,1 @@
+"""A data set dealt out to simulated sites, with noise."""

@@ -1,0 +1,1 @@
+"""Starting a run: its job, and the Flower that carries it out."""

@@ -1,0 +1,240 @@
+"""A request for a run, and the rules for starting or resuming it in its folder."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from fedrnc.base.cores import count_cores
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark.split import write_shards
+from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.protocol.messages import SiteError
+from fedrnc.settings.design import Pretrained
+from fedrnc.settings.sections import DEFAULT_CLIENTS, Data, Federation, Settings
+from fedrnc.settings.values import (
+    Values,
+    absolute_paths,
+    build_settings,
+    read_values,
+    values_of,
+)
+from fedrnc.sites.own_data import OwnData, report
+from fedrnc.strategies.catalogue import check_method, visits_each_client
+from fedrnc.strategies.engine.checkpoint import CHECKPOINT, Checkpoint, Progress
+
+LOCK = ".lock"
+MAY_MOVE = ("data.sites", "data.test")
+MAY_CHANGE = {
+    "device",
+    "threads",
+    "data.downloads",
+    "federation.batch",
+    "federation.deadline",
+    "federation.patience",
+    "federation.quorum",
+    "federation.without",
+    "simulation.workers",
+    "simulation.gpu-share",
+}
+
+
+def default_folder(source: str | None) -> Path:
+    return Path(
+        "runs", f"{Path(source or 'run').stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    )
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=5)
+    except Timeout as error:
+        raise UserError(f"--out: a run is still going in {folder}") from error
+    with lock:
+        yield
+
+
+class Job(BaseModel):
+    values: Values  # only those that were asked for
+    out: Path
+    resume: bool = False
+
+    @classmethod
+    def from_run_config(cls, config: Mapping[str, bool | int | float | str]) -> Self:
+        """`fedrnc run` sends one JSON value; a plain `flwr run .` sets single keys."""
+        given = {key: value for key, value in config.items() if value != ""}
+        if "job" in given:
+            job = cls.model_validate_json(str(given["job"]))
+        else:
+            resume = str(given.pop("resume", "")).lower() == "true"
+            preset = str(given.pop("preset", "" if resume else "demo")) or None
+            out = Path(str(given.pop("out", default_folder(preset))))
+            job = cls(values=read_values(preset) | given, out=out, resume=resume)
+        return job.anchored()
+
+    def anchored(self) -> Self:
+        """With its paths made absolute, on this machine."""
+        values = absolute_paths(self.values, Path.cwd())
+        out = self.out.expanduser().resolve()
+        return self.model_copy(update={"values": values, "out": out})
+
+    def settings_in_simulation(self) -> Settings:
+        """What a new simulated run would have."""
+        return self._settings({}, simulated=True)
+
+    def check(self) -> Settings:
+        """Refuse bad values, without a look at the folder or the data."""
+        return _checked(self.values)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second run out of the folder."""
+        self._check_folder()
+        ours = not self.out.exists()
+        self.out.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.out):
+            try:
+                yield
+            finally:  # a run that never began leaves no folder behind
+                if not (self.out / CHECKPOINT).exists() and not self.resume:
+                    shutil.rmtree(self.out / "sites", ignore_errors=True)  # only caches
+                if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
+                    shutil.rmtree(self.out)
+
+    def open(
+        self,
+        *,
+        simulated: bool,
+        nodes: int | None = None,
+        split: Callable[[Settings, Path], None] = write_shards,
+    ) -> Checkpoint:
+        """Resume the run, or start it. A simulation's data is split or scanned here."""
+        self._check_folder()
+        if self.resume:
+            checkpoint = self._reopen(simulated)
+        else:
+            settings = self._settings({}, simulated, nodes)
+            progress = Progress(
+                settings=settings,
+                simulated=simulated,
+                pretrained=_backbone(settings),
+            )
+            checkpoint = Checkpoint(progress, {})
+        settings = checkpoint.progress.settings
+
+        if nodes and nodes != settings.clients:
+            raise UserError(
+                f"clients: the run has {settings.clients}, but Flower started {nodes} "
+                f'nodes; add --federation-config "num-supernodes={settings.clients}"'
+            )
+        if settings.data.test and not settings.data.test.is_dir():
+            raise UserError(
+                f"data.test: {settings.data.test} is not a folder; give one"
+            )
+        if settings.data.sites:
+            _scan_sites(settings.data, settings.data.sites, self.out)
+        elif simulated and not (self.out / "data").exists():
+            (self.out / "data").unlink(missing_ok=True)  # a link to deleted shards
+            split(settings, self.out / "data")
+        if simulated:
+            checkpoint.save(self.out)
+        return checkpoint
+
+    def _reopen(self, simulated: bool) -> Checkpoint:
+        checkpoint = Checkpoint.load(self.out)
+        progress = checkpoint.progress
+        if progress.simulated != simulated:
+            kind = "simulated; leave out" if progress.simulated else "deployed; add"
+            raise UserError(f"--resume: the run was {kind} --superlink NAME")
+        stored = values_of(progress.settings)
+        progress.settings = self._settings(stored, simulated)
+        _refuse_changes(stored, values_of(progress.settings), simulated)
+        progress.reopen_missed_tasks()
+        return checkpoint
+
+    def _settings(
+        self, stored: Values, simulated: bool, nodes: int | None = None
+    ) -> Settings:
+        values = stored | self.values
+        if sites := values.get("data.sites"):
+            if not simulated:
+                raise UserError(
+                    "data.sites: deployed sites name their own; leave it out"
+                )
+            if self.out.is_relative_to(sites):
+                raise UserError("--out: it lies inside data.sites; choose another")
+            values = read_values("own-data") | values
+            values["clients"] = len(site_folders(Path(sites)))
+        elif simulated:
+            values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
+        if simulated and values.get("federation.batch") is None:  # enough for all cores
+            values["federation.batch"] = max(Federation().batch, 2 * count_cores())
+        settings = _checked(values)
+        if not settings.clients and visits_each_client(settings.method):
+            raise UserError(
+                f"clients: {settings.method} visits each in turn; give their number"
+            )
+        return settings
+
+    def _check_folder(self) -> None:
+        has_run = (self.out / CHECKPOINT).exists()
+        if self.resume and not has_run:
+            raise UserError(f"--resume: {self.out} holds no run; name one with --out")
+        if not self.resume and has_run:
+            raise UserError(
+                f"--out: {self.out} already holds a run; add --resume to continue it, "
+                "or choose another folder"
+            )
+        if not self.resume and (self.out.is_file() or any(self.out.glob("[!.]*"))):
+            raise UserError(f"--out: {self.out} is not an empty folder; choose another")
+
+
+class Jobs(BaseModel):
+    """The cells of a sweep that share one start of Flower."""
+
+    jobs: list[Job]
+    at_once: int
+
+
+def _checked(values: Values) -> Settings:
+    settings = build_settings(values)
+    check_method(settings, own_data=bool(settings.data.sites))
+    return settings
+
+
+def _backbone(settings: Settings) -> Pretrained | None:
+    if not settings.model.pretrained:
+        return None
+    from fedrnc.learning.pretrained import describe_backbone
+
+    return describe_backbone(settings)
+
+
+def _scan_sites(data: Data, root: Path, out: Path) -> None:
+    """Do now what simulated sites do when greeted, so that errors come first."""
+    for name in site_folders(root):
+        state = out / "sites" / name
+        try:
+            report(OwnData(state, state).rescan(root / name, data), name, most=10)
+        except SiteError as error:
+            raise UserError(f"{name}: {error}") from error
+
+
+def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
+    free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
+    if (stored["data.sites"] or not simulated) and not visits_each_client(
+        stored["method"]
+    ):
+        free.add("clients")
+    for key in stored | asked:
+        if key not in free and asked.get(key) != stored.get(key):
+            raise UserError(
+                f"{key}: the run began with {stored.get(key)!r} and cannot resume with "
+                f"{asked.get(key)!r}; keep that value, or start a new run"
+            )

@@ -1,0 +1,151 @@
+"""Everything that the server and a site say to each other, apart from arrays."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedrnc.base.errors import DISK_FULL, UserError
+from fedrnc.base.names import SITE_NAME
+from fedrnc.maths import Records
+from fedrnc.settings.design import Design, Pretrained
+from fedrnc.settings.sections import Settings
+
+MAX_SAMPLES = 10**8  # in one task
+MAX_CLASSES = 10_000
+MAX_NAME = 200
+
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+ClassNames = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=MAX_NAME)]],
+    Field(max_length=MAX_CLASSES),
+]
+Scalar = bool | int | float | Annotated[str, Field(max_length=MAX_NAME)] | None
+
+
+class Problem(StrEnum):
+    """All that a site says about a failure. The details stay in its own log."""
+
+    CONFIG = "its node config needs `site`, `data` and `state`, and a plain site name"
+    DATA = "its data cannot be read; see its log, or run `fedrnc check` there"
+    DEVICE = "it lacks the device that the settings name"
+    MODEL = "it cannot load the same pretrained model as the server; see its log"
+    STATE_LOST = "its stored state is missing or too old; restore it from a copy"
+    STATE_DAMAGED = "its stored state is damaged; restore it from a copy"
+    STATE_AHEAD = "its stored state is ahead of the server's checkpoint"
+    DISK_FULL = "its disk is full"
+    READ_ONLY = "it may not write to its state folder"
+    DIVERGED = "its training diverged; lower train.lr, in a new run"
+    REVEALING = "it will not reveal its images without glfc.reveal-images=true"
+    TOO_MANY = "the method would remember more samples than buffer.size"
+    OTHER = "its step failed; see its log"
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Greeting(Strict):
+    """The server asks a node who it is."""
+
+    settings: Settings
+    folder: Path  # the run's folder, where simulated sites keep their files
+    run: str = Field(pattern=r"^[\w-]+$")
+    own_sites: list[str] = []  # the simulated sites in data.sites
+    pretrained: Pretrained | None = None
+
+    @property
+    def design(self) -> Design:
+        return Design.of(self.settings, self.pretrained)
+
+
+class Order(Greeting):
+    """The server asks a site for one step."""
+
+    step: int  # rises by one with every round of the run
+    last_step: int  # the last one whose reply the server took from this site
+    task: int  # the federation's task, from 0
+    due: int  # how many of its own tasks the site should have begun
+    phase: str
+    round: int  # within the phase, from 0
+    classes: list[str]
+
+
+class Runtime(Strict):
+    """A node says how many nodes Flower simulates: 0 in a deployment."""
+
+    simulated: Count
+
+
+class TaskInfo(Strict):
+    classes: ClassNames
+    samples: Count = Field(le=MAX_SAMPLES)
+    wrong: Count | None = None  # how many labels are wrong, where that is known
+    hidden: ClassNames = []  # told only when the method is the oracle
+
+
+class Hello(Strict):
+    """A site answers the greeting."""
+
+    name: str = Field(pattern=SITE_NAME)
+    tasks: list[TaskInfo]
+    recipe: dict[str, Scalar] = {}  # the settings behind a benchmark's shard
+    problem: Problem | None = None  # why it cannot take part
+
+
+class LabelCounts(Strict):
+    """What became of all the labels that a site has seen, against the truth."""
+
+    seen: Count = 0
+    wrong: Count = 0
+    caught: Count = 0  # wrong labels that were set aside or changed
+    changed: Count = 0
+    mended: Count = 0  # changed to the right label
+    trusted: Count = 0
+    trusted_right: Count = 0
+
+
+class Summary(Strict):
+    """The numbers that go with every reply."""
+
+    samples: Count = 0  # trained on: the reply's weight in the average
+    loss: float | None = None
+    work: Count = 0  # images passed forward and back
+    labels: LabelCounts | None = None
+    held_out: list[tuple[Count, Count]] = []  # by class: right, of how many
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A site's answer to an order."""
+
+    records: Records = field(default_factory=dict)
+    summary: Summary = field(default_factory=Summary)
+    site: str = ""  # filled in by the server
+
+
+class SiteError(Exception):
+    """A failure at a site that the server may be told about."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.value)
+        self.problem = problem
+
+
+def problem_of(error: Exception, otherwise: Problem) -> Problem:
+    if isinstance(error, SiteError):
+        return error.problem
+    return Problem.DISK_FULL if getattr(error, "errno", 0) in DISK_FULL else otherwise
+
+
+@contextmanager
+def failing_as(problem: Problem) -> Iterator[None]:
+    """Turn a bad file or setting, whose message may name a path, into a problem."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        raise SiteError(problem_of(error, problem)) from error

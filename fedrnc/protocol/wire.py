@@ -1,0 +1,100 @@
+"""Put a header and arrays into a Flower message, and take them out with checks."""
+
+from typing import TypeVar
+
+import numpy as np
+import safetensors.numpy
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from pydantic import BaseModel, ValidationError
+
+from fedrnc import maths
+from fedrnc.base import storage
+
+HEADER = "header"
+MAX_HEADER_BYTES = 2**22
+PACKED = "safetensors"
+SLACK_BYTES = 256  # for what describes an array
+Header = TypeVar("Header", bound=BaseModel)
+
+
+class NoAnswerError(Exception):
+    """A reply is missing or unusable. The text says why."""
+
+
+def packed(arrays: maths.Arrays) -> ArrayRecord:
+    """A record as one array: deployed, Flower makes several requests for each."""
+    data = safetensors.numpy.save(storage.in_c_order(arrays))
+    return ArrayRecord({PACKED: Array("uint8", (len(data),), PACKED, data)})
+
+
+def unpacked(record: ArrayRecord) -> maths.Arrays:
+    return dict(sorted(safetensors.numpy.load(record[PACKED].data).items()))
+
+
+def array_records(records: maths.Records) -> dict[str, ArrayRecord]:
+    return {name: packed(arrays) for name, arrays in records.items()}
+
+
+def content(header: BaseModel | None, records: dict[str, ArrayRecord]) -> RecordDict:
+    text = header.model_dump_json() if header else "{}"
+    return RecordDict({HEADER: ConfigRecord({"json": text}), **records})
+
+
+def size(content: RecordDict) -> int:
+    return sum(record.count_bytes() for record in content.values())
+
+
+def read_header(message: Message, kind: type[Header]) -> Header:
+    if message.has_error():
+        raise NoAnswerError(message.error.reason)
+    record = message.content.config_records.get(HEADER, ConfigRecord())
+    text = record.get("json")
+    if len(record) != 1 or not isinstance(text, str) or len(text) > MAX_HEADER_BYTES:
+        raise NoAnswerError("its header is missing or too large")
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        raise NoAnswerError("its header holds a value that is not valid") from error
+
+
+def read_records(content: RecordDict) -> maths.Records:
+    return {name: unpacked(record) for name, record in content.array_records.items()}
+
+
+def read_checked(
+    content: RecordDict, expected: maths.Records, ragged: bool = False
+) -> maths.Records:
+    """Read exactly the expected records: finite arrays of their shapes and types.
+
+    `ragged` ones may have fewer rows.
+    """
+    found = content.array_records
+    if {*content} != {HEADER, *expected} or {*found} != {*expected}:
+        raise NoAnswerError("it holds other records than the method declares")
+    return {
+        name: _read_record(found[name], form, ragged, name)
+        for name, form in expected.items()
+    }
+
+
+def _read_record(
+    record: ArrayRecord, form: maths.Arrays, ragged: bool, name: str
+) -> maths.Arrays:
+    room = sum(like.nbytes + len(key) + SLACK_BYTES for key, like in form.items())
+    if record.count_bytes() > room + SLACK_BYTES:
+        raise NoAnswerError(f"its {name} are too large")
+    try:
+        arrays = unpacked(record)
+    except Exception as error:  # there are many ways to refuse a stranger's bytes
+        raise NoAnswerError(f"its {name} cannot be decoded") from error
+    if len(record) > 1 or {*arrays} != {*form}:
+        raise NoAnswerError(f"its {name} have other keys than expected")
+    for key, value in arrays.items():
+        like = form[key]
+        if ragged and like.ndim and value.ndim:
+            like = like[: len(value)]
+        if (value.shape, value.dtype) != (like.shape, like.dtype):
+            raise NoAnswerError(f"its {name} ({key}) have the wrong shape or type")
+        if not np.isfinite(value).all():
+            raise NoAnswerError(f"its {name} ({key}) are not finite")
+    return arrays

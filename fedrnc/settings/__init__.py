@@ -1,0 +1,1 @@
+"""What a run is: its settings, how they are read, and its network's design."""

@@ -1,0 +1,35 @@
+"""What a network looks like, so that the server and every site build the same one."""
+
+from typing import Self
+
+from pydantic import BaseModel
+
+from fedrnc.settings.sections import Settings
+
+
+class Pretrained(BaseModel, frozen=True):
+    """A Hugging Face image model, without its weights."""
+
+    config: str  # as JSON
+    size: int  # images are resized to this
+    mean: tuple[float, ...]  # by channel, of pixels from 0 to 1
+    std: tuple[float, ...]
+    pooled: bool  # false if it has a pooler that was never trained
+    width: int  # of a feature
+    digest: str  # of its files and `size`: equal digests give equal features
+
+
+class Design(BaseModel, frozen=True):
+    model: str
+    size: int
+    pretrained: Pretrained | None = None
+    frozen: bool = False  # then the network is a head alone, over cached features
+
+    @classmethod
+    def of(cls, settings: Settings, pretrained: Pretrained | None = None) -> Self:
+        return cls(
+            model=settings.model.name,
+            size=settings.data.size,
+            pretrained=pretrained,
+            frozen=bool(pretrained) and settings.model.frozen is not False,
+        )

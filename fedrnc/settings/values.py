@@ -1,0 +1,141 @@
+"""From presets, TOML files and `KEY=VALUE` pairs to checked settings."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fedrnc.base.errors import UserError
+from fedrnc.settings.sections import BUILT_IN, Settings
+
+Values = dict[str, Any]  # by dotted key, such as "noise.rate"
+
+PRESETS = {
+    path.stem: path for path in sorted(Path(__file__).parents[1].glob("presets/*"))
+}
+PATH_KEYS = ("data.path", "data.sites", "data.test", "data.downloads", "noise.table")
+PLUGIN = "plugin."  # starts the keys that are free for a user's own method
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> Values:
+    """Turn nested tables into dotted keys."""
+    values: Values = {}
+    for key, value in tables.items():
+        if isinstance(value, Mapping):
+            values |= flatten(value, f"{prefix}{key}.")
+        else:
+            values[prefix + key] = value
+    return values
+
+
+def values_of(settings: Settings) -> Values:
+    """Every setting by its dotted key, as JSON would hold it."""
+    return flatten(settings.model_dump(mode="json"))
+
+
+KEYS = list(values_of(Settings()))
+
+
+def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
+    """The values of a preset or TOML file, overridden by `KEY=VALUE` pairs."""
+    values: Values = {}
+    if source:
+        path = PRESETS.get(source.lower(), Path(source))
+        if not path.is_file():
+            raise UserError(
+                f"{source} is neither a preset nor a file; the presets are "
+                + ", ".join(PRESETS)
+            )
+        values = with_preset(read_toml(path), path.parent)
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise UserError(
+                f"--set {pair}: write KEY=VALUE, as in --set noise.rate=0.2"
+            )
+        key = spelled(key)
+        values[key] = (
+            (_typed(text) if key.startswith(PLUGIN) else text) if text else None
+        )
+    return values
+
+
+def _typed(text: str) -> Any:
+    """No model says what type a plug-in's setting has, so TOML's spelling does."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def read_toml(path: Path) -> Values:
+    try:
+        return spelled_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from error
+
+
+def with_preset(values: Values, base: Path) -> Values:
+    """Put a file's values over those of the preset that it names."""
+    preset = values.get("preset")
+    if preset is not None and str(preset).lower() not in PRESETS:
+        raise UserError(f"preset: {preset!r} is unknown; use {', '.join(PRESETS)}")
+    own = {key: value for key, value in values.items() if key != "preset"}
+    return read_values(preset) | absolute_paths(own, base)
+
+
+def spelled(key: str) -> str:
+    return key.strip().lower().replace("_", "-")
+
+
+def spelled_keys(tables: Mapping[str, Any]) -> Values:
+    return {spelled(key): value for key, value in flatten(tables).items()}
+
+
+def absolute_paths(values: Values, base: Path) -> Values:
+    """Anchor relative paths at `base`. A model's name is a path if it is a folder."""
+    paths = {
+        key: (base / Path(value).expanduser()).resolve()
+        for key in (*PATH_KEYS, "model.name")
+        if isinstance(value := values.get(key), str)
+    }
+    if "model.name" in paths and (
+        values["model.name"] in BUILT_IN or not paths["model.name"].is_dir()
+    ):
+        del paths["model.name"]
+    return values | {key: str(path) for key, path in paths.items()}
+
+
+def build_settings(values: Values) -> Settings:
+    """Check the values, or say in one line what is wrong with the first bad one."""
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in KEYS and not key.startswith(PLUGIN):
+            raise UserError(f"{key}: no such setting; {_suggestion(key)}")
+        section, _, name = key.partition(".")
+        if value is not None and name:
+            tables.setdefault(section, {})[name] = value
+        elif value is not None:
+            tables[key] = value
+    try:
+        return Settings.model_validate(tables)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["type"] == "value_error":
+            raise UserError(problem["ctx"]["error"]) from error
+        key = ".".join(map(str, problem["loc"][:2]))
+        rule = problem["msg"].replace("Input should", "it should")
+        raise UserError(f"{key}: {problem['input']!r} is not valid; {rule}") from error
+
+
+def _suggestion(key: str) -> str:
+    close = [known for known in KEYS if key in known.split(".")]
+    close = close or difflib.get_close_matches(key, KEYS, n=1)
+    if close:
+        return f"did you mean {' or '.join(close)}?"
+    return "the settings are " + ", ".join(KEYS)

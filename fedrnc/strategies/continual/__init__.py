@@ -1,0 +1,1 @@
+"""Learners for a sequence of tasks, one file each."""

@@ -1,0 +1,10 @@
+"""FedAvg (McMahan et al., 2017): train on the current task and remember nothing."""
+
+from fedrnc.maths import Array
+from fedrnc.strategies.interface.method import Learner
+from fedrnc.strategies.interface.site import Site
+
+
+class FedAvg(Learner):
+    def remember(self, site: Site, size: int) -> Array:
+        return site.ledger.clean[:0]

@@ -1,0 +1,45 @@
+"""What iCaRL and GLFC share: herded exemplars, and a teacher for the old classes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedrnc.learning.models import Classifier
+from fedrnc.maths import Array
+from fedrnc.maths.exemplars import first_of_each, herding
+from fedrnc.strategies.interface.method import Learner
+from fedrnc.strategies.interface.site import Site
+
+
+class Herded(Learner):
+    def remember(self, site: Site, size: int) -> Array:
+        """Herd each class that has new samples. The others lose their list's tail."""
+        rows = site.ledger.clean
+        labels = site.ledger.label[rows]
+        features = site.features(site.global_model(), rows)
+        before = site.stored.get("exemplars", {"rows": rows[:0], "labels": rows[:0]})
+        lists = [rows[:0]]
+        for label in np.unique(labels):
+            members = rows[labels == label]
+            listed = before["rows"][before["labels"] == label]
+            if np.isin(members, listed).all():
+                lists.append(listed[np.isin(listed, members)])
+            else:
+                lists.append(members[herding(features[labels == label], size)])
+        ranked = np.concatenate(lists)
+        kept = ranked[first_of_each(site.ledger.label[ranked], size)]
+        site.stored["exemplars"] = {"rows": kept, "labels": site.ledger.label[kept]}
+        return kept
+
+
+def new_classes(site: Site) -> Array:
+    """The labels of the trusted samples that came with the open task."""
+    rows = site.ledger.clean
+    return np.unique(site.ledger.label[rows[~site.ledger.buffered[rows]]])
+
+
+def teacher_of(site: Site) -> tuple[Classifier, Tensor]:
+    """The stored teacher, and the classes it knows that are not new at this site."""
+    teacher = site.model(site.stored["teacher"])
+    old = np.setdiff1d(np.arange(teacher.head.out_features), new_classes(site))
+    return teacher, torch.from_numpy(old).to(teacher.device)

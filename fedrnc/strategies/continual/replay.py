@@ -1,0 +1,12 @@
+"""Replay: FedAvg with a class-balanced memory, whose labels stay as they were given."""
+
+from fedrnc.maths import Array
+from fedrnc.maths.exemplars import balanced_choice
+from fedrnc.strategies.interface.method import Learner
+from fedrnc.strategies.interface.site import Site
+
+
+class Replay(Learner):
+    def remember(self, site: Site, size: int) -> Array:
+        rows = site.ledger.clean
+        return rows[balanced_choice(site.ledger.label[rows], size, site.rng)]

@@ -1,0 +1,1 @@
+"""Methods that mend the labels for a learner, one file each."""

@@ -1,0 +1,74 @@
+"""Who answered one attempt at a round, and whether the answers are sound."""
+
+from collections.abc import Iterable, Iterator
+
+from flwr.app import Message
+
+from fedrnc.maths import Records
+from fedrnc.protocol import wire
+from fedrnc.protocol.messages import Reply, Summary
+from fedrnc.strategies.engine.checkpoint import Progress, Round
+from fedrnc.strategies.engine.dispatcher import GONE
+
+
+class Attempt:
+    def __init__(
+        self, progress: Progress, sites: list[str], nodes: dict[str, int]
+    ) -> None:
+        self.progress = progress
+        self.asked = {nodes[site]: site for site in sites if site in nodes}
+        self.left_out = {site: GONE for site in sites if site not in nodes}
+        self.accepted: dict[str, Summary] = {}
+
+    def check(
+        self, replies: Iterable[Message], expected: Records, ragged: bool
+    ) -> Iterator[Reply]:
+        """Pass on the sound replies, and note why the others are left out."""
+        for message in replies:
+            site = self.asked[message.metadata.src_node_id]
+            try:
+                summary = wire.read_header(message, Summary)
+                self._check_counts(site, summary)
+                records = wire.read_checked(message.content, expected, ragged)
+            except wire.NoAnswerError as reason:
+                self.left_out[site] = str(reason)
+            else:
+                self.accepted[site] = summary
+                yield Reply(records, summary, site)
+
+    def _check_counts(self, site: str, summary: Summary) -> None:
+        member = self.progress.members[site]
+        owned = sum(task.samples for task in member.tasks[: member.due])
+        labels = summary.labels.model_dump().values() if summary.labels else ()
+        tested = sum(total for _, total in summary.held_out)
+        if len(summary.held_out) not in (0, len(self.progress.classes)):
+            raise wire.NoAnswerError("its held-out counts do not fit the classes")
+        too_right = any(right > total for right, total in summary.held_out)
+        if too_right or max(summary.samples, tested, *labels) > owned:
+            raise wire.NoAnswerError("it counts more samples than it has")
+
+    def commit(self, phase: str, index: int, seconds: float) -> None:
+        """Enter the round in the run's progress."""
+        progress, summaries = self.progress, self.accepted.values()
+        for site, summary in self.accepted.items():
+            member = progress.members[site]
+            member.last_step, member.answered = progress.step, member.due
+            member.labels, member.held_out = summary.labels, summary.held_out
+        samples = sum(summary.samples for summary in summaries)
+        losses = [
+            s.loss * (s.samples / samples) for s in summaries if s.loss and s.samples
+        ]
+        progress.rounds.append(
+            Round(
+                step=progress.step,
+                task=progress.task + 1,
+                phase=phase,
+                round=index + 1,
+                sites=len(self.accepted),
+                left_out=self.left_out,
+                samples=samples,
+                loss=sum(losses) if samples else None,
+                work=sum(summary.work for summary in summaries),
+                seconds=round(seconds, 3),
+            )
+        )

@@ -1,0 +1,160 @@
+"""All that the server knows between two rounds, so that resuming is one load."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from fedrnc.base import storage
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import loose, natural
+from fedrnc.maths import Arrays, Records
+from fedrnc.protocol.events import warn
+from fedrnc.protocol.messages import MAX_CLASSES, LabelCounts, TaskInfo
+from fedrnc.settings.design import Design, Pretrained
+from fedrnc.settings.sections import Settings
+from fedrnc.settings.values import Values
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+class Member(BaseModel):
+    """A site that has joined the run."""
+
+    tasks: list[TaskInfo]
+    due: int = 0  # how many of its tasks the federation has reached
+    answered: int = 0  # what `due` was at its last reply
+    last_step: int = 0
+    labels: LabelCounts | None = None
+    held_out: list[tuple[int, int]] = []  # from its last reply
+
+
+class Round(BaseModel):
+    """One line of the run's log. Tasks and rounds count from 1 here."""
+
+    step: int
+    task: int
+    phase: str
+    round: int
+    sites: int = 0
+    left_out: dict[str, str] = {}
+    samples: int = 0
+    loss: float | None = None
+    work: int = 0
+    seconds: float = 0
+
+
+class Score(BaseModel):
+    """How things stood at the end of a task."""
+
+    accuracy: dict[str, float]  # by class: the visible ones that have test images
+    labels: LabelCounts | None
+
+
+def _run_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+
+
+class Progress(BaseModel):
+    settings: Settings
+    simulated: bool
+    run: str = Field(default_factory=_run_name)
+    pretrained: Pretrained | None = None
+    recipe: Values = {}  # what the sites' shards say about the settings left open
+    members: dict[str, Member] = {}
+    classes: list[str] = []  # append-only: a class's index is its row in the head
+    visible: list[str] = []
+    task_start: int | None = None  # rounds done before the open task, if there is one
+    rounds: list[Round] = []
+    scores: list[Score] = []
+    seconds: float = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
+
+    @property
+    def design(self) -> Design:
+        return Design.of(self.settings, self.pretrained)
+
+    @property
+    def task(self) -> int:
+        return len(self.scores)
+
+    @property
+    def step(self) -> int:
+        """The number of the round that comes next."""
+        return len(self.rounds) + 1
+
+    @property
+    def own_data(self) -> bool:
+        """Whether the sites that have joined bring their own images."""
+        return not self.recipe
+
+    @property
+    def merges_case(self) -> bool:
+        return self.own_data and not self.settings.data.case_sensitive
+
+    def tasks_left(self, member: Member) -> int:
+        return max(0, len(member.tasks[: self.settings.tasks]) - member.due)
+
+    def active(self) -> dict[str, Member]:
+        """The members that the settings have not removed."""
+        removed = self.settings.federation.removed
+        return {name: m for name, m in self.members.items() if name not in removed}
+
+    def reopen_missed_tasks(self) -> None:
+        """Count as new again the own tasks of sites that were away for all of them."""
+        everyone_asked = self.settings.federation.per_round is None
+        if self.own_data and everyone_asked and self.task_start is None:
+            for member in self.members.values():
+                member.due = member.answered
+
+    def begin_task(self) -> bool:
+        """Move every site that has one on to its next task, and enter its classes."""
+        members = self.active()
+        moving = [name for name in members if self.tasks_left(members[name])]
+        key = loose if self.merges_case else str
+        classes = {key(label): label for label in self.classes}
+        visible = dict.fromkeys(self.visible)
+        for name in sorted(moving, key=natural):
+            task = members[name].tasks[members[name].due]
+            members[name].due += 1
+            for label in task.classes + task.hidden:
+                if (known := classes.setdefault(key(label), label)) != label:
+                    warn(f"the class {label!r} at {name} is merged with {known!r}")
+            visible |= dict.fromkeys(classes[key(label)] for label in task.classes)
+        if len(classes) > MAX_CLASSES:
+            raise UserError(
+                f"the sites have more than the limit of {MAX_CLASSES:,} classes"
+            )
+        self.classes, self.visible = list(classes.values()), list(visible)
+        self.task_start = len(self.rounds) if moving else None
+        return bool(moving)
+
+    def label_counts(self) -> LabelCounts | None:
+        """The sum over the sites, if any of them knows its true labels."""
+        known = [m.labels.model_dump() for m in self.members.values() if m.labels]
+        if not known:
+            return None
+        return LabelCounts(**{key: sum(one[key] for one in known) for key in known[0]})
+
+
+@dataclass
+class Checkpoint:
+    progress: Progress
+    records: Records
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        progress, arrays = storage.load(folder / CHECKPOINT, Progress)
+        return cls(progress, storage.unpack(arrays))
+
+    def save(self, folder: Path) -> None:
+        storage.save(folder / CHECKPOINT, self.progress, storage.pack(self.records))
+
+
+def final_weights(kept: Records) -> Arrays:
+    """The model that is scored and saved. A method's `classifier` replaces weights."""
+    return kept["weights"] | kept.get("classifier", {})

@@ -1,0 +1,113 @@
+"""Carry messages over Flower's grid: a few at once, with a deadline, one per node."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from flwr.app import Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+
+from fedrnc.base.errors import WorkerLostError
+from fedrnc.protocol import wire
+from fedrnc.protocol.messages import Problem
+from fedrnc.settings.sections import Federation
+
+PAUSE = 0.02  # seconds between two looks for replies
+LATE = "it did not reply in time (federation.deadline)"
+BUSY = "it is still busy with an earlier message"
+GONE = "it is not connected"
+FLOWER_FAILURES = {
+    ErrorCode.NODE_UNAVAILABLE: GONE,
+    ErrorCode.MESSAGE_UNAVAILABLE: "its message was lost",
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: "its reply was lost",
+    ErrorCode.LOAD_CLIENT_APP_EXCEPTION: "it cannot load the app; see its log",
+    ErrorCode.CLIENT_APP_CRASHED: "its process died; see its log",
+}
+
+
+@dataclass
+class Request:
+    message: Message
+    outcome: RecordDict | str | None = None  # the reply, or why there is none
+    sent: float = 0
+
+    @property
+    def node(self) -> int:
+        return self.message.metadata.dst_node_id
+
+    def reply(self) -> Message:
+        if isinstance(self.outcome, RecordDict):
+            return Message(self.outcome, reply_to=self.message)
+        failure = Error(ErrorCode.UNKNOWN, self.outcome or LATE)
+        return Message(failure, reply_to=self.message)
+
+
+class Dispatcher:
+    def __init__(self, grid: Grid, rules: Federation, simulated: bool = False) -> None:
+        self.grid = grid
+        self.rules, self.simulated = rules, simulated
+        self.bytes_up = self.bytes_down = 0
+        self._awaited: dict[str, Request] = {}  # by message id
+
+    def message(self, node: int, kind: str, content: RecordDict) -> Message:
+        # Flower answers for an expired message, which frees a node that lost one.
+        return Message(content, node, kind, ttl=60 + 2 * self.rules.deadline)
+
+    def exchange(self, messages: Iterable[Message]) -> Iterator[Message]:
+        """Yield one reply per message, in order: an error in our words if none came.
+
+        Each reply that is consumed makes room for the next message, so the nodes
+        stay busy and the replies held at once are bounded.
+        """
+        self._collect()  # replies that came too late only free their nodes
+        remaining, window = iter(messages), deque[Request]()
+        while True:
+            window += self._send(islice(remaining, self.rules.batch - len(window)))
+            if not window:
+                return
+            self._wait_for(window[0])
+            yield window.popleft().reply()
+
+    def _send(self, messages: Iterable[Message]) -> list[Request]:
+        requests = [Request(message, BUSY) for message in messages]
+        busy = {request.node for request in self._awaited.values()}
+        if free := [request for request in requests if request.node not in busy]:
+            accepted = {*self.grid.push_messages([request.message for request in free])}
+            for request in free:
+                name = request.message.metadata.message_id
+                request.outcome = None if name in accepted else GONE
+                if name in accepted:
+                    request.sent, self._awaited[name] = time.monotonic(), request
+                    self.bytes_down += wire.size(request.message.content)
+        return requests
+
+    def _wait_for(self, request: Request) -> None:
+        while request.outcome is None:
+            self._collect()
+            waited = time.monotonic() - request.sent
+            if request.outcome is not None or waited > self.rules.deadline:
+                return
+            # Asking costs next to nothing in simulation, and a request otherwise.
+            time.sleep(PAUSE if self.simulated else min(PAUSE + waited / 50, 1))
+
+    def _collect(self) -> None:
+        """Match replies by what they answer: Flower's own bear another sender."""
+        for reply in self.grid.pull_messages([*self._awaited]) if self._awaited else ():
+            if request := self._awaited.pop(reply.metadata.reply_to_message_id, None):
+                self.bytes_up += wire.size(reply.content) if reply.has_content() else 0
+                request.outcome = self._outcome(reply)
+
+    def _outcome(self, reply: Message) -> RecordDict | str:
+        if reply.has_content():
+            return reply.content
+        if problem := Problem.__members__.get(reply.error.reason or ""):
+            return problem.value
+        if self.simulated and reply.error.code == ErrorCode.UNKNOWN:
+            # Flower would keep handing it messages, so sites would drop out at random.
+            raise WorkerLostError(
+                "a simulation worker died, perhaps for want of memory"
+            )
+        return FLOWER_FAILURES.get(reply.error.code, Problem.OTHER.value)

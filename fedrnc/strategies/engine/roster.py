@@ -1,0 +1,166 @@
+"""Which sites are connected, by name. Flower's node ids do not outlast a restart."""
+
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.protocol import wire
+from fedrnc.protocol.events import say, warn
+from fedrnc.protocol.messages import Greeting, Hello, Runtime
+from fedrnc.settings.values import values_of
+from fedrnc.strategies.engine.checkpoint import Member, Progress
+from fedrnc.strategies.engine.dispatcher import Dispatcher
+
+PATIENCE = 600  # seconds, in a deployment
+START_UP = 120  # for Flower to bring its nodes up
+EXPIRY = 90  # for Flower to notice that a node has gone
+
+
+def attempts(seconds: float) -> Iterator[None]:
+    """Yield at once, then again after growing pauses until the time is up."""
+    end, pause = time.monotonic() + seconds, 0.05
+    yield
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(2 * pause, 5)
+        yield
+
+
+def count_simulated_nodes(dispatcher: Dispatcher) -> int:
+    """Ask any node how many Flower simulates; 0 means a deployment."""
+    patience = dispatcher.rules.patience
+    seconds = PATIENCE if patience is None else max(patience, START_UP)
+    for _ in attempts(seconds):
+        for node in list(dispatcher.grid.get_node_ids()):
+            question = dispatcher.message(node, "query.runtime", wire.content(None, {}))
+            [reply] = dispatcher.exchange([question])
+            try:
+                return wire.read_header(reply, Runtime).simulated
+            except wire.NoAnswerError as reason:
+                warn(f"node {node} did not answer: {reason}")
+    raise UserError(
+        f"no node answered within {seconds:g} s; start the sites' SuperNodes"
+    )
+
+
+class Roster:
+    """Greets new nodes, and enters their sites in the run's progress."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, progress: Progress, folder: Path, simulated: bool
+    ) -> None:
+        self.dispatcher = dispatcher
+        self.progress = progress
+        self.simulated = simulated
+        settings = progress.settings
+        own = (
+            site_folders(settings.data.sites)
+            if simulated and settings.data.sites
+            else []
+        )
+        self.greeting = Greeting(
+            settings=settings,
+            folder=folder,
+            run=progress.run,
+            own_sites=own,
+            pretrained=progress.pretrained,
+        )
+        self.names: dict[int, str] = {}
+        self.refused: dict[int, str] = {}
+        patience = dispatcher.rules.patience
+        # Waiting does not bring a simulated site back.
+        self.patience = (0 if simulated else PATIENCE) if patience is None else patience
+
+    def gather(self) -> None:
+        """Wait for the sites that the run starts with."""
+        wanted = self.progress.settings.clients or 1
+        if self.simulated:
+            for _ in attempts(START_UP):
+                if len(list(self.dispatcher.grid.get_node_ids())) >= wanted:
+                    break
+        if self.progress.task or self.progress.task_start is not None:
+            self.refresh()  # from here on, each round waits for its own quorum
+            return
+        say(f"waiting for {wanted} site(s)")
+        for _ in attempts(self.patience):
+            if len(self.refresh()) >= wanted:
+                return
+        if len(self.names) < quorum(self.dispatcher.rules.quorum, wanted):
+            reasons = "".join(
+                f"; one was refused: {r}" for r in {*self.refused.values()}
+            )
+            raise UserError(
+                f"clients: only {len(self.names)} of {wanted} joined{reasons}"
+            )
+        warn(f"starting with {len(self.names)} of {wanted} sites")
+
+    def refresh(self) -> dict[str, int]:
+        """The node of each connected site."""
+        # A node that restarts is listed twice until its old connection expires.
+        for _ in attempts(min(self.patience, EXPIRY)):
+            online = set(self.dispatcher.grid.get_node_ids())
+            self.names = {node: n for node, n in self.names.items() if node in online}
+            self._greet(sorted(online - {*self.names}))
+            nodes = {name: node for node, name in self.names.items()}
+            if len(nodes) == len(self.names):
+                return nodes
+        name = next(name for node, name in self.names.items() if nodes[name] != node)
+        raise UserError(f"two nodes claim the site name {name!r}; give each its own")
+
+    def _greet(self, nodes: list[int]) -> None:
+        content = wire.content(self.greeting, {})
+        messages = (self.dispatcher.message(n, "query.hello", content) for n in nodes)
+        for reply in self.dispatcher.exchange(messages):
+            node = reply.metadata.src_node_id
+            try:
+                hello = wire.read_header(reply, Hello)
+                self._enter(hello)
+                self.names[node] = hello.name
+            except wire.NoAnswerError as reason:
+                if self.refused.get(node) != str(reason):
+                    warn(f"node {node} cannot join: {reason}")
+                self.refused[node] = str(reason)
+
+    def _enter(self, hello: Hello) -> None:
+        if hello.problem:
+            raise wire.NoAnswerError(f"{hello.name}: {hello.problem}")
+        if self.progress.members and self.progress.own_data == bool(hello.recipe):
+            raise wire.NoAnswerError(
+                f"{hello.name}: benchmark shards and own folders cannot share a run"
+            )
+        ours = values_of(self.progress.settings)
+        for key, value in hello.recipe.items():
+            wanted = (
+                self.progress.recipe.get(key) if ours.get(key) is None else ours[key]
+            )
+            if key not in ours:
+                raise wire.NoAnswerError(f"{hello.name} has a shard of another version")
+            if key != "tasks" and wanted not in (None, value):
+                raise wire.NoAnswerError(
+                    f"{hello.name} has a shard that was split with {key}={value}, "
+                    f"but the run has {wanted}"
+                )
+        member = self.progress.members.get(hello.name, Member(tasks=[]))
+        if not self._continues(hello, member):
+            raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
+        member.tasks = hello.tasks
+        self.progress.members[hello.name] = member
+        self.progress.recipe |= hello.recipe
+
+    def _continues(self, hello: Hello, member: Member) -> bool:
+        """Whether the site still has the tasks that the federation has reached."""
+        reached = hello.tasks[: member.due]
+        if hello.recipe:
+            return reached == member.tasks[: member.due]
+        # A site's own folder may change until it begins a task, within known classes.
+        names = [name for task in reached for name in task.classes]
+        known = indices(names, self.progress.classes, loosely=self.progress.merges_case)
+        return len(reached) == member.due and bool((known >= 0).all())
+
+
+def quorum(share: float, sites: int) -> int:
+    return math.ceil(share * sites - 1e-9)

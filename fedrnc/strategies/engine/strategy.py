@@ -1,0 +1,193 @@
+"""The Flower Strategy that leads a federation through its tasks and their phases."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import natural
+from fedrnc.base.seeding import generator
+from fedrnc.learning.models import grow_head
+from fedrnc.maths import Records
+from fedrnc.protocol import wire
+from fedrnc.protocol.events import say, warn
+from fedrnc.protocol.messages import Order, Reply
+from fedrnc.strategies.catalogue import has_one_task
+from fedrnc.strategies.engine.attempt import Attempt
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
+from fedrnc.strategies.engine.roster import Roster, attempts, quorum
+from fedrnc.strategies.interface.method import CLOSING, Method
+from fedrnc.strategies.interface.sampling import Draw
+
+
+class ContinualStrategy(Strategy):
+    """Runs any method's phases, task after task, and saves after every round.
+
+    `score` gives the test accuracy by class at a task's end.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        checkpoint: Checkpoint,
+        roster: Roster,
+        score: Callable[[Checkpoint], dict[str, float]],
+        save: Callable[[Checkpoint], None],
+    ) -> None:
+        self.checkpoint, self.progress = checkpoint, checkpoint.progress
+        self.settings = method.settings
+        self.roster, self.dispatcher = roster, roster.dispatcher
+        self.score, self.save = score, save
+        phases = (*method.phases(), CLOSING)
+        if len({phase.name for phase in phases}) < len(phases):
+            raise UserError("method: two of its phases have one name; rename one")
+        self.schedule = [(phase, i) for phase in phases for i in range(phase.rounds)]
+
+    def summary(self) -> None:
+        sites = len(self.progress.active())
+        say(f"{self.settings.method} on {sites} sites, seed {self.settings.seed}")
+
+    def start(self, grid: Grid, *_: Any, **__: Any) -> Result:
+        """Carry on from the checkpoint until no site has a task left.
+
+        The weights and the number of rounds come from there, not from arguments, and
+        the outcome stays there.
+        """
+        self.summary()
+        progress, records = self.progress, self.checkpoint.records
+        if progress.task_start is None and not any(
+            map(progress.tasks_left, progress.active().values())
+        ):
+            warn("no site has a new task, so there is nothing to learn")
+        while progress.task_start is not None or self._begin_task():
+            assert progress.task_start is not None
+            records["weights"] = grow_head(records["weights"], len(progress.classes))
+            self.save(self.checkpoint)
+            done = len(progress.rounds) - progress.task_start
+            for self.phase, self.round in self.schedule[done:]:  # noqa: B020
+                self._run_round(grid)
+                self.save(self.checkpoint)
+                self._announce()
+            accuracy = self.score(self.checkpoint)
+            progress.scores.append(
+                Score(accuracy=accuracy, labels=progress.label_counts())
+            )
+            progress.task_start = None
+            self.save(self.checkpoint)
+        return Result()
+
+    def _begin_task(self) -> bool:
+        progress = self.progress
+        if not (progress.task and has_one_task(self.settings)):
+            return progress.begin_task()
+        if late := [name for name, site in progress.active().items() if not site.due]:
+            warn(
+                f"{', '.join(late)} joined after the only task began, and took no part"
+            )
+        return False
+
+    def _run_round(self, grid: Grid) -> None:
+        """Repeat the round until it has its quorum. Sites answer a repeat from disk."""
+        progress, started = self.progress, time.monotonic()
+        sites, records = self._participants(), self.checkpoint.records
+        needed = quorum(self.settings.federation.quorum, len(sites))
+        needed = 0 if self.phase.optional else needed
+        weights = wire.packed(records["weights"])
+        told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
+
+        for _ in attempts(self.roster.patience):
+            self.attempt = Attempt(progress, sites, self.roster.refresh())
+            messages = self.configure_train(
+                progress.step, weights, ConfigRecord(), grid
+            )
+            self.aggregate_train(progress.step, self.dispatcher.exchange(messages))
+            for site, reason in self.attempt.left_out.items():
+                if told.get(site) != reason:
+                    warn(f"{site} is left out: {reason}")
+            told |= self.attempt.left_out
+            if len(self.attempt.accepted) >= needed:
+                break
+        else:
+            site, reason = next(iter(self.attempt.left_out.items()))
+            raise UserError(
+                f"federation.quorum: {len(self.attempt.accepted)} of {len(sites)} sites "
+                f"answered, but {needed} must ({site}: {reason})"
+            )
+        records |= self._combined
+        self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
+
+    def _participants(self) -> list[str]:
+        progress = self.progress
+        members = progress.active()
+        sites = sorted((name for name in members if members[name].due), key=natural)
+        if self.phase.after_task:
+            return [
+                s for s in sites if members[s].last_step > (progress.task_start or 0)
+            ]
+        count = self.settings.federation.per_round or max(len(sites), 1)
+        rng = partial(generator, self.settings.seed, progress.task, self.phase.name)
+        return self.phase.choose(
+            Draw(sites, count, self.round, self.checkpoint.records, rng)
+        )
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterator[Message]:
+        """One order for each connected site of the round, in site order."""
+        progress, kept = self.progress, self.checkpoint.records
+        extras = {name: kept[name] for name in self.phase.receives if name in kept}
+        records = {"weights": arrays, **wire.array_records(extras)}
+        for node, site in self.attempt.asked.items():
+            order = Order(
+                **dict(self.roster.greeting),
+                step=server_round,
+                last_step=progress.members[site].last_step,
+                task=progress.task,
+                due=progress.members[site].due,
+                phase=self.phase.name,
+                round=self.round,
+                classes=progress.classes,
+            )
+            yield self.dispatcher.message(node, "train", wire.content(order, records))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[None, None]:
+        """Combine the sound replies as they come. The result waits for the quorum."""
+        kept = self.checkpoint.records
+        expected = {name: form(kept) for name, form in self.phase.sends.items()}
+        sound: Iterator[Reply] = self.attempt.check(
+            replies, expected, self.phase.ragged
+        )
+        self._combined: Records = self.phase.combine(kept, sound)
+        for _ in sound:  # a phase need not read them, but each must be counted
+            pass
+        return None, None
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        """No round is spent on evaluation."""
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return None
+
+    def _announce(self) -> None:
+        progress, last = self.progress, self.progress.rounds[-1]
+        tasks = last.task + max(
+            map(progress.tasks_left, progress.active().values()), default=0
+        )
+        total = tasks * len(self.schedule)
+        loss = "" if last.loss is None else f", loss {last.loss:.2f}"
+        say(
+            f"[{last.step}/{total}] task {last.task}/{tasks}, "
+            f"{last.phase} {last.round}/{self.phase.rounds}, {last.sites} sites{loss}"
+        )

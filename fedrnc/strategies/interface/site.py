@@ -1,0 +1,123 @@
+"""A site during one step, as a method sees it."""
+
+import math
+
+import numpy as np
+
+from fedrnc.base.seeding import generator
+from fedrnc.data_prep.readers.dataset import empty_images
+from fedrnc.learning import models, training
+from fedrnc.learning.feature_cache import inputs_for
+from fedrnc.maths import Array, Arrays, Records
+from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
+from fedrnc.sites.state import SiteState
+
+
+class Site:
+    """The ledger, the held images and what the server sent. No true label is here.
+
+    Samples are addressed by their rows in the ledger.
+    """
+
+    def __init__(
+        self,
+        state: SiteState,
+        order: Order,
+        received: Records,
+        device: str,
+        private: bool,
+    ) -> None:
+        self.name = state.notes.site
+        self.ledger = state.ledger
+        self.memo = state.notes.memo
+        self.stored = state.stored  # arrays that a method keeps here between steps
+        self.design = order.design
+        self.settings = order.settings
+        self.task = order.task
+        self.round = order.round
+        self.classes = len(order.classes)
+        self.received = received
+        self.private = private  # whether the images are the site's own
+        self.heard = order.last_step == state.notes.step  # its last reply was taken
+        self.penalty: training.Loss | None = None  # a denoiser's, added to any loss
+        self.work = 0
+        self.device = device
+        self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
+        self.seed()
+
+    def seed(self, *purpose: str | int) -> None:
+        """Start `rng` anew, from the run's seed, the site's name and the purpose."""
+        self.rng = generator(self.settings.seed, self.name, *purpose)
+
+    def global_model(self, classes: Array | None = None) -> models.Classifier:
+        """A fresh copy of the server's model, with a head for these classes or all."""
+        weights = self.received["weights"]
+        if classes is not None:
+            weights = weights | {key: weights[key][classes] for key in models.HEAD}
+        return self.model(weights)
+
+    def model(self, weights: Arrays) -> models.Classifier:
+        return models.load_model(self.design, weights, self.device)
+
+    def inputs(self, rows: Array) -> Array:
+        """What the model takes for held rows: their images, or frozen features."""
+        return self.encode(self.images(rows))
+
+    def encode(self, images: Array) -> Array:
+        with failing_as(Problem.MODEL):
+            return inputs_for(self.design, images, self.device)
+
+    def features(self, model: models.Classifier, rows: Array) -> Array:
+        return training.features(model, self.inputs(rows))
+
+    def logits(self, model: models.Classifier, rows: Array) -> Array:
+        return training.logits(model, self.inputs(rows))
+
+    def images(self, rows: Array) -> Array:
+        """The images of held rows."""
+        if not self.ledger.held[rows].all():
+            raise IndexError("the image of a sample that left the buffers is gone")
+        images = empty_images(len(rows), self.settings.data.size)
+        for held, pixels in self._parts:
+            places = np.flatnonzero(np.isin(rows, held))
+            # In chunks, since indexing makes a copy on the way.
+            for chunk in np.array_split(places, len(places) // 1024 + 1):
+                images[chunk] = pixels[np.searchsorted(held, rows[chunk])]
+        return images
+
+    def fit(
+        self,
+        model: models.Classifier,
+        rows: Array,
+        labels: Array,
+        loss: training.Loss = training.plain_loss,
+        mixup: float = 0,
+        **changes: float,
+    ) -> float | None:
+        """Train as `train.*` says, but for the changes, and return the mean loss."""
+        train = self.settings.train.model_copy(update=changes)
+        if penalty := self.penalty:
+            loss = training.summed(loss, penalty)
+        inputs = self.inputs(rows)
+        mean = training.fit(model, inputs, labels, train, self.rng, loss, mixup)
+        return self.worked(train.epochs * len(rows), mean)
+
+    def worked(self, samples: int, loss: float | None) -> float | None:
+        """Count samples passed forward and back, and pass on their loss if sound."""
+        if loss is not None and not math.isfinite(loss):
+            raise SiteError(Problem.DIVERGED)
+        self.work += samples
+        return loss
+
+    def hold(self, rows: Array, images: Array) -> None:
+        """Take up the images of the held rows that are not buffered, ascending."""
+        self._parts[1:] = [(rows, images)]
+
+    def trim(self, rows: Array) -> Array:
+        """Let go of all samples but these, and return their images."""
+        rows = np.unique(rows)
+        images = self.images(rows)
+        self._parts = [(rows, images)]
+        self.ledger.held = np.isin(np.arange(len(self.ledger.held)), rows)
+        self.ledger.buffered = self.ledger.held.copy()
+        return images

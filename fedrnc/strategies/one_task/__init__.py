@@ -1,0 +1,1 @@
+"""Methods for one task with fixed classes and noisy sites, one file each."""

@@ -1,0 +1,83 @@
+"""FedClean (Jiang and Zhang, ICML 2025): admit what a private learner agrees with."""
+
+from fedrnc.learning import robust
+from fedrnc.learning.models import Classifier, fresh_model
+from fedrnc.maths import Array
+from fedrnc.maths.mixture import looks_clean
+from fedrnc.protocol.messages import Problem, Reply, failing_as
+from fedrnc.strategies.interface.method import Phase, train_on_trusted
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.one_task.static import (
+    Static,
+    at_all_sites,
+    global_view,
+    highest,
+    losses_of,
+    relabel_worst,
+)
+
+
+class FedClean(Static):
+    def phases(self) -> list[Phase]:
+        rounds = self.settings.train.rounds
+        first, second = rounds // 4, rounds * 3 // 8  # as the paper's 100, 150 and 150
+        first = max(first, 1)
+        return [
+            self.training("agreed", first),
+            at_all_sites("correction-1", self.correct_by_inferred_labels),
+            self.training("corrected-1", second),
+            at_all_sites("correction-2", self.correct_by_global_labels),
+            self.training("corrected-2", rounds - first - second),
+        ]
+
+    def begin_task(self, site: Site, rows: Array) -> None:
+        ledger, inferred = site.ledger, site.ledger.given.copy()
+        if len(rows := rows[ledger.trusted[rows]]):
+            inferred[rows] = self.infer(site, rows)
+        site.stored["inferred"] = {"labels": inferred}
+        ledger.doubt(rows[inferred[rows] != ledger.label[rows]])
+
+    def infer(self, site: Site, rows: Array) -> Array:
+        """The predictions of a model that learns from this site alone."""
+        ours = self.settings.fedclean
+        changes = {"epochs": ours.epochs, "lr": ours.lr, "logit_adjust": False}
+        train = self.settings.train.model_copy(update=changes)
+
+        def fresh() -> Classifier:
+            with failing_as(Problem.MODEL):
+                return fresh_model(self.design, site.classes, site.rng, site.device)
+
+        task = fresh, site.inputs(rows), site.ledger.label[rows], train, site.rng
+        if ours.learner == "co-teaching":
+            logits, epochs = robust.co_teaching(*task, ours.forget_rate)
+        else:
+            logits, epochs = robust.joint_opt(*task)
+        site.worked(epochs * len(rows), float(logits.max()))
+        inferred: Array = logits.argmax(axis=1)
+        return inferred
+
+    def train(self, site: Site) -> Reply:
+        """MixUp on all admitted samples, whose number is the site's weight."""
+        return train_on_trusted(site, self.loss, self.settings.fedclean.mixup)
+
+    def correct_by_inferred_labels(self, site: Site) -> Reply:
+        """Sub-stage I, among the samples where the global and private models agree."""
+        rows = site.ledger.noisy
+        view = global_view(site, rows)
+        inferred = site.stored["inferred"]["labels"][rows]
+        agreed = view.argmax(axis=1) == inferred
+        rows, view, inferred = rows[agreed], view[agreed], inferred[agreed]
+        gains = losses_of(view, site.ledger.given[rows]) - losses_of(view, inferred)
+        high = ~looks_clean(gains)
+        top = highest(gains, high, self.settings.fedclean.first_share * high.sum())
+        site.ledger.correct(rows[top], inferred[top])
+        return Reply()
+
+    def correct_by_global_labels(self, site: Site) -> Reply:
+        """Sub-stage II, on all that is still disputed."""
+        ours, rows = self.settings.fedclean, site.ledger.noisy
+        view, given = global_view(site, rows), site.ledger.given[rows]
+        low = looks_clean(losses_of(view, given))
+        site.ledger.correct(rows[low], given[low])
+        relabel_worst(site, rows, view, ~low, ours.second_share, ours.confidence)
+        return Reply()

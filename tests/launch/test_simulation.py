@@ -1,0 +1,114 @@
+"""Whole runs through Flower's real processes: SuperLink, ServerApp and Ray."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fedrnc.base.processes import free_port, kill_tree, private_environment, running
+from tests.programs import (
+    FEDRNC,
+    ROOT,
+    fedrnc,
+    is_alive,
+    result_in,
+    rounds_done,
+    sets,
+    wait_for,
+)
+
+pytestmark = pytest.mark.flower
+
+
+def test_a_plain_flwr_run_completes_the_demo(tmp_path):
+    port = str(free_port())
+    environment = private_environment(tmp_path) | {
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": port
+    }
+    try:
+        # Flower's daemon, and so the run's folder, is in the directory of this command.
+        done = subprocess.run(
+            ["flwr", "run", ROOT, "--stream"],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+    finally:
+        log = str(tmp_path / "local-superlink" / "superlink.log")
+        for process in psutil.process_iter(["cmdline"]):
+            if log in (process.info["cmdline"] or ()):  # the daemon that we caused
+                kill_tree(process.pid)
+
+    assert "done: Accuracy" in done.stdout, done.stdout + done.stderr
+    [out] = (tmp_path / "runs").iterdir()
+    result = result_in(out)
+    labels = result["labels"]
+    assert (result["sites"], len(result["per_task"])) == (2, 3)
+    assert result["accuracy"] > 75
+    assert labels["precision"] > 80 > 100 - result["noise_rate"]
+    assert labels["mended"] > labels["wrong"] / 3
+
+
+@contextmanager
+def command_at_round(out, done, arguments):
+    """Start `fedrnc run`, and yield it once `done` rounds are in the log."""
+    with running(
+        [*FEDRNC, "run", f"--out={out}", *arguments], os.environ, subprocess.PIPE
+    ) as cli:
+        wait_for(lambda: rounds_done(out) >= done or cli.poll() is not None)
+        assert cli.poll() is None, cli.stdout.read()
+        started = psutil.Process(cli.pid).children(recursive=True)
+        yield cli
+        wait_for(lambda: not any(map(is_alive, started)), seconds=20)
+
+
+def test_ctrl_c_leaves_no_process_and_loses_nothing(tmp_path, unbroken):
+    out = tmp_path / "a run's folder"
+    with command_at_round(out, 2, sets({"simulation.workers": 1})) as cli:
+        cli.send_signal(signal.SIGINT)
+        output = cli.stdout.read()
+        assert cli.wait() == 130
+    advice = shlex.split(output.partition("To continue: ")[2])
+    assert advice == ["fedrnc", "run", "--resume", "--out", str(out)]
+
+    done = fedrnc(*advice[1:], "--set=simulation.workers=2")
+    assert done.returncode == 0, done.stderr
+    assert result_in(out)["weights_sha256"] == unbroken[1]["weights_sha256"]
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    build = [
+        sys.executable,
+        "-m",
+        "build",
+        "--wheel",
+        "--no-isolation",
+        "-o",
+        tmp_path,
+        ROOT,
+    ]
+    subprocess.run(build, check=True, capture_output=True)
+    installed = tmp_path / "installed"
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), installed, "zip")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(installed)}}
+    where = [sys.executable, "-c", "import fedrnc; print(fedrnc.__file__)"]
+    assert Path(subprocess.check_output(where, text=True, **options)).is_relative_to(
+        installed
+    )
+
+    done = fedrnc("run", "demo", "--set=train.rounds=2", "--set=tasks=1", **options)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Accuracy ")
+    assert "INFO" not in done.stdout + done.stderr
+    [out] = (tmp_path / "runs").iterdir()
+    assert "INFO" in (out / "flower.log").read_text()
+    assert (out / "report.html").exists()

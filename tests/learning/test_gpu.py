@@ -1,0 +1,145 @@
+"""The GPU path, on generated pictures and the test grid.
+
+Each test also runs on a stand-in, the CPU in mixed precision, so that the tolerances
+and the tests themselves are tried on every machine.
+"""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from fedrnc.learning import models, training
+from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Train
+from tests.grid import STATIC, run
+from tests.pictures import put
+
+LOSS_TOLERANCE, UPDATE_TOLERANCE = 0.01, 0.1  # relative, over a round of two steps
+ACCURACY_TOLERANCE = 5  # points, at the end of a run
+READS = {"item", "tolist", "numpy", "cpu", "nonzero", "unique", "isin", "bincount"}
+READS |= {"tensor", "new_tensor", "__bool__", "__int__", "__float__", "masked_select"}
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(training, "has_bfloat16", lambda _: True)
+    return request.param
+
+
+def patterns(count, classes=6):
+    """Noisy images, with a pattern of coarse blocks for each class."""
+    rng, labels = np.random.default_rng(0), np.arange(count) % classes
+    blocks = rng.integers(60, 196, (classes, 2, 2, 3)).repeat(8, 1).repeat(8, 2)
+    noise = rng.integers(-60, 60, (count, 16, 16, 3))
+    return (blocks[labels] + noise).astype(np.uint8), labels
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    root = tmp_path_factory.mktemp("patterns")
+    for row, (image, label) in enumerate(zip(*patterns(600), strict=True)):
+        part = "test" if row < 120 else "train"
+        put(root / part / f"class-{label}" / f"{row}.png", Image.fromarray(image))
+    return {"data.path": str(root)}
+
+
+class NoReads(TorchFunctionMode):
+    """Refuses the calls that would make the host wait for a GPU."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        indexing = function.__name__ in ("__getitem__", "__setitem__")
+        parts = tree_leaves(arguments[1]) if indexing else []
+        masked = any(getattr(part, "dtype", 0) == torch.bool for part in parts)
+        if function.__name__ in READS or masked:
+            raise RuntimeError(f"{function.__name__} is a synchronizing operation")
+        return function(*arguments, **options or {})
+
+
+@contextmanager
+def no_waiting(device):
+    if device == "cpu":
+        with NoReads():
+            yield
+        return
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("read", [torch.Tensor.item, lambda x: x[:, x[0] > 0]])
+def test_a_wait_would_be_noticed(device, read):
+    values = torch.ones(1, 1, device=device)
+    with pytest.raises(RuntimeError, match="synchronizing"), no_waiting(device):
+        read(values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *({"method": m} for m in ("ewc", "icarl+fedrnc", "refed", "fedrnc-plus")),
+        {"method": "glfc", "glfc.inversion-steps": 2},
+        *(
+            STATIC | {"method": m}
+            for m in ("feddiv", "fedfixer", "fedclean", "fedcorr")
+        ),
+        STATIC | {"method": "fedclean", "fedclean.learner": "co-teaching"},
+    ],
+    ids=lambda values: values.get("fedclean.learner", values["method"]),
+)
+def test_no_step_waits_for_the_device(tmp_path, monkeypatch, pictures, device, values):
+    batches, places = training.batches, set()
+
+    def watched(*arguments):
+        epoch = batches(*arguments)
+        with no_waiting(device):  # the caller's steps happen in here too
+            for rows, batch in epoch:
+                places.add(batch.device.type)
+                yield rows, batch
+
+    monkeypatch.setattr(training, "batches", watched)
+    assert run(tmp_path, pictures | values | {"device": device})["left_out"] == {}
+    assert places == {device}
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet18"])
+def test_a_round_matches_the_cpus(device, name):
+    design, (images, labels) = Design(model=name, size=16), patterns(64)
+    start = models.grow_head(models.initial_weights(design, seed=0), 6)
+
+    def train(device, mixed):
+        model, types = models.load_model(design, start, device), set()
+        model.backbone.register_forward_hook(lambda *call: types.add(call[2].dtype))
+        settings = Train.model_validate({"mixed-precision": mixed})
+        loss = training.fit(model, images, labels, settings, np.random.default_rng(0))
+        end = models.weights_of(model)
+        assert all(end[key].dtype == start[key].dtype for key in start)
+        moves = [end[key] - start[key] for key, _ in model.named_parameters()]
+        return loss, np.concatenate(moves, axis=None), types
+
+    exact_loss, exact_update, full = train("cpu", mixed=False)
+    loss, update, types = train(device, mixed=True)
+    halves = training.has_bfloat16(torch.device(device))
+    assert (full, types) == ({torch.float32}, {torch.bfloat16} if halves else full)
+    assert loss == pytest.approx(exact_loss, rel=LOSS_TOLERANCE)
+    error = np.linalg.norm(update - exact_update) / np.linalg.norm(exact_update)
+    assert error < UPDATE_TOLERANCE
+
+
+def test_a_run_matches_the_cpus(tmp_path, pictures, device):
+    values = pictures | {"train.rounds": 8, "noise.rate": 0.2, "method": "replay"}
+    exact = run(tmp_path / "cpu", values | {"train.mixed-precision": False})
+    result = run(tmp_path / "device", values | {"device": device})
+    assert result["weights_sha256"] != exact["weights_sha256"]
+    assert exact["accuracy"] > 90
+    assert result["accuracy"] == pytest.approx(
+        exact["accuracy"], abs=ACCURACY_TOLERANCE
+    )

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+
+from fedrnc.base.errors import UserError
+from fedrnc.learning import models, training
+from fedrnc.learning.augment import random_views, take_views
+from fedrnc.learning.devices import choose_device
+from fedrnc.learning.sgd import SGD
+from fedrnc.results.result import weights_sha256
+from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Train
+
+
+def new_model(name="cnn", size=16):
+    weights = models.grow_head(
+        models.initial_weights(Design(model=name, size=size), seed=0), 2
+    )
+    return models.load_model(Design(model=name, size=size), weights, "cpu")
+
+
+def dark_and_light(count, size=16):
+    labels = np.arange(count) % 2
+    images = np.random.default_rng(0).integers(0, 128, (count, size, size, 3))
+    return (images + 127 * labels[:, None, None, None]).astype(np.uint8), labels
+
+
+def digest(model):
+    return weights_sha256(models.weights_of(model))
+
+
+def test_training_learns():
+    model, (images, labels) = new_model(), dark_and_light(64)
+    training.fit(model, images, labels, Train(epochs=15), np.random.default_rng(0))
+    assert training.logits(model, images).argmax(axis=1).tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_our_sgd_steps_as_pytorchs_plain_one(momentum):
+    ours, theirs, train = new_model(), new_model(), Train(momentum=momentum)
+    images, labels = map(torch.from_numpy, dark_and_light(8))
+    sgd = SGD(ours, train)
+    plain = torch.optim.SGD(
+        theirs.parameters(), train.lr, momentum, weight_decay=train.weight_decay
+    )
+    for _ in range(3):
+        sgd.descend(torch.nn.functional.cross_entropy(ours(images), labels))
+        plain.zero_grad()
+        torch.nn.functional.cross_entropy(theirs(images), labels).backward()
+        plain.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet18", "resnet18-gn"])
+@pytest.mark.parametrize("count", [0, 1, 2, 31, 33])
+def test_any_number_of_samples_trains(name, count):
+    model, (images, labels) = new_model(name), dark_and_light(count)
+    before = digest(model)
+    loss = training.fit(model, images, labels, Train(), np.random.default_rng(0))
+    assert (loss is None) == (digest(model) == before) == (count == 0)
+    assert training.losses(model, images, labels).shape == (count,)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("cnn", 28), ("cnn", 100), ("resnet18", 64)]
+)
+def test_extracting_features_changes_no_statistic(name, size):
+    model = new_model(name, size).train()
+    before = digest(model)
+    features = training.features(model, dark_and_light(3, size)[0])
+    assert features.shape == (3, model.head.in_features)
+    assert digest(model) == before
+
+
+def test_the_head_grows_without_moving_old_rows():
+    old = {
+        "head.weight": np.ones((1, 2), np.float32),
+        "head.bias": np.ones(1, np.float32),
+    }
+    grown = models.grow_head(old, 3)
+    assert grown["head.weight"].tolist() == [[1, 1], [0, 0], [0, 0]]
+    assert grown["head.bias"].tolist() == [1, 0, 0]
+
+
+def test_a_view_shifts_and_mirrors_one_image():
+    images = torch.arange(18, dtype=torch.uint8).view(2, 3, 3, 1)
+    views = torch.tensor([[[1, 2, 2], [2, 1, 0]]])
+    batch = take_views(images, torch.tensor([1]), views)
+    assert batch[0, :, :, 0].tolist() == [[14, 13, 12], [17, 16, 15], [17, 16, 15]]
+
+
+@pytest.mark.parametrize(
+    ("shift", "flip", "kinds"), [(0, False, 1), (1, False, 9), (1, True, 18)]
+)
+def test_each_image_gets_a_view_of_its_own(shift, flip, kinds):
+    views = random_views(500, 8, shift, flip, np.random.default_rng(0))
+    assert len(views.unique(dim=0)) == kinds
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "chosen"),
+    [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")],
+)
+def test_auto_takes_the_best_device(monkeypatch, cuda, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device("auto") == chosen
+
+
+def test_a_missing_device_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="no cuda device"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize("adjust", [False, True])
+def test_logit_adjustment_spares_a_class_that_the_site_lacks(adjust):
+    weights = models.grow_head(
+        models.initial_weights(Design(model="cnn", size=16), seed=0), 3
+    )
+    model = models.load_model(Design(model="cnn", size=16), weights, "cpu")
+    train = Train.model_validate({"logit-adjust": adjust, "lr": 0.3})
+    training.fit(model, *dark_and_light(3), train, np.random.default_rng(0))
+    # One step from zero logits, on labels 0, 1, 0: the bias moves by lr (share - p).
+    # Adjusted, p is (3, 2, 1) / 6 and not a third each.
+    expected = [0.05, 0, -0.05] if adjust else [0.1, 0, -0.1]
+    assert model.head.bias.tolist() == pytest.approx(expected, abs=1e-6)

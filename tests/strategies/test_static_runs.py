@@ -1,0 +1,171 @@
+"""The setting of the one-task methods, and whole runs of them."""
+
+import numpy as np
+import pytest
+
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark.partition import noisy_clients
+from fedrnc.launch.job import Job
+from fedrnc.learning import models, training
+from fedrnc.review.verdicts import StoredSite
+from fedrnc.settings.design import Design
+from fedrnc.settings.values import build_settings, read_values
+from fedrnc.strategies.catalogue import build_method
+from fedrnc.strategies.one_task.fedcorr import FedCorr
+from tests import farm
+from tests.grid import STATIC, DirectGrid, order_in, run, run_with_stops
+
+LABELS = np.arange(6000) % 10
+METHODS = [
+    {"method": "feddiv"},
+    {"method": "fedfixer"},
+    {"method": "fedclean"},
+    {"method": "fedclean", "fedclean.learner": "co-teaching"},
+    {"method": "fedcorr"},
+]
+every_method = pytest.mark.parametrize(
+    "ours", METHODS, ids=lambda m: "-".join(m.values())
+)
+
+
+def tasks(values, labels=LABELS):
+    settings = build_settings({"noise.kind": "client", "clients": 20} | values)
+    found = [task for [task] in noisy_clients(settings, labels, 10)]
+    assert sorted(np.concatenate([t.rows for t in found])) == [*range(len(labels))]
+    return found
+
+
+def wrong(task):
+    return np.mean(task.given != LABELS[task.rows])
+
+
+@pytest.mark.parametrize(("rho", "tau"), [(0.5, 0.3), (1, 0.5), (1, 1)])
+def test_the_share_of_wrong_labels_follows_rho_and_tau(rho, tau):
+    values = {"noise.client-share": rho, "noise.min-rate": tau}
+    rates = np.array([wrong(t) for s in range(10) for t in tasks(values | {"seed": s})])
+    assert np.mean(rates > 0) == pytest.approx(rho, abs=0.08)
+    assert rates[rates > 0].mean() == pytest.approx((1 + tau) / 2 * 0.9, abs=0.04)
+    assert rates[rates > 0].min() > 0.9 * tau - 0.1
+
+
+@pytest.mark.parametrize("key", ["noise.client-share", "noise.rate"])
+def test_either_zero_is_clean_and_iid_clients_are_equal(key):
+    assert {(wrong(task), len(task.rows)) for task in tasks({key: 0})} == {(0, 300)}
+
+
+def test_a_client_holds_a_share_of_the_classes_but_any_label():
+    values = {"split.alpha": 10, "split.class-share": 0.3, "noise.client-share": 1}
+    found = tasks(values)
+    assert np.mean([len({*LABELS[t.rows]}) for t in found]) == pytest.approx(3, abs=0.7)
+    assert len({len(task.rows) for task in found}) > 10
+    assert all(len({*task.given}) == 10 for task in found)
+    assert len(tasks(values | {"clients": 2, "split.class-share": 0.01})) == 2
+
+
+def test_a_partition_that_leaves_clients_empty_is_refused():
+    with pytest.raises(UserError, match=r"clients: .* raise split\.alpha"):
+        tasks({"clients": 100, "split.alpha": 0.01}, LABELS[:200])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"method": "FedDiv", "tasks": 2}, "has no meaning over several"),
+        ({"noise.kind": "client", "tasks": 2}, "tasks: client noise is for one task"),
+        ({"noise.kind": "client", "split.class-share": 0.5}, "split.alpha with it"),
+        ({"method": "feddiv+fedrnc"}, "has no use for"),
+    ],
+)
+def test_what_has_no_meaning_is_refused_at_once(tmp_path, values, message):
+    with pytest.raises(UserError, match=message):
+        Job(values=values, out=tmp_path).check()
+
+
+@every_method
+def test_it_resumes_from_every_round(tmp_path, ours):
+    values = STATIC | ours | {"federation.per-round": 2}
+    whole, broken = run(tmp_path / "a", values), run_with_stops(tmp_path / "b", values)
+    for key in ("weights_sha256", "labels", "work"):
+        assert broken[key] == whole[key]
+    assert whole["labels"]["caught"] > 0
+
+
+def test_fedcorr_visits_each_site_alone_and_then_skips_the_noisy(tmp_path):
+    grid = DirectGrid.simulating()
+    run(tmp_path, STATIC | {"method": "fedcorr"}, grid)
+    rounds = {}
+    for message in grid.sent:
+        if order := order_in(message):
+            key = order.phase, order.round
+            rounds.setdefault(key, []).append(message.metadata.dst_node_id)
+    assert sorted(rounds["visit-1", i] for i in range(3)) == [
+        [n] for n in sorted(grid.nodes)
+    ]
+    assert len(rounds["clean-sites", 0]) < len(rounds["corrected", 0]) == 3
+
+
+def test_fedcorr_goes_on_without_a_site_that_fails(tmp_path, monkeypatch):
+    visit = FedCorr.visit
+    monkeypatch.setattr(
+        FedCorr,
+        "visit",
+        lambda self, site: 1 / (site.name != "site-2") and visit(self, site),
+    )
+    assert run(tmp_path, STATIC | {"method": "fedcorr"})["left_out"] == {"site-2": 1}
+
+
+def test_a_site_that_comes_after_the_task_is_named_and_opens_no_other(tmp_path, caplog):
+    farm.first_task(tmp_path / "sites")
+    values = {"method": "feddiv", "train.rounds": 1}
+    first = farm.train(tmp_path, values)
+    farm.add(tmp_path / "sites/west/1/grey", "grey")
+    again = farm.train(tmp_path, values, resume=True)
+    assert again["weights_sha256"] == first["weights_sha256"]
+    assert "west joined after the only task began" in caplog.text
+
+
+@every_method
+def test_on_own_folders_it_feeds_the_review_and_refuses_a_second_task(tmp_path, ours):
+    farm.first_task(tmp_path / "sites")
+    farm.add(tmp_path / "sites/west/1/blue", "blue", 40)
+    farm.add(tmp_path / "sites/west/1/grey", "grey")
+    values = ours | {"fedfixer.steps": 1, "fedclean.epochs": 4, "fedcorr.iterations": 1}
+    farm.train(tmp_path, values | {"train.rounds": 8})
+    verdicts = StoredSite(tmp_path / "run/sites/north").verdicts()
+    assert {v.file for v in sorted(verdicts, key=lambda v: -v.score)[:4]} == {
+        *farm.PLANTED
+    }
+
+    farm.add(tmp_path / "sites/north/2/grey", "grey")
+    with pytest.raises(UserError, match="has no meaning over several"):
+        farm.train(tmp_path, values | {"train.rounds": 8}, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "count"), [("lenet", 28, 44_726), ("resnet34", 32, 21_282_122)]
+)
+def test_the_published_networks(name, size, count):
+    design = Design(model=name, size=size)
+    weights = models.grow_head(models.initial_weights(design, 0), 10)
+    model = models.load_model(design, weights, "cpu")
+    assert sum(weight.numel() for weight in model.parameters()) == count
+    assert training.logits(model, np.zeros((2, size, size, 3), np.uint8)).shape == (
+        2,
+        10,
+    )
+
+
+@pytest.mark.parametrize(
+    ("preset", "rounds"),
+    [
+        ("feddiv-cifar10", [50, 950]),
+        ("feddiv-cifar100", [100, 900]),
+        ("fedclean-cifar10", [100, 1, 150, 1, 150]),
+        ("fedcorr-cifar10", [*[100, 1] * 5, 500, 1, 450]),
+        ("fedcorr-cifar100", [*[50, 1] * 10, 450, 1, 450]),
+    ],
+)
+def test_the_presets_have_the_published_schedules(preset, rounds):
+    settings = build_settings(read_values(preset))
+    phases = build_method(settings, Design.of(settings)).phases()
+    assert [phase.rounds for phase in phases] == rounds
