@@ -9,7 +9,7 @@ from fedrnc.maths import posterior
 from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot, whitening
 from fedrnc.maths.exemplars import normalize
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.strategies import pooled_prototypes as pool
+from fedrnc.strategies.denoisers import pooled_prototypes as pool
 from fedrnc.strategies.continual.replay import Replay
 from fedrnc.strategies.denoisers.fedrnc_plus import FedRNCPlus, judge_buffers
 from tests.by_hand import HandSite, head

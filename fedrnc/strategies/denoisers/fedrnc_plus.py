@@ -11,7 +11,7 @@ from fedrnc.maths.class_sums import ClassSums, fair_distances, one_hot, whitenin
 from fedrnc.maths.exemplars import balanced_choice
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply
-from fedrnc.strategies import pooled_prototypes as pool
+from fedrnc.strategies.denoisers import pooled_prototypes as pool
 from fedrnc.strategies.interface.method import Denoiser, Phase
 from fedrnc.strategies.interface.site import Site
 
