@@ -21,7 +21,7 @@ from race.turns import race
 from fedrnc.base.processes import free_port, running
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.deploy.provision import provision
-from fedrnc.settings.values import build_settings
+from fedrnc.strategies.checks import build_settings
 
 ONE_BATCH = {
     "clients": 1,

@@ -17,7 +17,7 @@ from race import stock_loop
 from fedrnc.learning import models, training
 from fedrnc.learning.devices import choose_device
 from fedrnc.settings.design import Design
-from fedrnc.settings.values import build_settings
+from fedrnc.strategies.checks import build_settings
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 from fedrnc.learning import training
 from fedrnc.maths import prototypes
 from fedrnc.maths.mixture import looks_clean
-from fedrnc.settings.sections import Settings
+from fedrnc.strategies.checks import build_settings
 
 OWN = ("loss pass", "mixture", "prototypes", "relabelling")
 SIZES = (5000, 50), (50_000, 50), (5000, 500)  # samples and classes
@@ -65,7 +65,7 @@ def steps_at(samples: int, classes: int) -> tuple[Callable, ...]:
     given = rng.choice(visible, samples)
     wrong = rng.random(samples) < 0.4
     true = np.where(wrong, rng.integers(len(visible), classes, samples), given)
-    model = first_model(Settings(), classes)
+    model = first_model(build_settings({}), classes)
     images = rng.integers(0, 256, (samples, 32, 32, 3), np.uint8)
     centres = rng.normal(size=(classes, model.head.in_features))
     features = rng.normal(centres[true]).astype(np.float32)

@@ -26,7 +26,8 @@ from fedrnc.maths import Array
 from fedrnc.protocol.messages import Order
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.catalogue import build_method
-from fedrnc.strategies.engine.checkpoint import Checkpoint, final_weights
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
 from fedrnc.sweep.plan import read_cells
 
@@ -44,7 +45,9 @@ class Judged:
 def judge(run: Path, name: str, checkpoint: Checkpoint) -> Judged:
     """Score all of a site's samples as its review would, had it kept their files."""
     progress, shard = checkpoint.progress, Shard(run / "data" / name)
-    order = Order.model_construct(**dict(progress), round=0, task=0, last_step=0)
+    order = Order.model_construct(
+        **dict(progress), phase="", round=0, task=0, last_step=0
+    )
     state = SiteState.load(run / "sites" / name)
     site = Site(state, order, checkpoint.records, "cpu", private=False)
     given = site.ledger.given

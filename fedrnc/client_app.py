@@ -49,7 +49,7 @@ def runtime(message: Message, context: Context) -> Message:
 def hello(message: Message, context: Context) -> Message:
     greeting = wire.read_header(message, Greeting)
     node = Node.from_config(context.node_config, greeting)
-    answer = node.introduce(greeting, sees_the_truth(greeting.settings))
+    answer = node.introduce(greeting, sees_the_truth(greeting.settings.method))
     return Message(wire.content(answer, {}), reply_to=message)
 
 
@@ -65,7 +65,7 @@ def train(message: Message, context: Context) -> Message:
             from fedrnc.client.step import take_step
 
             take_step(state, node, order, wire.read_records(message.content))
-            state.save(node.state)
+            node.save_state(state, order)
     reply = state.reply
     content = wire.content(reply.summary, wire.array_records(reply.records))
     return Message(content, reply_to=message)

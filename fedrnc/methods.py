@@ -3,7 +3,22 @@
 from fedrnc.learning.training import Batch
 from fedrnc.protocol.messages import Reply
 from fedrnc.strategies.continual.replay import Replay
-from fedrnc.strategies.interface.method import Denoiser, Learner, Phase
+from fedrnc.strategies.interface.method import Denoiser, Learner
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
+from fedrnc.strategies.interface.sums import Sum, Totals
 
-__all__ = ["Batch", "Denoiser", "Learner", "Phase", "Replay", "Reply", "Site"]
+__all__ = [
+    "Batch",
+    "Denoiser",
+    "Learner",
+    "Options",
+    "Phase",
+    "Replay",
+    "Reply",
+    "Site",
+    "Spec",
+    "Sum",
+    "Totals",
+]

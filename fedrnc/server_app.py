@@ -2,25 +2,38 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from threading import Event
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrnc.base.errors import UserError, WorkerLostError, describe
+from fedrnc.launch.changes import check_without
 from fedrnc.launch.job import Job, Jobs
 from fedrnc.learning.models import initial_weights
-from fedrnc.protocol.events import CELL, DONE, ERROR, STARTED, say
+from fedrnc.protocol.events import (
+    CellEnded,
+    Finished,
+    Note,
+    Started,
+    as_json_lines,
+    emit,
+    warn,
+)
 from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
-from fedrnc.strategies.catalogue import build_method, check_method, check_tasks
+from fedrnc.strategies.catalogue import build_method
+from fedrnc.strategies.checks import check_method, check_tasks
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.engine.dispatcher import Dispatcher
 from fedrnc.strategies.engine.roster import Roster, count_simulated_nodes
 from fedrnc.strategies.engine.strategy import ContinualStrategy
+from fedrnc.strategies.plugin_checks import unread_keys
 
 log = logging.getLogger("flwr")
 app = ServerApp()
@@ -28,20 +41,27 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    if "jobs" in context.run_config:
-        _sweep(grid, Jobs.model_validate_json(str(context.run_config["jobs"])))
-        return
+    config = context.run_config
+    with as_json_lines() if "events" in config else nullcontext():
+        if "jobs" in config:
+            _sweep(grid, Jobs.model_validate_json(str(config["jobs"])))
+        else:
+            _single(grid, config)
+
+
+def _single(grid: Grid, config: Mapping[str, bool | int | float | str]) -> None:
     try:
-        job = Job.from_run_config(context.run_config)
+        job = Job.from_run_config(config)
         with job.locked():
             checkpoint, result = _run(grid, job)
             write_model_and_report(job.out, checkpoint, result)
             write_result(job.out, result)
     except (UserError, OSError) as error:
-        say(ERROR + describe(error))
+        emit(Note(kind="error", text=describe(error)))
         raise
     for line in closing_lines(result, job.out):
-        say(DONE + line)
+        emit(Note(kind="done", text=line))
+    emit(Finished(result=result))
 
 
 def _sweep(grid: Grid, sweep: Jobs) -> None:
@@ -54,14 +74,14 @@ def _sweep(grid: Grid, sweep: Jobs) -> None:
         try:
             with job.locked():
                 write_result(job.out, _run(grid, job)[1])
-            say(f"{CELL}{number}")
+            emit(CellEnded(number=number))
         except WorkerLostError:
             broken.set()
         except (UserError, OSError) as error:
-            say(f"{CELL}{number} {describe(error)}")
+            emit(CellEnded(number=number, failure=describe(error)))
         except Exception as error:
             log.exception("%s failed", job.out)
-            say(f"{CELL}{number} {error!r}")
+            emit(CellEnded(number=number, failure=repr(error)))
 
     with ThreadPoolExecutor(sweep.at_once) as pool:
         for number, job in enumerate(sweep.jobs):
@@ -80,6 +100,8 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     dispatcher.bytes_up, dispatcher.bytes_down = progress.bytes_up, progress.bytes_down
     roster = Roster(dispatcher, progress, job.out, progress.simulated)
     roster.gather()
+    if not progress.simulated:
+        check_without(progress, job.stored(), progress.members)
     check_method(settings, own_data=progress.own_data)
     for member in progress.active().values():
         check_tasks(settings, len(member.tasks[: settings.tasks]))
@@ -94,7 +116,9 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
         checkpoint.save(job.out)
         write_log(job.out, progress)
 
-    say(f"{STARTED}{job.out}")
+    for key in unread_keys(settings):
+        warn(f"{key} is set, but no method of this run is seen to read it")
+    emit(Started(folder=job.out))
     method = build_method(settings, progress.design)
     ContinualStrategy(method, checkpoint, roster, examiner.score, save).start(grid)
     return checkpoint, build_result(checkpoint, examiner.test_split)

@@ -6,8 +6,8 @@ import torch
 from fedrnc.learning.training import Batch
 from fedrnc.protocol.messages import Order
 from fedrnc.settings.design import Pretrained
-from fedrnc.settings.values import build_settings
 from fedrnc.sites.state import SiteState
+from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.interface.site import Site
 
 PLAIN_SGD = {"train.lr": 1, "train.momentum": 0, "train.weight-decay": 0}

@@ -1,7 +1,9 @@
 """A Grid that calls the ClientApp directly, so that a whole run takes a second."""
 
+import io
 import json
-from contextlib import suppress
+import tomllib
+from contextlib import redirect_stdout, suppress
 from itertools import count
 
 from flwr.app import Context, RecordDict
@@ -9,7 +11,9 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from fedrnc import client_app, server_app
+from fedrnc.base.errors import UserError
 from fedrnc.launch.job import Job
+from fedrnc.launch.stream import ACCEPTED
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Order
 
@@ -127,3 +131,12 @@ def run_with_stops(out, values):
 
 def serve(run_config, grid):
     server_app.app(grid, Context(1, 0, {}, RecordDict(), run_config))
+
+
+def simulate_directly(scratch, runs, stream, at_once=1):
+    """Stands in for `flower.simulate`: runs the staged app, and streams its output."""
+    project = tomllib.loads((scratch / "app" / "pyproject.toml").read_text())
+    grid = DirectGrid.simulating(runs[0].clients)
+    with redirect_stdout(io.StringIO()) as output, suppress(UserError):
+        serve(project["tool"]["flwr"]["app"]["config"], grid)
+    stream.follow([f"{ACCEPTED}1\n", *output.getvalue().splitlines(keepends=True)])

@@ -21,8 +21,8 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Order
 
 TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-order, arrays = storage.load(sys.argv[1], Order)
-content = wire.content(order, wire.array_records(storage.unpack(arrays)))
+order, records = storage.load_records(sys.argv[1], Order)
+content = wire.content(order, wire.array_records(records))
 node = {"partition-id": 0, "num-partitions": 1}
 context = Context(1, 2, node, RecordDict(), {})
 assert client_app.app(Message(content, 2, "train"), context).has_content()
@@ -62,8 +62,8 @@ def test_a_site_imports_only_what_its_message_needs(tmp_path):
     def twice_in_new_processes(message, answer):
         order = order_in(message)
         if order and order.round == 1:
-            records = storage.pack(wire.read_records(message.content))
-            storage.save(tmp_path / "order", order, records)
+            records = wire.read_records(message.content)
+            storage.save_records(tmp_path / "order", order, records)
             loaded.extend(imports(SITE, tmp_path / "order") & HEAVY for _ in range(2))
         return answer()
 

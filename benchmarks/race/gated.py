@@ -14,7 +14,7 @@ class Gated(Learner):
     def training(self, name: str, rounds: int) -> Phase:
         phase = super().training(name, rounds)
 
-        def combine(kept: Records, replies: Iterable[Reply]) -> Records:
+        def combine(records: Records, replies: Iterable[Reply]) -> Records:
             losses = []
 
             def noting() -> Iterator[Reply]:
@@ -22,7 +22,7 @@ class Gated(Learner):
                     losses.append(reply.summary.loss)
                     yield reply
 
-            update = phase.combine(kept, noting())
+            update = phase.combine(records, noting())
             if len(losses) != self.settings.clients:
                 raise RuntimeError("a client was left out")
             end_round(self.option("gate", 0), fmean(losses))

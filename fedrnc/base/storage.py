@@ -5,16 +5,18 @@ import os
 import zlib
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Arrays, Records
 
-FORMAT = 1
+FORMAT = 2  # docs/results.md lists what each one changed
+UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
 Header = TypeVar("Header", bound=BaseModel)
 
 
@@ -45,20 +47,69 @@ def in_c_order(arrays: Arrays) -> Arrays:
 
 
 def load(path: Path, header: type[Header]) -> tuple[Header, Arrays]:
-    """Read what `save` wrote."""
+    """Read what `save` wrote, in this release or an earlier one."""
+    return _read(path, header)[1:]
+
+
+def save_records(path: Path, header: BaseModel, records: Records) -> None:
+    """Write named records as arrays `record/key`, with `%` and `/` escaped in both."""
+    arrays: Arrays = {}
+    for name, record in records.items():
+        start = _escaped(name)
+        arrays |= {f"{start}/{_escaped(key)}": value for key, value in record.items()}
+        if not record:
+            arrays[start] = np.zeros(0)
+    save(path, header, arrays)
+
+
+def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
+    """Undo `save_records`. Format 1 escaped nothing."""
+    version, found, arrays = _read(path, header)
+    plain = str if version == 1 else unquote
+    records: Records = {}
+    for full, value in arrays.items():
+        name, slash, key = full.rpartition("/")
+        record = records.setdefault(plain(name if slash else key), {})
+        if slash:
+            record[plain(key)] = value
+    return found, records
+
+
+def damaged(path: Path, how: str = "or is another kind of file") -> UserError:
+    """The error for a file that does not hold what its kind must."""
+    return UserError(f"{path} is damaged, {how}; restore it from a copy")
+
+
+def too_new(path: Path, unknown: str) -> UserError:
+    """The error for a sound file that holds something which this release lacks."""
+    return UserError(
+        f"{path} is from a newer FedRNC, which has {unknown}; upgrade to open it"
+    )
+
+
+def _read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
     try:
         with safe_open(path, "np") as file:
             metadata = file.metadata() or {}
+            if (version := int(metadata["format"])) > FORMAT:
+                raise too_new(path, f"format {version}")
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        if int(metadata["format"]) > FORMAT:
-            raise UserError(f"{path} is from a newer FedRNC; upgrade to open it")
         if metadata["crc32"] != _crc32(metadata["header"], arrays):
-            raise ValueError("wrong checksum")
-        return header.model_validate_json(metadata["header"]), arrays
+            raise damaged(path)
+        return version, header.model_validate_json(metadata["header"]), arrays
+    except ValidationError as error:
+        problems = error.errors()
+        if all(problem["type"] in UNKNOWN for problem in problems):
+            raise too_new(path, ".".join(map(str, problems[0]["loc"]))) from error
+        raise damaged(path) from error
     except (SafetensorError, KeyError, ValueError) as error:
-        raise UserError(
-            f"{path} is damaged, or is another kind of file; restore it from a copy"
-        ) from error
+        raise damaged(path) from error
+
+
+def _escaped(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"records and their arrays are named by text, not by {name!r}")
+    return name.replace("%", "%25").replace("/", "%2F")
 
 
 def _crc32(header: str, arrays: Arrays) -> str:
@@ -67,17 +118,3 @@ def _crc32(header: str, arrays: Arrays) -> str:
         crc = zlib.crc32(json.dumps([key, value.dtype.name, value.shape]).encode(), crc)
         crc = zlib.crc32(value.reshape(-1).data, crc)
     return f"{crc:08x}"
-
-
-def pack(records: Records) -> Arrays:
-    """Join named records into one set of arrays, as `record/key`."""
-    return {f"{name}/{k}": v for name, one in records.items() for k, v in one.items()}
-
-
-def unpack(arrays: Arrays) -> Records:
-    """Undo `pack`."""
-    records: Records = {}
-    for path, value in arrays.items():
-        name, _, key = path.rpartition("/")
-        records.setdefault(name, {})[key] = value
-    return records

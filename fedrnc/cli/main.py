@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from fedrnc.base.errors import UserError, describe
-from fedrnc.settings.values import PRESETS, absolute_paths, build_settings, read_values
+from fedrnc.settings.values import PRESETS, absolute_paths, read_values
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -66,17 +66,14 @@ def run(
     ] = None,
 ) -> None:
     """Train a federation, and write its results to a folder."""
+    from fedrnc.cli import runs
     from fedrnc.launch.job import Job, default_folder
-    from fedrnc.launch.plugins import look_for_plugins
-    from fedrnc.launch.run import run_job
 
     if resume and out is None:
         raise UserError("--resume: name the run's folder with --out")
-    look_for_plugins(source)
     values = read_values(source, pairs or ())
-    run_job(
-        Job(values=values, out=out or default_folder(source), resume=resume), superlink
-    )
+    job = Job(values=values, out=out or default_folder(source), resume=resume)
+    runs.run(job, source, superlink)
 
 
 @app.command()
@@ -93,11 +90,9 @@ def sweep(
     ] = None,
 ) -> None:
     """Run a grid of settings, and write its tables and plots."""
-    from fedrnc.cli.sweep import run_sweep
-    from fedrnc.launch.plugins import look_for_plugins
+    from fedrnc.cli import runs
 
-    look_for_plugins(file)
-    run_sweep(file, pairs or (), out, jobs)
+    runs.sweep(file, pairs or (), out, jobs)
 
 
 @app.command()
@@ -107,6 +102,7 @@ def check(
 ) -> None:
     """List a site's tasks and classes, and every problem in its data."""
     from fedrnc.cli import own_data
+    from fedrnc.strategies.checks import build_settings
 
     settings = build_settings(read_values("own-data", pairs or ()))
     raise typer.Exit(0 if own_data.check(folder, settings.data) else 1)
@@ -173,6 +169,7 @@ def split(
 ) -> None:
     """Split a benchmark into a shard per site, and a test shard for the server."""
     from fedrnc.data_prep.benchmark.split import write_shards
+    from fedrnc.strategies.checks import build_settings
 
     settings = build_settings(
         absolute_paths(read_values(source, pairs or ()), Path.cwd())

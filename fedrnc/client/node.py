@@ -2,17 +2,19 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock
 
+from fedrnc import learning
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import SITE_NAME
 from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard, site_name
+from fedrnc.maths import Records
 from fedrnc.protocol.messages import (
     Greeting,
     Hello,
@@ -22,6 +24,7 @@ from fedrnc.protocol.messages import (
     failing_as,
     problem_of,
 )
+from fedrnc.settings.design import Design
 from fedrnc.sites.data import SiteData
 from fedrnc.sites.own_data import OwnData, report
 from fedrnc.sites.state import STATE, SiteState
@@ -38,6 +41,8 @@ def simulated_nodes(config: NodeConfig) -> int:
 
 @dataclass(frozen=True)
 class Node:
+    """One site: its name, and its folders."""
+
     name: str
     data: Path
     home: Path  # what the site's runs share
@@ -46,6 +51,7 @@ class Node:
 
     @classmethod
     def from_config(cls, config: NodeConfig, greeting: Greeting) -> Self:
+        """A simulated site by its partition, or a deployed one by its node config."""
         if simulated_nodes(config):
             partition, sites = int(config["partition-id"]), greeting.settings.data.sites
             name = greeting.own_sites[partition] if sites else site_name(partition)
@@ -77,9 +83,19 @@ class Node:
             raise SiteError(Problem.STATE_LOST)
         if notes.step > order.step:
             raise SiteError(Problem.STATE_AHEAD)
+        if order.design.tuned:
+            with failing_as(Problem.MODEL):
+                return _renamed(state, order, learning.weight_names.in_memory)
         return state
 
+    def save_state(self, state: SiteState, order: Order) -> None:
+        """Store the state, under names that outlast an upgrade of transformers."""
+        if order.design.tuned:
+            state = _renamed(state, order, learning.weight_names.on_disk)
+        state.save(self.state)
+
     def open_data(self, true_labels: bool) -> SiteData:
+        """The site's benchmark shard, or else its own folder."""
         if (self.data / MANIFEST).exists():
             return Shard(self.data, true_labels=true_labels)
         return OwnData(self.home, self.state)
@@ -98,3 +114,12 @@ class Node:
                 name=self.name, tasks=[], problem=problem_of(error, Problem.DATA)
             )
         return Hello(name=self.name, tasks=tasks, recipe=recipe)
+
+
+def _renamed(
+    state: SiteState, order: Order, rename: Callable[[Design, Records], Records]
+) -> SiteState:
+    design = order.design
+    return replace(
+        state, sent=rename(design, state.sent), stored=rename(design, state.stored)
+    )

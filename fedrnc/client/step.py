@@ -2,17 +2,21 @@
 
 import torch
 
+from fedrnc.base.seeding import generator
 from fedrnc.client.node import Node
 from fedrnc.client.scorer import score_labels
 from fedrnc.client.tasks import SiteTasks
 from fedrnc.learning.devices import choose_device
+from fedrnc.learning.seeding import seed_globals
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.catalogue import build_method, sees_the_truth
-from fedrnc.strategies.interface.method import CLOSING
+from fedrnc.strategies.checks import check_method
+from fedrnc.strategies.interface.phase import CLOSING, Phase
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import SAMPLES
 
 
 def take_step(state: SiteState, node: Node, order: Order, received: Records) -> None:
@@ -21,12 +25,16 @@ def take_step(state: SiteState, node: Node, order: Order, received: Records) -> 
     with failing_as(Problem.DEVICE):
         device = choose_device(node.device or order.settings.device)
     with failing_as(Problem.DATA):
-        data = node.open_data(sees_the_truth(order.settings))
+        data = node.open_data(sees_the_truth(order.settings.method))
         truth = data.truth()
         if data.fingerprint(state.notes.begun) != state.notes.files:
             raise SiteError(Problem.STATE_LOST)
+    private = isinstance(data, OwnData)
+    with failing_as(Problem.UNSUITED):  # whatever the server has checked
+        check_method(order.settings, own_data=private)
+    seed_globals(generator(order.settings.seed, "method"))
     method = build_method(order.settings, order.design)
-    site = Site(state, order, received, device, private=isinstance(data, OwnData))
+    site = Site(state, order, received, device, private)
     state.notes.step, state.notes.classes = order.step, order.classes
     tasks = SiteTasks(state, site, data, method)
 
@@ -44,5 +52,12 @@ def take_step(state: SiteState, node: Node, order: Order, received: Records) -> 
 
     labels = score_labels(state.ledger, truth, order.classes) if truth else None
     counts = {"work": site.work, "labels": labels, "held_out": held_out}
+    if _weighs_by_samples(phase) and "samples" not in reply.summary.model_fields_set:
+        # A plug-in's bare `Reply({"weights": ...})` must not count for nothing.
+        counts["samples"] = len(state.ledger.clean)
     state.notes.summary = reply.summary.model_copy(update=counts)
     state.sent = reply.records
+
+
+def _weighs_by_samples(phase: Phase) -> bool:
+    return any(declared.weight == SAMPLES for declared in phase.sums.values())

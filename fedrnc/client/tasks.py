@@ -10,8 +10,8 @@ from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.sites.data import SiteData
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.state import SiteState
-from fedrnc.strategies.engine.checkpoint import final_weights
 from fedrnc.strategies.interface.method import Method
+from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
 
 CHUNK = 2048  # images in memory at once while all are judged

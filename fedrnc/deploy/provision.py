@@ -85,7 +85,7 @@ def _lasting_key(path: Path) -> certificates.Key:
     return key
 
 
-def _write_secret(path: Path, key: certificates.Key, form: PrivateFormat) -> None:
+def _write_secret(path: Path, key: certificates.Key, layout: PrivateFormat) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, key.private_bytes(Encoding.PEM, form, NoEncryption()))
+    write_atomically(path, key.private_bytes(Encoding.PEM, layout, NoEncryption()))
     path.chmod(0o600)

@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -20,44 +20,45 @@ from fedrnc.base.processes import (
     superlink,
     write_connection,
 )
-from fedrnc.cli.watch import Watcher
 from fedrnc.launch.plugins import stage_plugins
+from fedrnc.launch.stream import Stream
+from fedrnc.protocol.events import Note
 from fedrnc.settings.sections import Settings
 
 WORKERS_PER_GPU = 8  # each holds a CUDA context, a model and a site's images there
 
 
 def simulate(
-    scratch: Path,
-    config: dict[str, str],
-    runs: list[Settings],
-    watcher: Watcher,
-    at_once: int = 1,
+    scratch: Path, runs: list[Settings], stream: Stream, at_once: int = 1
 ) -> None:
-    """Start a Flower of our own for these runs, and follow it until they end."""
+    """Start a Flower of our own for the staged app, and follow it until it ends."""
     widest = max(runs, key=_sites_at_once)
     resources = simulation_resources(widest, _count_gpus(widest.device), at_once)
-    stage_app(scratch / "app", config, {settings.method for settings in runs})
-    with private_superlink(scratch, watcher.log) as environment:
-        stream(
-            watcher, scratch / "app", ["--federation-config", resources], environment
-        )
+    with private_superlink(scratch, stream.log) as environment:
+        submit(scratch, ["--federation-config", resources], environment, stream)
 
 
-def stream(
-    watcher: Watcher, app: Path, arguments: list[str], environment: Mapping[str, str]
+def submit(
+    scratch: Path, arguments: list[str], environment: Mapping[str, str], stream: Stream
 ) -> None:
-    command = ["flwr", "run", str(app), *arguments, "--stream"]
+    """Hand the staged app to `flwr run`, and follow its log."""
+    command = ["flwr", "run", str(scratch / "app"), *arguments, "--stream"]
     with running(command, environment, subprocess.PIPE) as process:
         assert process.stdout
-        watcher.follow(process.stdout)
+        stream.follow(process.stdout)
 
 
-def stage_app(folder: Path, config: dict[str, str], methods: Iterable[str]) -> None:
+def stage_app(
+    scratch: Path,
+    config: dict[str, str],
+    methods: Iterable[str],
+    listener: Callable[[Note], None],
+) -> None:
     """Lay out a Flower app around the installed package and any plug-in."""
-    package = Path(fedrnc.__file__).parent
+    folder, package = scratch / "app", Path(fedrnc.__file__).parent
     shutil.copytree(package, folder / "fedrnc", ignore=shutil.ignore_patterns("*.pyc"))
-    stage_plugins(methods, folder)
+    for warning in stage_plugins(methods, folder):
+        listener(Note(kind="warning", text=warning))
     project = {
         "name": "fedrnc",
         "version": fedrnc.__version__,
@@ -70,7 +71,7 @@ def stage_app(folder: Path, config: dict[str, str], methods: Iterable[str]) -> N
             "serverapp": "fedrnc.server_app:app",
             "clientapp": "fedrnc.client_app:app",
         },
-        "config": config,
+        "config": config | {"events": "json"},
     }
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
     (folder / "pyproject.toml").write_text(text, encoding="utf-8")

@@ -12,39 +12,40 @@ from pydantic import BaseModel
 
 from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.launch.changes import (
+    check_without,
+    counts_clients,
+    refuse_changes,
+    stored_values,
+)
+from fedrnc.launch.plugins import plugin_folders
 from fedrnc.protocol.messages import SiteError
 from fedrnc.settings.design import Pretrained
 from fedrnc.settings.sections import DEFAULT_CLIENTS, Data, Federation, Settings
 from fedrnc.settings.values import (
     Values,
     absolute_paths,
-    build_settings,
     read_values,
     values_of,
 )
 from fedrnc.sites.own_data import OwnData, report
-from fedrnc.strategies.catalogue import check_method, visits_each_client
-from fedrnc.strategies.engine.checkpoint import CHECKPOINT, Checkpoint, Progress
+from fedrnc.strategies.catalogue import is_plugin
+from fedrnc.strategies.checks import build_settings, check_method
+from fedrnc.strategies.engine.checkpoint import (
+    CHECKPOINT,
+    Checkpoint,
+    Progress,
+)
+from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
 
 LOCK = ".lock"
-MAY_MOVE = ("data.sites", "data.test")
-MAY_CHANGE = {
-    "device",
-    "threads",
-    "data.downloads",
-    "federation.batch",
-    "federation.deadline",
-    "federation.patience",
-    "federation.quorum",
-    "federation.without",
-    "simulation.workers",
-    "simulation.gpu-share",
-}
 
 
 def default_folder(source: str | None) -> Path:
+    """A new folder in runs/, named for the preset or file and the time."""
     return Path(
         "runs", f"{Path(source or 'run').stem}-{time.strftime('%Y%m%d-%H%M%S')}"
     )
@@ -52,6 +53,7 @@ def default_folder(source: str | None) -> Path:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other runs and sweeps out of a folder."""
     try:
         lock = FileLock(folder / LOCK).acquire(timeout=5)
     except Timeout as error:
@@ -61,6 +63,8 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 class Job(BaseModel):
+    """The settings that were asked for, and the folder to run them in."""
+
     values: Values  # only those that were asked for
     out: Path
     resume: bool = False
@@ -89,8 +93,14 @@ class Job(BaseModel):
         return self._settings({}, simulated=True)
 
     def check(self) -> Settings:
-        """Refuse bad values, without a look at the folder or the data."""
-        return _checked(self.values)
+        """Refuse bad values, without a look at the data. A resumed run has its own."""
+        if self.resume:
+            self._check_folder()
+        return _checked(self.stored() | self.values)
+
+    def stored(self) -> Values:
+        """The settings of the run that it resumes, if it does."""
+        return stored_values(self.out) if self.resume else {}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -125,6 +135,9 @@ class Job(BaseModel):
                 simulated=simulated,
                 pretrained=_backbone(settings),
             )
+            if is_plugin(settings.method):
+                check_plugin_keys(settings)
+                check_hooks(settings, progress.design)
             checkpoint = Checkpoint(progress, {})
         settings = checkpoint.progress.settings
 
@@ -136,6 +149,14 @@ class Job(BaseModel):
         if settings.data.test and not settings.data.test.is_dir():
             raise UserError(
                 f"data.test: {settings.data.test} is not a folder; give one"
+            )
+        if simulated:
+            check_without(
+                checkpoint.progress, self.stored(), _simulated_sites(settings)
+            )
+            folders = checkpoint.progress.plugin_folders
+            checkpoint.progress.plugin_folders = folders or plugin_folders(
+                settings.method
             )
         if settings.data.sites:
             _scan_sites(settings.data, settings.data.sites, self.out)
@@ -152,9 +173,9 @@ class Job(BaseModel):
         if progress.simulated != simulated:
             kind = "simulated; leave out" if progress.simulated else "deployed; add"
             raise UserError(f"--resume: the run was {kind} --superlink NAME")
-        stored = values_of(progress.settings)
+        stored = self.stored()
         progress.settings = self._settings(stored, simulated)
-        _refuse_changes(stored, values_of(progress.settings), simulated)
+        refuse_changes(stored, values_of(progress.settings), simulated)
         progress.reopen_missed_tasks()
         return checkpoint
 
@@ -176,7 +197,7 @@ class Job(BaseModel):
         if simulated and values.get("federation.batch") is None:  # enough for all cores
             values["federation.batch"] = max(Federation().batch, 2 * count_cores())
         settings = _checked(values)
-        if not settings.clients and visits_each_client(settings.method):
+        if not settings.clients and counts_clients(settings.method):
             raise UserError(
                 f"clients: {settings.method} visits each in turn; give their number"
             )
@@ -208,6 +229,12 @@ def _checked(values: Values) -> Settings:
     return settings
 
 
+def _simulated_sites(settings: Settings) -> list[str]:
+    if settings.data.sites:
+        return site_folders(settings.data.sites)
+    return [site_name(partition) for partition in range(settings.clients or 0)]
+
+
 def _backbone(settings: Settings) -> Pretrained | None:
     if not settings.model.pretrained:
         return None
@@ -224,17 +251,3 @@ def _scan_sites(data: Data, root: Path, out: Path) -> None:
             report(OwnData(state, state).rescan(root / name, data), name, most=10)
         except SiteError as error:
             raise UserError(f"{name}: {error}") from error
-
-
-def _refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
-    free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
-    if (stored["data.sites"] or not simulated) and not visits_each_client(
-        stored["method"]
-    ):
-        free.add("clients")
-    for key in stored | asked:
-        if key not in free and asked.get(key) != stored.get(key):
-            raise UserError(
-                f"{key}: the run began with {stored.get(key)!r} and cannot resume with "
-                f"{asked.get(key)!r}; keep that value, or start a new run"
-            )

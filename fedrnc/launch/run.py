@@ -1,79 +1,80 @@
-"""`fedrnc run`: check the job, hand it to Flower, and say how it ended."""
+"""Start a run, and wait for its result. Nothing here prints or exits."""
 
-import shlex
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.processes import quiet_environment, running
-from fedrnc.cli.watch import Watcher
-from fedrnc.launch.flower import simulate, stage_app, stream
+from fedrnc.launch import flower
 from fedrnc.launch.job import Job
+from fedrnc.launch.plugins import look_for_plugins
+from fedrnc.launch.stream import Listener, Stream, ignore
+from fedrnc.protocol.events import Started
+from fedrnc.results.result import Result
+from fedrnc.settings.sections import Settings
+from fedrnc.strategies.catalogue import classes_of
+from fedrnc.strategies.checks import check_keys
+from fedrnc.strategies.engine.checkpoint import stored_progress
 
-INTERRUPTED = 130
 
+def run(
+    job: Job,
+    *,
+    superlink: str | None = None,
+    plugins: Iterable[Path] = (),
+    listener: Listener = ignore,
+) -> Result:
+    """Run in a Flower of our own, or on a SuperLink, and return `result.json`.
 
-def run_job(job: Job, superlink: str | None) -> None:
-    job.check()
+    A failure is a UserError. However this ends, it first stops what it has started.
+    `plugins` are folders that hold the user's own methods.
+    """
+    if not superlink:
+        job = job.anchored()
+        if job.resume and (progress := stored_progress(job.out)):
+            look_for_plugins(progress.plugin_folders)
+    look_for_plugins(plugins)
     with TemporaryDirectory(prefix="fedrnc-", ignore_cleanup_errors=True) as scratch:
         if superlink:
-            _run_on(superlink, job, Path(scratch))
+            stream = _run_on(superlink, job, Path(scratch), listener)
         else:
-            _simulate(job.anchored(), Path(scratch))
+            stream = _simulate(job, Path(scratch), listener)
+    if stream.finished is None:
+        raise UserError(stream.failure())
+    return stream.finished.result
 
 
-def _simulate(job: Job, scratch: Path) -> None:
+def _simulate(job: Job, scratch: Path, listener: Listener) -> Stream:
+    # The folder will hold the run, so the ServerApp picks it up from there.
+    config = {"job": job.model_copy(update={"resume": True}).model_dump_json()}
+    flower.stage_app(scratch, config, [job.check().method], listener)
     with job.locked():
         settings = job.open(simulated=True).progress.settings
-    # The folder now holds the run, so the ServerApp picks it up from there.
-    config = {"job": job.model_copy(update={"resume": True}).model_dump_json()}
+    listener(Started(folder=job.out))
     with (job.out / "flower.log").open("a", encoding="utf-8") as log:
-        watcher = Watcher(log)
-        watcher.folder = str(job.out)
-        with _ending(watcher, []):
-            simulate(scratch, config, [settings], watcher)
+        stream = Stream(log, listener)
+        flower.simulate(scratch, [settings], stream)
+    return stream
 
 
-def _run_on(superlink: str, job: Job, scratch: Path) -> None:
-    stage_app(scratch / "app", {"job": job.model_dump_json()}, [job.check().method])
+def _run_on(superlink: str, job: Job, scratch: Path, listener: Listener) -> Stream:
+    if job.resume:  # the stored settings are on the server, which checks the values
+        check_keys(job.values)
+        classes_of(method := str(job.values.get("method") or Settings().method))
+    else:
+        method = job.check().method
+    flower.stage_app(scratch, {"job": job.model_dump_json()}, [method], listener)
     environment = quiet_environment()
     with NamedTemporaryFile(
         "w", encoding="utf-8", prefix="fedrnc-", suffix=".log", delete=False
     ) as log:
-        watcher = Watcher(log)
-        with _ending(watcher, ["--superlink", superlink]):
-            try:
-                stream(watcher, scratch / "app", [superlink], environment)
-            finally:
-                if watcher.run_id and not (watcher.closing or watcher.error):
-                    stop = ["flwr", "stop", watcher.run_id, superlink]
-                    with running(stop, environment, log) as process:
-                        process.wait()
-
-
-@contextmanager
-def _ending(watcher: Watcher, options: list[str]) -> Iterator[None]:
-    """Print the summary, or what went wrong and how to carry on."""
-
-    def how_to_resume() -> str:
-        if watcher.folder is None:
-            return ""
-        command = ["fedrnc", "run", "--resume", "--out", watcher.folder, *options]
-        return f"\nTo continue: {shlex.join(command)}"
-
-    try:
-        yield
-    except KeyboardInterrupt:
-        print(f"Stopped.{how_to_resume()}", file=sys.stderr)
-        sys.exit(INTERRUPTED)
-    if not watcher.closing:
-        cause = (
-            "the run ended early" if watcher.run_id else f"Flower: {watcher.last_line}"
-        )
-        raise UserError(
-            (watcher.error or f"{cause}; see {watcher.log.name}") + how_to_resume()
-        )
-    print("\n".join(watcher.closing))
+        stream = Stream(log, listener)
+        try:
+            flower.submit(scratch, [superlink], environment, stream)
+        finally:
+            if stream.run_id and not (stream.finished or stream.error):
+                stop = ["flwr", "stop", stream.run_id, superlink]
+                with running(stop, environment, log) as process:
+                    process.wait()
+    return stream

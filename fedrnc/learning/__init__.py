@@ -1,1 +1,46 @@
-"""Models, and training them from uint8 images in memory."""
+"""Models, backbones and training.
+
+PyTorch takes seconds to import, and settings are checked without it. So a method
+imports this package alone, and a module such as `learning.losses` loads on first use.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "devices",
+    "feature_cache",
+    "gradients",
+    "inversion",
+    "losses",
+    "models",
+    "pretrained",
+    "robust",
+    "seeding",
+    "sgd",
+    "training",
+    "weight_names",
+]
+
+if TYPE_CHECKING:
+    from fedrnc.learning import (
+        devices,
+        feature_cache,
+        gradients,
+        inversion,
+        losses,
+        models,
+        pretrained,
+        robust,
+        seeding,
+        sgd,
+        training,
+        weight_names,
+    )
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name not in __all__:
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 from fedrnc.learning.devices import upload
 from fedrnc.learning.models import Classifier
@@ -76,7 +76,15 @@ def for_sigmoids(batch: Batch, bias: float) -> Batch:
     return replace(batch, logits=batch.logits + bias, prior=batch.prior + bias)
 
 
+def sigmoid_loss(batch: Batch, targets: Tensor, scales: Tensor | None = None) -> Tensor:
+    """The sum of binary cross-entropies against `targets`, (batch, classes)."""
+    return binary_cross_entropy_with_logits(
+        batch.logits, targets, scales, reduction="sum"
+    )
+
+
 def hard_targets(batch: Batch) -> Tensor:
+    """The labels as (batch, classes), one-hot."""
     return one_hot(batch.labels, batch.logits.shape[1]).float()
 
 

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from threading import Lock
+from threading import RLock
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedrnc.learning.pretrained import blank_backbone, checked_backbone
 from fedrnc.maths import Arrays, Rng
+from fedrnc.maths.head import HEAD, grow_head
 from fedrnc.settings.design import Design
 
-HEAD = ("head.weight", "head.bias")
 PIXEL_MEAN = PIXEL_STD = 127.5
 Norm = Callable[[int], nn.Module]
-_GLOBAL_GENERATOR = Lock()  # layers draw from it, and a sweep's runs share a process
+GLOBAL_GENERATOR = RLock()  # layers draw from it, and a sweep's runs share a process
 
 
 class Classifier(nn.Module):
@@ -37,6 +36,7 @@ class Classifier(nn.Module):
         return self.head.weight.device
 
     def features(self, inputs: Tensor) -> Tensor:
+        """(batch, features): what the head sees."""
         if self.design.frozen:
             return inputs
         halved = self.mixed_precision and self.training
@@ -54,6 +54,7 @@ class Classifier(nn.Module):
 
 
 def scaled(images: Tensor) -> Tensor:
+    """From uint8 (batch, size, size, 3) to (batch, 3, size, size) between -1 and 1."""
     pixels = images.permute(0, 3, 1, 2).float()  # channels-last, without a copy
     return (pixels - PIXEL_MEAN) / PIXEL_STD
 
@@ -115,10 +116,10 @@ BACKBONES: dict[str, Callable[[int, Norm], tuple[nn.Module, int]]] = {
 
 def initial_weights(design: Design, seed: int) -> Arrays:
     """A random or a pretrained backbone, under a head that has no class yet."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         weights = weights_of(Classifier(design, classes=1))
-        if design.pretrained and not design.frozen:
+        if design.tuned:
             weights |= pretrained_weights(design)
     return weights | {key: weights[key][:0] for key in HEAD}
 
@@ -131,25 +132,15 @@ def fresh_model(design: Design, classes: int, rng: Rng, device: str) -> Classifi
 
 
 def pretrained_weights(design: Design) -> Arrays:
+    """The backbone's weights, from this machine's copy of its checkpoint."""
     weights = weights_of(checked_backbone(design))
     return {f"backbone.{key}": value for key, value in weights.items()}
-
-
-def grow_head(weights: Arrays, classes: int) -> Arrays:
-    """Append a row of zeros for each new class."""
-    grown = dict(weights)
-    for key in HEAD:
-        old = weights[key]
-        new = np.zeros((classes - len(old), *old.shape[1:]), old.dtype)
-        grown[key] = np.concatenate([old, new])
-    return grown
 
 
 def load_model(design: Design, weights: Arrays, device: str) -> Classifier:
     """A model with its own copy of these weights."""
     # Some pretrained networks have buffers that are not among their weights.
-    tuned = design.pretrained and not design.frozen
-    with _GLOBAL_GENERATOR, torch.device("cpu" if tuned else "meta"):
+    with GLOBAL_GENERATOR, torch.device("cpu" if design.tuned else "meta"):
         model = Classifier(design, classes=len(weights["head.bias"]))
     tensors = {key: torch.tensor(value) for key, value in weights.items()}
     model.load_state_dict(tensors, assign=True)
@@ -158,6 +149,7 @@ def load_model(design: Design, weights: Arrays, device: str) -> Classifier:
 
 
 def weights_of(model: nn.Module) -> Arrays:
+    """A copy of a model's weights and persistent buffers."""
     return {
         key: value.cpu().numpy().copy() for key, value in model.state_dict().items()
     }

@@ -26,13 +26,13 @@ _OPENING = Lock()  # a sweep's runs share a process
 class Backbone(nn.Module):
     """From pixels between -1 and 1 to features."""
 
-    moments: Tensor
+    mean_and_std: Tensor
 
     def __init__(self, network: nn.Module, spec: Pretrained) -> None:
         super().__init__()
         self.network, self.spec = network, spec
-        moments = torch.tensor([spec.mean, spec.std])
-        self.register_buffer("moments", moments, persistent=False)
+        mean_and_std = torch.tensor([spec.mean, spec.std])
+        self.register_buffer("mean_and_std", mean_and_std, persistent=False)
         stretch = "interpolate_pos_encoding"  # to other sizes than it was trained at
         takes = inspect.signature(network.forward).parameters
         self.options = {stretch: True} if stretch in takes else {}
@@ -41,7 +41,7 @@ class Backbone(nn.Module):
         spec = self.spec
         if pixels.shape[-1] != spec.size:
             pixels = interpolate(pixels, (spec.size, spec.size), mode="bicubic")
-        mean, std = self.moments[:, :, None, None]
+        mean, std = self.mean_and_std[:, :, None, None]
         pixels = ((pixels + 1) / 2 - mean) / std
         output = self.network(pixel_values=pixels, **self.options)
         found = output.get("pooler_output") if spec.pooled else None

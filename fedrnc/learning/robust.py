@@ -52,8 +52,10 @@ def co_teaching(
 def crossed(losses: list[Tensor], dropped: float) -> tuple[Tensor, Tensor]:
     """Each network's mean loss over the samples that the other finds easiest."""
     first, second = losses
-    kept = max(1, round((1 - dropped) * len(first)))
-    return first[second.argsort()[:kept]].mean(), second[first.argsort()[:kept]].mean()
+    count = max(1, round((1 - dropped) * len(first)))
+    return first[second.argsort()[:count]].mean(), second[
+        first.argsort()[:count]
+    ].mean()
 
 
 def joint_opt(

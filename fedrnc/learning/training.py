@@ -82,7 +82,7 @@ def fit(
 
 
 def start_training(model: Classifier, train: Train, rng: Rng) -> Classifier:
-    if model.design.pretrained and not model.design.frozen:  # it may have dropout
+    if model.design.tuned:  # it may have dropout
         torch.manual_seed(int(rng.integers(2**63)))
     model.mixed_precision = train.mixed_precision and has_bfloat16(model.device)
     return model.train()

@@ -12,7 +12,7 @@ from fedrnc.maths import Array, Arrays
 
 log = logging.getLogger(__name__)
 
-FORM = {"mixture": np.array([[0.0, 1], [1, 1], [0.5, 0.5]])}
+NEUTRAL = {"mixture": np.array([[0.0, 1], [1, 1], [0.5, 0.5]])}
 LEAST_VARIANCE = 5e-4
 
 

@@ -4,8 +4,6 @@ Prototypes are the rows of a (classes, features) matrix. A vector of the same le
 says which rows exist, since a class may have no trusted sample anywhere.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 import scipy
 
@@ -25,14 +23,12 @@ def local_prototypes(
     return _means(sums, counts)
 
 
-def global_prototypes(
-    local: Iterable[tuple[Array, Array]], shape: tuple[int, int]
-) -> tuple[Array, Array]:
-    """Eq. 5: the plain mean over the sites that have each class."""
-    sums, sites = np.zeros(shape), np.zeros(shape[0])
-    for means, present in local:
-        sums[present] += means[present]
-        sites += present
+def global_prototypes(sums: Array, sites: Array) -> tuple[Array, Array]:
+    """Eq. 5: the plain mean over the sites that have each class.
+
+    `sums` (classes, features) adds up their prototypes, and `sites` (classes,) counts
+    them. Returns the means, and which classes have one.
+    """
     return _means(sums, sites)
 
 

@@ -1,18 +1,127 @@
-"""The server's lines for the user, marked so that they stand out in Flower's log."""
+"""What a run tells whoever started it.
 
+Only Flower's log comes back from a ServerApp. Each event is written there in words,
+and for a launcher that asks, once more as a line of JSON.
+"""
+
+import json
 import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
 
 from fedrnc.base.names import printable
 
-MARK = "fedrnc | "
-STARTED, WARNING, ERROR, DONE = "running in ", "warning: ", "error: ", "done: "
-CELL = "cell "  # then its number in the sweep, and why it failed if it did
+MARK = "fedrnc-event "  # starts a line of JSON
+log = logging.getLogger("flwr")
 
 
-def say(line: str) -> None:
-    """Log one line through Flower, whose log `flwr run --stream` shows."""
-    logging.getLogger("flwr").info("%s%s", MARK, printable(line))
+class Note(BaseModel, frozen=True):
+    """A sentence. An `error` ends the run."""
+
+    kind: Literal["status", "warning", "error", "done"]
+    text: str
+
+    def __str__(self) -> str:
+        return self.text if self.kind == "status" else f"{self.kind}: {self.text}"
 
 
-def warn(line: str) -> None:
-    say(WARNING + line)
+class Started(BaseModel, frozen=True):
+    """From now on, the folder on the server's machine holds a run to resume."""
+
+    kind: Literal["started"] = "started"
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"running in {self.folder}"
+
+
+class RoundEnded(BaseModel, frozen=True):
+    """Each number counts from 1, and is followed by how many are expected."""
+
+    kind: Literal["round"] = "round"
+    step: int
+    steps: int
+    task: int
+    tasks: int
+    phase: str
+    round: int
+    rounds: int
+    sites: int
+    loss: float | None
+
+    @property
+    def place(self) -> str:
+        loss = "" if self.loss is None else f", loss {self.loss:.2f}"
+        return (
+            f"task {self.task}/{self.tasks}, {self.phase} {self.round}/{self.rounds}, "
+            f"{self.sites} sites{loss}"
+        )
+
+    def __str__(self) -> str:
+        return f"[{self.step}/{self.steps}] {self.place}"
+
+
+class CellEnded(BaseModel, frozen=True):
+    """One of a sweep's runs has ended. `number` is its place among those sent."""
+
+    kind: Literal["cell"] = "cell"
+    number: int
+    failure: str = ""
+
+    def __str__(self) -> str:
+        return f"cell {self.number}: {self.failure or 'done'}"
+
+
+class Finished(BaseModel, frozen=True):
+    """The run has ended well, with this content of `result.json`."""
+
+    kind: Literal["finished"] = "finished"
+    result: dict[str, Any]
+
+    def __str__(self) -> str:
+        return "finished"
+
+
+Event = Note | Started | RoundEnded | CellEnded | Finished
+_EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="kind")])
+
+
+def emit(event: Event) -> None:
+    """Log an event through Flower, whose log `flwr run --stream` shows."""
+    log.info("fedrnc | %s", printable(str(event)), extra={"event": event})
+
+
+def say(text: str) -> None:
+    emit(Note(kind="status", text=text))
+
+
+def warn(text: str) -> None:
+    emit(Note(kind="warning", text=text))
+
+
+def event_in(line: str) -> Event | None:
+    """The event on a line of Flower's log, if it is one of our lines of JSON."""
+    whole = line.startswith(MARK) and line.endswith("\n")  # a stream can break off
+    return _EVENT.validate_json(line.removeprefix(MARK)) if whole else None
+
+
+class _JsonLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if event := getattr(record, "event", None):
+            # One write, on a line of its own, whatever other threads are printing.
+            sys.stdout.write(f"\n{MARK}{json.dumps(event.model_dump(mode='json'))}\n")
+
+
+@contextmanager
+def as_json_lines() -> Iterator[None]:
+    """Write each event to the standard output too, which Flower streams."""
+    log.addHandler(handler := _JsonLines())
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

@@ -40,7 +40,7 @@ class Problem(StrEnum):
     DISK_FULL = "its disk is full"
     READ_ONLY = "it may not write to its state folder"
     DIVERGED = "its training diverged; lower train.lr, in a new run"
-    REVEALING = "it will not reveal its images without glfc.reveal-images=true"
+    UNSUITED = "the method and its settings do not suit its data; see its log"
     TOO_MANY = "the method would remember more samples than buffer.size"
     OTHER = "its step failed; see its log"
 
@@ -121,7 +121,7 @@ class Summary(Strict):
 
 @dataclass(frozen=True)
 class Reply:
-    """A site's answer to an order."""
+    """A site's answer to an order: `records` maps names to dictionaries of arrays."""
 
     records: Records = field(default_factory=dict)
     summary: Summary = field(default_factory=Summary)

@@ -72,25 +72,25 @@ def read_checked(
     if {*content} != {HEADER, *expected} or {*found} != {*expected}:
         raise NoAnswerError("it holds other records than the method declares")
     return {
-        name: _read_record(found[name], form, ragged, name)
-        for name, form in expected.items()
+        name: _read_record(found[name], template, ragged, name)
+        for name, template in expected.items()
     }
 
 
 def _read_record(
-    record: ArrayRecord, form: maths.Arrays, ragged: bool, name: str
+    record: ArrayRecord, template: maths.Arrays, ragged: bool, name: str
 ) -> maths.Arrays:
-    room = sum(like.nbytes + len(key) + SLACK_BYTES for key, like in form.items())
+    room = sum(like.nbytes + len(key) + SLACK_BYTES for key, like in template.items())
     if record.count_bytes() > room + SLACK_BYTES:
         raise NoAnswerError(f"its {name} are too large")
     try:
         arrays = unpacked(record)
     except Exception as error:  # there are many ways to refuse a stranger's bytes
         raise NoAnswerError(f"its {name} cannot be decoded") from error
-    if len(record) > 1 or {*arrays} != {*form}:
+    if len(record) > 1 or {*arrays} != {*template}:
         raise NoAnswerError(f"its {name} have other keys than expected")
     for key, value in arrays.items():
-        like = form[key]
+        like = template[key]
         if ragged and like.ndim and value.ndim:
             like = like[: len(value)]
         if (value.shape, value.dtype) != (like.shape, like.dtype):

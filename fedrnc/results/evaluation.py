@@ -16,7 +16,8 @@ from fedrnc.learning.models import load_model
 from fedrnc.maths.metrics import class_accuracy
 from fedrnc.results.result import HELD_OUT
 from fedrnc.settings.sections import Data
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress, final_weights
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
+from fedrnc.strategies.interface.records import final_weights
 
 
 def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from fedrnc.base import storage
 from fedrnc.base.errors import UserError
-from fedrnc.learning import models
+from fedrnc.learning import models, weight_names
 from fedrnc.settings.design import Design
-from fedrnc.strategies.engine.checkpoint import Checkpoint, final_weights
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.interface.records import final_weights
 
 MODEL = "model.safetensors"
 
@@ -30,7 +31,7 @@ def save_model(path: Path, checkpoint: Checkpoint) -> None:
         pretrained=design.pretrained,
         classes=checkpoint.progress.classes,
     )
-    storage.save(path, card, weights)
+    storage.save(path, card, weight_names.on_disk(design, {"": weights})[""])
 
 
 def open_model(path: Path, device: str) -> tuple[ModelCard, models.Classifier]:
@@ -39,4 +40,7 @@ def open_model(path: Path, device: str) -> tuple[ModelCard, models.Classifier]:
     if not file.exists():
         raise UserError(f"{file} does not exist; give a finished run's folder or model")
     card, weights = storage.load(file, ModelCard)
+    weights = weight_names.in_memory(card, {"": weights})[""]
+    if len(weights.get("head.bias", ())) != len(card.classes):
+        raise storage.damaged(file, "since its head does not fit its classes")
     return card, models.load_model(card, weights, device)

@@ -9,8 +9,10 @@ import numpy as np
 from fedrnc import __version__
 from fedrnc.maths import Arrays, metrics
 from fedrnc.protocol.messages import LabelCounts
-from fedrnc.settings.values import build_settings, values_of
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress, final_weights
+from fedrnc.settings.values import values_of
+from fedrnc.strategies.checks import build_settings
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
+from fedrnc.strategies.interface.records import final_weights
 
 RESULT = "result.json"
 FORMAT = 1

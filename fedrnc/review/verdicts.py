@@ -96,11 +96,11 @@ class StoredSite:
     def images(self, rows: list[int]) -> dict[int, Array]:
         """The pictures that there still are of these samples."""
         buffered = np.flatnonzero(self.state.ledger.buffered).tolist()
-        kept = dict(zip(buffered, self.state.buffer, strict=True))
-        others = np.array([r for r in rows if r not in kept and self.exists(r)], int)
+        buffer = dict(zip(buffered, self.state.buffer, strict=True))
+        others = np.array([r for r in rows if r not in buffer and self.exists(r)], int)
         images, found = self.data.images(others)
         cached = dict(zip(others[found].tolist(), images, strict=True))
-        return {row: kept[row] for row in rows if row in kept} | cached
+        return {row: buffer[row] for row in rows if row in buffer} | cached
 
 
 def _run_state(folder: Path) -> Path:

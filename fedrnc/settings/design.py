@@ -25,6 +25,11 @@ class Design(BaseModel, frozen=True):
     pretrained: Pretrained | None = None
     frozen: bool = False  # then the network is a head alone, over cached features
 
+    @property
+    def tuned(self) -> bool:
+        """Whether a pretrained backbone is trained on, so that its weights travel."""
+        return bool(self.pretrained) and not self.frozen
+
     @classmethod
     def of(cls, settings: Settings, pretrained: Pretrained | None = None) -> Self:
         return cls(

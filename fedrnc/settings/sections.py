@@ -1,9 +1,16 @@
-"""Every setting of a run, checked. docs/settings.md describes them for users."""
+"""The settings that do not belong to a method. docs/settings.md describes them."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PositiveInt,
+    model_validator,
+)
 
 DEFAULT_CLIENTS = 3
 BUILT_IN = (
@@ -151,91 +158,6 @@ class Buffer(Section):
     size: int = Field(default=300, ge=0)
 
 
-class FedRNC(Section):
-    filter_epochs: PositiveInt = 6
-    filter_lr: Positive = 0.01
-    warm_up: Rate = 0.5
-    noisy_share: float = Field(default=0.2, ge=0, le=0.2)
-    min_samples: PositiveInt = 5
-    loss_filter: bool = True
-    prototypes: bool = True
-    task_similarity: bool = True
-    reuse_noisy: bool = True
-    correct_labels: bool = True
-
-
-class FedRNCPlus(Section):
-    looks: PositiveInt = 3
-    confidence: Fraction = 0.9
-    noisy_share: float = Field(default=0.2, ge=0, le=0.2)
-    rehearsal: Weight = 4
-    check_groups: bool = True
-    check_ranks: bool = True
-    whiten: bool = True
-    keep_sums: bool = True
-
-
-class FedProx(Section):
-    mu: Weight = 0.01
-
-
-class EWC(Section):
-    weight: Weight = 1000
-    cap: Positive = 1e-4
-
-
-class ICaRL(Section):
-    loss_weight: Positive = 1
-    bias: float = -4
-
-
-class GLFC(ICaRL):
-    loss_weight: Positive = 2
-    entropy_jump: float | None = None
-    inversion_steps: PositiveInt = 250
-    reveal_images: bool = False
-
-
-class ReFed(Section):
-    balance: Share = 0.5
-    steps: PositiveInt = 5
-
-
-class FedDiv(Section):
-    warm_up: Rate = 0.25
-    confidence: Fraction = 0.75
-    debias: Weight = 0.5
-    mixup: Weight = 1
-    prior_weight: Weight = 0
-
-
-class FedFixer(Section):
-    warm_up: PositiveInt = 10
-    beta: Weight = 2
-    pull: Weight = 15
-    steps: PositiveInt = 5
-
-
-class FedClean(Section):
-    learner: Literal["co-teaching", "jointopt"] = "jointopt"
-    epochs: PositiveInt = 20
-    lr: Positive = 0.02
-    forget_rate: Rate = 0.5
-    mixup: Weight = 1
-    first_share: Fraction = 0.5
-    second_share: Fraction = 0.5
-    confidence: Fraction = 0.5
-
-
-class FedCorr(Section):
-    iterations: PositiveInt = 5
-    clean_rounds: Rate = 0.5
-    proximal: Weight = 5
-    mixup: Weight = 1
-    relabel_share: Fraction = 0.5
-    confidence: Fraction = 0.5
-
-
 class Federation(Section):
     per_round: PositiveInt | None = None
     batch: PositiveInt = 20
@@ -254,7 +176,23 @@ class Simulation(Section):
     gpu_share: Fraction | None = None
 
 
-class Settings(Section):
+class Open(Section):
+    """A group that may hold more keys than it declares, which read as attributes."""
+
+    model_config = ConfigDict(extra="allow")
+
+    if not TYPE_CHECKING:  # or no misspelt attribute would be noticed
+
+        def __getattr__(self, name: str) -> Any:
+            key = name if name.startswith("_") else name.replace("_", "-")
+            return super().__getattr__(key)
+
+
+class Settings(Open):
+    """All of a run's settings. Each further section is a method's, checked by it."""
+
+    __pydantic_extra__: dict[str, Open] = Field(init=False)
+
     method: str = "fedrnc"
     seed: int = Field(default=0, ge=0)
     clients: PositiveInt | None = None
@@ -267,20 +205,15 @@ class Settings(Section):
     model: Model = Model()
     train: Train = Train()
     buffer: Buffer = Buffer()
-    fedrnc: FedRNC = FedRNC()
-    fedrnc_plus: FedRNCPlus = FedRNCPlus()
-    fedprox: FedProx = FedProx()
-    ewc: EWC = EWC()
-    icarl: ICaRL = ICaRL()
-    glfc: GLFC = GLFC()
-    refed: ReFed = ReFed()
-    feddiv: FedDiv = FedDiv()
-    fedfixer: FedFixer = FedFixer()
-    fedclean: FedClean = FedClean()
-    fedcorr: FedCorr = FedCorr()
-    plugin: dict[str, bool | int | float | str] = {}
+    plugin: dict[str, JsonValue] = {}
     federation: Federation = Federation()
     simulation: Simulation = Simulation()
+
+    def section(self, name: str) -> dict[str, Any]:
+        """The values of a method's section, or of `plugin`, by their keys."""
+        if name == "plugin":
+            return self.plugin
+        return self.__pydantic_extra__.get(name, Open()).model_dump()
 
     @model_validator(mode="after")
     def _partition(self) -> Self:

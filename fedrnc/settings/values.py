@@ -1,8 +1,9 @@
-"""From presets, TOML files and `KEY=VALUE` pairs to checked settings."""
+"""Settings by dotted key, from presets, TOML files and `KEY=VALUE` pairs."""
 
 import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,6 @@ def values_of(settings: Settings) -> Values:
     return flatten(settings.model_dump(mode="json"))
 
 
-KEYS = list(values_of(Settings()))
-
-
 def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
     """The values of a preset or TOML file, overridden by `KEY=VALUE` pairs."""
     values: Values = {}
@@ -64,7 +62,7 @@ def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
 
 
 def _typed(text: str) -> Any:
-    """No model says what type a plug-in's setting has, so TOML's spelling does."""
+    """A plug-in need not declare its settings' types, so TOML's spelling decides."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
@@ -72,6 +70,7 @@ def _typed(text: str) -> Any:
 
 
 def read_toml(path: Path) -> Values:
+    """A file's values by dotted key, in our spelling."""
     try:
         return spelled_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
@@ -90,10 +89,12 @@ def with_preset(values: Values, base: Path) -> Values:
 
 
 def spelled(key: str) -> str:
+    """A key in lower case, with hyphens."""
     return key.strip().lower().replace("_", "-")
 
 
 def spelled_keys(tables: Mapping[str, Any]) -> Values:
+    """Nested tables by dotted key, in our spelling."""
     return {spelled(key): value for key, value in flatten(tables).items()}
 
 
@@ -111,31 +112,40 @@ def absolute_paths(values: Values, base: Path) -> Values:
     return values | {key: str(path) for key, path in paths.items()}
 
 
-def build_settings(values: Values) -> Settings:
-    """Check the values, or say in one line what is wrong with the first bad one."""
+@contextmanager
+def naming_the_key(section: str = "") -> Iterator[None]:
+    """Turn pydantic's report into one line on the first bad value."""
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, [*filter(None, [section]), *problem["loc"]][:2]))
+        if problem["type"] == "missing":
+            raise UserError(f"{key}: it has no default; set it") from error
+        if problem["type"] == "value_error":
+            text = str(problem["ctx"]["error"])
+            raise UserError(f"{key}: {text}" if section else text) from error
+        rule = problem["msg"].replace("Input should", "it should")
+        raise UserError(f"{key}: {problem['input']!r} is not valid; {rule}") from error
+
+
+def nested(values: Values) -> dict[str, Any]:
+    """Undo `flatten`, and leave out what is unset."""
     tables: dict[str, Any] = {}
     for key, value in values.items():
-        if key not in KEYS and not key.startswith(PLUGIN):
-            raise UserError(f"{key}: no such setting; {_suggestion(key)}")
         section, _, name = key.partition(".")
         if value is not None and name:
             tables.setdefault(section, {})[name] = value
         elif value is not None:
             tables[key] = value
-    try:
-        return Settings.model_validate(tables)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["type"] == "value_error":
-            raise UserError(problem["ctx"]["error"]) from error
-        key = ".".join(map(str, problem["loc"][:2]))
-        rule = problem["msg"].replace("Input should", "it should")
-        raise UserError(f"{key}: {problem['input']!r} is not valid; {rule}") from error
+    return tables
 
 
-def _suggestion(key: str) -> str:
-    close = [known for known in KEYS if key in known.split(".")]
-    close = close or difflib.get_close_matches(key, KEYS, n=1)
-    if close:
-        return f"did you mean {' or '.join(close)}?"
-    return "the settings are " + ", ".join(KEYS)
+def no_such_setting(key: str, known: Sequence[str]) -> UserError:
+    """The error for an unknown key, with the known one that was likely meant."""
+    close = [other for other in known if key in other.split(".")]
+    close = close or difflib.get_close_matches(key, known, n=1)
+    hint = f"did you mean {' or '.join(close)}?"
+    if not close:
+        hint = "the settings are " + ", ".join(known)
+    return UserError(f"{key}: no such setting; {hint}")

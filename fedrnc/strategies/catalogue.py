@@ -1,32 +1,35 @@
-"""The methods by name. Looking up one of ours does not import PyTorch."""
+"""The methods by name, found by their specs. Looking one up does not import PyTorch."""
 
 import pkgutil
-from typing import TYPE_CHECKING
+from functools import cache
+from importlib import import_module
 
 from fedrnc.base.errors import UserError
 from fedrnc.settings.design import Design
 from fedrnc.settings.sections import Settings
+from fedrnc.strategies import continual, denoisers, one_task
+from fedrnc.strategies.continual.replay import Replay
+from fedrnc.strategies.interface.method import (
+    Denoiser,
+    Learner,
+    Method,
+    is_ours,
+    spec_owner,
+)
+from fedrnc.strategies.interface.spec import Spec
 
-if TYPE_CHECKING:
-    from fedrnc.strategies.interface.method import Method
 
-LEARNERS = {
-    "fedavg": "FedAvg",
-    "fedprox": "FedProx",
-    "ewc": "EWC",
-    "replay": "Replay",
-    "icarl": "ICaRL",
-    "glfc": "GLFC",
-    "refed": "ReFed",
-    "oracle": "Oracle",
-    "feddiv": "FedDiv",
-    "fedfixer": "FedFixer",
-    "fedclean": "FedClean",
-    "fedcorr": "FedCorr",
-}
-DENOISERS = {"fedrnc": "FedRNC", "fedrnc-plus": "FedRNCPlus"}
-WITH_MEMORY = {"replay", "icarl", "glfc", "refed"}  # a denoiser can be added to these
-ONE_TASK = {"feddiv", "fedfixer", "fedclean", "fedcorr"}
+@cache
+def built_in() -> dict[str, type[Method]]:
+    """Every class with a spec of its own, in the three folders of methods."""
+    found = {}
+    for package in (denoisers, continual, one_task):
+        for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            for kind in vars(import_module(file.name)).values():
+                defined_here = isinstance(kind, type) and kind.__module__ == file.name
+                if defined_here and "spec" in vars(kind):
+                    found[kind.spec.name] = kind
+    return found
 
 
 def parts_of(method: str) -> list[str]:
@@ -36,101 +39,67 @@ def parts_of(method: str) -> list[str]:
 
 
 def is_plugin(part: str) -> bool:
+    """Whether a part of `method` is an import path."""
     return ":" in part
 
 
-def parse_method(method: str) -> tuple[str, str | None]:
-    """Split `learner+denoiser`. A denoiser alone goes with `replay`."""
-    match [(_role(part), part) for part in parts_of(method)]:
-        case [("learner", learner)]:
-            return learner, None
-        case [("denoiser", denoiser)]:
-            return "replay", denoiser
-        case [("learner", learner), ("denoiser", denoiser)]:
-            if learner not in WITH_MEMORY and not is_plugin(learner):
+def classes_of(method: str) -> list[type[Method]]:
+    """The learner, then the denoiser if there is one. That alone goes with replay."""
+    parts = parts_of(method)
+    match [_plugin(p) if is_plugin(p) else built_in().get(p) for p in parts]:
+        case [type() as only]:
+            return [Replay, only] if issubclass(only, Denoiser) else [only]
+        case [type() as first, type() as second] if issubclass(
+            second, Denoiser
+        ) and not issubclass(first, Denoiser):
+            if not _takes_denoiser(first):
                 raise UserError(
-                    f"method: {denoiser} corrects the labels in a memory, which "
-                    f"{learner} has no use for; use {denoiser} alone"
+                    f"method: {parts[1]} corrects the labels in a memory, which "
+                    f"{parts[0]} has no use for; use {parts[1]} alone"
                 )
-            return learner, denoiser
-    names = ", ".join([*DENOISERS, *LEARNERS])
+            return [first, second]
     raise UserError(
-        f"method: {method!r} is unknown; use one of {names}, LEARNER+DENOISER, or "
-        "MODULE:CLASS for your own"
+        f"method: {method!r} is unknown; use one of {', '.join(built_in())}, "
+        "LEARNER+DENOISER, or MODULE:CLASS for your own"
     )
 
 
-def _role(part: str) -> str | None:
-    if not is_plugin(part):
-        return (
-            "learner" if part in LEARNERS else "denoiser" if part in DENOISERS else None
-        )
-    from fedrnc.strategies.interface.method import Denoiser, Learner
-
-    kind = _load(part)
-    if not isinstance(kind, type) or not issubclass(kind, Learner | Denoiser):
-        raise UserError(f"method: {part} is not a subclass of Learner or Denoiser")
-    if lacking := sorted(kind.__abstractmethods__):
-        raise UserError(f"method: {part} must define {' and '.join(lacking)}")
-    return "learner" if issubclass(kind, Learner) else "denoiser"
+def specs_of(method: str) -> list[Spec]:
+    """The learner's spec, and the denoiser's."""
+    return [spec_owner(kind).spec for kind in classes_of(method)]
 
 
-def _load(part: str) -> type:
-    ours = (LEARNERS | DENOISERS).get(part)
-    folder = "one_task" if part in ONE_TASK else "continual"
-    folder = "denoisers" if part in DENOISERS else folder
-    path = f"{__package__}.{folder}.{part.replace('-', '_')}:{ours}" if ours else part
+def sees_the_truth(method: str) -> bool:
+    """Whether the method's sites read true labels, which no plug-in's may."""
+    kind = built_in().get(method.strip().lower())
+    return bool(kind and kind.spec.true_labels)
+
+
+def build_method(settings: Settings, design: Design) -> Method:
+    """The learner, inside its denoiser if it has one."""
+    learner, *denoiser = classes_of(settings.method)
+    method = learner(settings, design)
+    if denoiser and issubclass(denoiser[0], Denoiser) and isinstance(method, Learner):
+        return denoiser[0](method)
+    return method
+
+
+def _takes_denoiser(kind: type[Method]) -> bool:
+    """A plug-in does, unless its own spec says otherwise."""
+    owner = spec_owner(kind)
+    return owner.spec.takes_denoiser or is_ours(owner) != is_ours(kind)
+
+
+def _plugin(path: str) -> type[Method]:
     try:
-        kind: type = pkgutil.resolve_name(path)
+        kind = pkgutil.resolve_name(path)
     except Exception as error:
-        if ours:
-            raise
         raise UserError(
-            f"method: {part} cannot be imported ({type(error).__name__}: {error}); "
+            f"method: {path} cannot be imported ({type(error).__name__}: {error}); "
             "write MODULE:CLASS, with MODULE.py in this folder or beside the settings"
         ) from error
+    if not isinstance(kind, type) or not issubclass(kind, Learner | Denoiser):
+        raise UserError(f"method: {path} is not a subclass of Learner or Denoiser")
+    if lacking := sorted(kind.__abstractmethods__):
+        raise UserError(f"method: {path} must define {' and '.join(lacking)}")
     return kind
-
-
-def sees_the_truth(settings: Settings) -> bool:
-    return parts_of(settings.method) == ["oracle"]
-
-
-def has_one_task(settings: Settings) -> bool:
-    return parts_of(settings.method)[0] in ONE_TASK
-
-
-def visits_each_client(method: str) -> bool:
-    """Then the number of its rounds depends on `clients`."""
-    return parts_of(method) == ["fedcorr"]
-
-
-def check_tasks(settings: Settings, tasks: int) -> None:
-    if tasks > 1 and has_one_task(settings):
-        raise UserError(
-            f"method: {settings.method} is for one task with fixed classes, and has no "
-            "meaning over several; start a run with tasks=1, or use fedrnc-plus"
-        )
-
-
-def check_method(settings: Settings, *, own_data: bool) -> None:
-    """Refuse a method that does not exist, or that does not suit the data."""
-    learner, _ = parse_method(settings.method)
-    if own_data and sees_the_truth(settings):
-        raise UserError(
-            "method: only a benchmark has the true labels that it needs; use another"
-        )
-    check_tasks(settings, settings.tasks or 1)
-    if learner == "icarl" and settings.buffer.size == 0:
-        raise UserError("buffer.size: icarl predicts by its exemplars; give it some")
-    if own_data and learner == "glfc" and not settings.glfc.reveal_images:
-        raise UserError(
-            "method: glfc's server rebuilds one image of each class from every site's "
-            "gradients; if all sites agree to that, set glfc.reveal-images=true"
-        )
-
-
-def build_method(settings: Settings, design: Design) -> "Method":
-    learner, denoiser = parse_method(settings.method)
-    method: Method = _load(learner)(settings, design)
-    return _load(denoiser)(method) if denoiser else method

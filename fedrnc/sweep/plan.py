@@ -6,22 +6,25 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.split import split_keys
-from fedrnc.launch.job import MAY_CHANGE, Job
+from fedrnc.launch.changes import MAY_CHANGE
+from fedrnc.launch.job import Job
+from fedrnc.results.result import RESULT
 from fedrnc.settings import values as config
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
 from fedrnc.strategies.catalogue import parts_of
+from fedrnc.strategies.checks import defaults
+from fedrnc.strategies.engine.checkpoint import stored_progress
 
 GRID = "grid."
 MAX_CELLS = 10_000
 NEUTRAL = MAY_CHANGE - {"federation.without"}  # these change how a cell runs, not what
-DEFAULTS = config.values_of(Settings())
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
             chosen |= choice.values
         job = Job(values=chosen | fixed, out=out)
         settings = job.settings_in_simulation()
-        job = job.model_copy(update={"out": out / "cells" / _folder_name(settings)})
+        job = job.model_copy(update={"out": _folder_for(settings, out / "cells")})
         title = ", ".join(choice.name for choice in column)
         cells.append(Cell(method.name or settings.method, title, settings, job))
     _check_fairness(cells)
@@ -118,19 +121,38 @@ def _choice(key: str, entry: Any, base: Path) -> Choice:
     return Choice(str(name or " ".join(words)), config.absolute_paths(values, base))
 
 
-def _folder_name(settings: Settings) -> str:
-    """Equal settings give an equal name, whichever sweep file asks for them."""
-    values = config.values_of(settings)
-    method = values["method"] = "+".join(parts_of(settings.method))
-    readable = re.sub(r"[^\w+-]", "-", method)[:60]
-    return f"{readable}-seed{settings.seed}-{digest_of(values)}"
+def _folder_for(settings: Settings, cells: Path) -> Path:
+    """Equal settings give the same folder, whichever sweep file asks for them.
+
+    Its name leaves defaults out, so that a release with new settings changes no name.
+    If a default has changed since a cell ran, the new cell gets a number as well.
+    """
+    values = _telling(config.values_of(settings))
+    readable = re.sub(r"[^\w+-]", "-", values["method"])[:60]
+    changed = {k: v for k, v in values.items() if v != defaults().get(k)}
+    name = f"{readable}-seed{settings.seed}-{digest_of(changed)}"
+    folders = (cells / (name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(folder for folder in folders if _may_hold(folder, values))
+
+
+def _telling(values: Values) -> Values:
+    """The values that decide a run's result."""
+    method = "+".join(parts_of(values["method"]))
+    return {k: v for k, v in values.items() if k not in NEUTRAL} | {"method": method}
+
+
+def _may_hold(folder: Path, values: Values) -> bool:
+    """Whether the folder holds no run, or one that began with these values."""
+    if progress := stored_progress(folder):
+        stored = config.values_of(progress.settings)
+    elif (folder / RESULT).exists():  # there, what was left open is filled in
+        stored = config.flatten(json.loads((folder / RESULT).read_bytes())["config"])
+        values = {key: value for key, value in values.items() if value is not None}
+    else:
+        return True
+    return all(values.get(k, value) == value for k, value in _telling(stored).items())
 
 
 def digest_of(values: Values) -> str:
-    """Defaults are left out, so that a release with new settings changes no digest."""
-    telling = {
-        key: value
-        for key, value in values.items()
-        if key not in NEUTRAL and value != DEFAULTS.get(key)
-    }
-    return hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()[:12]
+    """A short name for some settings."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]

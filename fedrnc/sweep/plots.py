@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedrnc.strategies.catalogue import DENOISERS
+from fedrnc.strategies.catalogue import built_in
+from fedrnc.strategies.interface.method import Denoiser
 from fedrnc.sweep import figures as measures
 from fedrnc.sweep.figures import Figures, Measure
 
@@ -92,4 +93,5 @@ def _bars(figures: Figures, shown: list[Measure]) -> Figure:
 
 def _learner_of(row: str) -> str:
     learner, _, denoiser = row.rpartition("+")
-    return (learner or "replay") if denoiser in DENOISERS else row
+    denoised = issubclass(built_in().get(denoiser, object), Denoiser)
+    return (learner or "replay") if denoised else row

@@ -17,7 +17,9 @@ class Splits:
 
     def link(self, settings: Settings, data: Path) -> None:
         """Make a cell's `data` lead to the shards for its settings."""
-        shards = self.folder / digest_of(split_keys(settings))
+        shards = self.folder / digest_of(
+            split_keys(settings) | {"data.downloads": None}
+        )
         if not shards.exists():
             write_shards(settings, shards, self._load)
         data.symlink_to(os.path.relpath(shards, data.parent), target_is_directory=True)

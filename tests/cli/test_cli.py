@@ -5,7 +5,7 @@ import pytest
 from fedrnc.base.processes import private_environment
 from fedrnc.launch import job
 from fedrnc.launch.flower import simulation_resources
-from fedrnc.settings.values import build_settings
+from fedrnc.strategies.checks import build_settings
 
 
 @pytest.mark.parametrize(

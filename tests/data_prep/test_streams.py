@@ -5,7 +5,8 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import split
 from fedrnc.data_prep.benchmark.streams import fit_to_data
 from fedrnc.data_prep.readers.dataset import LabelledImages
-from fedrnc.settings.values import build_settings, read_values
+from fedrnc.settings.values import read_values
+from fedrnc.strategies.checks import build_settings
 
 
 def deal(classes, per_class, values, shades=None):

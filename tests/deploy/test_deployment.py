@@ -10,7 +10,7 @@ import pytest
 from fedrnc.base.processes import free_port, kill_tree, running
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.deploy.provision import provision
-from fedrnc.settings.values import build_settings
+from fedrnc.strategies.checks import build_settings
 from tests.grid import TINY
 from tests.programs import (
     FEDRNC,

@@ -10,14 +10,16 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import Shard
 from fedrnc.launch.plugins import look_for_plugins, stage_plugins
 from fedrnc.methods import Replay
-from fedrnc.settings.values import build_settings, read_values
-from fedrnc.strategies.catalogue import parse_method
-from tests.grid import run
+from fedrnc.settings.values import read_values
+from fedrnc.strategies.catalogue import classes_of
+from fedrnc.strategies.checks import build_settings
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from tests.grid import run, run_with_stops
 from tests.programs import ROOT
 from tests.strategies.test_methods import states
 
 PAGE = (ROOT / "docs" / "own-method.md").read_text()
-[EXAMPLE] = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, COUNTING = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture
@@ -29,8 +31,8 @@ def write(tmp_path, monkeypatch):
     def module(path, text):
         (tmp_path / path).parent.mkdir(exist_ok=True)
         (tmp_path / path).write_text(text)
-        names.append(path.removesuffix(".py").replace("/", "."))
-        look_for_plugins(None)
+        names.extend([path.removesuffix(".py").replace("/", "."), path.split("/")[0]])
+        look_for_plugins([tmp_path])
 
     yield module
     for name in names:
@@ -65,7 +67,7 @@ def test_a_denoiser_of_ones_own_goes_with_any_learner(write, tmp_path):
         "    def denoising(self): return [self.learner.training('train', 1)]\n"
         "    def begin_task(self, site, rows): site.ledger.doubt(rows[1::2])\n",
     )
-    assert parse_method("halve:Halve") == ("replay", "halve:Halve")
+    assert classes_of("halve:Halve")[0] is Replay
     labels = run(tmp_path / "run", {"method": "iCaRL + halve:Halve"})["labels"]
     assert (labels["seen"], labels["trusted"]) == (6 * 67, 6 * 34)
 
@@ -96,7 +98,7 @@ def test_a_plugin_is_held_to_the_rules(write, tmp_path, body, message):
 def test_a_bad_plugin_is_named(write, method, message):
     write("mine.py", EXAMPLE + "\nclass Half(Learner): pass\n")
     with pytest.raises(UserError, match=re.escape(message)):
-        parse_method(method)
+        classes_of(method)
 
 
 def test_a_plugins_settings_are_typed_as_toml_spells_them():
@@ -114,3 +116,136 @@ def test_a_file_or_a_packages_python_files_are_staged(write, tmp_path):
     stage_plugins(["single:Sure+fedrnc", "several.inner:Sure", "numpy:X"], app)
     files = {str(f.relative_to(app)) for f in app.rglob("*") if f.is_file()}
     assert files == {"single.py", "several/inner.py"}
+
+
+@pytest.mark.parametrize("path", ["test_mine.py", "lib/mine.py", "pack/mine_test.py"])
+def test_a_plugin_that_flower_would_drop_is_refused(write, command, tmp_path, path):
+    write(path, EXAMPLE)
+    module = path.removesuffix(".py").replace("/", ".")
+    message = command(f"run demo --set method={module}:Sure --out run")
+    assert f"{path} cannot reach the sites" in message
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_unused_file_that_flower_drops_is_only_named(write, tmp_path):
+    write("tested/inner.py", EXAMPLE)
+    write("tested/test_inner.py", "")
+    classes_of("tested.inner:Sure")
+    [warning] = stage_plugins(["tested.inner:Sure"], tmp_path / "app")
+    assert warning.startswith("tested/test_inner.py will not reach the sites")
+
+
+def test_the_pages_phase_gives_the_method_a_total(write, tmp_path):
+    write("counting.py", COUNTING)
+    run(tmp_path / "run", {"method": "counting:Counting", "tasks": 1})
+    assert Checkpoint.load(tmp_path / "run").records["counts"]["all"].sum() == 3 * 67
+
+
+UNTYPED = """
+from fedrnc.methods import Replay
+class Old(Replay):
+    def remember(self, site, size):
+        return super().remember(site, self.option("most_kept", size))
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "pair", "message"),
+    [
+        ("sure:Sure", "smothing=0.2", "no such setting; did you mean plugin.smoothing"),
+        ("sure:Sure+fedrnc", "xyz=1", "plugin.xyz: no such setting"),
+        ("sure:Sure", "smoothing=2", "plugin.smoothing: 2 is not valid; it should be"),
+        ("sure:Sure", "smoothing=much", "it should be a valid number"),
+        ("old:Old", "most-kpet=3", "no such setting; did you mean plugin.most-kept?"),
+    ],
+)
+def test_a_plugins_bad_setting_is_named(write, command, method, pair, message):
+    write("sure.py", EXAMPLE)
+    write("old.py", UNTYPED)
+    assert message in command(f"run demo --set method={method} --set plugin.{pair}")
+
+
+@pytest.mark.parametrize("method", ["old:Old", "replay"])
+def test_a_setting_that_may_be_anothers_is_only_named(write, tmp_path, said, method):
+    write("old.py", UNTYPED)
+    run(tmp_path / "run", {"method": method, "tasks": 1, "plugin.smoothing": 0.2})
+    assert "warning: plugin.smoothing is set, but no method" in said()
+
+
+def test_a_plugins_defaults_are_stored_with_the_run(write):
+    write("sure.py", EXAMPLE)
+    assert build_settings({"method": "sure:Sure"}).plugin == {"smoothing": 0.1}
+
+
+HOOKS = """
+import numpy as np
+import torch
+from fedrnc.methods import *
+
+class Bare(Replay):
+    def train(self, site):
+        return Reply({"weights": super().train(site).records["weights"]})
+
+class Whole(Replay):
+    def phases(self): return [self.training("own", 1)]
+
+class Trains(Denoiser):
+    def denoising(self): return [self.learner.training("train", 1)]
+    def train(self, site): return Reply()
+
+class Idle(Denoiser):
+    def denoising(self): return [Phase("idle", 1, self.train)]
+    def train(self, site): return Reply()
+
+class Secretive(Replay):
+    spec = Spec()
+    def before(self): return [Phase("x", 1, self.train, {"more": lambda _: {}})]
+
+class Random(Replay):
+    def loss(self, site):
+        extra = torch.nn.Module()
+        extra.register_buffer("noise", torch.randn(128), persistent=False)
+        def loss(batch):
+            features = torch.nn.functional.dropout(batch.features + extra.noise)
+            logits = batch.model.head(features) + np.random.rand() * batch.logits
+            return torch.nn.functional.cross_entropy(logits, batch.labels)
+        return loss
+
+    def after(self):
+        def shake(records, replies):
+            bias = records["weights"]["head.bias"]
+            return {"classifier": {"head.bias": torch.randn(len(bias)).numpy()}}
+        return [Phase("shake", 1, lambda site: Reply(), combine=shake)]
+"""
+
+
+@pytest.mark.parametrize("denoiser", ["", "+fedrnc", "+fedrnc-plus"])
+def test_a_round_of_ones_own_counts_without_a_summary(write, tmp_path, denoiser):
+    write("hooks.py", HOOKS)
+    bare, ours = (
+        run(tmp_path / name[-4:], {"method": name + denoiser, "tasks": 1})
+        for name in ("hooks:Bare", "replay")
+    )
+    assert bare["weights_sha256"] == ours["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("hooks:Whole+fedrnc", "would replace the `phases` of Whole"),
+        ("hooks:Trains", "Trains is a denoiser, so its `train` is never called"),
+        ("hooks:Bare+hooks:Idle", "the `train` of Bare is never called"),
+        ("hooks:Secretive", "its phase x sends 'more'; declare that"),
+    ],
+)
+def test_code_that_would_never_run_is_refused(write, tmp_path, method, message):
+    write("hooks.py", HOOKS)
+    with pytest.raises(UserError, match=message):
+        run(tmp_path / "run", {"method": method})
+
+
+def test_a_plugins_own_randomness_repeats_and_resumes(write, tmp_path):
+    write("hooks.py", HOOKS)
+    values = {"method": "hooks:Random", "tasks": 1}
+    first = run(tmp_path / "a", values)["weights_sha256"]
+    assert run_with_stops(tmp_path / "b", values)["weights_sha256"] == first

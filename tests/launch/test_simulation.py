@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fedrnc.base.processes import free_port, kill_tree, private_environment, running
+from fedrnc.base.processes import free_port, is_listening, private_environment, running
 from tests.programs import (
     FEDRNC,
     ROOT,
@@ -28,25 +28,29 @@ pytestmark = pytest.mark.flower
 
 
 def test_a_plain_flwr_run_completes_the_demo(tmp_path):
-    port = str(free_port())
-    environment = private_environment(tmp_path) | {
-        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": port
+    """In an environment like the README's, whose SuperLink a script then stops."""
+    (venv := tmp_path / "venv").mkdir()
+    for name in ("bin", "lib", "pyvenv.cfg"):
+        (venv / name).symlink_to(Path(sys.prefix, name))
+    port, environment = free_port(), private_environment(tmp_path)
+    environment |= {
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
+        "VIRTUAL_ENV": str(venv),
+        "PATH": f"{ROOT / 'scripts/quiet'}{os.pathsep}{environment['PATH']}",
     }
-    try:
-        # Flower's daemon, and so the run's folder, is in the directory of this command.
-        done = subprocess.run(
-            ["flwr", "run", ROOT, "--stream"],
-            cwd=tmp_path,
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
-    finally:
-        log = str(tmp_path / "local-superlink" / "superlink.log")
-        for process in psutil.process_iter(["cmdline"]):
-            if log in (process.info["cmdline"] or ()):  # the daemon that we caused
-                kill_tree(process.pid)
+    options = {"env": environment, "capture_output": True, "text": True}
+    with running(["sleep", "600"], environment, subprocess.DEVNULL) as stranger:
+        (venv / "home").mkdir()  # as if this process had got an earlier SuperLink's id
+        (venv / "home/superlinks").write_text(f"{stranger.pid}\n")
+        try:
+            # Flower's daemon, and so the run's folder, is in this command's directory.
+            command = ["flwr", "run", ROOT, "--stream"]
+            done = subprocess.run(command, cwd=tmp_path, timeout=600, **options)
+        finally:
+            stopped = subprocess.run([ROOT / "scripts/stop-superlink"], **options)
+        assert stopped.stdout == "Stopped 1 SuperLink(s).\n", stopped.stderr
+        assert stranger.poll() is None
+    wait_for(lambda: not is_listening(port), seconds=20)
 
     assert "done: Accuracy" in done.stdout, done.stdout + done.stderr
     [out] = (tmp_path / "runs").iterdir()

@@ -16,7 +16,8 @@ from fedrnc.predict import Model
 from fedrnc.protocol import wire
 from fedrnc.results.export import export_onnx
 from fedrnc.settings.design import Design
-from fedrnc.settings.values import build_settings, read_values
+from fedrnc.settings.values import read_values
+from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests import farm
 from tests.grid import DirectGrid, order_in, run

@@ -4,31 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrnc.maths import metrics
-from fedrnc.maths.averaging import weighted_mean
 from fedrnc.maths.exemplars import balanced_choice
 from fedrnc.maths.mixture import looks_clean
 
 NAN = np.nan
-
-
-def test_averaging_keeps_shapes_and_types():
-    def state(mean, steps):
-        return {"mean": np.full((2, 1), mean, np.float32), "steps": np.array(steps)}
-
-    mean = weighted_mean([(state(0, 1), 1), (state(4, 2), 3)], state(9, 9))
-    assert mean["mean"].tolist() == [[3], [3]]
-    assert mean["mean"].dtype == np.float32
-    assert (mean["steps"], mean["steps"].shape, mean["steps"].dtype) == (
-        2,
-        (),
-        np.int64,
-    )
-
-
-def test_a_site_without_samples_has_no_weight():
-    one, five, nine = ({"w": np.array([value])} for value in (1.0, 5.0, 9.0))
-    assert weighted_mean([(one, 2), (five, 0)], nine)["w"] == 1
-    assert weighted_mean([(five, 0)], nine)["w"] == 9
 
 
 def test_the_mixture_splits_two_groups_of_losses():

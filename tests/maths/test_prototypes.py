@@ -23,7 +23,9 @@ def test_eq4_is_the_mean_of_each_class():
 def test_eq5_counts_sites_and_not_samples():
     large = eq.local_prototypes(np.zeros((99, 1)), np.zeros(99, int), classes=3)
     small = eq.local_prototypes(np.array([[4.0], [7.0]]), np.array([0, 1]), classes=3)
-    means, present = eq.global_prototypes([large, small], (3, 1))
+    means, present = eq.global_prototypes(
+        large[0] + small[0], 1.0 * large[1] + small[1]
+    )
     # Class 1 is missing at one site and has one image; class 2 is missing at both.
     assert means.tolist() == [[2], [7], [0]]
     assert present.tolist() == [True, True, False]

@@ -16,9 +16,8 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from PIL import Image
-
 from fedrnc.processes import QUIET
+from PIL import Image
 
 HERE, WORK = Path(__file__).resolve().parent, Path("/tmp/format-1")
 os.environ.update(QUIET, XDG_CACHE_HOME=str(WORK / "cache"))

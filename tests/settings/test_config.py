@@ -1,3 +1,4 @@
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -5,7 +6,8 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.launch.job import Job
-from fedrnc.settings.values import KEYS, PRESETS, build_settings, flatten, read_values
+from fedrnc.settings.values import PRESETS, flatten, read_values
+from fedrnc.strategies.checks import build_settings, defaults
 from tests.programs import ROOT
 
 
@@ -70,11 +72,17 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 def test_flowers_run_config_declares_real_keys_and_gives_the_demo():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     declared = flatten(project["tool"]["flwr"]["app"]["config"])
-    assert {*declared} - {"preset", "out", "resume"} <= {*KEYS}
+    assert {*declared} - {"preset", "out", "resume"} <= {*defaults()}
     job = Job.from_run_config(declared | {"noise.rate": 0})
     assert job.values == read_values("demo") | {"noise.rate": 0}
 
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "settings.md").read_text()
-    assert [key for key in KEYS if f"`{key}`" not in page] == []
+    assert [key for key in defaults() if f"`{key}`" not in page] == []
+
+
+def test_the_pages_tables_of_methods_are_those_of_the_specs():
+    script = runpy.run_path(ROOT / "docs" / "tables.py")
+    written = script["PAGE"].read_text(encoding="utf-8")
+    assert written == script["page"](), "run `python docs/tables.py`"

@@ -11,8 +11,8 @@ from flwr.app import Array, ArrayRecord
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.protocol import wire
-from fedrnc.settings.values import build_settings
 from fedrnc.sites.state import STATE, SiteState
+from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.engine import roster
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests.grid import TINY, DirectGrid, order_in, run
@@ -286,3 +286,29 @@ def test_sites_are_added_and_removed_on_resume(tmp_path, deployed):
 )
 def test_the_quorum_rounds_up(share, sites, needed):
     assert roster.quorum(share, sites) == needed
+
+
+def test_a_refused_node_is_greeted_again_only_at_a_new_task(tmp_path, deployed):
+    def mend(message, answer):
+        if (order := order_in(message)) and order.step == 2:
+            deployed[2]["data"] = data
+        return answer()
+
+    data, deployed[2]["data"] = deployed[2]["data"], "/nowhere"
+    grid = DirectGrid(deployed, mend)
+    run(tmp_path / "run", BRISK | {"clients": 3}, grid)
+    kinds = [m.metadata.message_type for m in grid.sent if m.metadata.dst_node_id == 2]
+    assert kinds.count("query.hello") == 2
+    assert rounds(tmp_path / "run")[-1]["sites"] == 3
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [("site-22", "did you mean site-2"), ("site-1,site-2,site-3", "names every site")],
+)
+def test_a_deployment_checks_federation_without(tmp_path, deployed, names, message):
+    run(tmp_path / "run", {"tasks": 1}, DirectGrid(deployed))
+    values = {"tasks": 1, "federation.without": names}
+    with pytest.raises(UserError, match=message):
+        run(tmp_path / "run", values, DirectGrid(deployed), resume=True)
+    run(tmp_path / "run", {"tasks": 1}, DirectGrid(deployed), resume=True)

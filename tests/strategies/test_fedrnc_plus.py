@@ -9,8 +9,8 @@ from fedrnc.maths import posterior
 from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot, whitening
 from fedrnc.maths.exemplars import normalize
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.strategies.denoisers import pooled_prototypes as pool
 from fedrnc.strategies.continual.replay import Replay
+from fedrnc.strategies.denoisers import pooled_prototypes as pool
 from fedrnc.strategies.denoisers.fedrnc_plus import FedRNCPlus, judge_buffers
 from tests.by_hand import HandSite, head
 from tests.grid import run
@@ -44,9 +44,9 @@ def plus(site):
 
 def test_a_class_under_one_label_is_mended_once_it_has_a_prototype():
     site, truth = site_with((DOG, DOG, 30), (WOLF, DOG, 20), (CAT, CAT, 30))
-    judge_buffers(site, elsewhere(DOG, CAT, FOX))
+    judge_buffers(site, elsewhere(DOG, CAT, FOX), plus(site).options)
     assert (site.ledger.label == site.ledger.given).all()
-    judge_buffers(site, elsewhere(DOG, CAT, FOX, WOLF))
+    judge_buffers(site, elsewhere(DOG, CAT, FOX, WOLF), plus(site).options)
     assert (site.ledger.label == truth).all() and site.ledger.trusted.all()
 
 
@@ -59,7 +59,7 @@ def test_an_unknown_class_waits_and_is_taken_up_later():
     for check in (False, True):
         site, truth = site_with(*groups, values={"fedrnc-plus.check-groups": check})
         site.points[truth == YAK, ELK] += 1.5
-        judge_buffers(site, elsewhere(DOG, CAT, FOX, ELK))
+        judge_buffers(site, elsewhere(DOG, CAT, FOX, ELK), plus(site).options)
         verdicts[check] = site.ledger.label[truth == YAK]
     assert (verdicts[False] == ELK).all()
     assert (site.ledger.label == site.ledger.given).all()
@@ -68,7 +68,7 @@ def test_an_unknown_class_waits_and_is_taken_up_later():
     yaks = ClassSums.of(
         normalize(site.points), one_hot(truth, CLASSES) * (truth == YAK)[:, None]
     )
-    judge_buffers(site, elsewhere(DOG, CAT, FOX, ELK) + yaks)
+    judge_buffers(site, elsewhere(DOG, CAT, FOX, ELK) + yaks, plus(site).options)
     assert (site.ledger.label == truth).all() and site.ledger.trusted.all()
 
 
@@ -76,14 +76,14 @@ def test_a_wrong_correction_is_undone_but_a_persons_label_stays():
     site, truth = site_with((DOG, DOG, 30), (CAT, CAT, 30))
     site.ledger.correct(np.arange(10), np.full(10, FOX))
     site.ledger.decide(np.array([20]), np.array([WOLF]))
-    judge_buffers(site, elsewhere(DOG, CAT, FOX))
+    judge_buffers(site, elsewhere(DOG, CAT, FOX), plus(site).options)
     assert np.flatnonzero(site.ledger.label != truth).tolist() == [20]
 
 
 @pytest.mark.parametrize("rare", [1, 2, 3])
 def test_clean_labels_stay_and_a_rare_class_survives(rare):
     site, truth = site_with((DOG, DOG, 60), (CAT, CAT, 60), (WOLF, WOLF, rare))
-    judge_buffers(site, elsewhere(DOG, CAT, FOX))
+    judge_buffers(site, elsewhere(DOG, CAT, FOX), plus(site).options)
     assert (site.ledger.label == truth).all() and site.ledger.trusted.all()
 
 
@@ -91,8 +91,8 @@ def test_copies_of_one_image_and_a_site_with_nothing_trusted_are_harmless():
     site, truth = site_with((DOG, DOG, 20))
     site.points[:] = site.points[0]
     site.ledger.doubt(np.arange(20))
-    judge_buffers(site, elsewhere())
-    judge_buffers(site, elsewhere())
+    judge_buffers(site, elsewhere(), plus(site).options)
+    judge_buffers(site, elsewhere(), plus(site).options)
     assert (site.ledger.label == truth).all()
 
 
@@ -158,7 +158,7 @@ def test_a_site_shares_confirmed_labels_only_and_no_mean_of_few_images():
     site, _ = site_with((DOG, DOG, 12), (CAT, CAT, 4), private=True)
     site.ledger.correct(np.arange(6), np.full(6, FOX))
     site.ledger.doubt(np.array([6]))
-    sent = pool.pooling(1).step(site).records["prototypes"]
+    sent = pool.pooling(1, 3).step(site).records["prototypes"]
     assert sent["counts"].tolist() == [5, 0, 0, 0, 0, 0]
     assert sent["means"][0] == pytest.approx(normalize(site.points[7:12]).mean(axis=0))
     assert not sent["means"][1:].any()
@@ -169,7 +169,7 @@ def test_a_site_shares_confirmed_labels_only_and_no_mean_of_few_images():
 )
 def test_a_site_takes_out_of_the_pool_only_what_it_put_in(heard, look, dogs):
     site, _ = site_with((DOG, DOG, 12))
-    sent = pool.pooling(1).step(site).records["prototypes"]
+    sent = pool.pooling(1, 3).step(site).records["prototypes"]
     site.received["prototypes"] = (ClassSums.read(sent) + elsewhere(DOG)).record()
     site.heard = heard
     assert pool.all_but_held(site, look).counts[DOG] == dogs
@@ -181,7 +181,7 @@ def test_both_buffers_share_the_size_and_frozen_sums_outlive_them():
     kept = plus(site).remember(site, 20)
     assert (len(kept), np.sum(kept < 10)) == (20, 4)
     site.ledger.held = np.isin(np.arange(60), kept)
-    sent = pool.pooling(1).step(site).records["prototypes"]
+    sent = pool.pooling(1, 3).step(site).records["prototypes"]
     assert sent["counts"][:2].tolist() == [20, 30]
 
 

@@ -11,7 +11,7 @@ from fedrnc.data_prep.readers.named import read_digits
 from fedrnc.learning import gradients, models, training
 from fedrnc.learning.inversion import Encoder, perturbed
 from fedrnc.maths.exemplars import first_of_each, herding
-from fedrnc.protocol.messages import Reply, SiteError, Summary
+from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.design import Design
 from fedrnc.strategies.continual import glfc, icarl
 from fedrnc.strategies.continual.ewc import EWC
@@ -143,8 +143,9 @@ def test_icarl_predicts_by_the_nearest_mean_of_normalised_exemplars(said):
         HandSite([[10, 0], [0, 1], [-2, 0]], [0, 0, 1], weights),
         HandSite([[0, -3]], [1], weights),
     ]
-    replies = map(icarl.send_exemplar_means, sites)
-    found = icarl.nearest_mean_classifier({"weights": weights}, replies)["classifier"]
+    [phase] = sites[0].method(icarl.ICaRL).after()
+    replies = map(phase.step, sites)
+    found = phase.combine({"weights": weights}, replies)["classifier"]
     assert found["head.weight"][:2] == approx(np.array([[1, 1], [-1, -1]]) / sqrt(2))
     logits = training.logits(sites[0].model(found), np.float32([[1, 0], [-1, 0.9]]))
     assert logits.argmax(axis=1).tolist() == [0, 1]  # never 2, which has no exemplar
@@ -188,7 +189,7 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
     right, wrong = head([[1, 0], [-1, 0]]), head([[-1, 0], [1, 0]])
     for weights in (wrong, right, wrong):
         reply = Reply({"weights": weights}, Summary(samples=1))
-        kept |= method.average_and_rate(kept, [reply])
+        kept |= method.training("train", 1).combine(kept, [reply])
     assert kept["best"]["head.weight"] == approx(right["head.weight"])
     assert kept["weights"]["head.weight"] == approx(wrong["head.weight"])
 
@@ -196,13 +197,7 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
 def test_glfcs_proxy_outlives_a_round_without_replies():
     site = HandSite([[1]], [0], ZEROS)
     kept = site.received | site.method(glfc.GLFC).rebuild_images(site.received, [])
-    assert "best" in site.method(glfc.GLFC).average_and_rate(kept, [])
-
-
-def test_a_site_with_own_images_refuses_glfc_itself():
-    site = HandSite([[1]], [0], ZEROS, private=True)
-    with pytest.raises(SiteError, match="will not reveal its images"):
-        site.method(glfc.GLFC).send_gradients(site)
+    assert "best" in site.method(glfc.GLFC).training("train", 1).combine(kept, [])
 
 
 def test_glfcs_gradients_do_reveal_images():

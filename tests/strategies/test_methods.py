@@ -8,7 +8,6 @@ import pytest
 from fedrnc.base import storage
 from fedrnc.data_prep.benchmark import shards
 from fedrnc.launch.job import Job
-from fedrnc.settings.values import build_settings
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.denoisers import fedrnc
 from tests.grid import TINY, DirectGrid, order_in, run, run_with_stops
@@ -162,12 +161,11 @@ def test_stage_2_mends_an_earlier_task_in_both_buffers(without, labels, noisy):
     site = SimpleNamespace(
         ledger=ledger,
         received={"prototypes": shared},
-        settings=build_settings({f"fedrnc.{without}": 0}),
         features=lambda model, rows: places[rows],
         global_model=lambda: None,
     )
 
-    fedrnc.relabel_buffers(site)
+    fedrnc.relabel_buffers(site, fedrnc.FedRNCOptions(**{without: 0}))
     assert ledger.label.tolist() == [*labels, 2, 2, 3, 3]
     assert ledger.noisy.tolist() == noisy
     assert ledger.given.tolist() == [0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3]

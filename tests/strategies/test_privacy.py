@@ -4,44 +4,29 @@ import json
 
 import pytest
 
+from fedrnc import server_app
 from fedrnc.base.errors import UserError
+from fedrnc.launch import job
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply
-from fedrnc.strategies.catalogue import DENOISERS, LEARNERS, ONE_TASK
+from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.continual import fedavg
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.interface.phase import CLOSING
 from tests import farm
 from tests.grid import STATIC, DirectGrid, order_in, run
 
 COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
 
 
-UP = {  # by phase, where it is not the weights alone
-    "icarl": {"exemplar-means": {"prototypes"}},
-    "glfc": {"proxy": {"gradients"}},
-    "fedrnc": {"prototypes": {"prototypes"}},
-    "fedrnc-plus": {"prototypes": {"prototypes"}},
-    "feddiv": {"warm-up": {"weights", "filter"}, "filtered": {"weights", "filter"}},
-    "fedclean": {"correction": set()},
-    "fedcorr": {"visit": {"weights", "lid"}, "estimate": {"level"}, "relabel": set()},
-}
-DOWN = {
-    "icarl": {"classifier"},
-    "glfc": {"best"},
-    "fedrnc": {"prototypes"},
-    "fedrnc-plus": {"prototypes"},
-    "feddiv": {"filter"},
-    "fedcorr": {"lid-mixture"},
-}
-SMALL = {"filter": {"mixture": (3, 2)}, "lid": {"value": ()}, "level": {"value": ()}}
-
-
-@pytest.mark.parametrize("method", [*LEARNERS, *DENOISERS, "icarl+fedrnc"])
-def test_only_declared_records_cross_the_wire(tmp_path, method):
-    grid = DirectGrid.simulating()
-    run(tmp_path, {"method": method} | (STATIC if method in ONE_TASK else {}), grid)
-    ups, down = {"closing": set()}, set()
-    for part in method.split("+"):
-        ups, down = ups | UP.get(part, {}), down | DOWN.get(part, set())
+@pytest.mark.parametrize("method", [*built_in(), "icarl+fedrnc"])
+def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, method):
+    specs, grid = specs_of(method), DirectGrid.simulating()
+    run(tmp_path, {"method": method} | (STATIC if specs[0].one_task else {}), grid)
+    progress = Checkpoint.load(tmp_path).progress
+    phases = build_method(progress.settings, progress.design).phases()
+    phases = {phase.name: phase for phase in (*phases, CLOSING)}
+    seen = {"weights"}
     for message, reply in zip(grid.sent, grid.received, strict=True):
         order, content = order_in(message), reply.content
         header = json.loads(content["header"]["json"])
@@ -53,22 +38,19 @@ def test_only_declared_records_cross_the_wire(tmp_path, method):
                 assert bool(task["hidden"]) == (method == "oracle")
             continue
 
-        assert {*message.content} <= {"header", "weights", *down}
-        up = ups.get(order.phase.rstrip("-123"), {"weights"})
-        assert {*content} == {"header", *up}
-        assert all(len(content[name]) == 1 for name in up)
+        phase = phases[order.phase]
+        assert {*message.content} <= {"header", "weights", *phase.receives}
         assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
         assert {*header["labels"]} == COUNTS
-        if "weights" in up:
-            assert shapes(content["weights"]) == shapes(message.content["weights"])
-        for name in up & {*SMALL}:
-            assert shapes(content[name]) == SMALL[name]
-        if "prototypes" in up:
-            classes = len(order.classes)
-            assert shapes(content["prototypes"]) == {
-                "means": (classes, 128),
-                "counts" if method == "fedrnc-plus" else "present": (classes,),
-            }
+        model = shapes(message.content["weights"])
+        for name, record in content.array_records.items():
+            seen.add(name)
+            if name == "weights":
+                assert shapes(record) == model
+            elif not phase.ragged:  # no axis runs over the samples
+                axes = {size for shape in shapes(record).values() for size in shape}
+                assert axes <= {2, 3, *model["head.weight"]}
+    assert seen == {"weights"}.union(*(spec.sends for spec in specs))
 
 
 def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
@@ -89,6 +71,16 @@ def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
         run(tmp_path / "deployed", values | {"clients": 2}, deployed)
     assert not any(map(order_in, deployed.sent))
     assert farm.train(tmp_path, values | {"glfc.reveal-images": True})["work"] > 0
+
+
+def test_a_site_refuses_glfc_itself_whatever_its_server_says(tmp_path, monkeypatch):
+    farm.first_task(tmp_path / "sites")
+    for module in (job, server_app):
+        monkeypatch.setattr(module, "check_method", lambda *_, **__: None)
+    grid = DirectGrid.simulating(2)
+    with pytest.raises(UserError, match="do not suit its data"):
+        farm.train(tmp_path, {"method": "glfc"}, grid)
+    assert all(reply.has_error() for reply in grid.received[-2:])
 
 
 def shapes(record):

@@ -11,14 +11,14 @@ from fedrnc.learning.augment import mixed
 from fedrnc.learning.losses import imbalance
 from fedrnc.learning.models import fresh_model
 from fedrnc.maths.dimension import mean_dimension
-from fedrnc.maths.mixture import FORM, fit_mixture, is_low
+from fedrnc.maths.mixture import NEUTRAL, fit_mixture, is_low
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.interface.sampling import Draw, in_turn
 from fedrnc.strategies.one_task import fedcorr
 from fedrnc.strategies.one_task.fedclean import FedClean
 from fedrnc.strategies.one_task.fedcorr import FedCorr
-from fedrnc.strategies.one_task.feddiv import FedDiv, average_filters, bias_of
+from fedrnc.strategies.one_task.feddiv import FedDiv, bias_of
 from fedrnc.strategies.one_task.fedfixer import FedFixer, Pair
 from tests.by_hand import HandSite, head
 
@@ -72,12 +72,16 @@ def test_a_mixture_recovers_from_a_collapsed_start(start):
     assert found["mixture"][0] == pytest.approx([1, 10])
 
 
+def first_phase(kind):
+    return HandSite([[1]], [0], MIRROR, {"clients": 1}).method(kind).phases()[0]
+
+
 def test_a_site_too_small_for_a_lid_is_not_a_group_of_its_own():
     replies = (
         Reply({"weights": MIRROR, "lid": {"value": np.array(lid)}}, site=str(lid))
         for lid in (0.0, 5, 5.2, 7, 7.2)
     )
-    groups = fedcorr.note_dimensions({"weights": MIRROR}, replies)["lid-mixture"]
+    groups = first_phase(FedCorr).combine({"weights": MIRROR}, replies)["lid-mixture"]
     assert groups["mixture"][0] == pytest.approx([5.1, 7.1])
 
 
@@ -87,23 +91,25 @@ def test_feddiv_averages_the_filters_of_all_sites_by_size():
         return Reply(records, Summary(samples=samples), site)
 
     kept = {"weights": MIRROR}
-    kept |= average_filters(kept, [reply("a", 1.0, 10), reply("b", 2.0, 30)])
-    kept |= average_filters(kept, [reply("a", 6.0, 10), reply("c", 9.0, 0)])
+    kept |= first_phase(FedDiv).combine(
+        kept, [reply("a", 1.0, 10), reply("b", 2.0, 30)]
+    )
+    kept |= first_phase(FedDiv).combine(kept, [reply("a", 6.0, 10), reply("c", 9.0, 0)])
     assert (kept["filter"]["mixture"] == (10 * 6 + 30 * 2) / 40).all()
 
 
 def test_feddiv_leaves_a_site_without_a_mixture_out_of_the_average():
-    bare = Reply({"weights": MIRROR, "filter": FORM}, Summary(samples=2), "a")
+    bare = Reply({"weights": MIRROR, "filter": NEUTRAL}, Summary(samples=2), "a")
     fitted = Reply({"weights": MIRROR, "filter": FILTER}, Summary(samples=2), "b")
-    assert "filter" not in average_filters({"weights": MIRROR}, [bare])
-    shared = average_filters({"weights": MIRROR}, [bare, fitted])["filter"]
+    assert "filter" not in first_phase(FedDiv).combine({"weights": MIRROR}, [bare])
+    shared = first_phase(FedDiv).combine({"weights": MIRROR}, [bare, fitted])["filter"]
     assert (shared["mixture"] == FILTER["mixture"]).all()
 
 
 def test_feddiv_relabels_the_confident_and_sets_the_other_flagged_aside():
     site = HandSite(leaning(-5, -5, 5, 0.5), [0, 0, 0, 0], MIRROR, {"train.epochs": 2})
     site.received["filter"], calls = FILTER, spy_on_fit(site)
-    reply = site.method(FedDiv).round(site, filtering=True)
+    reply = site.method(FedDiv).train(site)
     assert calls == [([0, 1, 2], [0, 0, 1], 1)] * 2
     assert reply.summary.samples == 4
     mean = np.mean(1 / (1 + np.exp([-5, -5, 5, 0.5])))
@@ -114,7 +120,7 @@ def test_feddiv_trusts_all_of_a_site_with_a_tenth_flagged():
     site = HandSite(leaning(*[-5] * 9, 5), [0] * 10, MIRROR)
     site.received["filter"], calls = FILTER, spy_on_fit(site)
     site.ledger.correct(np.array([0]), np.array([1]))  # from an earlier round
-    site.method(FedDiv).round(site, filtering=True)
+    site.method(FedDiv).train(site)
     assert calls == [([*range(10)], [0] * 10, 1)]
 
 
@@ -124,7 +130,7 @@ def test_feddivs_sampler_drops_what_the_debiased_model_disputes(debias, rows):
     site = HandSite(leaning(-5, -2, 5), [0, 0, 0], MIRROR, {"feddiv.debias": debias})
     site.received["filter"], calls = FILTER, spy_on_fit(site)
     site.stored["bias"] = {"mean": np.exp([0.0, -6])}
-    site.method(FedDiv).round(site, filtering=True)
+    site.method(FedDiv).train(site)
     assert calls[0][0] == rows
 
 
@@ -132,7 +138,11 @@ def pair_at(round, points, labels, **ours):
     values = {f"fedfixer.{key}": value for key, value in ours.items()}
     site = HandSite(points, labels, MIRROR, values)
     site.round, labels = round, torch.tensor(labels)
-    return Pair(site, labels), torch.from_numpy(site.points), labels
+    return (
+        Pair(site, labels, site.method(FedFixer).options),
+        torch.from_numpy(site.points),
+        labels,
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from fedrnc.launch.job import Job
 from fedrnc.learning import models, training
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.settings.design import Design
-from fedrnc.settings.values import build_settings, read_values
+from fedrnc.settings.values import read_values
 from fedrnc.strategies.catalogue import build_method
+from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.one_task.fedcorr import FedCorr
 from tests import farm
 from tests.grid import STATIC, DirectGrid, order_in, run, run_with_stops

@@ -17,10 +17,11 @@ from fedrnc import server_app
 from fedrnc.base.errors import UserError
 from fedrnc.base.processes import running
 from fedrnc.launch import flower
-from fedrnc.sweep import plots, tables
+from fedrnc.strategies.checks import defaults
+from fedrnc.sweep import plan, plots, tables
 from fedrnc.sweep.figures import ACCURACY, Figures
 from fedrnc.sweep.plan import read_cells
-from tests.grid import TINY, DirectGrid, run, serve
+from tests.grid import TINY, DirectGrid, run, simulate_directly
 from tests.launch.test_plugins import EXAMPLE
 from tests.programs import FEDRNC, ROOT, is_alive, result_in, wait_for
 
@@ -41,11 +42,9 @@ def starts(monkeypatch):
     """For each start of Flower, the methods of its cells."""
     started = []
 
-    def simulate(scratch, config, runs, watcher, at_once):
+    def simulate(scratch, runs, stream, at_once):
         started.append([settings.method for settings in runs])
-        watcher.run_id = "1"
-        monkeypatch.setattr(server_app, "say", watcher.take)
-        serve(config, DirectGrid.simulating(runs[0].clients))
+        simulate_directly(scratch, runs, stream)
 
     monkeypatch.setattr(flower, "simulate", simulate)
     monkeypatch.setattr(plots, "draw_plots", lambda figures: {})
@@ -68,6 +67,29 @@ def test_flower_starts_once_per_client_count_and_finished_cells_are_skipped(
     cell = read_cells(file, (), tmp_path / "out")[0]
     assert result_in(cell.job.out)["weights_sha256"] == alone["weights_sha256"]
     assert f"| FedRNC | {alone['accuracy']:.1f} | 1 | " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("left", ["checkpoint.safetensors", "result.json"])
+def test_a_cell_is_not_reused_after_a_default_has_changed(
+    command, tmp_path, starts, monkeypatch, left
+):
+    [old] = cells_of(tmp_path, 'method = "replay"')
+    command("sweep s.toml --out out")
+    for file in old.job.out.glob("*.*"):
+        if file.name not in (left, "result.json"):
+            file.unlink()
+    assert cells_of(tmp_path, 'method = "replay"')[0].job.out == old.job.out
+
+    changed = {"noise.rate": 0.2}  # as if a release had these defaults
+    monkeypatch.setattr(plan, "defaults", lambda: defaults() | changed)
+    file = sweep_file(tmp_path, 'method = "replay"', QUICK | changed)
+    for _ in range(2):
+        command("sweep s.toml --out out")
+    assert starts == [["replay"]] * 2
+    [new] = read_cells(file, (), tmp_path / "out")
+    assert new.job.out.name == f"{old.job.out.name}-2"
+    rates = [result_in(cell.job.out)["noise_rate"] for cell in (old, new)]
+    assert rates == pytest.approx([40, 20], abs=1)
 
 
 def test_failed_cells_stop_no_other_and_are_tried_again(

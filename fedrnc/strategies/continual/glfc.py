@@ -3,51 +3,93 @@
 The proxy server REBUILDS ONE IMAGE OF EACH NEW CLASS from every site's gradients.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
-import torch
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from pydantic import PositiveInt
 
-from fedrnc.learning import training
-from fedrnc.learning.inversion import Encoder, perturbed
-from fedrnc.learning.losses import distilled_targets, for_sigmoids, hard_targets
-from fedrnc.learning.models import load_model
-from fedrnc.learning.training import Batch, Loss
+from fedrnc import learning
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.exemplars import herding
-from fedrnc.protocol.messages import Problem, Reply, SiteError
-from fedrnc.strategies.continual.herded import Herded, new_classes, teacher_of
-from fedrnc.strategies.interface.method import Phase, average_weights
+from fedrnc.protocol.messages import Reply
+from fedrnc.settings.sections import Positive, Settings
+from fedrnc.strategies.continual.herded import (
+    Herded,
+    SigmoidOptions,
+    new_classes,
+    teacher_of,
+)
+from fedrnc.strategies.interface.method import average_weights
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import everyone
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Spec
+from fedrnc.strategies.interface.sums import Totals
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class GLFCOptions(SigmoidOptions):
+    loss_weight: Positive = 2
+    """Scales the sigmoid losses, which are summed over classes, to suit `train.lr`."""
+    entropy_jump: float | None = None
+    """The rise in mean entropy that tells a site of a new task; the paper has 1.2.
+    Unset, every task is noticed."""
+    inversion_steps: PositiveInt = 250
+    """The most L-BFGS steps for rebuilding images."""
+    reveal_images: bool = False
+    """Allows `glfc` on own data, although its server rebuilds images."""
+
+
+def needs_consent(options: GLFCOptions, settings: Settings, own: bool) -> str | None:
+    if own and not options.reveal_images:
+        return (
+            "method: glfc's server rebuilds one image of each class from every site's "
+            "gradients; if all sites agree to that, set glfc.reveal-images=true"
+        )
+    return None
 
 
 class GLFC(Herded):
-    def loss(self, site: Site) -> Loss:
+    spec = Spec(
+        name="glfc",
+        summary="Compensated gradients, and a teacher that a proxy server chooses.",
+        options=GLFCOptions,
+        sends={
+            "gradients": "a gradient from which the server **rebuilds one "
+            "image** of each new class"
+        },
+        check=needs_consent,
+    )
+    options: GLFCOptions
+
+    def loss(self, site: Site) -> learning.training.Loss:
+        import torch
+
         teacher = teacher_of(site) if "teacher" in site.stored else None
         new = np.isin(np.arange(site.classes), new_classes(site))
         is_new = torch.from_numpy(new).to(site.device)
-        ours = self.settings.glfc
+        ours = self.options
 
-        def loss(batch: Batch) -> Tensor:
-            batch = for_sigmoids(batch, ours.bias)
+        def loss(batch: learning.training.Batch) -> Tensor:
+            batch = learning.losses.for_sigmoids(batch, ours.bias)
             total = compensated_loss(batch, is_new[batch.labels])
             if teacher:
-                targets = distilled_targets(batch, *teacher)
-                distilled = binary_cross_entropy_with_logits(
-                    batch.logits, targets, reduction="sum"
-                )
+                targets = learning.losses.distilled_targets(batch, *teacher)
+                distilled = learning.losses.sigmoid_loss(batch, targets)
                 total = (total + distilled) / 2
             return ours.loss_weight * total / len(batch.labels)
 
         return loss
 
     def remember(self, site: Site, size: int) -> Array:
-        if self.settings.glfc.entropy_jump is not None:
+        if self.options.entropy_jump is not None:
             site.stored["entropy"] = {"mean": mean_entropy(site)}
         return super().remember(site, size)
 
@@ -57,7 +99,7 @@ class GLFC(Herded):
                 "proxy",
                 rounds=1,
                 step=self.send_gradients,
-                sends={"gradients": self._gradient_form},
+                sends={"gradients": self._gradient_template},
                 combine=self.rebuild_images,
                 receives=("best",),
                 choose=everyone,
@@ -66,12 +108,12 @@ class GLFC(Herded):
         ]
 
     def training(self, name: str, rounds: int) -> Phase:
-        return replace(super().training(name, rounds), combine=self.average_and_rate)
+        return replace(super().training(name, rounds), update=self.average_and_rate)
 
     def send_gradients(self, site: Site) -> Reply:
         """On a new task, take the proxy's teacher and describe each new class."""
-        if site.private and not self.settings.glfc.reveal_images:
-            raise SiteError(Problem.REVEALING)
+        import torch
+
         model, classes = site.global_model(), new_classes(site)
         if not self._detects_new_task(site):
             classes = classes[:0]
@@ -82,7 +124,7 @@ class GLFC(Herded):
         central = [
             rows[labels == c][herding(features[labels == c], 1)[0]] for c in classes
         ]
-        inputs = perturbed(
+        inputs = learning.inversion.perturbed(
             model, site.inputs(np.array(central, int)), classes, site.rng
         )
         gradients = self._encoder(site.classes).gradients(
@@ -91,50 +133,48 @@ class GLFC(Herded):
         return Reply({"gradients": {"rows": gradients.numpy()}})
 
     def _detects_new_task(self, site: Site) -> bool:
-        jump = self.settings.glfc.entropy_jump
+        jump = self.options.entropy_jump
         if jump is None or "entropy" not in site.stored:
             return True
         return bool(mean_entropy(site) - site.stored["entropy"]["mean"] > jump)
 
-    def rebuild_images(self, kept: Records, replies: Iterable[Reply]) -> Records:
+    def rebuild_images(self, records: Records, replies: Iterable[Reply]) -> Records:
         """The proxy inverts the gradients, and starts its search for the best anew."""
-        encoder = self._encoder(len(kept["weights"]["head.bias"]))
+        encoder = self._encoder(len(records["weights"]["head.bias"]))
         none = np.zeros((0, encoder.size), np.float32)
         sent = np.concatenate(
             [none, *(r.records["gradients"]["rows"] for r in replies)]
         )
-        inputs, labels = encoder.invert(sent, self.settings.glfc.inversion_steps)
+        inputs, labels = encoder.invert(sent, self.options.inversion_steps)
         return {"proxy": {"inputs": inputs, "labels": labels, "right": np.array(0)}}
 
-    def average_and_rate(self, kept: Records, replies: Iterable[Reply]) -> Records:
+    def average_and_rate(self, records: Records, totals: Totals) -> Records:
         """The round that does best on the rebuilt images teaches in the next task."""
-        update, proxy = average_weights(kept, replies), kept["proxy"]
-        model = load_model(self.design, update["weights"], "cpu")
-        predicted = training.logits(model, proxy["inputs"]).argmax(axis=1)
+        update, proxy = average_weights(records, totals), records["proxy"]
+        model = learning.models.load_model(self.design, update["weights"], "cpu")
+        predicted = learning.training.logits(model, proxy["inputs"]).argmax(axis=1)
         right = np.array(np.sum(predicted == proxy["labels"]))
         if right >= proxy["right"]:
             update |= {"best": update["weights"], "proxy": proxy | {"right": right}}
         return update
 
-    def _encoder(self, classes: int) -> Encoder:
-        return Encoder(self.design, classes, self.settings.seed)
+    def _encoder(self, classes: int) -> learning.inversion.Encoder:
+        return learning.inversion.Encoder(self.design, classes, self.settings.seed)
 
-    def _gradient_form(self, kept: Records) -> Arrays:
-        classes = len(kept["weights"]["head.bias"])
+    def _gradient_template(self, records: Records) -> Arrays:
+        classes = len(records["weights"]["head.bias"])
         shape = classes, self._encoder(classes).size
         return {"rows": np.broadcast_to(np.float32(0), shape)}
 
 
-def compensated_loss(batch: Batch, is_new: Tensor) -> Tensor:
+def compensated_loss(batch: learning.training.Batch, is_new: Tensor) -> Tensor:
     """The sum of sigmoid losses, each scaled by its error over its group's mean one."""
-    targets = hard_targets(batch)
+    targets = learning.losses.hard_targets(batch)
     errors = 1 - (batch.logits.detach().sigmoid() * targets).sum(dim=1)
     same_group = (is_new[:, None] == is_new).float()
     means = same_group @ errors / same_group.sum(dim=1)
     weights = (errors / means.clamp(min=1e-12))[:, None]
-    return binary_cross_entropy_with_logits(
-        batch.logits, targets, weights, reduction="sum"
-    )
+    return learning.losses.sigmoid_loss(batch, targets, weights)
 
 
 def mean_entropy(site: Site) -> Array:

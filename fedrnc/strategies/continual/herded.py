@@ -1,14 +1,29 @@
 """What iCaRL and GLFC share: herded exemplars, and a teacher for the old classes."""
 
-import numpy as np
-import torch
-from torch import Tensor
+from __future__ import annotations
 
-from fedrnc.learning.models import Classifier
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedrnc import learning
 from fedrnc.maths import Array
 from fedrnc.maths.exemplars import first_of_each, herding
+from fedrnc.settings.sections import Positive
 from fedrnc.strategies.interface.method import Learner
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class SigmoidOptions(Options):
+    loss_weight: Positive = 1
+    """Scales the sigmoid losses, which are summed over classes, to suit `train.lr`."""
+    bias: float = -4
+    """Added to all logits in those losses, so that a new class starts near
+    probability 0 and not 1/2."""
 
 
 class Herded(Learner):
@@ -27,9 +42,9 @@ class Herded(Learner):
             else:
                 lists.append(members[herding(features[labels == label], size)])
         ranked = np.concatenate(lists)
-        kept = ranked[first_of_each(site.ledger.label[ranked], size)]
-        site.stored["exemplars"] = {"rows": kept, "labels": site.ledger.label[kept]}
-        return kept
+        chosen = ranked[first_of_each(site.ledger.label[ranked], size)]
+        site.stored["exemplars"] = {"rows": chosen, "labels": site.ledger.label[chosen]}
+        return chosen
 
 
 def new_classes(site: Site) -> Array:
@@ -38,8 +53,10 @@ def new_classes(site: Site) -> Array:
     return np.unique(site.ledger.label[rows[~site.ledger.buffered[rows]]])
 
 
-def teacher_of(site: Site) -> tuple[Classifier, Tensor]:
+def teacher_of(site: Site) -> tuple[learning.models.Classifier, Tensor]:
     """The stored teacher, and the classes it knows that are not new at this site."""
+    import torch
+
     teacher = site.model(site.stored["teacher"])
     old = np.setdiff1d(np.arange(teacher.head.out_features), new_classes(site))
     return teacher, torch.from_numpy(old).to(teacher.device)

@@ -1,41 +1,61 @@
 """iCaRL (Rebuffi et al., 2017) at each site, with one nearest-mean rule for all."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from fedrnc.learning.losses import distilled_targets, for_sigmoids, hard_targets
-from fedrnc.learning.models import grow_head
-from fedrnc.learning.training import Batch, Loss
+from fedrnc import learning
 from fedrnc.maths import Records
 from fedrnc.maths.exemplars import normalize
+from fedrnc.maths.head import grow_head
 from fedrnc.protocol.events import warn
 from fedrnc.protocol.messages import Reply
-from fedrnc.strategies.continual.herded import Herded, teacher_of
+from fedrnc.settings.sections import Settings
+from fedrnc.strategies.continual.herded import Herded, SigmoidOptions, teacher_of
 from fedrnc.strategies.interface import class_means
-from fedrnc.strategies.interface.method import Phase
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
+from fedrnc.strategies.interface.sums import Totals
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 NEVER = -1e4  # the bias of a class that has no exemplar
 
 
+def needs_exemplars(options: Options, settings: Settings, own_data: bool) -> str | None:
+    if settings.buffer.size == 0:
+        return "buffer.size: icarl predicts by its exemplars; give it some"
+    return None
+
+
 class ICaRL(Herded):
-    def loss(self, site: Site) -> Loss:
+    spec = Spec(
+        name="icarl",
+        summary="Herded exemplars, distillation, and prediction by the nearest mean.",
+        options=SigmoidOptions,
+        sends={"prototypes": "the mean feature of each class's exemplars"},
+        check=needs_exemplars,
+    )
+    options: SigmoidOptions
+
+    def loss(self, site: Site) -> learning.training.Loss:
         """A sigmoid loss per class, whose old targets are the last task's outputs."""
         teacher = teacher_of(site) if "teacher" in site.stored else None
-        ours = self.settings.icarl
+        ours = self.options
 
-        def loss(batch: Batch) -> Tensor:
-            batch = for_sigmoids(batch, ours.bias)
+        def loss(batch: learning.training.Batch) -> Tensor:
+            batch = learning.losses.for_sigmoids(batch, ours.bias)
             targets = (
-                distilled_targets(batch, *teacher) if teacher else hard_targets(batch)
+                learning.losses.distilled_targets(batch, *teacher)
+                if teacher
+                else learning.losses.hard_targets(batch)
             )
-            total = binary_cross_entropy_with_logits(
-                batch.logits, targets, reduction="sum"
-            )
+            total = learning.losses.sigmoid_loss(batch, targets)
             return ours.loss_weight * total / len(targets)
 
         return loss
@@ -46,28 +66,29 @@ class ICaRL(Herded):
                 class_means.PROTOTYPES,
                 name="exemplar-means",
                 step=send_exemplar_means,
-                combine=nearest_mean_classifier,
+                update=nearest_mean_classifier,
                 after_task=True,
             )
         ]
 
 
 def send_exemplar_means(site: Site) -> Reply:
+    """Keep the task's last model as the teacher, and describe the trimmed buffer."""
     site.stored["teacher"] = site.received["weights"]
     rows = class_means.shareable(site, site.ledger.clean)
     features = normalize(site.features(site.global_model(), rows))
     return class_means.prototype_reply(site, rows, features)
 
 
-def nearest_mean_classifier(kept: Records, replies: Iterable[Reply]) -> Records:
+def nearest_mean_classifier(records: Records, totals: Totals) -> Records:
     """Among means of length one, the nearest has the largest dot product: a head.
 
     A class keeps its earlier mean while no site sends a new one.
     """
-    found = class_means.average_prototypes(kept, replies)["prototypes"]
+    found = class_means.average_prototypes(records, totals)["prototypes"]
     means = normalize(found["means"])
-    if "classifier" in kept:
-        earlier = grow_head(kept["classifier"], len(means))["head.weight"]
+    if "classifier" in records:
+        earlier = grow_head(records["classifier"], len(means))["head.weight"]
         means = np.where(found["present"][:, None], means, earlier)
     bias = np.where(means.any(axis=1), 0, NEVER).astype(np.float32)
     if lacking := np.count_nonzero(bias):

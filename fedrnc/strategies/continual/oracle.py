@@ -1,10 +1,15 @@
 """The paper's "Clean" row: an upper bound that only a benchmark can have."""
 
 from fedrnc.strategies.continual.replay import Replay
+from fedrnc.strategies.interface.spec import Spec
 
 
 class Oracle(Replay):
-    """Replay whose sites read the true labels, those of hidden classes included.
+    """Replay whose sites read the true labels, those of hidden classes included."""
 
-    The catalogue grants that to this method alone.
-    """
+    spec = Spec(
+        name="oracle",
+        summary="Replay on the true labels: an upper bound.",
+        takes_denoiser=False,
+        true_labels=True,
+    )

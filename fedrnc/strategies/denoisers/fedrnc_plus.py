@@ -4,43 +4,77 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
-from fedrnc.learning.losses import rehearsal
+from fedrnc import learning
 from fedrnc.maths import Array, posterior
 from fedrnc.maths.class_sums import ClassSums, fair_distances, one_hot, whitening
 from fedrnc.maths.exemplars import balanced_choice
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply
+from fedrnc.settings.sections import Fraction, Weight
 from fedrnc.strategies.denoisers import pooled_prototypes as pool
-from fedrnc.strategies.interface.method import Denoiser, Phase
+from fedrnc.strategies.interface.method import Denoiser
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
 
 REHEARSED = 0.75  # of each batch
 MOST_EPOCHS = 4.5  # of rehearsal per task, where a frozen backbone makes it real work
 
 
+class FedRNCPlusOptions(Options):
+    looks: PositiveInt = 3
+    """Exchanges of prototypes per task, each followed by new verdicts."""
+    confidence: Fraction = 0.9
+    """The posterior at which another class replaces a label."""
+    noisy_share: float = Field(default=0.2, ge=0, le=0.2)
+    """The most of `buffer.size` that waiting samples take; at most 0.2."""
+    rehearsal: Weight = 4
+    """The weight of the rehearsal term; 0 turns it off."""
+    check_groups: bool = True
+    """`false` also relabels a group that resembles itself more than its new class."""
+    check_ranks: bool = True
+    """`false` never sets a label aside for being far from the nearest classes."""
+    whiten: bool = True
+    """`false` measures distances in the features as they are."""
+    keep_sums: bool = True
+    """`false` forgets the frozen features of samples that leave the buffers."""
+
+
 class FedRNCPlus(Denoiser):
+    spec = Spec(
+        name="fedrnc-plus",
+        summary="Verdicts from a posterior that can abstain, and rehearsal.",
+        options=FedRNCPlusOptions,
+        sends={"prototypes": "the mean feature and count of each class, at each look"},
+    )
+    options: FedRNCPlusOptions
+
     def denoising(self) -> list[Phase]:
-        rounds, looks = self.settings.train.rounds, self.settings.fedrnc_plus.looks
+        rounds, looks = self.settings.train.rounds, self.options.looks
         starts = sorted({rounds * look // looks for look in range(looks + 1)})
         phases = []
         for look, (start, end) in enumerate(pairwise(starts), 1):
-            phases += [pool.pooling(look), self._training(look, end - start)]
+            phases += [pool.pooling(look, looks), self._training(look, end - start)]
         return phases
 
     def _training(self, look: int, rounds: int) -> Phase:
         phase = self.learner.training(f"corrected-{look}", rounds)
-        weight, train = self.settings.fedrnc_plus.rehearsal, self.settings.train
+        weight, train = self.options.rehearsal, self.settings.train
         most = MOST_EPOCHS / (train.rounds * train.epochs) if self.design.frozen else 1
         share = min(REHEARSED, most)
 
         def step(site: Site) -> Reply:
-            if site.memo.get("judged") != pool.moment(site, look):
-                judge_buffers(site, pool.all_but_held(site, look))
-                site.memo["judged"] = pool.moment(site, look)
+            number = pool.look_number(site, look, self.options.looks)
+            if site.counters.get("judged") != number:
+                judge_buffers(site, pool.all_but_held(site, number), self.options)
+                site.counters["judged"] = number
             known, before = pool.pooled(site), site.work
             if weight and known.counts.any():
-                site.penalty = rehearsal(known, weight, share, site.rng, site.device)
+                site.penalty = learning.losses.rehearsal(
+                    known, weight, share, site.rng, site.device
+                )
             reply = phase.step(site)
             if site.penalty and self.design.frozen:  # the head is then the whole model
                 site.work += int(share * (site.work - before))
@@ -49,13 +83,13 @@ class FedRNCPlus(Denoiser):
         return replace(phase, step=step, receives=(*phase.receives, "prototypes"))
 
     def remember(self, site: Site, size: int) -> Array:
-        ours, waiting = self.settings.fedrnc_plus, site.ledger.noisy
+        ours, waiting = self.options, site.ledger.noisy
         quota = int(size * ours.noisy_share)
         waiting = waiting[balanced_choice(site.ledger.task[waiting], quota, site.rng)]
-        kept = np.append(waiting, super().remember(site, size - len(waiting)))
+        chosen = np.append(waiting, super().remember(site, size - len(waiting)))
         if self.design.frozen and ours.keep_sums:  # other features go out of date
-            pool.let_go(site, np.setdiff1d(site.ledger.clean, kept))
-        return kept
+            pool.let_go(site, np.setdiff1d(site.ledger.clean, chosen))
+        return chosen
 
     def judge(
         self, site: Site, rows: Array, probabilities: Array
@@ -72,9 +106,9 @@ class FedRNCPlus(Denoiser):
         return np.where(waiting, NO_CLASS, suggested), score
 
 
-def judge_buffers(site: Site, others: ClassSums) -> None:
+def judge_buffers(site: Site, others: ClassSums, ours: FedRNCPlusOptions) -> None:
     """A new verdict on every held sample, task by task, from its given label."""
-    ledger, ours = site.ledger, site.settings.fedrnc_plus
+    ledger = site.ledger
     rows = np.union1d(ledger.clean, ledger.noisy)
     features, sure = pool.unit_features(site, rows), pool.confirmed(site, rows)
     labels = ledger.label[rows]
@@ -82,7 +116,7 @@ def judge_buffers(site: Site, others: ClassSums) -> None:
     shares = one_hot(given, site.classes) * sure[:, None]
     if ours.whiten:  # by judged samples only, or it would shrink what reveals the noise
         judged = ledger.buffered[rows] | (
-            site.memo.get("judged", 0) > pool.moment(site, 0)
+            site.counters.get("judged", 0) > pool.look_number(site, 0, ours.looks)
         )
         means = (others + ClassSums.of(features, shares)).means
         matrix = whitening((features - means[labels])[judged & ledger.trusted[rows]])

@@ -1,7 +1,6 @@
 """Prototypes with their counts: what a site adds to the pool, and what others did."""
 
-from collections.abc import Iterable
-from functools import partial
+import math
 
 import numpy as np
 
@@ -10,23 +9,34 @@ from fedrnc.maths.class_sums import ClassSums, one_hot
 from fedrnc.maths.exemplars import normalize
 from fedrnc.protocol.messages import Reply
 from fedrnc.strategies.interface.class_means import least_samples
-from fedrnc.strategies.interface.method import Phase
+from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.records import like_head
 from fedrnc.strategies.interface.sampling import everyone
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import Sum, Totals
 
 
-def pooling(look: int) -> Phase:
+def pooling(look: int, looks: int) -> Phase:
     """All sites are asked: without a class's prototype, its corrections come undone."""
-    step, sends = partial(_share, look=look), {"prototypes": _form}
-    return Phase(f"prototypes-{look}", 1, step, sends, _pool, choose=everyone)
+    # A sample adds a feature of length one to a sum, and one to a count.
+    total = Sum(_template, weight="counts", bound=math.sqrt(2), dtype=np.float32)
+    return Phase(
+        f"prototypes-{look}",
+        rounds=1,
+        step=lambda site: _share(site, look_number(site, look, looks)),
+        sends={"prototypes": total},
+        choose=everyone,
+        update=_pool,
+    )
 
 
-def moment(site: Site, look: int) -> int:
-    """A number that rises with every look of the run."""
-    return site.task * site.settings.fedrnc_plus.looks + look
+def look_number(site: Site, look: int, looks: int) -> int:
+    """Counts the looks through the whole run, with `looks` in each task."""
+    return site.task * looks + look
 
 
 def unit_features(site: Site, rows: Array) -> Array:
+    """(rows, features), each of length one."""
     return normalize(site.features(site.global_model(), rows))
 
 
@@ -45,12 +55,13 @@ def let_go(site: Site, rows: Array) -> None:
 
 
 def pooled(site: Site) -> ClassSums:
+    """What all sites added up at the last look."""
     return _read(site, site.received, "prototypes")
 
 
 def all_but_held(site: Site, look: int) -> ClassSums:
-    """The pool without the samples that this site holds."""
-    if site.heard and site.memo.get("shared") == moment(site, look):
+    """The pool of the run's numbered look, without the samples that this site holds."""
+    if site.heard and site.counters.get("shared") == look:
         others = pooled(site) - _read(site, site.stored, "shared")
     else:  # it was away, or came too late
         others = pooled(site)
@@ -58,7 +69,9 @@ def all_but_held(site: Site, look: int) -> ClassSums:
 
 
 def _read(site: Site, records: Records, name: str) -> ClassSums:
-    return ClassSums.read(records.get(name) or _form(site.received)).grown(site.classes)
+    return ClassSums.read(records.get(name) or _template(site.received)).grown(
+        site.classes
+    )
 
 
 def _own_sums(site: Site, rows: Array) -> ClassSums:
@@ -68,19 +81,19 @@ def _own_sums(site: Site, rows: Array) -> ClassSums:
     return held + _read(site, site.stored, "let-go")
 
 
-def _form(kept: Records) -> Arrays:
-    head = kept["weights"]["head.weight"]
-    return {"means": np.zeros_like(head), "counts": np.zeros(len(head), np.float32)}
+def _template(records: Records) -> Arrays:
+    means = like_head(records)
+    return {"means": means, "counts": np.zeros(len(means), np.float32)}
 
 
 def _share(site: Site, look: int) -> Reply:
     own = _own_sums(site, site.ledger.clean)
     enough = own.counts >= least_samples(site)
     record = ClassSums(own.sums * enough[:, None], own.counts * enough).record()
-    site.stored["shared"], site.memo["shared"] = record, moment(site, look)
+    site.stored["shared"], site.counters["shared"] = record, look
     return Reply({"prototypes": record})
 
 
-def _pool(kept: Records, replies: Iterable[Reply]) -> Records:
-    sent = (ClassSums.read(reply.records["prototypes"]) for reply in replies)
-    return {"prototypes": sum(sent, ClassSums.read(_form(kept))).record()}
+def _pool(records: Records, totals: Totals) -> Records:
+    total = totals.sums["prototypes"]
+    return {"prototypes": ClassSums(total["means"], total["counts"]).record()}

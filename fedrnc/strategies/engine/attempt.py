@@ -9,9 +9,12 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.engine.checkpoint import Progress, Round
 from fedrnc.strategies.engine.dispatcher import GONE
+from fedrnc.strategies.interface.phase import Phase
 
 
 class Attempt:
+    """Nothing is entered in the run's progress until the attempt is committed."""
+
     def __init__(
         self, progress: Progress, sites: list[str], nodes: dict[str, int]
     ) -> None:
@@ -21,24 +24,27 @@ class Attempt:
         self.accepted: dict[str, Summary] = {}
 
     def check(
-        self, replies: Iterable[Message], expected: Records, ragged: bool
+        self, replies: Iterable[Message], phase: Phase, held: Records
     ) -> Iterator[Reply]:
         """Pass on the sound replies, and note why the others are left out."""
+        expected = {name: template(held) for name, template in phase.sends.items()}
         for message in replies:
             site = self.asked[message.metadata.src_node_id]
+            owned = self.progress.members[site].samples
             try:
                 summary = wire.read_header(message, Summary)
-                self._check_counts(site, summary)
-                records = wire.read_checked(message.content, expected, ragged)
+                self._check_counts(summary, owned)
+                records = wire.read_checked(message.content, expected, phase.ragged)
+                for name, declared in phase.sums.items():
+                    if not declared.allows(records[name], summary.samples, owned):
+                        raise wire.NoAnswerError(f"its {name} are out of bounds")
             except wire.NoAnswerError as reason:
                 self.left_out[site] = str(reason)
             else:
                 self.accepted[site] = summary
                 yield Reply(records, summary, site)
 
-    def _check_counts(self, site: str, summary: Summary) -> None:
-        member = self.progress.members[site]
-        owned = sum(task.samples for task in member.tasks[: member.due])
+    def _check_counts(self, summary: Summary, owned: int) -> None:
         labels = summary.labels.model_dump().values() if summary.labels else ()
         tested = sum(total for _, total in summary.held_out)
         if len(summary.held_out) not in (0, len(self.progress.classes)):

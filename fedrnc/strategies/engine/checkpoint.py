@@ -8,10 +8,11 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from fedrnc import learning
 from fedrnc.base import storage
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
-from fedrnc.maths import Arrays, Records
+from fedrnc.maths import Records
 from fedrnc.protocol.events import warn
 from fedrnc.protocol.messages import MAX_CLASSES, LabelCounts, TaskInfo
 from fedrnc.settings.design import Design, Pretrained
@@ -30,6 +31,11 @@ class Member(BaseModel):
     last_step: int = 0
     labels: LabelCounts | None = None
     held_out: list[tuple[int, int]] = []  # from its last reply
+
+    @property
+    def samples(self) -> int:
+        """How many it has in the tasks that the federation has reached."""
+        return sum(task.samples for task in self.tasks[: self.due])
 
 
 class Round(BaseModel):
@@ -59,10 +65,13 @@ def _run_name() -> str:
 
 
 class Progress(BaseModel):
+    """Where a run stands: the part of a checkpoint that is not arrays."""
+
     settings: Settings
     simulated: bool
     run: str = Field(default_factory=_run_name)
     pretrained: Pretrained | None = None
+    plugin_folders: list[Path] = []  # where a simulation found the user's own methods
     recipe: Values = {}  # what the sites' shards say about the settings left open
     members: dict[str, Member] = {}
     classes: list[str] = []  # append-only: a class's index is its row in the head
@@ -143,18 +152,28 @@ class Progress(BaseModel):
 
 @dataclass
 class Checkpoint:
+    """The run's progress, and the server's records."""
+
     progress: Progress
     records: Records
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        progress, arrays = storage.load(folder / CHECKPOINT, Progress)
-        return cls(progress, storage.unpack(arrays))
+        progress, records = storage.load_records(folder / CHECKPOINT, Progress)
+        if progress.rounds and "weights" not in records:
+            raise storage.damaged(folder / CHECKPOINT, "since it has no weights")
+        if progress.design.tuned:
+            records = learning.weight_names.in_memory(progress.design, records)
+        return cls(progress, records)
 
     def save(self, folder: Path) -> None:
-        storage.save(folder / CHECKPOINT, self.progress, storage.pack(self.records))
+        design, records = self.progress.design, self.records
+        if design.tuned:
+            records = learning.weight_names.on_disk(design, records)
+        storage.save_records(folder / CHECKPOINT, self.progress, records)
 
 
-def final_weights(kept: Records) -> Arrays:
-    """The model that is scored and saved. A method's `classifier` replaces weights."""
-    return kept["weights"] | kept.get("classifier", {})
+def stored_progress(folder: Path) -> Progress | None:
+    """The progress of the run in a folder, if it holds one."""
+    path = folder / CHECKPOINT
+    return storage.load(path, Progress)[0] if path.exists() else None

@@ -19,10 +19,12 @@ PAUSE = 0.02  # seconds between two looks for replies
 LATE = "it did not reply in time (federation.deadline)"
 BUSY = "it is still busy with an earlier message"
 GONE = "it is not connected"
+LOST = "its message or its reply was lost"
+PASSING = (LATE, BUSY, GONE, LOST)  # these say nothing about the site itself
 FLOWER_FAILURES = {
     ErrorCode.NODE_UNAVAILABLE: GONE,
-    ErrorCode.MESSAGE_UNAVAILABLE: "its message was lost",
-    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: "its reply was lost",
+    ErrorCode.MESSAGE_UNAVAILABLE: LOST,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: LOST,
     ErrorCode.LOAD_CLIENT_APP_EXCEPTION: "it cannot load the app; see its log",
     ErrorCode.CLIENT_APP_CRASHED: "its process died; see its log",
 }
@@ -30,6 +32,8 @@ FLOWER_FAILURES = {
 
 @dataclass
 class Request:
+    """A message, and what has become of it."""
+
     message: Message
     outcome: RecordDict | str | None = None  # the reply, or why there is none
     sent: float = 0
@@ -46,6 +50,8 @@ class Request:
 
 
 class Dispatcher:
+    """Sends the server's messages, and counts the bytes both ways."""
+
     def __init__(self, grid: Grid, rules: Federation, simulated: bool = False) -> None:
         self.grid = grid
         self.rules, self.simulated = rules, simulated

@@ -13,7 +13,7 @@ from fedrnc.protocol.events import say, warn
 from fedrnc.protocol.messages import Greeting, Hello, Runtime
 from fedrnc.settings.values import values_of
 from fedrnc.strategies.engine.checkpoint import Member, Progress
-from fedrnc.strategies.engine.dispatcher import Dispatcher
+from fedrnc.strategies.engine.dispatcher import PASSING, Dispatcher
 
 PATIENCE = 600  # seconds, in a deployment
 START_UP = 120  # for Flower to bring its nodes up
@@ -70,7 +70,8 @@ class Roster:
             pretrained=progress.pretrained,
         )
         self.names: dict[int, str] = {}
-        self.refused: dict[int, str] = {}
+        self.refused: dict[int, str] = {}  # the last reason, which is said once
+        self._barred: set[int] = set()
         patience = dispatcher.rules.patience
         # Waiting does not bring a simulated site back.
         self.patience = (0 if simulated else PATIENCE) if patience is None else patience
@@ -87,7 +88,7 @@ class Roster:
             return
         say(f"waiting for {wanted} site(s)")
         for _ in attempts(self.patience):
-            if len(self.refresh()) >= wanted:
+            if len(self.refresh(retry=True)) >= wanted:
                 return
         if len(self.names) < quorum(self.dispatcher.rules.quorum, wanted):
             reasons = "".join(
@@ -98,13 +99,20 @@ class Roster:
             )
         warn(f"starting with {len(self.names)} of {wanted} sites")
 
-    def refresh(self) -> dict[str, int]:
-        """The node of each connected site."""
+    def refresh(self, *, retry: bool = False) -> dict[str, int]:
+        """The node of each connected site.
+
+        A greeting makes a site read its whole folder. So a node that was refused gets
+        another only with `retry`, or once it has been away.
+        """
+        if retry:
+            self._barred.clear()
         # A node that restarts is listed twice until its old connection expires.
         for _ in attempts(min(self.patience, EXPIRY)):
             online = set(self.dispatcher.grid.get_node_ids())
             self.names = {node: n for node, n in self.names.items() if node in online}
-            self._greet(sorted(online - {*self.names}))
+            self._barred &= online
+            self._greet(sorted(online - {*self.names} - self._barred))
             nodes = {name: node for node, name in self.names.items()}
             if len(nodes) == len(self.names):
                 return nodes
@@ -124,6 +132,8 @@ class Roster:
                 if self.refused.get(node) != str(reason):
                     warn(f"node {node} cannot join: {reason}")
                 self.refused[node] = str(reason)
+                if str(reason) not in PASSING:
+                    self._barred.add(node)
 
     def _enter(self, hello: Hello) -> None:
         if hello.problem:
@@ -163,4 +173,5 @@ class Roster:
 
 
 def quorum(share: float, sites: int) -> int:
+    """How many of a round's sites must reply: the share, rounded up."""
     return math.ceil(share * sites - 1e-9)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -9,20 +10,23 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from fedrnc import learning
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import natural
 from fedrnc.base.seeding import generator
-from fedrnc.learning.models import grow_head
-from fedrnc.maths import Records
+from fedrnc.maths.head import grow_head
 from fedrnc.protocol import wire
-from fedrnc.protocol.events import say, warn
-from fedrnc.protocol.messages import Order, Reply
-from fedrnc.strategies.catalogue import has_one_task
+from fedrnc.protocol.events import RoundEnded, emit, say, warn
+from fedrnc.protocol.messages import Order
+from fedrnc.strategies.catalogue import is_plugin, specs_of
+from fedrnc.strategies.checks import check_phases
 from fedrnc.strategies.engine.attempt import Attempt
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
 from fedrnc.strategies.engine.roster import Roster, attempts, quorum
-from fedrnc.strategies.interface.method import CLOSING, Method
+from fedrnc.strategies.interface.method import Method
+from fedrnc.strategies.interface.phase import CLOSING
 from fedrnc.strategies.interface.sampling import Draw
+from fedrnc.strategies.interface.sums import add_up
 
 
 class ContinualStrategy(Strategy):
@@ -43,9 +47,9 @@ class ContinualStrategy(Strategy):
         self.settings = method.settings
         self.roster, self.dispatcher = roster, roster.dispatcher
         self.score, self.save = score, save
+        self.one_task = any(spec.one_task for spec in specs_of(self.settings.method))
+        check_phases(method)
         phases = (*method.phases(), CLOSING)
-        if len({phase.name for phase in phases}) < len(phases):
-            raise UserError("method: two of its phases have one name; rename one")
         self.schedule = [(phase, i) for phase in phases for i in range(phase.rounds)]
 
     def summary(self) -> None:
@@ -79,11 +83,15 @@ class ContinualStrategy(Strategy):
             )
             progress.task_start = None
             self.save(self.checkpoint)
+        if not progress.scores:
+            raise UserError(
+                "no site with a task takes part; check federation.without and the data"
+            )
         return Result()
 
     def _begin_task(self) -> bool:
         progress = self.progress
-        if not (progress.task and has_one_task(self.settings)):
+        if not (progress.task and self.one_task):
             return progress.begin_task()
         if late := [name for name, site in progress.active().items() if not site.due]:
             warn(
@@ -100,8 +108,10 @@ class ContinualStrategy(Strategy):
         weights = wire.packed(records["weights"])
         told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
 
-        for _ in attempts(self.roster.patience):
-            self.attempt = Attempt(progress, sites, self.roster.refresh())
+        new_task = len(progress.rounds) == progress.task_start and progress.task > 0
+        for waiting, _ in enumerate(attempts(self.roster.patience)):
+            nodes = self.roster.refresh(retry=new_task or waiting > 0)
+            self.attempt = Attempt(progress, sites, nodes)
             messages = self.configure_train(
                 progress.step, weights, ConfigRecord(), grid
             )
@@ -115,8 +125,8 @@ class ContinualStrategy(Strategy):
         else:
             site, reason = next(iter(self.attempt.left_out.items()))
             raise UserError(
-                f"federation.quorum: {len(self.attempt.accepted)} of {len(sites)} sites "
-                f"answered, but {needed} must ({site}: {reason})"
+                f"federation.quorum: {len(self.attempt.accepted)} of {len(sites)} "
+                f"sites answered, but {needed} must ({site}: {reason})"
             )
         records |= self._combined
         self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
@@ -139,8 +149,8 @@ class ContinualStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterator[Message]:
         """One order for each connected site of the round, in site order."""
-        progress, kept = self.progress, self.checkpoint.records
-        extras = {name: kept[name] for name in self.phase.receives if name in kept}
+        progress, held = self.progress, self.checkpoint.records
+        extras = {name: held[name] for name in self.phase.receives if name in held}
         records = {"weights": arrays, **wire.array_records(extras)}
         for node, site in self.attempt.asked.items():
             order = Order(
@@ -158,16 +168,26 @@ class ContinualStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[None, None]:
-        """Combine the sound replies as they come. The result waits for the quorum."""
-        kept = self.checkpoint.records
-        expected = {name: form(kept) for name, form in self.phase.sends.items()}
-        sound: Iterator[Reply] = self.attempt.check(
-            replies, expected, self.phase.ragged
-        )
-        self._combined: Records = self.phase.combine(kept, sound)
-        for _ in sound:  # a phase need not read them, but each must be counted
-            pass
+        """Add up the sound replies as they come. The result waits for the quorum."""
+        phase, records = self.phase, self.checkpoint.records
+        sound = self.attempt.check(replies, phase, records)
+        if phase.sees_replies:
+            with self._seeded():
+                self._combined = phase.combine(records, sound)
+            for _ in sound:  # it need not read them, but each must be counted
+                pass
+        else:
+            totals = add_up(phase.sends, records, sound)
+            with self._seeded():
+                self._combined = phase.update(records, totals)
         return None, None
+
+    def _seeded(self) -> AbstractContextManager[None]:
+        """Our own methods draw from no global generator here, but a plug-in may."""
+        if not is_plugin(self.settings.method):
+            return nullcontext()
+        rng = generator(self.settings.seed, "server", self.progress.step)
+        return learning.seeding.seeded_alone(rng)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -185,9 +205,11 @@ class ContinualStrategy(Strategy):
         tasks = last.task + max(
             map(progress.tasks_left, progress.active().values()), default=0
         )
-        total = tasks * len(self.schedule)
-        loss = "" if last.loss is None else f", loss {last.loss:.2f}"
-        say(
-            f"[{last.step}/{total}] task {last.task}/{tasks}, "
-            f"{last.phase} {last.round}/{self.phase.rounds}, {last.sites} sites{loss}"
+        emit(
+            RoundEnded(
+                **last.model_dump(include={*RoundEnded.model_fields}),
+                steps=tasks * len(self.schedule),
+                tasks=tasks,
+                rounds=self.phase.rounds,
+            )
         )

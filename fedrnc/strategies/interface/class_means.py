@@ -1,31 +1,35 @@
-"""Class prototypes on the wire: each site's mean features up, and their means kept."""
-
-from collections.abc import Iterable
+"""Class prototypes on the wire: each site's mean features up, and their mean down."""
 
 import numpy as np
 
 from fedrnc.maths import Array, Arrays, Records, prototypes
 from fedrnc.protocol.messages import Reply
-from fedrnc.strategies.interface.method import Phase
+from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.records import like_head
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import Sum, Totals
 
 
-def prototype_form(kept: Records) -> Arrays:
-    head = kept["weights"]["head.weight"]
-    return {"means": np.zeros_like(head), "present": np.zeros(len(head), bool)}
+def prototype_template(records: Records) -> Arrays:
+    """The means, (classes, features), and which of them are `present`, (classes,)."""
+    means = like_head(records)
+    return {"means": means, "present": np.zeros(len(means), bool)}
 
 
 def least_samples(site: Site) -> int:
     """On own data, the mean of very few images would describe those images."""
-    return site.settings.fedrnc.min_samples if site.private else 1
+    least: int = site.settings.section("fedrnc")["min-samples"]
+    return least if site.private else 1
 
 
 def shareable(site: Site, rows: Array) -> Array:
+    """Those of the rows whose class has enough of them for a prototype."""
     labels = site.ledger.label[rows]
     return rows[np.bincount(labels)[labels] >= least_samples(site)]
 
 
 def prototype_reply(site: Site, rows: Array, features: Array) -> Reply:
+    """The mean of `features`, (rows, features), under each label."""
     labels = site.ledger.label[rows]
     means, present = prototypes.local_prototypes(features, labels, site.classes)
     return Reply({"prototypes": {"means": means, "present": present}})
@@ -37,13 +41,10 @@ def send_prototypes(site: Site) -> Reply:
     return prototype_reply(site, rows, site.features(site.global_model(), rows))
 
 
-def average_prototypes(kept: Records, replies: Iterable[Reply]) -> Records:
+def average_prototypes(records: Records, totals: Totals) -> Records:
     """FedRNC's Eq. 5."""
-    sent = (reply.records["prototypes"] for reply in replies)
-    means, present = prototypes.global_prototypes(
-        ((one["means"], one["present"]) for one in sent),
-        kept["weights"]["head.weight"].shape,
-    )
+    total = totals.sums["prototypes"]
+    means, present = prototypes.global_prototypes(total["means"], total["present"])
     return {"prototypes": {"means": means, "present": present}}
 
 
@@ -51,6 +52,6 @@ PROTOTYPES = Phase(
     "prototypes",
     rounds=1,
     step=send_prototypes,
-    sends={"prototypes": prototype_form},
-    combine=average_prototypes,
+    sends={"prototypes": Sum(prototype_template)},
+    update=average_prototypes,
 )

@@ -1,61 +1,46 @@
 """What a method is: a list of phases, and what a site does as tasks begin and end."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
-from fedrnc.learning.models import weights_of
-from fedrnc.learning.training import Loss, plain_loss
-from fedrnc.maths import Array, Arrays, Records
-from fedrnc.maths.averaging import weighted_mean
+from fedrnc import learning
+from fedrnc.maths import Array, Records
+from fedrnc.maths.averaging import mean_like
 from fedrnc.maths.verdicts import judge_labels
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.design import Design
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import spelled
-from fedrnc.strategies.interface.sampling import Draw, at_random
+from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.records import weights_in
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Spec
+from fedrnc.strategies.interface.sums import SAMPLES, Sum, Totals
 
-
-def keep_nothing(kept: Records, replies: Iterable[Reply]) -> Records:
-    return {}
-
-
-@dataclass(frozen=True)
-class Phase:
-    """Some rounds of one kind. The server keeps named records, `weights` among them."""
-
-    name: str
-    rounds: int
-    step: Callable[[Site], Reply]
-    """What a site does."""
-    sends: Mapping[str, Callable[[Records], Arrays]] = field(default_factory=dict)
-    """The records of a reply. Each gives, from the server's, arrays of its form."""
-    combine: Callable[[Records, Iterable[Reply]], Records] = keep_nothing
-    """From the server's records and the replies, in site order, the records to keep."""
-    receives: tuple[str, ...] = ()
-    """Which of the server's records ride down with the weights, once they exist."""
-    choose: Callable[[Draw], list[str]] = at_random
-    """Who takes part."""
-    after_task: bool = False
-    """Whether it comes after the buffers are trimmed, for all sites that took part."""
-    ragged: bool = False
-    """Whether a reply's arrays may have fewer rows than their form."""
-    optional: bool = False
-    """Whether a round may pass without its quorum."""
+WEIGHTS = {"weights": Sum(weights_in, weight=SAMPLES)}
 
 
 class Method(ABC):
     """The server and every site build the same method from the settings."""
 
+    spec: ClassVar[Spec] = Spec()
+
     def __init__(self, settings: Settings, design: Design) -> None:
         self.settings, self.design = settings, design
 
+    @cached_property
+    def options(self) -> Any:
+        """Its own settings, as its spec's `options` types them."""
+        return options_of(type(self), self.settings)
+
     def option(self, name: str, default: Any) -> Any:
-        """The setting `plugin.NAME`."""
+        """The setting `plugin.NAME`, unchecked."""
         return self.settings.plugin.get(spelled(name), default)
 
     @abstractmethod
@@ -63,16 +48,19 @@ class Method(ABC):
         """The phases of one task, under distinct names."""
 
     def begin_task(self, site: Site, rows: Array) -> None:  # noqa: B027
-        """Look at a new task's samples, before any step uses them."""
+        """Look at a new task's rows, (samples,), before any step uses them."""
 
     @abstractmethod
     def remember(self, site: Site, size: int) -> Array:
-        """At a task's end, choose at most `size` held rows to keep."""
+        """At a task's end, choose the held rows to keep: (at most `size`,)."""
 
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
-        """For the review: each sample's suggested class, and how suspect it is."""
+        """For the review: each sample's suggested class, and how suspect it is.
+
+        `probabilities` is the final model's, (rows, classes). Both results are (rows,).
+        """
         ledger, given = site.ledger, site.ledger.given[rows]
         suggested, score = judge_labels(probabilities, given, ~ledger.trusted[rows])
         # A correction that is still being trained on must come before a person.
@@ -92,20 +80,20 @@ class Learner(Method):
         return []
 
     def after(self) -> list[Phase]:
+        """Exchanges of its own after a task's training. A denoiser keeps them."""
         return []
 
     def training(self, name: str, rounds: int) -> Phase:
         """Rounds of local training and federated averaging."""
-        sends = {"weights": lambda kept: kept["weights"]}
-        return Phase(name, rounds, self.train, sends, average_weights)
+        return Phase(name, rounds, self.train, WEIGHTS, update=average_weights)
 
     def train(self, site: Site) -> Reply:
-        """One round at one site."""
+        """One round at one site. The reply's record `weights` is the trained model."""
         return train_on_trusted(site, self.loss)
 
-    def loss(self, site: Site) -> Loss:
-        """What this round minimises, as a function of a batch."""
-        return plain_loss
+    def loss(self, site: Site) -> learning.training.Loss:
+        """What this round minimises: a function from a batch to a scalar tensor."""
+        return learning.training.plain_loss
 
 
 class Denoiser(Method):
@@ -129,21 +117,39 @@ class Denoiser(Method):
         return self.learner.remember(site, size)
 
 
+def is_ours(kind: type) -> bool:
+    """Whether a class is the package's own, and not a plug-in's."""
+    return kind.__module__.startswith("fedrnc.")
+
+
+def spec_owner(kind: type[Method]) -> type[Method]:
+    """The class whose spec this one has. A plug-in may use `spec` for other things."""
+    return next(k for k in kind.__mro__ if isinstance(vars(k).get("spec"), Spec))
+
+
+def section_of(kind: type[Method]) -> str:
+    """What the keys of a method's settings start with."""
+    owner = spec_owner(kind)
+    return owner.spec.name if is_ours(owner) else "plugin"
+
+
+def options_of(kind: type[Method], settings: Settings) -> Any:
+    """A method's own settings. Two plug-ins share a section, so each takes its part."""
+    values = settings.section(section_of(kind))
+    return spec_owner(kind).spec.options.model_validate(values, extra="ignore")
+
+
 def train_on_trusted(
-    site: Site, loss_at: Callable[[Site], Loss], mixup: float = 0
+    site: Site, loss_at: Callable[[Site], learning.training.Loss], mixup: float = 0
 ) -> Reply:
+    """Train the global model on the clean buffer, and reply with its weights."""
     model, rows = site.global_model(), site.ledger.clean
     loss = site.fit(model, rows, site.ledger.label[rows], loss_at(site), mixup)
-    return Reply({"weights": weights_of(model)}, Summary(samples=len(rows), loss=loss))
+    weights = learning.models.weights_of(model)
+    return Reply({"weights": weights}, Summary(samples=len(rows), loss=loss))
 
 
-def average_weights(kept: Records, replies: Iterable[Reply]) -> Records:
+def average_weights(records: Records, totals: Totals) -> Records:
     """Eq. 1: sites count by the samples they trained on."""
-    updates = ((reply.records["weights"], reply.summary.samples) for reply in replies)
-    return {"weights": weighted_mean(updates, kept["weights"])}
-
-
-CLOSING = Phase(
-    "closing", 1, lambda site: Reply(), receives=("classifier",), after_task=True
-)
-"""Ends every task: the sites that took part trim their buffers."""
+    mean = mean_like(records["weights"], totals.sums["weights"], totals.samples)
+    return {"weights": mean}

@@ -9,18 +9,22 @@ from fedrnc.maths import Records, Rng
 
 @dataclass(frozen=True)
 class Draw:
+    """What a phase may know when it chooses a round's sites."""
+
     sites: list[str]
     count: int  # `federation.per-round`, or all
     round: int  # within the phase, from 0
-    kept: Records
+    records: Records  # the server's
     rng: Callable[[int], Rng]  # within a phase, the same number gives the same draws
 
 
 def everyone(draw: Draw) -> list[str]:
+    """All sites, whatever `federation.per-round` says."""
     return draw.sites
 
 
 def at_random(draw: Draw) -> list[str]:
+    """As many sites as `federation.per-round` says, in site order."""
     if draw.count >= len(draw.sites):
         return draw.sites
     drawn = draw.rng(draw.round).choice(len(draw.sites), draw.count, replace=False)

@@ -1,14 +1,16 @@
 """A site during one step, as a method sees it."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
+from fedrnc import learning
 from fedrnc.base.seeding import generator
 from fedrnc.data_prep.readers.dataset import empty_images
-from fedrnc.learning import models, training
-from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.head import HEAD
 from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
 from fedrnc.sites.state import SiteState
 
@@ -16,7 +18,7 @@ from fedrnc.sites.state import SiteState
 class Site:
     """The ledger, the held images and what the server sent. No true label is here.
 
-    Samples are addressed by their rows in the ledger.
+    Samples are addressed by their rows in the ledger, as an integer array (rows,).
     """
 
     def __init__(
@@ -29,52 +31,64 @@ class Site:
     ) -> None:
         self.name = state.notes.site
         self.ledger = state.ledger
-        self.memo = state.notes.memo
+        self.counters = state.notes.counters  # whole numbers that a method keeps here
         self.stored = state.stored  # arrays that a method keeps here between steps
         self.design = order.design
         self.settings = order.settings
         self.task = order.task
+        self.phase = order.phase
         self.round = order.round
         self.classes = len(order.classes)
         self.received = received
         self.private = private  # whether the images are the site's own
         self.heard = order.last_step == state.notes.step  # its last reply was taken
-        self.penalty: training.Loss | None = None  # a denoiser's, added to any loss
+        self.penalty: learning.training.Loss | None = (
+            None  # a denoiser's, added to any loss
+        )
         self.work = 0
         self.device = device
         self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
         self.seed()
 
     def seed(self, *purpose: str | int) -> None:
-        """Start `rng` anew, from the run's seed, the site's name and the purpose."""
-        self.rng = generator(self.settings.seed, self.name, *purpose)
+        """Start `rng` anew, from the run's seed, the site's name and the purpose.
 
-    def global_model(self, classes: Array | None = None) -> models.Classifier:
+        So too the global generators, which dropout and new layers draw from.
+        """
+        seed, key = self.settings.seed, (self.name, *purpose)
+        self.rng = generator(seed, *key)
+        learning.seeding.seed_globals(generator(seed, *key, "globals"))
+
+    def global_model(self, classes: Array | None = None) -> learning.models.Classifier:
         """A fresh copy of the server's model, with a head for these classes or all."""
         weights = self.received["weights"]
         if classes is not None:
-            weights = weights | {key: weights[key][classes] for key in models.HEAD}
+            weights = weights | {key: weights[key][classes] for key in HEAD}
         return self.model(weights)
 
-    def model(self, weights: Arrays) -> models.Classifier:
-        return models.load_model(self.design, weights, self.device)
+    def model(self, weights: Arrays) -> learning.models.Classifier:
+        """A fresh model with these weights."""
+        return learning.models.load_model(self.design, weights, self.device)
 
     def inputs(self, rows: Array) -> Array:
-        """What the model takes for held rows: their images, or frozen features."""
+        """What the model takes for held rows: images, or frozen (rows, features)."""
         return self.encode(self.images(rows))
 
     def encode(self, images: Array) -> Array:
+        """What the model takes for any uint8 images of (samples, size, size, 3)."""
         with failing_as(Problem.MODEL):
-            return inputs_for(self.design, images, self.device)
+            return learning.feature_cache.inputs_for(self.design, images, self.device)
 
-    def features(self, model: models.Classifier, rows: Array) -> Array:
-        return training.features(model, self.inputs(rows))
+    def features(self, model: learning.models.Classifier, rows: Array) -> Array:
+        """(rows, features): what the model's head sees."""
+        return learning.training.features(model, self.inputs(rows))
 
-    def logits(self, model: models.Classifier, rows: Array) -> Array:
-        return training.logits(model, self.inputs(rows))
+    def logits(self, model: learning.models.Classifier, rows: Array) -> Array:
+        """(rows, classes): the model's outputs."""
+        return learning.training.logits(model, self.inputs(rows))
 
     def images(self, rows: Array) -> Array:
-        """The images of held rows."""
+        """The uint8 images of held rows: (rows, size, size, 3)."""
         if not self.ledger.held[rows].all():
             raise IndexError("the image of a sample that left the buffers is gone")
         images = empty_images(len(rows), self.settings.data.size)
@@ -87,19 +101,25 @@ class Site:
 
     def fit(
         self,
-        model: models.Classifier,
+        model: learning.models.Classifier,
         rows: Array,
         labels: Array,
-        loss: training.Loss = training.plain_loss,
+        loss: learning.training.Loss | None = None,
         mixup: float = 0,
         **changes: float,
     ) -> float | None:
-        """Train as `train.*` says, but for the changes, and return the mean loss."""
+        """Train as `train.*` says, but for the changes, and return the mean loss.
+
+        `labels` is (rows,). The default loss is cross-entropy.
+        """
         train = self.settings.train.model_copy(update=changes)
+        loss = loss or learning.training.plain_loss
         if penalty := self.penalty:
-            loss = training.summed(loss, penalty)
+            loss = learning.training.summed(loss, penalty)
         inputs = self.inputs(rows)
-        mean = training.fit(model, inputs, labels, train, self.rng, loss, mixup)
+        mean = learning.training.fit(
+            model, inputs, labels, train, self.rng, loss, mixup
+        )
         return self.worked(train.epochs * len(rows), mean)
 
     def worked(self, samples: int, loss: float | None) -> float | None:

@@ -1,12 +1,20 @@
 """FedClean (Jiang and Zhang, ICML 2025): admit what a private learner agrees with."""
 
-from fedrnc.learning import robust
-from fedrnc.learning.models import Classifier, fresh_model
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from fedrnc import learning
 from fedrnc.maths import Array
 from fedrnc.maths.mixture import looks_clean
 from fedrnc.protocol.messages import Problem, Reply, failing_as
-from fedrnc.strategies.interface.method import Phase, train_on_trusted
+from fedrnc.settings.sections import Fraction, Positive, Rate, Weight
+from fedrnc.strategies.interface.method import train_on_trusted
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.one_task.static import (
     Static,
     at_all_sites,
@@ -17,7 +25,35 @@ from fedrnc.strategies.one_task.static import (
 )
 
 
+class FedCleanOptions(Options):
+    learner: Literal["co-teaching", "jointopt"] = "jointopt"
+    """The private learner: `jointopt` is FedClean², and `co-teaching` FedClean¹."""
+    epochs: PositiveInt = 20
+    """The private learner's epochs."""
+    lr: Positive = 0.02
+    """Its learning rate."""
+    forget_rate: Rate = 0.5
+    """The share of a batch that Co-teaching drops in the end."""
+    mixup: Weight = 1
+    """MixUp's α; 0 turns it off."""
+    first_share: Fraction = 0.5
+    """σ₁: the share of the high component that the first correction takes."""
+    second_share: Fraction = 0.5
+    """σ₂: the same for the second correction."""
+    confidence: Fraction = 0.5
+    """The probability at which the global model's label is taken."""
+
+
 class FedClean(Static):
+    spec = Spec(
+        name="fedclean",
+        summary="Admits the labels that a private learner agrees with, then corrects.",
+        options=FedCleanOptions,
+        one_task=True,
+        takes_denoiser=False,
+    )
+    options: FedCleanOptions
+
     def phases(self) -> list[Phase]:
         rounds = self.settings.train.rounds
         first, second = rounds // 4, rounds * 3 // 8  # as the paper's 100, 150 and 150
@@ -39,26 +75,28 @@ class FedClean(Static):
 
     def infer(self, site: Site, rows: Array) -> Array:
         """The predictions of a model that learns from this site alone."""
-        ours = self.settings.fedclean
+        ours = self.options
         changes = {"epochs": ours.epochs, "lr": ours.lr, "logit_adjust": False}
         train = self.settings.train.model_copy(update=changes)
 
-        def fresh() -> Classifier:
+        def fresh() -> learning.models.Classifier:
             with failing_as(Problem.MODEL):
-                return fresh_model(self.design, site.classes, site.rng, site.device)
+                return learning.models.fresh_model(
+                    self.design, site.classes, site.rng, site.device
+                )
 
         task = fresh, site.inputs(rows), site.ledger.label[rows], train, site.rng
         if ours.learner == "co-teaching":
-            logits, epochs = robust.co_teaching(*task, ours.forget_rate)
+            logits, epochs = learning.robust.co_teaching(*task, ours.forget_rate)
         else:
-            logits, epochs = robust.joint_opt(*task)
+            logits, epochs = learning.robust.joint_opt(*task)
         site.worked(epochs * len(rows), float(logits.max()))
         inferred: Array = logits.argmax(axis=1)
         return inferred
 
     def train(self, site: Site) -> Reply:
         """MixUp on all admitted samples, whose number is the site's weight."""
-        return train_on_trusted(site, self.loss, self.settings.fedclean.mixup)
+        return train_on_trusted(site, self.loss, self.options.mixup)
 
     def correct_by_inferred_labels(self, site: Site) -> Reply:
         """Sub-stage I, among the samples where the global and private models agree."""
@@ -69,13 +107,13 @@ class FedClean(Static):
         rows, view, inferred = rows[agreed], view[agreed], inferred[agreed]
         gains = losses_of(view, site.ledger.given[rows]) - losses_of(view, inferred)
         high = ~looks_clean(gains)
-        top = highest(gains, high, self.settings.fedclean.first_share * high.sum())
+        top = highest(gains, high, self.options.first_share * high.sum())
         site.ledger.correct(rows[top], inferred[top])
         return Reply()
 
     def correct_by_global_labels(self, site: Site) -> Reply:
         """Sub-stage II, on all that is still disputed."""
-        ours, rows = self.settings.fedclean, site.ledger.noisy
+        ours, rows = self.options, site.ledger.noisy
         view, given = global_view(site, rows), site.ledger.given[rows]
         low = looks_clean(losses_of(view, given))
         site.ledger.correct(rows[low], given[low])

@@ -1,24 +1,26 @@
 """FedCorr (Xu et al., CVPR 2022): find noisy sites, learn from the rest, relabel."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import scipy
+from pydantic import PositiveInt
 
-from fedrnc.learning.losses import anchored
-from fedrnc.learning.models import weights_of
+from fedrnc import learning
 from fedrnc.maths import Arrays, Records
 from fedrnc.maths.dimension import mean_dimension
 from fedrnc.maths.mixture import fit_mixture, is_low, looks_clean
 from fedrnc.protocol.messages import Reply, Summary
-from fedrnc.strategies.interface.method import Phase
+from fedrnc.settings.sections import Fraction, Rate, Weight
+from fedrnc.strategies.interface.method import WEIGHTS, average_weights
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import Draw, at_random, in_turn
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
+from fedrnc.strategies.interface.sums import Totals
 from fedrnc.strategies.one_task.static import (
     Static,
     at_all_sites,
-    average_and_list,
     confident,
     global_view,
     losses_of,
@@ -29,9 +31,39 @@ CLEAN_SITE = 0.1  # the highest noise level of a site that takes part in Stage 2
 MOST_POINTS = 2000  # behind a site's LID, whose cost grows with their square
 
 
+class FedCorrOptions(Options):
+    iterations: PositiveInt = 5
+    """Visits to each site in Stage 1."""
+    clean_rounds: Rate = 0.5
+    """Stage 2's share of `train.rounds`."""
+    proximal: Weight = 5
+    """The weight of the squared distance to the global model, times the site's noise
+    level."""
+    mixup: Weight = 1
+    """MixUp's α; 0 turns it off."""
+    relabel_share: Fraction = 0.5
+    """The share of the flagged samples that Stage 1 may relabel."""
+    confidence: Fraction = 0.5
+    """The probability at which the global model's label is taken."""
+
+
 class FedCorr(Static):
+    spec = Spec(
+        name="fedcorr",
+        summary="Finds the noisy sites, learns from the others, and relabels.",
+        options=FedCorrOptions,
+        sends={
+            "lid": "one number on the spread of its predictions",
+            "level": "its estimated share of wrong labels",
+        },
+        one_task=True,
+        takes_denoiser=False,
+        counts_clients=True,
+    )
+    options: FedCorrOptions
+
     def phases(self) -> list[Phase]:
-        ours, rounds = self.settings.fedcorr, self.settings.train.rounds
+        ours, rounds = self.options, self.settings.train.rounds
         assert self.settings.clients
         phases = []
         for iteration in range(1, ours.iterations + 1):
@@ -40,15 +72,15 @@ class FedCorr(Static):
                     f"visit-{iteration}",
                     rounds=self.settings.clients,
                     step=self.visit,
-                    sends={"weights": lambda kept: kept["weights"], "lid": one_number},
-                    combine=note_dimensions,
+                    sends={**WEIGHTS, "lid": one_number},
+                    update=note_dimensions,
                     choose=lambda draw: in_turn(replace(draw, count=1)),
                     optional=True,  # or one absent site would end the run
                 ),
                 replace(
                     at_all_sites(f"estimate-{iteration}", self.estimate),
                     sends={"level": one_number},
-                    combine=note_levels,
+                    update=note_levels,
                     receives=("lid-mixture",),
                 ),
             ]
@@ -62,23 +94,23 @@ class FedCorr(Static):
 
     def visit(self, site: Site) -> Reply:
         """Stage 1: train with MixUp, held back by the site's noise level, and probe."""
-        ours, model = self.settings.fedcorr, site.global_model()
+        ours, model = self.options, site.global_model()
         rows = site.ledger.clean
         notes, labels = notes_of(site), site.ledger.label[rows]
         pull = 2 * ours.proximal * float(notes["level"])
-        near = anchored(site.received["weights"], pull, site.device)
+        near = learning.losses.anchored(site.received["weights"], pull, site.device)
         loss = site.fit(model, rows, labels, near, ours.mixup)
         local = scipy.special.log_softmax(site.logits(model, rows), axis=1)
         points = site.rng.permutation(np.exp(local))[:MOST_POINTS]
         notes["lids"] = np.append(notes["lids"], mean_dimension(points))
         notes["losses"][rows] += losses_of(local, labels)
         lid = np.array(notes["lids"].mean())
-        records = {"weights": weights_of(model), "lid": {"value": lid}}
+        records = {"weights": learning.models.weights_of(model), "lid": {"value": lid}}
         return Reply(records, Summary(samples=len(rows), loss=loss))
 
     def estimate(self, site: Site) -> Reply:
         """A site in the group of high LIDs estimates its noise, and relabels some."""
-        ours, notes, rows = self.settings.fedcorr, notes_of(site), site.ledger.clean
+        ours, notes, rows = self.options, notes_of(site), site.ledger.clean
         groups, level = site.received.get("lid-mixture"), 0.0
         visited = len(rows) and len(notes["lids"])
         if groups and visited and not is_low(groups, notes["lids"].mean()[None])[0]:
@@ -95,7 +127,7 @@ class FedCorr(Static):
         if notes_of(site)["level"] > CLEAN_SITE:
             rows = site.ledger.clean
             view = global_view(site, rows)
-            sure = confident(view, self.settings.fedcorr.confidence)
+            sure = confident(view, self.options.confidence)
             site.ledger.correct(rows[sure], view[sure].argmax(axis=1))
         return Reply()
 
@@ -107,25 +139,29 @@ def notes_of(site: Site) -> Arrays:
     return site.stored.setdefault("fedcorr", first)
 
 
-def one_number(kept: Records) -> Arrays:
+def one_number(records: Records) -> Arrays:
+    """The template of a record that holds a single value."""
     return {"value": np.zeros(())}
 
 
-def note_dimensions(kept: Records, replies: Iterable[Reply]) -> Records:
+def note_dimensions(records: Records, totals: Totals) -> Records:
     """Sites get the two groups of LIDs, and so learn no other site's verdict."""
-    records, rest = average_and_list(kept, replies)
-    new = {reply.site: reply.records["lid"]["value"] for reply in rest}
-    lids = records["lids"] = kept.get("lids", {}) | new
+    new = {reply.site: reply.records["lid"]["value"] for reply in totals.replies}
+    lids = records.get("lids", {}) | new
+    update = average_weights(records, totals) | {"lids": lids}
     values = np.array([lids[site] for site in sorted(lids) if lids[site] > 0])
     groups = fit_mixture(values) if len(values) > 1 else None
-    return records | ({"lid-mixture": groups} if groups else {})
+    return update | ({"lid-mixture": groups} if groups else {})
 
 
-def note_levels(kept: Records, replies: Iterable[Reply]) -> Records:
-    return {"levels": {one.site: one.records["level"]["value"] for one in replies}}
+def note_levels(records: Records, totals: Totals) -> Records:
+    """Each site's estimate of its share of wrong labels."""
+    sent = totals.replies
+    return {"levels": {one.site: one.records["level"]["value"] for one in sent}}
 
 
 def among_clean_sites(draw: Draw) -> list[str]:
-    levels = draw.kept.get("levels", {})
+    """Stage 2 draws from the sites with little noise, if there are any."""
+    levels = draw.records.get("levels", {})
     clean = [site for site in draw.sites if levels.get(site, 1) <= CLEAN_SITE]
     return at_random(replace(draw, sites=clean or draw.sites))

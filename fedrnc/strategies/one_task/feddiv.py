@@ -1,25 +1,27 @@
 """FedDiv (Li et al., AAAI 2024): one loss mixture, fitted by all, filters each site."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 import scipy
 
-from fedrnc.learning.losses import imbalance
-from fedrnc.learning.models import Classifier, weights_of
-from fedrnc.learning.training import Loss, plain_loss
+from fedrnc import learning
 from fedrnc.maths import Array, Records
-from fedrnc.maths.mixture import FORM, fit_mixture, is_low
+from fedrnc.maths.mixture import NEUTRAL, fit_mixture, is_low
 from fedrnc.protocol.messages import Reply, Summary
+from fedrnc.settings.sections import Fraction, Rate, Weight
 from fedrnc.strategies.interface.class_means import least_samples
-from fedrnc.strategies.interface.method import Phase
+from fedrnc.strategies.interface.method import WEIGHTS, average_weights
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import in_turn
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
+from fedrnc.strategies.interface.sums import Totals
 from fedrnc.strategies.one_task.static import (
     Static,
-    average_and_list,
     confident,
     global_view,
     losses_of,
@@ -29,31 +31,59 @@ NOISY_SITE = 0.1  # the flagged share above which a site counts as noisy
 MEMORY = 0.2  # what the running mean prediction keeps of its old value
 
 
+class FedDivOptions(Options):
+    warm_up: Rate = 0.25
+    """The share of the rounds before the filter acts."""
+    confidence: Fraction = 0.75
+    """The paper's ζ: the probability at which a flagged sample is relabelled."""
+    debias: Weight = 0.5
+    """Its ξ: how much of the mean prediction's log is taken off the local logits."""
+    mixup: Weight = 1
+    """MixUp's α; 0 turns it off."""
+    prior_weight: Weight = 0
+    """Its η: the weight of the term for balanced predictions; it has 1 when non-IID."""
+
+
 class FedDiv(Static):
+    spec = Spec(
+        name="feddiv",
+        summary="One mixture of losses, fitted by all, filters each site.",
+        options=FedDivOptions,
+        sends={
+            "filter": "the means, variances and weights of two groups of its losses"
+        },
+        one_task=True,
+        takes_denoiser=False,
+    )
+    options: FedDivOptions
+
     def phases(self) -> list[Phase]:
         rounds = self.settings.train.rounds
-        warm_up = int(rounds * self.settings.feddiv.warm_up)
+        warm_up = int(rounds * self.options.warm_up)
         filtered = replace(
             self.training("filtered", rounds - warm_up),
-            step=lambda site: self.round(site, filtering=True),
-            sends={"weights": lambda kept: kept["weights"], "filter": lambda _: FORM},
-            combine=average_filters,
+            sends={**WEIGHTS, "filter": lambda _: NEUTRAL},
+            update=average_filters,
             receives=("filter",),
         )
         first = replace(filtered, name="warm-up", rounds=warm_up, choose=in_turn)
-        return [replace(first, step=lambda site: self.round(site, False)), filtered]
+        return [first, filtered]
 
-    def loss(self, site: Site) -> Loss:
-        weight = self.settings.feddiv.prior_weight
+    def loss(self, site: Site) -> learning.training.Loss:
+        weight = self.options.prior_weight
         if not weight:
-            return plain_loss
-        return lambda batch: plain_loss(batch) + weight * imbalance(batch.logits)
+            return learning.training.plain_loss
+        return lambda batch: (
+            learning.training.plain_loss(batch)
+            + weight * learning.losses.imbalance(batch.logits)
+        )
 
-    def round(self, site: Site, filtering: bool) -> Reply:
-        ledger, ours, model = site.ledger, self.settings.feddiv, site.global_model()
+    def train(self, site: Site) -> Reply:
+        ledger, ours, model = site.ledger, self.options, site.global_model()
         ledger.restore()
         rows, shared = ledger.clean, site.received.get("filter")
         given = ledger.label[rows]
+        filtering = site.phase != "warm-up"
         predicted = self.filter(site, rows) if filtering and shared else None
         losses = []
         for _ in range(self.settings.train.epochs):
@@ -73,9 +103,17 @@ class FedDiv(Static):
         enough = len(rows) >= least_samples(site)
         own = fit_mixture(losses_of(local, given), start=shared) if enough else None
         taken = [loss for loss in losses if loss is not None]
-        summary = Summary(samples=len(rows), loss=fmean(taken)) if taken else Summary()
+        summary = (
+            Summary(samples=len(rows), loss=fmean(taken))
+            if taken
+            else Summary(samples=0)
+        )
         return Reply(
-            {"weights": weights_of(model), "filter": own or shared or FORM}, summary
+            {
+                "weights": learning.models.weights_of(model),
+                "filter": own or shared or NEUTRAL,
+            },
+            summary,
         )
 
     def filter(self, site: Site, rows: Array) -> Array | None:
@@ -85,14 +123,17 @@ class FedDiv(Static):
         if flagged.sum() <= NOISY_SITE * len(rows):
             return None
         predicted: Array = view.argmax(axis=1)
-        sure = flagged & confident(view, self.settings.feddiv.confidence)
+        sure = flagged & confident(view, self.options.confidence)
         ledger.doubt(rows[flagged])
         ledger.correct(rows[sure], predicted[sure])
         return predicted
 
-    def debiased(self, site: Site, model: Classifier, rows: Array) -> Array:
+    def debiased(
+        self, site: Site, model: learning.models.Classifier, rows: Array
+    ) -> Array:
+        """(rows, classes): the local logits, less the log of the mean prediction."""
         lean = np.log(np.maximum(bias_of(site), 1e-12))
-        logits: Array = site.logits(model, rows) - self.settings.feddiv.debias * lean
+        logits: Array = site.logits(model, rows) - self.options.debias * lean
         return logits
 
 
@@ -102,18 +143,18 @@ def bias_of(site: Site) -> Array:
     return site.stored.get("bias", even)["mean"]
 
 
-def average_filters(kept: Records, replies: Iterable[Reply]) -> Records:
+def average_filters(records: Records, totals: Totals) -> Records:
     """Average the latest mixture of every site so far, drawn now or not, by size."""
-    filters, sizes = dict(kept.get("filters", {})), dict(kept.get("sizes", {}))
-    records, rest = average_and_list(kept, replies)
-    for reply in rest:
+    filters, sizes = dict(records.get("filters", {})), dict(records.get("sizes", {}))
+    update = average_weights(records, totals)
+    for reply in totals.replies:
         mixture = reply.records["filter"]["mixture"]
-        # A site that could fit none, and had been sent none, returns the bare form.
-        if reply.summary.samples and not np.array_equal(mixture, FORM["mixture"]):
+        # A site that could fit none, and had been sent none, returns the neutral one.
+        if reply.summary.samples and not np.array_equal(mixture, NEUTRAL["mixture"]):
             filters[reply.site] = mixture
             sizes[reply.site] = np.array(reply.summary.samples)
     if not filters:
-        return records
+        return update
     sites = sorted(filters)
     mean = np.average([filters[s] for s in sites], 0, [sizes[s] for s in sites])
-    return records | {"filters": filters, "sizes": sizes, "filter": {"mixture": mean}}
+    return update | {"filters": filters, "sizes": sizes, "filter": {"mixture": mean}}

@@ -1,60 +1,96 @@
 """FedFixer (Ji et al., AAAI 2024): two models choose samples for each other."""
 
-import numpy as np
-import torch
-from torch import Tensor
+from __future__ import annotations
 
-from fedrnc.learning import training
-from fedrnc.learning.models import Classifier, weights_of
-from fedrnc.learning.sgd import SGD
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import PositiveInt
+
+from fedrnc import learning
 from fedrnc.protocol.messages import Reply, Summary
+from fedrnc.settings.sections import Weight
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.one_task.static import Static
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 PERSONAL_DECAY = 1e-3
 
 
+class FedFixerOptions(Options):
+    warm_up: PositiveInt = 10
+    """Rounds before the models pick samples. The weight β rises over as many,
+    starting after a fifth of them."""
+    beta: Weight = 2
+    """β, the confidence regulariser's weight. The learning rate is divided by 1 + β."""
+    pull: Weight = 15
+    """λ, the distance regulariser's weight. Keep λ times `train.lr` well below 1."""
+    steps: PositiveInt = 5
+    """K, the personal model's steps on each batch."""
+
+
 class FedFixer(Static):
+    spec = Spec(
+        name="fedfixer",
+        summary="A global and a personal model choose samples for each other.",
+        options=FedFixerOptions,
+        one_task=True,
+        takes_denoiser=False,
+    )
+    options: FedFixerOptions
+
     def train(self, site: Site) -> Reply:
+        import torch
+
         site.ledger.restore()
-        rows, ours = site.ledger.clean, self.settings.fedfixer
-        pair = Pair(site, torch.from_numpy(site.ledger.label[rows]).to(site.device))
+        rows, ours = site.ledger.clean, self.options
+        labels = torch.from_numpy(site.ledger.label[rows]).to(site.device)
+        pair = Pair(site, labels, ours)
         if len(rows) == 0:
-            return Reply({"weights": weights_of(pair.shared)})
+            return Reply({"weights": learning.models.weights_of(pair.shared)})
         samples = torch.from_numpy(site.inputs(rows)).to(site.device)
         picked = torch.zeros(pair.train.epochs, len(rows), device=site.device)
         losses = []
         for epoch in picked:
-            for places, inputs in training.batches(samples, pair.train, site.rng):
+            for places, inputs in learning.training.batches(
+                samples, pair.train, site.rng
+            ):
                 loss, epoch[places] = pair.step(inputs, pair.labels[places])
                 losses.append(loss)
         site.ledger.doubt(rows[picked[-1].cpu().numpy() == 0])
-        mean = site.worked(picked.numel() * (ours.steps + 1), training.mean_of(losses))
+        mean = site.worked(
+            picked.numel() * (ours.steps + 1), learning.training.mean_of(losses)
+        )
         summary = Summary(samples=round(float(picked.sum(dim=1).mean())), loss=mean)
-        return Reply({"weights": weights_of(pair.shared)}, summary)
+        return Reply({"weights": learning.models.weights_of(pair.shared)}, summary)
 
 
 class Pair:
     """The two models of one round, both starting from the server's."""
 
-    def __init__(self, site: Site, labels: Tensor) -> None:
-        self.ours = ours = site.settings.fedfixer
+    def __init__(self, site: Site, labels: Tensor, ours: FedFixerOptions) -> None:
+        self.ours = ours
         rise = (site.round - ours.warm_up / 5) / ours.warm_up
         self.beta = ours.beta * float(np.clip(rise, 0, 1))
         self.selecting = site.round >= ours.warm_up
         train = site.settings.train
         self.train = train.model_copy(update={"lr": train.lr / (1 + self.beta)})
         self.labels = labels
-        self.prior = training.prior_of(labels, site.classes, train)
+        self.prior = learning.training.prior_of(labels, site.classes, train)
         self.shared, self.personal = site.global_model(), site.global_model()
-        training.start_training(self.shared, train, site.rng)
+        learning.training.start_training(self.shared, train, site.rng)
         self.personal.mixed_precision = self.shared.mixed_precision
-        self.shared_sgd = SGD(self.shared, self.train)
+        self.shared_sgd = learning.sgd.SGD(self.shared, self.train)
         decayed = self.train.model_copy(update={"weight_decay": PERSONAL_DECAY})
-        self.personal_sgd = SGD(self.personal.train(), decayed)
+        self.personal_sgd = learning.sgd.SGD(self.personal.train(), decayed)
 
     def step(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Learn from one batch. Returns the global model's loss and its samples."""
+        import torch
+
         with torch.no_grad():
             for_personal = self.pick(self.shared, inputs, labels)
             for_shared = self.pick(self.personal, inputs, labels)
@@ -73,19 +109,27 @@ class Pair:
         loss = self.loss(self.shared, inputs, labels, for_shared)
         return self.shared_sgd.descend(loss), for_shared
 
-    def pick(self, model: Classifier, inputs: Tensor, labels: Tensor) -> Tensor:
+    def pick(
+        self, model: learning.models.Classifier, inputs: Tensor, labels: Tensor
+    ) -> Tensor:
         """1 where the label's loss is at most the mean over all labels, else 0."""
         if not self.selecting:
-            return torch.ones_like(labels, dtype=torch.float32)
+            return labels.new_ones(len(labels)).float()
         losses = bounded_losses(model(inputs) + self.prior)
         return (losses.gather(1, labels[:, None])[:, 0] <= losses.mean(dim=1)).float()
 
     def loss(
-        self, model: Classifier, inputs: Tensor, labels: Tensor, picked: Tensor
+        self,
+        model: learning.models.Classifier,
+        inputs: Tensor,
+        labels: Tensor,
+        picked: Tensor,
     ) -> Tensor:
         """Cross-entropy and the confidence regulariser, over the picked samples."""
+        from torch.nn.functional import cross_entropy
+
         logits = model(inputs) + self.prior
-        each = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+        each = cross_entropy(logits, labels, reduction="none")
         each = each - self.beta * bounded_losses(logits).mean(dim=1)
         return each @ picked / picked.sum().clamp(min=1)
 

@@ -1,20 +1,21 @@
 """What the methods for one task with fixed classes share."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 import scipy
 
-from fedrnc.maths import Array, Records
+from fedrnc.maths import Array
 from fedrnc.protocol.messages import Reply
 from fedrnc.strategies.continual.fedavg import FedAvg
-from fedrnc.strategies.interface.method import Phase, average_weights
+from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import everyone
 from fedrnc.strategies.interface.site import Site
 
 
 class Static(FedAvg):
+    """A method that remembers nothing, since no other task follows."""
+
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
@@ -29,20 +30,6 @@ def at_all_sites(name: str, step: Callable[[Site], Reply]) -> Phase:
     return Phase(name, 1, step, choose=everyone)
 
 
-def average_and_list(
-    kept: Records, replies: Iterable[Reply]
-) -> tuple[Records, list[Reply]]:
-    """The averaged weights, and the replies without theirs, which would fill memory."""
-    rest: list[Reply] = []
-
-    def listing() -> Iterator[Reply]:
-        for reply in replies:
-            rest.append(replace(reply, records=reply.records | {"weights": {}}))
-            yield reply
-
-    return average_weights(kept, listing()), rest
-
-
 def global_view(site: Site, rows: Array) -> Array:
     """The global model's log-probabilities. Minus a label's is its cross-entropy."""
     view: Array = scipy.special.log_softmax(
@@ -52,11 +39,13 @@ def global_view(site: Site, rows: Array) -> Array:
 
 
 def losses_of(view: Array, labels: Array) -> Array:
+    """(samples,): the cross-entropy of each label, under (samples, classes)."""
     losses: Array = -view[np.arange(len(labels)), labels]
     return losses
 
 
 def confident(view: Array, least: float) -> Array:
+    """(samples,): whether the likeliest class has at least this probability."""
     mask: Array = np.exp(view.max(axis=1)) >= least
     return mask
 

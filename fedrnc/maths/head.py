@@ -1,0 +1,17 @@
+"""The linear head among a model's weights: (classes, features), and (classes,)."""
+
+import numpy as np
+
+from fedrnc.maths import Arrays
+
+HEAD = ("head.weight", "head.bias")
+
+
+def grow_head(weights: Arrays, classes: int) -> Arrays:
+    """Append a row of zeros for each new class."""
+    grown = dict(weights)
+    for key in HEAD:
+        old = weights[key]
+        new = np.zeros((classes - len(old), *old.shape[1:]), old.dtype)
+        grown[key] = np.concatenate([old, new])
+    return grown

@@ -1,0 +1,108 @@
+"""From values to settings that the methods' specs have checked."""
+
+from functools import cache
+from typing import Any
+
+from fedrnc.base.errors import UserError
+from fedrnc.settings.sections import Settings
+from fedrnc.settings.values import (
+    PLUGIN,
+    Values,
+    naming_the_key,
+    nested,
+    no_such_setting,
+    values_of,
+)
+from fedrnc.strategies.catalogue import (
+    built_in,
+    classes_of,
+    is_plugin,
+    sees_the_truth,
+    specs_of,
+)
+from fedrnc.strategies.interface.method import (
+    Method,
+    is_ours,
+    options_of,
+    section_of,
+    spec_owner,
+)
+from fedrnc.strategies.interface.phase import CLOSING
+
+
+@cache
+def defaults() -> Values:
+    """Every key but a plug-in's, with its default."""
+    return values_of(_with_sections({}))
+
+
+def check_keys(values: Values) -> None:
+    """Refuse a key that neither the run nor any method has."""
+    for key in values:
+        if key not in defaults() and not key.startswith(PLUGIN):
+            raise no_such_setting(key, [*defaults()])
+
+
+def build_settings(values: Values) -> Settings:
+    """Check the values, or say in one line what is wrong with the first bad one.
+
+    All methods' defaults are filled in, so that stored settings tell the whole story.
+    """
+    check_keys(values)
+    settings = _with_sections(nested(values))
+    plugin = dict(settings.plugin)
+    for kind in classes_of(settings.method) if is_plugin(settings.method) else ():
+        if section_of(kind) == "plugin":
+            with naming_the_key("plugin"):
+                plugin |= options_of(kind, settings).model_dump(mode="json")
+    return settings.model_copy(update={"plugin": plugin})
+
+
+def _with_sections(tables: dict[str, Any]) -> Settings:
+    sections = {}
+    for name, kind in built_in().items():
+        if kind.spec.options.model_fields:
+            with naming_the_key(name):
+                options = kind.spec.options.model_validate(tables.get(name, {}))
+            sections[name] = options.model_dump(mode="json")
+    with naming_the_key():
+        return Settings.model_validate(tables | sections)
+
+
+def check_method(settings: Settings, *, own_data: bool) -> None:
+    """Refuse a method that does not exist, or that does not suit the data."""
+    for kind in classes_of(settings.method):
+        check = spec_owner(kind).spec.check
+        if objection := check(options_of(kind, settings), settings, own_data):
+            raise UserError(objection)
+    if own_data and sees_the_truth(settings.method):
+        raise UserError(
+            "method: only a benchmark has the true labels that it needs; use another"
+        )
+    check_tasks(settings, settings.tasks or 1)
+
+
+def check_tasks(settings: Settings, tasks: int) -> None:
+    """Refuse several tasks to a method that is for one."""
+    if tasks > 1 and any(spec.one_task for spec in specs_of(settings.method)):
+        raise UserError(
+            f"method: {settings.method} is for one task with fixed classes, and has no "
+            "meaning over several; start a run with tasks=1, or use fedrnc-plus"
+        )
+
+
+def check_phases(method: Method) -> None:
+    """Refuse phases that share a name, or that send what no spec declares."""
+    phases, kinds = method.phases(), classes_of(method.settings.method)
+    names = [*(phase.name for phase in phases), CLOSING.name]
+    if len({*names}) < len(names):
+        raise UserError("method: two of its phases have one name; rename one")
+    if any(is_ours(kind) != is_ours(spec_owner(kind)) for kind in kinds):
+        return  # a plug-in without a spec declares its records in its phases alone
+    declared = {"weights"}.union(*(spec_owner(kind).spec.sends for kind in kinds))
+    for phase in phases:
+        if extra := sorted({*phase.sends} - declared):
+            raise UserError(
+                f"method: its phase {phase.name} sends {extra[0]!r}; declare that in "
+                "its spec's `sends`"
+            )

@@ -1,0 +1,76 @@
+"""A phase: who takes part, what a site does, and what the server makes of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from fedrnc.maths import Records
+from fedrnc.protocol.messages import Reply
+from fedrnc.strategies.interface.sampling import Draw, at_random
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import Sum, Template, Totals, add_up
+
+Update = Callable[[Records, Totals], Records]
+Combine = Callable[[Records, Iterable[Reply]], Records]
+
+
+def change_nothing(records: Records, totals: Totals) -> Records:
+    """The update of a phase that only has the sites do something."""
+    return {}
+
+
+@dataclass(frozen=True)
+class _ByTotals:
+    """An update as a function of the replies, for a method that wraps `combine`."""
+
+    sends: Mapping[str, Template] = field(default_factory=dict)
+    update: Update = change_nothing
+
+    def __call__(self, records: Records, replies: Iterable[Reply]) -> Records:
+        return self.update(records, add_up(self.sends, records, replies))
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Some rounds of one kind. The server holds named records, `weights` among them."""
+
+    name: str
+    rounds: int
+    step: Callable[[Site], Reply]
+    """What a site does."""
+    sends: Mapping[str, Template] = field(default_factory=dict)
+    """The records of a reply: each a `Sum`, or a template if it stays the site's."""
+    combine: Combine = field(default_factory=_ByTotals)
+    """In place of `update`: from the server's records and the whole replies, in site
+    order, the records to store. The engine then adds nothing up."""
+    receives: tuple[str, ...] = ()
+    """Which of the server's records ride down with the weights, once they exist."""
+    choose: Callable[[Draw], list[str]] = at_random
+    """Who takes part."""
+    after_task: bool = False
+    """Whether it comes after the buffers are trimmed, for all sites that took part."""
+    ragged: bool = False
+    """Whether a reply's arrays may have fewer rows than their template."""
+    optional: bool = False
+    """Whether a round may pass without its quorum."""
+    update: Update = change_nothing
+    """From the server's records and the round's totals, the records to store."""
+
+    def __post_init__(self) -> None:
+        if not self.sees_replies:
+            object.__setattr__(self, "combine", _ByTotals(self.sends, self.update))
+
+    @property
+    def sees_replies(self) -> bool:
+        """Whether the method combines the replies itself."""
+        return not isinstance(self.combine, _ByTotals)
+
+    @property
+    def sums(self) -> dict[str, Sum]:
+        """The records that are declared as sums."""
+        return {name: how for name, how in self.sends.items() if isinstance(how, Sum)}
+
+
+CLOSING = Phase(
+    "closing", 1, lambda site: Reply(), receives=("classifier",), after_task=True
+)
+"""Ends every task: the sites that took part trim their buffers."""

@@ -1,0 +1,43 @@
+"""What a method declares about itself, beside its code."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ConfigDict
+
+from fedrnc.settings.sections import Section, Settings
+
+
+class Options(Section):
+    """A method's own settings: pydantic fields, each with a docstring below it."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+def no_objection(options: Any, settings: Settings, own_data: bool) -> str | None:
+    """The check of a method that suits any settings."""
+    return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """The catalogue, the settings and their page, and the privacy test read this."""
+
+    name: str = "plugin"
+    """The value of `method`, and the start of its settings' keys."""
+    summary: str = ""
+    options: type[Options] = Options
+    sends: Mapping[str, str] = field(default_factory=dict)
+    """What each record is that a site sends besides `weights`. No other is allowed."""
+    check: Callable[[Any, Settings, bool], str | None] = no_objection
+    """From its options, all settings and whether the data is the sites' own: why the
+    run must not start, or None. Each site asks too."""
+    one_task: bool = False
+    """Whether it is for one task with fixed classes."""
+    takes_denoiser: bool = True
+    """Whether a denoiser can be added to this learner."""
+    counts_clients: bool = False
+    """Whether the number of its rounds depends on `clients`."""
+    true_labels: bool = False
+    """Whether its sites read a benchmark's true labels. No plug-in is granted that."""

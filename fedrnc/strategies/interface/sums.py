@@ -1,0 +1,85 @@
+"""Records that are only ever added up, so that a method sees no single site's."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from fedrnc.maths import Array, Arrays, Records
+from fedrnc.protocol.messages import Reply
+
+Template = Callable[[Records], Arrays]
+"""From the server's records, arrays of the keys, shapes and types that a site sends."""
+
+SAMPLES = "samples"
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Declares a record that the engine adds up over the sites, in their order."""
+
+    template: Template
+    _: KW_ONLY
+    weight: str | None = None
+    """What multiplies a site's arrays: nothing; `"samples"`, the number that it trained
+    on; or another key of the record, a (rows,) array that weighs the others' rows."""
+    bound: float | None = None
+    """The most that one sample can add to the Euclidean length of the weighted record,
+    if there is such a limit. A site that exceeds it is left out."""
+    dtype: type[np.floating] = np.float64
+    """The type of the total."""
+
+    def __call__(self, records: Records) -> Arrays:
+        return self.template(records)
+
+    def weighted(self, record: Arrays, samples: int) -> Iterable[tuple[str, Array]]:
+        """What a site's record adds to the total, key by key."""
+        for key, value in record.items():
+            if self.weight == SAMPLES:
+                yield key, value * self.dtype(samples)
+            elif self.weight and self.weight != key:
+                yield key, (value.T * record[self.weight]).T
+            else:
+                yield key, value
+
+    def allows(self, record: Arrays, samples: int, owned: int) -> bool:
+        """Whether a site that owns so many samples could have sent this record."""
+        if self.weight and self.weight != SAMPLES and (record[self.weight] < 0).any():
+            return False
+        if self.bound is None:
+            return True
+        parts = self.weighted(record, samples)
+        squares = sum(np.square(part, dtype=np.float64).sum() for _, part in parts)
+        return bool(squares <= (1.001 * self.bound * owned) ** 2)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What a method sees of one round."""
+
+    sums: Records
+    """Each record that is a `Sum`, in its template's shapes. Zeros if none came."""
+    samples: int
+    """How many samples the sites trained on."""
+    replies: list[Reply]
+    """By site, the records that are not sums. Empty if the phase has none."""
+
+
+def add_up(
+    sends: Mapping[str, Template], records: Records, replies: Iterable[Reply]
+) -> Totals:
+    """Add the replies as they come, so that only the running totals are held."""
+    declared = {name: how for name, how in sends.items() if isinstance(how, Sum)}
+    sums = {
+        name: {key: np.zeros(a.shape, how.dtype) for key, a in how(records).items()}
+        for name, how in declared.items()
+    }
+    samples, others = 0, []
+    for reply in replies:
+        samples += reply.summary.samples
+        for name, how in declared.items():
+            for key, part in how.weighted(reply.records[name], reply.summary.samples):
+                sums[name][key] += part
+        if rest := {k: v for k, v in reply.records.items() if k not in declared}:
+            others.append(replace(reply, records=rest))
+    return Totals(sums, samples, others)
