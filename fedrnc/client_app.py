@@ -41,12 +41,14 @@ app = ClientApp(mods=[keep_details_here])
 
 @app.query("runtime")
 def runtime(message: Message, context: Context) -> Message:
+    """Tell the server how many nodes Flower simulates, or 0 in a deployment."""
     answer = Runtime(simulated=simulated_nodes(context.node_config))
     return Message(wire.content(answer, {}), reply_to=message)
 
 
 @app.query("hello")
 def hello(message: Message, context: Context) -> Message:
+    """Answer the server's greeting with the site's name and its tasks."""
     greeting = wire.read_header(message, Greeting)
     node = Node.from_config(context.node_config, greeting)
     answer = node.introduce(greeting, sees_the_truth(greeting.settings.method))

@@ -23,6 +23,8 @@ Source = str | PathLike[str] | Image.Image
 
 @dataclass(frozen=True)
 class Prediction:
+    """Holds the likeliest class of one image."""
+
     label: str
     confidence: float
     """The label's softmax probability, from 0 to 1. It is not calibrated."""

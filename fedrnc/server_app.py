@@ -41,6 +41,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Carry out the one job in the run config, or a sweep's `jobs`."""
     config = context.run_config
     with as_json_lines() if "events" in config else nullcontext():
         if "jobs" in config:

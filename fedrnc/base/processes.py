@@ -53,12 +53,14 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def free_port() -> int:
+    """Find a loopback port that is free now. It is not reserved."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
 
 
 def is_listening(port: int) -> bool:
+    """Whether a program accepts connections on this port of the loopback address."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 

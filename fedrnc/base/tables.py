@@ -24,6 +24,7 @@ class NotThatTableError(UserError):
 
 
 def read_text(path: Path) -> str:
+    """Read UTF-8 text of at most MAX_BYTES, and drop any byte order mark."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
     try:
@@ -64,6 +65,7 @@ def read_table(
 
 
 def heading_of(cell: str) -> str:
+    """Reduce a header's cell to letters and digits: `File name` becomes `filename`."""
     return re.sub(r"[\W_]", "", loose(cell))
 
 

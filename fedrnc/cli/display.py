@@ -45,6 +45,7 @@ class Display:
         )
 
     def line(self, text: str) -> None:
+        """Print a line above the bar, where it stays."""
         self._console.print(printable(text))
 
     def warn(self, text: str) -> None:

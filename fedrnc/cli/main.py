@@ -250,6 +250,7 @@ def site(
 
 
 def main() -> None:
+    """Run a command, and show a UserError or an OSError without a traceback."""
     if isinstance(sys.stdout, TextIOWrapper):  # names may hold any letter
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     logging.getLogger("fedrnc").addHandler(logging.StreamHandler())

@@ -39,6 +39,7 @@ def check(folder: Path, data: Data) -> bool:
 
 
 def review(state: Path, out: Path) -> None:
+    """Write a site's review page and table, and print the count of each status."""
     verdicts = write_review(StoredSite(state), out)
     counts = Counter(verdict.status for verdict in verdicts).most_common()
     print(f"{len(verdicts):,} labels:", ", ".join(f"{n:,} {s}" for s, n in counts))
@@ -46,6 +47,7 @@ def review(state: Path, out: Path) -> None:
 
 
 def decide(state: Path, table: Path) -> None:
+    """Store a table's decisions, and warn of any label that is not a class yet."""
     site = StoredSite(state)
     taken = take_decisions(site, table)
     print(f"Stored {len(taken):,} decision(s). Keep their files for the next task.")
@@ -54,6 +56,7 @@ def decide(state: Path, table: Path) -> None:
 
 
 def predict(model: Path, sources: list[Path]) -> None:
+    """Print each image's label and confidence as CSV, and skip unreadable files."""
     from PIL import Image
 
     from fedrnc.predict import Model

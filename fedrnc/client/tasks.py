@@ -18,6 +18,8 @@ CHUNK = 2048  # images in memory at once while all are judged
 
 
 class SiteTasks:
+    """Keeps a site's ledger and held images in step with the federation's task."""
+
     def __init__(
         self, state: SiteState, site: Site, data: SiteData, method: Method
     ) -> None:

@@ -21,6 +21,7 @@ def new_key() -> Key:
 
 
 def authority_certificate(key: Key) -> x509.Certificate:
+    """Make a self-signed root, valid for AUTHORITY_DAYS, that signs no other CA."""
     usage = x509.KeyUsage(
         digital_signature=False,
         content_commitment=False,
@@ -41,6 +42,7 @@ def authority_certificate(key: Key) -> x509.Certificate:
 
 
 def server_certificate(key: Key, authority: Key, hosts: list[str]) -> x509.Certificate:
+    """Certify `key` for these host names or IP addresses, for SERVER_DAYS."""
     names = x509.SubjectAlternativeName([_host_name(host) for host in hosts])
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     return (
@@ -53,6 +55,7 @@ def server_certificate(key: Key, authority: Key, hosts: list[str]) -> x509.Certi
 
 
 def hosts_of(certificate: x509.Certificate) -> list[str]:
+    """List the host names and IP addresses that a certificate is valid for."""
     names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
     return [str(name.value) for name in names.value]
 

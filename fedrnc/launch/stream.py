@@ -26,6 +26,7 @@ class Stream:
         self._last_line = ""
 
     def follow(self, lines: Iterable[str]) -> None:
+        """Read the lines to their end, and note the run's id when Flower gives it."""
         for line in map(unstyle, lines):
             if event := event_in(line):
                 self.take(event)
@@ -37,6 +38,7 @@ class Stream:
                 self.log.flush()
 
     def take(self, event: Event) -> None:
+        """Pass an event to the listener, and keep it if it tells how the run ended."""
         if isinstance(event, Finished):
             self.finished = event
         elif isinstance(event, Note) and event.kind == "error":

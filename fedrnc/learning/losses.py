@@ -18,7 +18,9 @@ from fedrnc.maths.class_sums import ClassSums
 def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
     """Cross-entropy plus half of strength x (weight - anchor)^2, over all weights.
 
-    Rows of the head that the anchor does not have yet are free.
+    `anchor` holds an array for each parameter, in its shape. Rows of the head that the
+    anchor does not have yet are free. `strength` is one number, or arrays in the
+    anchor's shapes.
     """
     points = {key: torch.tensor(value, device=device) for key, value in anchor.items()}
     scales = {
@@ -39,7 +41,10 @@ def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
 
 
 def imbalance(logits: Tensor, shares: Tensor | None = None) -> Tensor:
-    """KL(shares || the batch's mean prediction). By default the shares are equal."""
+    """KL(shares || the batch's mean prediction). By default the shares are equal.
+
+    `logits` is (batch, classes), `shares` is (classes,), and the result is a scalar.
+    """
     mean = logits.log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))
     shares = torch.full_like(mean, 1 / len(mean)) if shares is None else shares
     return (shares.xlogy(shares) - shares * mean).sum()
@@ -51,6 +56,9 @@ def rehearsal(
     """Move a share of a batch's features to random classes, and teach the head those.
 
     Each keeps its offset from its own prototype, so every site trains on every class.
+
+    `known` holds sums of (classes, features) and counts of (classes,). A batch's labels
+    must be (batch,), and its loss is a scalar.
     """
     classes = np.flatnonzero(known.counts)
     means = torch.tensor(known.means, device=device)
@@ -72,25 +80,34 @@ def for_sigmoids(batch: Batch, bias: float) -> Batch:
     """Shift all logits alike, as if each class had begun with this bias.
 
     From zero, every class starts at 1/2. Pushing them all down kills many features.
+
+    The logits stay (batch, classes), and the prior stays (classes,).
     """
     return replace(batch, logits=batch.logits + bias, prior=batch.prior + bias)
 
 
 def sigmoid_loss(batch: Batch, targets: Tensor, scales: Tensor | None = None) -> Tensor:
-    """The sum of binary cross-entropies against `targets`, (batch, classes)."""
+    """The sum of binary cross-entropies against `targets`, (batch, classes).
+
+    `scales` is (batch, 1) to weigh each sample, or (batch, classes). The result is a
+    scalar.
+    """
     return binary_cross_entropy_with_logits(
         batch.logits, targets, scales, reduction="sum"
     )
 
 
 def hard_targets(batch: Batch) -> Tensor:
-    """The labels as (batch, classes), one-hot."""
+    """Turn the batch's labels, (batch,), into one-hot rows, (batch, classes)."""
     return one_hot(batch.labels, batch.logits.shape[1]).float()
 
 
 @torch.no_grad()
 def distilled_targets(batch: Batch, teacher: Classifier, old: Tensor) -> Tensor:
-    """For sigmoid losses: the teacher's outputs on `old` classes, else the label."""
+    """For sigmoid losses: the teacher's outputs on `old` classes, else the label.
+
+    `old` is (old classes,) of class indices, and the result is (batch, classes).
+    """
     targets = hard_targets(batch)
     logits = teacher.eval()(batch.inputs)[:, old] + batch.prior[old]
     targets[:, old] = logits.sigmoid()

@@ -49,6 +49,7 @@ class Classifier(nn.Module):
         return features.float()
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Return the logits, (batch, classes)."""
         logits: Tensor = self.head(self.features(inputs))
         return logits
 

@@ -38,6 +38,7 @@ class Backbone(nn.Module):
         self.options = {stretch: True} if stretch in takes else {}
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Turn (batch, 3, size, size) into (batch, features), each of length LENGTH."""
         spec = self.spec
         if pixels.shape[-1] != spec.size:
             pixels = interpolate(pixels, (spec.size, spec.size), mode="bicubic")
@@ -106,6 +107,7 @@ def open_backbone(name: str, size: int) -> Backbone:
 
 
 def describe_backbone(settings: Settings) -> Pretrained:
+    """Open the pretrained model, downloading it if need be, and describe it."""
     model = settings.model
     return open_backbone(model.name, model.size or settings.data.size).spec
 

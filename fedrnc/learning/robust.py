@@ -90,6 +90,10 @@ def joint_opt(
 
 
 def joint_loss(logits: Tensor, soft: Tensor, shares: Tensor) -> Tensor:
+    """Add JointOpt's balance and entropy terms to the cross-entropy.
+
+    `logits` and `soft` are (batch, classes), and `shares` is (classes,).
+    """
     entropy = cross_entropy(logits, logits.softmax(dim=1))
     spread = imbalance(logits, shares)
     return cross_entropy(logits, soft) + BALANCE * spread + ENTROPY * entropy

@@ -25,12 +25,14 @@ class SGD:
         return loss.detach()
 
     def differentiate(self, loss: Tensor) -> None:
+        """Replace the weights' gradients with those of this loss."""
         for weight in self.weights:
             weight.grad = None
         loss.backward()  # type: ignore[no-untyped-call]
 
     @torch.no_grad()
     def step(self) -> None:
+        """Update the weights that have a gradient, and their momenta."""
         slopes: dict[Tensor, Tensor] = {
             weight: weight.grad for weight in self.weights if weight.grad is not None
         }

@@ -35,6 +35,12 @@ class Batch:
     def of(
         cls, model: Classifier, inputs: Tensor, labels: Tensor, prior: Tensor
     ) -> Self:
+        """Pass a batch through the model.
+
+        `inputs` is uint8 (batch, size, size, 3), or frozen (batch, features). `labels`
+        is (batch,), or (batch, classes) of probabilities. `prior` is (classes,). The
+        resulting `logits` are (batch, classes), and `features` (batch, features).
+        """
         features = model.features(inputs)
         return cls(model, inputs, labels, model.head(features) + prior, prior, features)
 
@@ -43,10 +49,12 @@ Loss = Callable[[Batch], Tensor]
 
 
 def plain_loss(batch: Batch) -> Tensor:
+    """Return the batch's mean cross-entropy, as a scalar."""
     return cross_entropy(batch.logits, batch.labels)
 
 
 def summed(first: Loss, second: Loss) -> Loss:
+    """Make a loss that adds up the scalars of two others."""
     return lambda batch: first(batch) + second(batch)
 
 
@@ -61,8 +69,12 @@ def fit(
 ) -> float | None:
     """Train in place by SGD. Returns the mean loss, or None without samples.
 
-    The samples go to the device once, and no step waits for a value from there.
-    With `mixup`, its alpha, a batch's labels are rows of probabilities.
+    `inputs` is uint8 (samples, size, size, 3), or frozen (samples, features). `labels`
+    is (samples,). Without `mixup` and `train.logit-adjust`, it may also be
+    (samples, classes) of probabilities.
+
+    The samples go to the device once, and no step waits for a value from there. With
+    `mixup`, its alpha, a batch's labels are rows of probabilities.
     """
     if len(inputs) == 0:
         return None
@@ -82,6 +94,10 @@ def fit(
 
 
 def start_training(model: Classifier, train: Train, rng: Rng) -> Classifier:
+    """Put a model in training mode, at the precision that `train` asks for.
+
+    For a pretrained backbone that is trained on, it also seeds PyTorch from `rng`.
+    """
     if model.design.tuned:  # it may have dropout
         torch.manual_seed(int(rng.integers(2**63)))
     model.mixed_precision = train.mixed_precision and has_bfloat16(model.device)
@@ -89,11 +105,16 @@ def start_training(model: Classifier, train: Train, rng: Rng) -> Classifier:
 
 
 def mean_of(losses: list[Tensor]) -> float:
+    """Average scalar losses, with a single wait for their device."""
     return float(torch.stack(losses).mean())
 
 
 def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, Tensor]]:
-    """One shuffled epoch: the places of each batch's samples, and those augmented."""
+    """One shuffled epoch: the places of each batch's samples, and those augmented.
+
+    `samples` is (samples, size, size, 3), or (samples, features), which is not
+    augmented. Each item is (batch,) with (batch, size, size, 3) or (batch, features).
+    """
     count, size = samples.shape[:2]
     order = upload(torch.from_numpy(rng.permutation(count)), samples.device)
     # Batches of nearly equal size: a last one of one image would be a noisy step.
@@ -107,6 +128,10 @@ def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, T
 
 
 def prior_of(labels: Tensor, classes: int, train: Train) -> Tensor:
+    """Return what training adds to the logits, (classes,), for `labels` (samples,).
+
+    It is zero unless `train.logit-adjust` is on.
+    """
     if train.logit_adjust:
         return log_counts(labels, classes)
     return torch.zeros(classes, device=labels.device)
@@ -117,22 +142,34 @@ def log_counts(labels: Tensor, classes: int) -> Tensor:
 
     One is added to each, or a site with a single class would have nothing to learn.
     The largest is made zero, which matters to sigmoid losses alone.
+
+    `labels` is (samples,), and the result is (classes,).
     """
     logs = torch.bincount(labels, minlength=classes).float().log1p()
     return logs - logs.max()
 
 
 def features(model: Classifier, inputs: Array) -> Array:
-    """Eq. 3: the backbone's output for each image."""
+    """Eq. 3: the backbone's output for each image, (samples, features).
+
+    `inputs` is uint8 (samples, size, size, 3), or frozen (samples, features).
+    """
     return _infer(model, model.features, inputs).numpy()
 
 
 def logits(model: Classifier, inputs: Array) -> Array:
+    """Return the model's outputs in evaluation mode, (samples, classes).
+
+    `inputs` is uint8 (samples, size, size, 3), or frozen (samples, features).
+    """
     return _infer(model, model, inputs).numpy()
 
 
 def losses(model: Classifier, inputs: Array, labels: Array) -> Array:
-    """Eq. 2: each sample's cross-entropy."""
+    """Eq. 2: each sample's cross-entropy, (samples,), for `labels` (samples,).
+
+    `inputs` is uint8 (samples, size, size, 3), or frozen (samples, features).
+    """
     outputs = _infer(model, model, inputs)
     return cross_entropy(outputs, torch.from_numpy(labels), reduction="none").numpy()
 

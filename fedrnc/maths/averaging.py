@@ -9,6 +9,8 @@ def mean_like(current: Arrays, sums: Arrays, weight: float) -> Arrays:
     """Divide the sums by their total weight, into the shapes and types of `current`.
 
     With no weight at all, `current` is returned.
+
+    Each array of `sums` has the shape of the same key's in `current`.
     """
     if weight == 0:
         return current

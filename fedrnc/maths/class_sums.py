@@ -15,29 +15,40 @@ NEAR = 1e-6  # a floor, for copies of one image
 
 @dataclass(frozen=True)
 class ClassSums:
+    """Holds each class's sum of features, and how many samples are in that sum."""
+
     sums: Array  # (classes, features)
     counts: Array  # (classes,)
 
     @classmethod
     def of(cls, features: Array, shares: Array) -> Self:
-        """`shares` is (samples, classes): how much each sample counts for a class."""
+        """Add up `features`, (samples, features), by class.
+
+        `shares` is (samples, classes): how much each sample counts for a class.
+        """
         return cls(shares.T @ features, shares.sum(axis=0))
 
     @classmethod
     def read(cls, record: Arrays) -> Self:
+        """Read a record of `means`, (classes, features), and `counts`, (classes,).
+
+        A negative count is taken as zero.
+        """
         counts = np.maximum(record["counts"], 0)
         return cls(record["means"] * counts[:, None], counts)
 
     def record(self) -> Arrays:
+        """Write a record of `means`, (classes, features), and `counts`, (classes,)."""
         return {"means": self.means, "counts": self.counts}
 
     @property
     def means(self) -> Array:
+        """These are (classes, features). A count below one is taken as one."""
         means: Array = self.sums / np.maximum(self.counts, 1)[:, None]
         return means
 
     def grown(self, classes: int) -> "ClassSums":
-        """With empty classes appended, up to this many."""
+        """Append empty classes, until the sums are (`classes`, features)."""
         more = (0, classes - len(self.counts))
         return ClassSums(np.pad(self.sums, (more, (0, 0))), np.pad(self.counts, more))
 
@@ -49,6 +60,7 @@ class ClassSums:
 
 
 def one_hot(labels: Array, classes: int) -> Array:
+    """Turn `labels`, (samples,), into float32 (samples, classes)."""
     marks: Array = labels[:, None] == np.arange(classes)
     return marks.astype(np.float32)
 
@@ -60,6 +72,9 @@ def fair_distances(
 
     Each sample is left out of the means that it is measured against. The expected error
     of its label's mean is taken off, or a rare class would seem far from its own.
+
+    `features` is (samples, features) and `labels` is (samples,). `shares` and the
+    result are (samples, classes). A class without other samples is at FAR.
     """
     total = others + ClassSums.of(features, shares)
     sums, counts = total.sums, total.counts
@@ -78,7 +93,11 @@ def fair_distances(
 
 
 def whitening(residuals: Array) -> Array:
-    """A matrix that shrinks the directions in which samples of one class differ."""
+    """A matrix that shrinks the directions in which samples of one class differ.
+
+    `residuals` is (samples, features): each sample less its class's mean. The result is
+    (features, features), and multiplies features from the right.
+    """
     scatter = residuals.T @ residuals
     sphere = np.eye(len(scatter), dtype=scatter.dtype)
     if (spread := scatter.diagonal().mean()) < NEAR:

@@ -6,7 +6,10 @@ from fedrnc.maths import Array
 
 
 def mean_dimension(points: Array, neighbours: int = 20) -> float:
-    """The mean of the maximum-likelihood estimates; 0 for too few points to tell."""
+    """The mean of the maximum-likelihood estimates; 0 for too few points to tell.
+
+    `points` is (samples, coordinates).
+    """
     from sklearn.neighbors import NearestNeighbors
 
     neighbours = min(neighbours, len(points) - 1)

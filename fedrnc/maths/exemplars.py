@@ -10,6 +10,8 @@ def balanced_choice(labels: Array, size: int, rng: Rng) -> Array:
 
     Every class gives its first sample before any gives its second, so the quota that
     a small class leaves unused goes to the others.
+
+    `labels` is (samples,). The result is (at most `size`,), in ascending order.
     """
     shuffled = rng.permutation(len(labels))
     grouped, turn = _turns(labels[shuffled])
@@ -18,7 +20,10 @@ def balanced_choice(labels: Array, size: int, rng: Rng) -> Array:
 
 
 def first_of_each(labels: Array, size: int) -> Array:
-    """Like `balanced_choice`, but each class gives its rows in the order they stand."""
+    """Like `balanced_choice`, but each class gives its rows in the order they stand.
+
+    `labels` is (samples,). The result is (at most `size`,), in ascending order.
+    """
     grouped, turn = _turns(labels)
     return np.sort(grouped[np.argsort(turn, kind="stable")[:size]])
 
@@ -31,7 +36,10 @@ def _turns(labels: Array) -> tuple[Array, Array]:
 
 
 def herding(features: Array, count: int) -> Array:
-    """Up to `count` rows in order: each brings their mean closest to that of all."""
+    """Up to `count` rows in order: each brings their mean closest to that of all.
+
+    `features` is (samples, features). The result is (at most `count`,) of row numbers.
+    """
     unit = normalize(features)
     chosen: list[int] = []
     wanted = np.zeros(unit.shape[1])
@@ -46,7 +54,7 @@ def herding(features: Array, count: int) -> Array:
 
 
 def normalize(vectors: Array) -> Array:
-    """Rows of length one. Rows of zeros stay so."""
+    """Scale the rows of (..., features) to length one. Rows of zeros stay so."""
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     unit: Array = vectors / np.maximum(lengths, 1e-12)
     return unit

@@ -8,7 +8,10 @@ HEAD = ("head.weight", "head.bias")
 
 
 def grow_head(weights: Arrays, classes: int) -> Arrays:
-    """Append a row of zeros for each new class."""
+    """Append a row of zeros for each new class.
+
+    The head's weight becomes (`classes`, features), and its bias (`classes`,).
+    """
     grown = dict(weights)
     for key in HEAD:
         old = weights[key]

@@ -10,31 +10,43 @@ from fedrnc.maths import Array
 
 
 def class_accuracy(predicted: Array, labels: Array, classes: int) -> Array:
-    """Each class's accuracy; NaN for a class without samples."""
+    """Each class's accuracy; NaN for a class without samples.
+
+    `predicted` and `labels` are (samples,), and the result is (classes,).
+    """
     right = np.bincount(labels[predicted == labels], minlength=classes)
     with np.errstate(invalid="ignore"):
         return 100 * right / np.bincount(labels, minlength=classes)
 
 
 def mean(values: Array) -> float | None:
-    """The mean of the values that are not NaN."""
+    """The mean of the values that are not NaN, in an array of any shape."""
     known = values[~np.isnan(values)]
     return float(known.mean()) if len(known) else None
 
 
 def forgetting(history: Array) -> float | None:
-    """How far the classes of earlier tasks ended below their best earlier accuracy."""
+    """How far the classes of earlier tasks ended below their best earlier accuracy.
+
+    `history` is (tasks, classes).
+    """
     best = np.fmax.reduce(history[:-1], axis=0, initial=np.nan)
     return mean(best - history[-1])
 
 
 def plasticity(history: Array) -> float | None:
-    """The accuracy on each task's new classes, averaged over the tasks."""
+    """The accuracy on each task's new classes, averaged over the tasks.
+
+    `history` is (tasks, classes).
+    """
     return _mean_over_tasks(np.where(_seen_before(history), np.nan, history))
 
 
 def stability(history: Array) -> float | None:
-    """The accuracy on the classes from before each task, averaged over the tasks."""
+    """The accuracy on the classes from before each task, averaged over the tasks.
+
+    `history` is (tasks, classes).
+    """
     return _mean_over_tasks(np.where(_seen_before(history), history, np.nan))
 
 

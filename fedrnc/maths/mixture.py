@@ -21,6 +21,8 @@ def looks_clean(losses: Array) -> Array:
 
     A loss that is not finite is never clean. Where the losses cannot be split, all
     the others are.
+
+    `losses` and the boolean result are (samples,).
     """
     clean: Array = np.isfinite(losses)
     values = losses[clean].astype(np.float64)
@@ -32,7 +34,10 @@ def looks_clean(losses: Array) -> Array:
 
 
 def fit_mixture(values: Array, start: Arrays | None = None) -> Arrays | None:
-    """Fit by EM, from another mixture if one is given. None if there is no spread."""
+    """Fit by EM, from another mixture if one is given. None if there is no spread.
+
+    `values` is (samples,). `start` and the result hold `mixture`, (3, 2).
+    """
     from sklearn.mixture import GaussianMixture
 
     if not _can_be_split(values):
@@ -55,7 +60,10 @@ def fit_mixture(values: Array, start: Arrays | None = None) -> Arrays | None:
 
 
 def is_low(mixture: Arrays, values: Array) -> Array:
-    """Whether the lower component has at least half of each value's posterior."""
+    """Whether the lower component has at least half of each value's posterior.
+
+    The record holds `mixture`, (3, 2). `values` and the boolean result are (samples,).
+    """
     means, variances, weights = _parts(mixture)
     squares = np.square(values[:, None] - means) / variances
     low, high = (np.log(weights / np.sqrt(variances)) - squares / 2).T

@@ -22,7 +22,10 @@ ALARM = 0.2  # the share of outranked labels that hard samples alone do not expl
 
 
 def sharpness(distances: Array, labels: Array) -> float:
-    """The power k for which distance^-k predicts the labels best, with caution."""
+    """The power k for which distance^-k predicts the labels best, with caution.
+
+    `distances` is (samples, classes), and `labels` is (samples,).
+    """
     known = distances[np.arange(len(labels)), labels] < FAR
     logs, right = np.log(distances[known]), (np.arange(known.sum()), labels[known])
     best = scipy.optimize.minimize_scalar(
@@ -37,6 +40,10 @@ def sharpness(distances: Array, labels: Array) -> float:
 
 
 def first_priors(given: Array, classes: int) -> Array:
+    """Put half of each sample's prior on its label, and spread the rest evenly.
+
+    `given` is (samples,), and the result is (samples, classes).
+    """
     return (one_hot(given, classes) + 1 / classes) / 2
 
 
@@ -44,6 +51,8 @@ def refit_priors(posterior: Array, given: Array, allowance: float) -> Array:
     """For each sample of a task, how common each class is under its label.
 
     Another class counts beyond the allowance only: under this label, or in the task.
+
+    `given` is (samples,). `posterior` and the result are (samples, classes).
     """
     labels, group = np.unique(given, return_inverse=True)
     sizes = np.bincount(group).astype(np.float32)[:, None]
@@ -64,6 +73,9 @@ def from_prototypes(
 
     `others` holds all samples but these. The labels' own prototypes are refitted too,
     starting from the `confirmed` samples.
+
+    `features` is (samples, features). `given` and the mask `confirmed` are (samples,).
+    Both results are (samples, classes).
     """
     classes, rows = len(others.counts), np.arange(len(given))
     own = one_hot(given, classes)
@@ -80,7 +92,10 @@ def from_prototypes(
 
 
 def from_probabilities(probabilities: Array, given: Array) -> Array:
-    """One task's posterior by the same EM, with a model's outputs as the evidence."""
+    """One task's posterior by the same EM, with a model's outputs as the evidence.
+
+    `given` is (samples,). `probabilities` and the result are (samples, classes).
+    """
     evidence = probabilities.astype(np.float64) + 1e-30
     priors = first_priors(given, evidence.shape[1])
     for allowance in ALLOWANCES:
@@ -91,7 +106,10 @@ def from_probabilities(probabilities: Array, given: Array) -> Array:
 
 
 def decide(posterior: Array, given: Array, confidence: float) -> Array:
-    """The given label if it has half, another class if it is that sure, or NO_CLASS."""
+    """The given label if it has half, another class if it is that sure, or NO_CLASS.
+
+    `posterior` is (samples, classes). `given` and the result are (samples,).
+    """
     stands = posterior[np.arange(len(given)), given] >= 0.5
     sure = posterior.max(axis=1) >= confidence
     return np.where(stands, given, np.where(sure, posterior.argmax(axis=1), NO_CLASS))
@@ -101,6 +119,9 @@ def outranked(distances: Array, given: Array, standing: Array) -> Array:
     """Mark standing labels that are not among the nearest classes, if there are many.
 
     Heavy noise blurs the prototypes until no distance is telling, but their order is.
+
+    `distances` is (samples, classes). `given`, the mask `standing` and the boolean
+    result are (samples,).
     """
     own = distances[np.arange(len(given)), given]
     nearer = np.sum(distances < own[:, None], axis=1)
@@ -113,6 +134,9 @@ def strangers(features: Array, distances: Array, classes: Array) -> Array:
     """Mark the samples which, as a group, resemble each other more than their class.
 
     That is how an unknown class looks when it lands on the nearest known one.
+
+    `features` is (samples, features), and `distances` is (samples, classes). `classes`,
+    which gives each sample's, and the boolean result are (samples,).
     """
     groups = one_hot(classes, distances.shape[1])
     nothing = ClassSums.of(features[:0], groups[:0])

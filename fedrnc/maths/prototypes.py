@@ -15,7 +15,11 @@ UNCHANGED = -1
 def local_prototypes(
     features: Array, labels: Array, classes: int
 ) -> tuple[Array, Array]:
-    """Eq. 4: each class's mean feature at one site, and which classes have one."""
+    """Eq. 4: each class's mean feature at one site, and which classes have one.
+
+    `features` is (samples, features), and `labels` is (samples,). The results are
+    (classes, features) and a boolean (classes,).
+    """
     sums = np.zeros((classes, features.shape[1]))
     for label in np.unique(labels):
         sums[label] = features[labels == label].sum(axis=0, dtype=sums.dtype)
@@ -27,7 +31,8 @@ def global_prototypes(sums: Array, sites: Array) -> tuple[Array, Array]:
     """Eq. 5: the plain mean over the sites that have each class.
 
     `sums` (classes, features) adds up their prototypes, and `sites` (classes,) counts
-    them. Returns the means, and which classes have one.
+    them. Returns the means, (classes, features), and which classes have one,
+    (classes,).
     """
     return _means(sums, sites)
 
@@ -37,21 +42,32 @@ def _means(sums: Array, counts: Array) -> tuple[Array, Array]:
 
 
 def distances(features: Array, prototypes: Array, present: Array) -> Array:
-    """Eq. 6: (samples, classes) Euclidean distances, infinite without a prototype."""
+    """Eq. 6: (samples, classes) Euclidean distances, infinite without a prototype.
+
+    `features` is (samples, features), `prototypes` is (classes, features), and the mask
+    `present` is (classes,).
+    """
     distance: Array = scipy.spatial.distance.cdist(features, prototypes)
     distance[:, ~present] = np.inf
     return distance
 
 
 def label_similarity(distance: Array) -> Array:
-    """Eq. 7: the share of one label's samples that lies nearest to each prototype."""
+    """Eq. 7: the share of one label's samples that lies nearest to each prototype.
+
+    `distance` is (samples, classes), and the result is (classes,).
+    """
     samples, classes = distance.shape
     nearest: Array = distance.argmin(axis=1)
     return np.bincount(nearest, minlength=classes) / int(samples)
 
 
 def task_similarity(similarities: Array, task_labels: Array) -> Array:
-    """Eq. 8: the geometric mean of the rows, and zero for the task's own labels."""
+    """Eq. 8: the geometric mean of the rows, and zero for the task's own labels.
+
+    `similarities` is (labels, classes), with a row for each label that has samples.
+    `task_labels` is (task's classes,) of class indices, and the result is (classes,).
+    """
     with np.errstate(divide="ignore"):
         score: Array = np.exp(np.log(similarities).mean(axis=0))
     score[task_labels] = 0
@@ -64,6 +80,9 @@ def relabel(
     """Eq. 7-9 for one task in one buffer: each sample's new class, or UNCHANGED.
 
     Without `by_task`, each label's own similarity takes the place of Eq. 8.
+
+    `distance` is (samples, classes), and `task_labels` is (task's classes,) of class
+    indices. `labels` and the result are (samples,).
     """
     targets = np.full(len(labels), UNCHANGED)
     groups = [rows for b in task_labels if len(rows := np.flatnonzero(labels == b))]

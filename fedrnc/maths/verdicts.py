@@ -14,6 +14,9 @@ def judge_labels(
 
     A label that the model contradicts, or that was `doubted` before, gets NO_CLASS
     where no class has half of the probability.
+
+    `probabilities` is (samples, classes). `given`, the mask `doubted` and both results
+    are (samples,).
     """
     suggested = probabilities.argmax(axis=1)
     unsure = probabilities.max(axis=1) < 0.5

@@ -56,6 +56,7 @@ class RoundEnded(BaseModel, frozen=True):
 
     @property
     def place(self) -> str:
+        """It reads like `task 1/3, train 2/12, 3 sites, loss 0.52`."""
         loss = "" if self.loss is None else f", loss {self.loss:.2f}"
         return (
             f"task {self.task}/{self.tasks}, {self.phase} {self.round}/{self.rounds}, "
@@ -97,10 +98,12 @@ def emit(event: Event) -> None:
 
 
 def say(text: str) -> None:
+    """Tell whoever started the run what it is doing now."""
     emit(Note(kind="status", text=text))
 
 
 def warn(text: str) -> None:
+    """Tell whoever started the run of a problem that does not end it."""
     emit(Note(kind="warning", text=text))
 
 

@@ -46,6 +46,8 @@ class Problem(StrEnum):
 
 
 class Strict(BaseModel):
+    """A message is frozen, and refuses unknown fields and non-finite numbers."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -82,6 +84,8 @@ class Runtime(Strict):
 
 
 class TaskInfo(Strict):
+    """This is all that the server is told about one task of a site."""
+
     classes: ClassNames
     samples: Count = Field(le=MAX_SAMPLES)
     wrong: Count | None = None  # how many labels are wrong, where that is known
@@ -137,6 +141,7 @@ class SiteError(Exception):
 
 
 def problem_of(error: Exception, otherwise: Problem) -> Problem:
+    """Choose what the server is told: a SiteError's own, DISK_FULL, or `otherwise`."""
     if isinstance(error, SiteError):
         return error.problem
     return Problem.DISK_FULL if getattr(error, "errno", 0) in DISK_FULL else otherwise

@@ -28,23 +28,28 @@ def packed(arrays: maths.Arrays) -> ArrayRecord:
 
 
 def unpacked(record: ArrayRecord) -> maths.Arrays:
+    """Undo `packed`, with the keys in sorted order."""
     return dict(sorted(safetensors.numpy.load(record[PACKED].data).items()))
 
 
 def array_records(records: maths.Records) -> dict[str, ArrayRecord]:
+    """Pack each record as one array, under its own name."""
     return {name: packed(arrays) for name, arrays in records.items()}
 
 
 def content(header: BaseModel | None, records: dict[str, ArrayRecord]) -> RecordDict:
+    """Make a message's content from a header, sent as JSON, and packed records."""
     text = header.model_dump_json() if header else "{}"
     return RecordDict({HEADER: ConfigRecord({"json": text}), **records})
 
 
 def size(content: RecordDict) -> int:
+    """Count the bytes of a message's header and records."""
     return sum(record.count_bytes() for record in content.values())
 
 
 def read_header(message: Message, kind: type[Header]) -> Header:
+    """Read and check a message's header. A failed or bad one is a NoAnswerError."""
     if message.has_error():
         raise NoAnswerError(message.error.reason)
     record = message.content.config_records.get(HEADER, ConfigRecord())
@@ -58,6 +63,7 @@ def read_header(message: Message, kind: type[Header]) -> Header:
 
 
 def read_records(content: RecordDict) -> maths.Records:
+    """Unpack all records without checks. For a site's reply, use `read_checked`."""
     return {name: unpacked(record) for name, record in content.array_records.items()}
 
 

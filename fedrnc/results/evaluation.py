@@ -21,6 +21,7 @@ from fedrnc.strategies.interface.records import final_weights
 
 
 def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":
+    """Score on the server's test images, unless own data comes without `data.test`."""
     if progress.own_data and progress.settings.data.test is None:
         return HeldOut()
     return TestSet(progress, run_folder)
@@ -32,6 +33,7 @@ class HeldOut:
     test_split = HELD_OUT
 
     def score(self, checkpoint: Checkpoint) -> dict[str, float]:
+        """Give each class's accuracy in percent, over the sites in the last round."""
         progress = checkpoint.progress
         counts = np.zeros((len(progress.classes), 2), dtype=int)
         for member in progress.members.values():

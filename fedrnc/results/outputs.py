@@ -16,6 +16,7 @@ def write_log(folder: Path, progress: Progress) -> None:
 
 
 def write_result(folder: Path, result: Result) -> None:
+    """Write `result.json`, which is also what marks a sweep's cell as finished."""
     write_atomically(folder / RESULT, json.dumps(result, indent=2).encode())
 
 

@@ -20,6 +20,7 @@ COLOURS = ("#1f6feb", "#d9730d", "#1a7f37")
 
 
 def render_report(result: Result, rounds: list[Round]) -> str:
+    """Return the HTML of `report.html`, with its charts."""
     tasks = result["per_task"]
     numbers = [task["task"] for task in tasks]
     charts = {"Accuracy after each task": _chart("Task", numbers, _accuracies(result))}

@@ -21,6 +21,7 @@ Result = dict[str, Any]
 
 
 def weights_sha256(weights: Arrays) -> str:
+    """Hash the weights' names and bytes, in the order of the names."""
     digest = hashlib.sha256()
     for key, value in sorted(weights.items()):
         digest.update(key.encode())
@@ -29,6 +30,7 @@ def weights_sha256(weights: Arrays) -> str:
 
 
 def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
+    """Sum up a run that has finished a task. `test_split` describes its test images."""
     progress = checkpoint.progress
     history = np.array(
         [[s.accuracy.get(c, np.nan) for c in progress.visible] for s in progress.scores]

@@ -6,6 +6,7 @@ from fedrnc.results.result import HELD_OUT, Result
 
 
 def percent(value: float | None) -> str:
+    """Format a value that is already in percent, or `n/a` for None."""
     return "n/a" if value is None else f"{value:.1f}%"
 
 
@@ -27,6 +28,7 @@ def label_story(result: Result) -> str | None:
 
 
 def closing_lines(result: Result, folder: Path) -> list[str]:
+    """Put a result into the lines that end a run's output."""
     last = result["per_task"][-1]
     lines = [
         f"Accuracy {percent(result['accuracy'])} over {len(last['class_accuracy'])} "

@@ -22,6 +22,7 @@ CHUNK = 500
 
 
 def write_review(site: StoredSite, out: Path) -> list[Verdict]:
+    """Write `review.csv` and `review.html` into `out`, and return all verdicts."""
     site.forget_deleted()
     verdicts = site.verdicts()
     table = StringIO()

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Status(StrEnum):
+    """Says where a label stands, in the words of the review table."""
+
     SUSPECT = "suspect"
     UNKNOWN = "no known class"
     OK = "ok"
@@ -27,6 +29,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
+    """Holds the review's line for one sample. A higher `score` is more suspect."""
+
     row: int
     file: str
     task: str
@@ -37,6 +41,7 @@ class Verdict:
 
     @property
     def doubted(self) -> bool:
+        """Whether the label is waiting for a person's decision."""
         return self.status in (Status.SUSPECT, Status.UNKNOWN)
 
 
@@ -83,6 +88,7 @@ class StoredSite:
         return sorted(verdicts, key=lambda v: (not v.doubted, -np.nan_to_num(v.score)))
 
     def forget_deleted(self) -> None:
+        """Drop the cached images of deleted files, and only warn if that is refused."""
         try:
             self.data.cache.forget_deleted()
         except UserError as error:

@@ -53,6 +53,8 @@ class Section(BaseModel):
 
 
 class Data(Section):
+    """Says where the images come from, and how they are read."""
+
     name: DataName | None = None
     path: Path | None = None
     sites: Path | None = None
@@ -85,6 +87,8 @@ class Split(Section):
 
 
 class Noise(Section):
+    """Says how a benchmark's labels are made wrong."""
+
     kind: Literal["stlm", "lookalike", "confusion", "file", "client"] = "stlm"
     rate: Rate = 0.4
     max_rate: Rate | None = None
@@ -95,6 +99,7 @@ class Noise(Section):
 
     @property
     def highest_rate(self) -> float:
+        """Each task's rate is drawn between `rate` and this."""
         return self.rate if self.max_rate is None else self.max_rate
 
     @model_validator(mode="after")
@@ -119,6 +124,7 @@ class Model(Section):
 
     @property
     def pretrained(self) -> bool:
+        """Whether the name is a folder or a Hugging Face model, and not built in."""
         return self.name not in BUILT_IN
 
     @property
@@ -159,6 +165,8 @@ class Buffer(Section):
 
 
 class Federation(Section):
+    """Says who takes part in a round, and how long the server waits for them."""
+
     per_round: PositiveInt | None = None
     batch: PositiveInt = 20
     quorum: Share = 0.5
@@ -168,6 +176,7 @@ class Federation(Section):
 
     @property
     def removed(self) -> set[str]:
+        """These are the site names in `without`, which commas separate."""
         return {name.strip() for name in self.without.split(",")} - {""}
 
 

@@ -33,7 +33,11 @@ class Ledger:
     score: Array = field(default_factory=partial(np.zeros, 0))  # NaN before the first
 
     def append(self, task: int, given: Array, held_out: Array | bool = False) -> Array:
-        """Add a task's samples, all trusted, and return their rows."""
+        """Add a task's samples, all trusted, and return their rows.
+
+        `given` and the result are (samples,). `held_out` is a mask of (samples,), or
+        one value for all.
+        """
         rows = len(self.task) + np.arange(len(given))
         columns = {
             "task": task,
@@ -53,11 +57,14 @@ class Ledger:
         return rows
 
     def doubt(self, rows: Array) -> None:
-        """Set samples aside."""
+        """Set aside the samples at `rows`, (rows,), unless a person decided on them."""
         self.trusted[rows[~self.decided[rows]]] = False
 
     def correct(self, rows: Array, labels: Array) -> None:
-        """Give samples new labels, and trust those."""
+        """Give samples new labels, and trust those.
+
+        `rows` and `labels` are both (rows,). A person's decision stands.
+        """
         free = ~self.decided[rows]
         self.label[rows[free]], self.trusted[rows[free]] = labels[free], True
 
@@ -67,18 +74,23 @@ class Ledger:
         self.correct(rows, self.given[rows])
 
     def decide(self, rows: Array, labels: Array) -> None:
-        """A person's labels. With -1, for no class in the table, a sample sits out."""
+        """A person's labels. With -1, for no class in the table, a sample sits out.
+
+        `rows` and `labels` are both (rows,).
+        """
         self.decided[rows], self.trusted[rows] = True, labels >= 0
         self.label[rows] = np.where(labels >= 0, labels, self.given[rows])
 
     @property
     def clean(self) -> Array:
+        """These are the held and trusted rows, (rows,), in ascending order."""
         return np.flatnonzero(self.held & self.trusted)
 
     @property
     def noisy(self) -> Array:
+        """These are the held rows in doubt, (rows,), but for those a person decided."""
         return np.flatnonzero(self.held & ~self.trusted & ~self.decided)
 
     def labels_of(self, task: int) -> Array:
-        """The labels that were visible in one of the site's tasks."""
+        """The distinct labels given in one of the site's tasks: (task's classes,)."""
         return np.unique(self.given[self.task == task])

@@ -60,10 +60,12 @@ class OwnData:
 
     @cached_property
     def plan(self) -> Plan:
+        """It is read from the run's state, where the last `rescan` left it."""
         return storage.load(self.run_state / PLAN, Plan)[0]
 
     @cached_property
     def files(self) -> list[str]:
+        """These are the samples' paths through all tasks, in the ledger's order."""
         return [file for task in self.plan.tasks for file in task.labels]
 
     @property
@@ -113,6 +115,7 @@ class OwnData:
         }
 
     def read_decisions(self) -> Decisions:
+        """Read a person's decisions by file. All of the site's runs share them."""
         path = self.home / DECISIONS
         return storage.load(path, Decisions)[0] if path.exists() else Decisions()
 

@@ -72,6 +72,7 @@ class SiteState:
 
     @property
     def reply(self) -> Reply:
+        """This is the last step's reply, which a repeated order gets again."""
         return Reply(self.sent, self.notes.summary)
 
 

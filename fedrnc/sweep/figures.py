@@ -12,6 +12,8 @@ from fedrnc.sweep.plan import Cell
 
 @dataclass(frozen=True)
 class Measure:
+    """Names one quantity of the tables and plots, and reads it from a result."""
+
     key: str
     title: str
     read: Callable[[Result], float | None]
@@ -55,6 +57,8 @@ MEASURES = [
 
 @dataclass(frozen=True)
 class Figure:
+    """Holds a measure's mean and spread over the seeds that have a value."""
+
     mean: float | None
     spread: float | None  # the sample standard deviation
     seeds: int
@@ -67,6 +71,8 @@ class Figure:
 
 
 class Figures:
+    """Reads the results of the cells that have finished, by row and column."""
+
     def __init__(self, cells: list[Cell]) -> None:
         self.rows = list(dict.fromkeys(cell.row for cell in cells))
         self.columns = list(dict.fromkeys(cell.column for cell in cells))
@@ -77,6 +83,7 @@ class Figures:
                 self.results[cell.row, cell.column].append(result)
 
     def figure(self, measure: Measure, row: str, column: str) -> Figure:
+        """Average a measure's final value over the seeds of one row and column."""
         return Figure.of(map(measure.read, self.results[row, column]))
 
     def curve(self, measure: Measure, row: str, column: str) -> list[Figure]:

@@ -19,6 +19,7 @@ MARKERS = "os^Dv"
 
 
 def draw_plots(figures: Figures) -> dict[str, Figure]:
+    """Draw the plots by name. `labels` is among them only if true labels are known."""
     with rc_context({"text.parse_math": False}):  # names are the user's text
         plots = {
             "accuracy": _curves(figures, [measures.ACCURACY]),

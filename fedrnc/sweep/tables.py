@@ -56,6 +56,7 @@ def _tables(figures: Figures) -> dict[str, Table]:
 
 
 def markdown(table: Table) -> str:
+    """Write one table in Markdown, with its cells escaped."""
     header, *rows = (
         [re.sub(r"([\\|*_`<\[&~$])", r"\\\1", printable(cell)) for cell in row]
         for row in table
@@ -65,11 +66,14 @@ def markdown(table: Table) -> str:
 
 
 def as_markdown(figures: Figures) -> str:
+    """Write a headed table for each measure that has a value."""
     parts = (f"## {title}\n\n{markdown(t)}" for title, t in _tables(figures).items())
     return "\n".join([NOTE + "\n", *parts])
 
 
 def as_latex(figures: Figures) -> str:
+    """Write a `booktabs` table for each measure that has a value."""
+
     def escaped(text: str) -> str:
         return printable(text).translate(str.maketrans(LATEX))
 

@@ -52,6 +52,7 @@ class STLM:
         return self.visible.astype(int)
 
     def mislabel(self, hidden: dict[int, Array], labels: Array, rng: Rng) -> Array:
+        """Draw one of `labels` for each hidden image, in the order of `hidden`."""
         return rng.choice(labels, sum(map(len, hidden.values())))
 
 
@@ -65,10 +66,12 @@ class Confusion(STLM):
         self.counts = counts
 
     def liking(self, labels: Array) -> Array:
+        """Prefer the classes that people most often gave one of these labels."""
         total: Array = self.counts[:, labels].sum(axis=1)
         return total
 
     def mislabel(self, hidden: dict[int, Array], labels: Array, rng: Rng) -> Array:
+        """Draw labels as often as people gave them, or evenly if they gave none."""
         given = [labels[:0]]
         for c, rows in hidden.items():
             counts = self.counts[c, labels]
@@ -87,6 +90,7 @@ class Lookalike:
     def hide(
         self, task: Task, count: int, allowed: Array, rng: Rng
     ) -> tuple[dict[int, Array], Array]:
+        """Draw `count` images, by class, and their labels in that order."""
         labels, sizes = np.unique(task.given, return_counts=True)
         # Every label gets the same rate, so that its own class stays the larger part.
         shares = np.diff(np.cumsum([0, *sizes]) * count // sizes.sum())

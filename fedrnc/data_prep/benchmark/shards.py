@@ -21,16 +21,21 @@ TEST = "test.safetensors"
 
 
 class Manifest(BaseModel):
+    """Describes a shard, so that a site can answer a greeting without its images."""
+
     recipe: Values  # the settings that made the shard
     tasks: list[TaskInfo]
 
 
 class Classes(BaseModel):
+    """This header names the classes that a file's integer labels stand for."""
+
     classes: list[str]
     origin: str = ""
 
 
 def site_name(partition: int) -> str:
+    """Name a simulated site. Partition 0 is `site-1`."""
     return f"site-{partition + 1}"
 
 
@@ -94,9 +99,11 @@ def read_test_shard(folder: Path) -> tuple[LabelledImages, str]:
 
 
 def write_images(path: Path, data: LabelledImages, origin: str = "") -> None:
+    """Store images with their labels. `origin` says in words where they come from."""
     header = Classes(classes=data.classes, origin=origin)
     storage.save(path, header, {"images": data.images, "labels": data.labels})
 
 
 def task_file(folder: Path, task: int) -> Path:
+    """Locate a task's file in a shard. `task` counts from 0, and the names from 1."""
     return folder / f"task-{task + 1}.safetensors"

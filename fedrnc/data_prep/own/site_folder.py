@@ -27,6 +27,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
     def skip(self, what: str, reason: str) -> None:
+        """Add a warning that something is left out, and why."""
         self.warnings.append(f"skipped {what}: {reason}")
 
 

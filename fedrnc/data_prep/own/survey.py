@@ -18,6 +18,8 @@ from fedrnc.settings.sections import Data
 
 
 class FolderTask(BaseModel):
+    """Holds one task of a site's own data: the label of each file, by its path."""
+
     name: str
     labels: Labels
 

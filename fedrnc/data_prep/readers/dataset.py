@@ -38,6 +38,7 @@ class LabelledImages:
         return [self.classes[label] for label in self.labels]
 
     def select(self, rows: Array) -> "LabelledImages":
+        """Take some of the images, and keep the whole table of classes."""
         return LabelledImages(self.images[rows], self.labels[rows], self.classes)
 
     def labels_in(self, table: Sequence[str], *, loosely: bool = False) -> Array:

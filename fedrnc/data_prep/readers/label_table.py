@@ -38,6 +38,7 @@ def _read_list(path: Path) -> list[Row]:
 
 
 def read_label_table(path: Path) -> list[Row]:
+    """Read a CSV table or a `.txt` list. A table of review decisions is refused."""
     if path.suffix.lower() == ".txt":
         return _read_list(path)
     rows = read_table(path, COLUMNS, needed=("file", "label"))

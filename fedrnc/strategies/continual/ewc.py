@@ -21,6 +21,8 @@ class EWCOptions(Options):
 
 
 class EWC(FedAvg):
+    """Each site keeps its own anchor and Fisher estimate, and sends neither."""
+
     spec = Spec(
         name="ewc",
         summary="FedAvg, with weights that mattered to earlier tasks held in place.",
@@ -30,6 +32,7 @@ class EWC(FedAvg):
     options: EWCOptions
 
     def loss(self, site: Site) -> learning.training.Loss:
+        """The loss is plain cross-entropy until the site has finished a task."""
         if "fisher" not in site.stored:
             return learning.training.plain_loss
         weight = self.options.weight

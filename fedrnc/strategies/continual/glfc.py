@@ -48,6 +48,7 @@ class GLFCOptions(SigmoidOptions):
 
 
 def needs_consent(options: GLFCOptions, settings: Settings, own: bool) -> str | None:
+    """Object to a run on own data unless `glfc.reveal-images` is set."""
     if own and not options.reveal_images:
         return (
             "method: glfc's server rebuilds one image of each class from every site's "
@@ -57,6 +58,8 @@ def needs_consent(options: GLFCOptions, settings: Settings, own: bool) -> str | 
 
 
 class GLFC(Herded):
+    """A phase `proxy` before each task's training gathers the sites' gradients."""
+
     spec = Spec(
         name="glfc",
         summary="Compensated gradients, and a teacher that a proxy server chooses.",
@@ -70,6 +73,7 @@ class GLFC(Herded):
     options: GLFCOptions
 
     def loss(self, site: Site) -> learning.training.Loss:
+        """Compensate the sigmoid loss, and average it with a teacher's, if any."""
         import torch
 
         teacher = teacher_of(site) if "teacher" in site.stored else None
@@ -89,6 +93,7 @@ class GLFC(Herded):
         return loss
 
     def remember(self, site: Site, size: int) -> Array:
+        """Herd the exemplars, and note the entropy if `glfc.entropy-jump` is set."""
         if self.options.entropy_jump is not None:
             site.stored["entropy"] = {"mean": mean_entropy(site)}
         return super().remember(site, size)
@@ -108,6 +113,7 @@ class GLFC(Herded):
         ]
 
     def training(self, name: str, rounds: int) -> Phase:
+        """After each average, the server also rates the model on the rebuilt images."""
         return replace(super().training(name, rounds), update=self.average_and_rate)
 
     def send_gradients(self, site: Site) -> Reply:

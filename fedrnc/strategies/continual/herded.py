@@ -27,6 +27,8 @@ class SigmoidOptions(Options):
 
 
 class Herded(Learner):
+    """Keeps each class's exemplars in herding's order, so that a list can be cut."""
+
     def remember(self, site: Site, size: int) -> Array:
         """Herd each class that has new samples. The others lose their list's tail."""
         rows = site.ledger.clean

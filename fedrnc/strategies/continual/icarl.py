@@ -28,12 +28,15 @@ NEVER = -1e4  # the bias of a class that has no exemplar
 
 
 def needs_exemplars(options: Options, settings: Settings, own_data: bool) -> str | None:
+    """Object to a run whose `buffer.size` is 0."""
     if settings.buffer.size == 0:
         return "buffer.size: icarl predicts by its exemplars; give it some"
     return None
 
 
 class ICaRL(Herded):
+    """The class means replace the head in the model that is scored and saved."""
+
     spec = Spec(
         name="icarl",
         summary="Herded exemplars, distillation, and prediction by the nearest mean.",
@@ -61,6 +64,7 @@ class ICaRL(Herded):
         return loss
 
     def after(self) -> list[Phase]:
+        """Once the buffers are trimmed, gather their means for the classifier."""
         return [
             replace(
                 class_means.PROTOTYPES,

@@ -27,6 +27,7 @@ class ReFed(Learner):
     options: ReFedOptions
 
     def remember(self, site: Site, size: int) -> Array:
+        """Keep the `size` trusted samples of most importance, whatever their class."""
         rows = site.ledger.clean
         if not 0 < size < len(rows):
             return rows[:size]

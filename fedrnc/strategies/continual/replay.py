@@ -8,6 +8,8 @@ from fedrnc.strategies.interface.spec import Spec
 
 
 class Replay(Learner):
+    """This is the learner of any denoiser that is named alone."""
+
     spec = Spec(
         name="replay",
         summary="Trains on the task and a class-balanced buffer.",

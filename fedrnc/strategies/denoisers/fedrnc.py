@@ -46,6 +46,8 @@ class FedRNCOptions(Options):
 
 
 class FedRNC(Denoiser):
+    """Stage 1 runs as a site begins a task, and Stage 2 once, after the warm-up."""
+
     spec = Spec(
         name="fedrnc",
         summary="The paper's method: filters by loss, then relabels by prototypes.",
@@ -55,6 +57,7 @@ class FedRNC(Denoiser):
     options: FedRNCOptions
 
     def denoising(self) -> list[Phase]:
+        """Warm up, exchange prototypes, then relabel and train the remaining rounds."""
         rounds = self.settings.train.rounds
         if not self.options.prototypes:
             return [self.learner.training("filtered", rounds)]
@@ -78,6 +81,7 @@ class FedRNC(Denoiser):
         ]
 
     def begin_task(self, site: Site, rows: Array) -> None:
+        """Stage 1 sets aside the new samples whose losses fall in the high group."""
         if len(rows) and self.options.loss_filter:
             losses = stage_1_losses(site, rows, self.options)
             site.ledger.doubt(rows[~looks_clean(losses)])

@@ -43,6 +43,8 @@ class FedRNCPlusOptions(Options):
 
 
 class FedRNCPlus(Denoiser):
+    """Each look judges the held samples anew, so a correction can be undone."""
+
     spec = Spec(
         name="fedrnc-plus",
         summary="Verdicts from a posterior that can abstain, and rehearsal.",
@@ -52,6 +54,7 @@ class FedRNCPlus(Denoiser):
     options: FedRNCPlusOptions
 
     def denoising(self) -> list[Phase]:
+        """Divide the rounds among the looks. Each begins by pooling the prototypes."""
         rounds, looks = self.settings.train.rounds, self.options.looks
         starts = sorted({rounds * look // looks for look in range(looks + 1)})
         phases = []
@@ -83,6 +86,7 @@ class FedRNCPlus(Denoiser):
         return replace(phase, step=step, receives=(*phase.receives, "prototypes"))
 
     def remember(self, site: Site, size: int) -> Array:
+        """Keep some waiting samples, evenly by task. The learner fills the rest."""
         ours, waiting = self.options, site.ledger.noisy
         quota = int(size * ours.noisy_share)
         waiting = waiting[balanced_choice(site.ledger.task[waiting], quota, site.rng)]
@@ -94,6 +98,7 @@ class FedRNCPlus(Denoiser):
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
+        """Judge by each task's posterior, and name no class for a waiting sample."""
         ledger, beliefs = site.ledger, np.zeros(probabilities.shape)
         tasks, given = ledger.task[rows], ledger.given[rows]
         for task in np.unique(tasks):

@@ -89,6 +89,7 @@ class Progress(BaseModel):
 
     @property
     def task(self) -> int:
+        """This is the number of finished tasks, and so the open one's index from 0."""
         return len(self.scores)
 
     @property
@@ -103,9 +104,11 @@ class Progress(BaseModel):
 
     @property
     def merges_case(self) -> bool:
+        """Whether class names that differ only in letter case are one class."""
         return self.own_data and not self.settings.data.case_sensitive
 
     def tasks_left(self, member: Member) -> int:
+        """Count the site's tasks that are yet to begin, within the setting `tasks`."""
         return max(0, len(member.tasks[: self.settings.tasks]) - member.due)
 
     def active(self) -> dict[str, Member]:
@@ -159,6 +162,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read a checkpoint, and give a backbone's weights their names in memory."""
         progress, records = storage.load_records(folder / CHECKPOINT, Progress)
         if progress.rounds and "weights" not in records:
             raise storage.damaged(folder / CHECKPOINT, "since it has no weights")
@@ -167,6 +171,7 @@ class Checkpoint:
         return cls(progress, records)
 
     def save(self, folder: Path) -> None:
+        """Replace the checkpoint atomically, under names that outlast upgrades."""
         design, records = self.progress.design, self.records
         if design.tuned:
             records = learning.weight_names.on_disk(design, records)

@@ -43,6 +43,7 @@ class Request:
         return self.message.metadata.dst_node_id
 
     def reply(self) -> Message:
+        """Return the node's reply, or else an error that says why there is none."""
         if isinstance(self.outcome, RecordDict):
             return Message(self.outcome, reply_to=self.message)
         failure = Error(ErrorCode.UNKNOWN, self.outcome or LATE)
@@ -59,6 +60,7 @@ class Dispatcher:
         self._awaited: dict[str, Request] = {}  # by message id
 
     def message(self, node: int, kind: str, content: RecordDict) -> Message:
+        """Address a message that outlives the deadline. `kind` is its Flower type."""
         # Flower answers for an expired message, which frees a node that lost one.
         return Message(content, node, kind, ttl=60 + 2 * self.rules.deadline)
 

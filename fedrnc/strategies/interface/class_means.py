@@ -23,26 +23,41 @@ def least_samples(site: Site) -> int:
 
 
 def shareable(site: Site, rows: Array) -> Array:
-    """Those of the rows whose class has enough of them for a prototype."""
+    """Those of the rows whose class has enough of them for a prototype.
+
+    `rows` is (rows,), and the result is (at most rows,), in the same order.
+    """
     labels = site.ledger.label[rows]
     return rows[np.bincount(labels)[labels] >= least_samples(site)]
 
 
 def prototype_reply(site: Site, rows: Array, features: Array) -> Reply:
-    """The mean of `features`, (rows, features), under each label."""
+    """The mean of `features`, (rows, features), under each label.
+
+    `rows` is (rows,). The record `prototypes` holds `means`, (classes, features), and
+    which of them are `present`, (classes,).
+    """
     labels = site.ledger.label[rows]
     means, present = prototypes.local_prototypes(features, labels, site.classes)
     return Reply({"prototypes": {"means": means, "present": present}})
 
 
 def send_prototypes(site: Site) -> Reply:
-    """FedRNC's Eq. 3-4, over the clean buffer."""
+    """FedRNC's Eq. 3-4, over the clean buffer.
+
+    The record `prototypes` holds `means`, (classes, features), and `present`,
+    (classes,).
+    """
     rows = shareable(site, site.ledger.clean)
     return prototype_reply(site, rows, site.features(site.global_model(), rows))
 
 
 def average_prototypes(records: Records, totals: Totals) -> Records:
-    """FedRNC's Eq. 5."""
+    """FedRNC's Eq. 5: each class's plain mean over the sites that have it.
+
+    The total and the new record `prototypes` both hold `means`, (classes, features),
+    and `present`, (classes,). That is a count in the one, and a mask in the other.
+    """
     total = totals.sums["prototypes"]
     means, present = prototypes.global_prototypes(total["means"], total["present"])
     return {"prototypes": {"means": means, "present": present}}

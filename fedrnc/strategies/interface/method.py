@@ -59,7 +59,8 @@ class Method(ABC):
     ) -> tuple[Array, Array]:
         """For the review: each sample's suggested class, and how suspect it is.
 
-        `probabilities` is the final model's, (rows, classes). Both results are (rows,).
+        `probabilities` is the final model's, (rows, classes). `rows` and both results
+        are (rows,).
         """
         ledger, given = site.ledger, site.ledger.given[rows]
         suggested, score = judge_labels(probabilities, given, ~ledger.trusted[rows])
@@ -72,6 +73,7 @@ class Learner(Method):
     """A method that trains on the trusted samples, and owns their memory."""
 
     def phases(self) -> list[Phase]:
+        """Put `train.rounds` of training between the phases `before` and `after`."""
         rounds = self.training("train", self.settings.train.rounds)
         return [*self.before(), rounds, *self.after()]
 
@@ -88,7 +90,10 @@ class Learner(Method):
         return Phase(name, rounds, self.train, WEIGHTS, update=average_weights)
 
     def train(self, site: Site) -> Reply:
-        """One round at one site. The reply's record `weights` is the trained model."""
+        """One round at one site. The reply's record `weights` is the trained model.
+
+        Its arrays have the keys and shapes of `site.received["weights"]`.
+        """
         return train_on_trusted(site, self.loss)
 
     def loss(self, site: Site) -> learning.training.Loss:
@@ -104,6 +109,7 @@ class Denoiser(Method):
         self.learner = learner
 
     def phases(self) -> list[Phase]:
+        """Put the denoising between the learner's phases `before` and `after`."""
         return [*self.learner.before(), *self.denoising(), *self.learner.after()]
 
     @abstractmethod
@@ -111,9 +117,11 @@ class Denoiser(Method):
         """Its own phases, with `train.rounds` of the learner's training among them."""
 
     def begin_task(self, site: Site, rows: Array) -> None:
+        """Pass the new rows, (samples,), to the learner. An override should too."""
         self.learner.begin_task(site, rows)
 
     def remember(self, site: Site, size: int) -> Array:
+        """Let the learner choose the held rows to keep: (at most `size`,)."""
         return self.learner.remember(site, size)
 
 
@@ -142,7 +150,10 @@ def options_of(kind: type[Method], settings: Settings) -> Any:
 def train_on_trusted(
     site: Site, loss_at: Callable[[Site], learning.training.Loss], mixup: float = 0
 ) -> Reply:
-    """Train the global model on the clean buffer, and reply with its weights."""
+    """Train the global model on the clean buffer, and reply with its weights.
+
+    They have the keys and shapes of `site.received["weights"]`.
+    """
     model, rows = site.global_model(), site.ledger.clean
     loss = site.fit(model, rows, site.ledger.label[rows], loss_at(site), mixup)
     weights = learning.models.weights_of(model)
@@ -150,6 +161,6 @@ def train_on_trusted(
 
 
 def average_weights(records: Records, totals: Totals) -> Records:
-    """Eq. 1: sites count by the samples they trained on."""
+    """Eq. 1: sites count by the samples they trained on. Weights keep their shapes."""
     mean = mean_like(records["weights"], totals.sums["weights"], totals.samples)
     return {"weights": mean}

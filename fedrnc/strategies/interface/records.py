@@ -6,7 +6,10 @@ from fedrnc.maths import Array, Arrays, Records
 
 
 def weights_in(records: Records) -> Arrays:
-    """The global model's weights."""
+    """The global model's weights, each in the shape of its parameter or buffer.
+
+    Among them are `head.weight`, (classes, features), and `head.bias`, (classes,).
+    """
     return records["weights"]
 
 
@@ -16,5 +19,8 @@ def like_head(records: Records) -> Array:
 
 
 def final_weights(records: Records) -> Arrays:
-    """The model that is scored and saved. A method's `classifier` replaces weights."""
+    """The model that is scored and saved. A method's `classifier` replaces weights.
+
+    The keys and shapes are those of the record `weights`.
+    """
     return records["weights"] | records.get("classifier", {})

@@ -60,35 +60,47 @@ class Site:
         learning.seeding.seed_globals(generator(seed, *key, "globals"))
 
     def global_model(self, classes: Array | None = None) -> learning.models.Classifier:
-        """A fresh copy of the server's model, with a head for these classes or all."""
+        """A fresh copy of the server's model, with a head for these classes or all.
+
+        `classes` is (chosen classes,) of class indices, in the order of the outputs.
+        """
         weights = self.received["weights"]
         if classes is not None:
             weights = weights | {key: weights[key][classes] for key in HEAD}
         return self.model(weights)
 
     def model(self, weights: Arrays) -> learning.models.Classifier:
-        """A fresh model with these weights."""
+        """A fresh model with these weights, in the shapes of `received["weights"]`.
+
+        Only the head, (classes, features) and (classes,), may have other classes.
+        """
         return learning.models.load_model(self.design, weights, self.device)
 
     def inputs(self, rows: Array) -> Array:
-        """What the model takes for held rows: images, or frozen (rows, features)."""
+        """What the model takes for the held `rows`, (rows,).
+
+        That is uint8 (rows, size, size, 3), or frozen (rows, features).
+        """
         return self.encode(self.images(rows))
 
     def encode(self, images: Array) -> Array:
-        """What the model takes for any uint8 images of (samples, size, size, 3)."""
+        """What the model takes for any uint8 images of (samples, size, size, 3).
+
+        That is the images themselves, or frozen (samples, features).
+        """
         with failing_as(Problem.MODEL):
             return learning.feature_cache.inputs_for(self.design, images, self.device)
 
     def features(self, model: learning.models.Classifier, rows: Array) -> Array:
-        """(rows, features): what the model's head sees."""
+        """Return what the model's head sees, (rows, features), for `rows`, (rows,)."""
         return learning.training.features(model, self.inputs(rows))
 
     def logits(self, model: learning.models.Classifier, rows: Array) -> Array:
-        """(rows, classes): the model's outputs."""
+        """Return the model's outputs, (rows, classes), for `rows`, (rows,)."""
         return learning.training.logits(model, self.inputs(rows))
 
     def images(self, rows: Array) -> Array:
-        """The uint8 images of held rows: (rows, size, size, 3)."""
+        """Return the uint8 images, (rows, size, size, 3), of held `rows`, (rows,)."""
         if not self.ledger.held[rows].all():
             raise IndexError("the image of a sample that left the buffers is gone")
         images = empty_images(len(rows), self.settings.data.size)
@@ -110,7 +122,7 @@ class Site:
     ) -> float | None:
         """Train as `train.*` says, but for the changes, and return the mean loss.
 
-        `labels` is (rows,). The default loss is cross-entropy.
+        `rows` and `labels` are (rows,). The default loss is cross-entropy.
         """
         train = self.settings.train.model_copy(update=changes)
         loss = loss or learning.training.plain_loss
@@ -130,11 +142,18 @@ class Site:
         return loss
 
     def hold(self, rows: Array, images: Array) -> None:
-        """Take up the images of the held rows that are not buffered, ascending."""
+        """Take up the images of the held rows that are not buffered, ascending.
+
+        `rows` is (rows,), and `images` is uint8 (rows, size, size, 3).
+        """
         self._parts[1:] = [(rows, images)]
 
     def trim(self, rows: Array) -> Array:
-        """Let go of all samples but these, and return their images."""
+        """Let go of all samples but these, and return their images.
+
+        `rows` is (rows,). The result is (distinct rows, size, size, 3), by ascending
+        row.
+        """
         rows = np.unique(rows)
         images = self.images(rows)
         self._parts = [(rows, images)]

@@ -33,7 +33,11 @@ class Sum:
         return self.template(records)
 
     def weighted(self, record: Arrays, samples: int) -> Iterable[tuple[str, Array]]:
-        """What a site's record adds to the total, key by key."""
+        """What a site's record adds to the total, key by key.
+
+        Each array keeps its shape. If `weight` names a key, that array is (rows,), and
+        the others are (rows, ...).
+        """
         for key, value in record.items():
             if self.weight == SAMPLES:
                 yield key, value * self.dtype(samples)
@@ -43,7 +47,10 @@ class Sum:
                 yield key, value
 
     def allows(self, record: Arrays, samples: int, owned: int) -> bool:
-        """Whether a site that owns so many samples could have sent this record."""
+        """Whether a site that owns so many samples could have sent this record.
+
+        Its arrays must already have the template's shapes.
+        """
         if self.weight and self.weight != SAMPLES and (record[self.weight] < 0).any():
             return False
         if self.bound is None:
@@ -68,7 +75,10 @@ class Totals:
 def add_up(
     sends: Mapping[str, Template], records: Records, replies: Iterable[Reply]
 ) -> Totals:
-    """Add the replies as they come, so that only the running totals are held."""
+    """Add the replies as they come, so that only the running totals are held.
+
+    Each summed array, in a reply and in the totals, has its template's shape.
+    """
     declared = {name: how for name, how in sends.items() if isinstance(how, Sum)}
     sums = {
         name: {key: np.zeros(a.shape, how.dtype) for key, a in how(records).items()}

@@ -45,6 +45,8 @@ class FedCleanOptions(Options):
 
 
 class FedClean(Static):
+    """The private learner never leaves its site, which keeps only its predictions."""
+
     spec = Spec(
         name="fedclean",
         summary="Admits the labels that a private learner agrees with, then corrects.",
@@ -55,6 +57,7 @@ class FedClean(Static):
     options: FedCleanOptions
 
     def phases(self) -> list[Phase]:
+        """Divide `train.rounds` into three parts, with corrections between them."""
         rounds = self.settings.train.rounds
         first, second = rounds // 4, rounds * 3 // 8  # as the paper's 100, 150 and 150
         first = max(first, 1)
@@ -67,6 +70,7 @@ class FedClean(Static):
         ]
 
     def begin_task(self, site: Site, rows: Array) -> None:
+        """Set aside each label that the site's private learner disagrees with."""
         ledger, inferred = site.ledger, site.ledger.given.copy()
         if len(rows := rows[ledger.trusted[rows]]):
             inferred[rows] = self.infer(site, rows)

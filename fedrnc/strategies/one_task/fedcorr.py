@@ -48,6 +48,8 @@ class FedCorrOptions(Options):
 
 
 class FedCorr(Static):
+    """Stage 1 takes a round per site in each iteration, on top of `train.rounds`."""
+
     spec = Spec(
         name="fedcorr",
         summary="Finds the noisy sites, learns from the others, and relabels.",
@@ -63,6 +65,7 @@ class FedCorr(Static):
     options: FedCorrOptions
 
     def phases(self) -> list[Phase]:
+        """Visit each site, train on the clean ones, relabel, and train on all."""
         ours, rounds = self.options, self.settings.train.rounds
         assert self.settings.clients
         phases = []

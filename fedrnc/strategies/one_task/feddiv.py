@@ -45,6 +45,8 @@ class FedDivOptions(Options):
 
 
 class FedDiv(Static):
+    """The server keeps each site's latest mixture, and sends down their average."""
+
     spec = Spec(
         name="feddiv",
         summary="One mixture of losses, fitted by all, filters each site.",
@@ -58,6 +60,7 @@ class FedDiv(Static):
     options: FedDivOptions
 
     def phases(self) -> list[Phase]:
+        """In the warm-up, sites take turns and fit the filter, but do not use it."""
         rounds = self.settings.train.rounds
         warm_up = int(rounds * self.options.warm_up)
         filtered = replace(
@@ -70,6 +73,7 @@ class FedDiv(Static):
         return [first, filtered]
 
     def loss(self, site: Site) -> learning.training.Loss:
+        """Add the term for balanced predictions, if `feddiv.prior-weight` is set."""
         weight = self.options.prior_weight
         if not weight:
             return learning.training.plain_loss
@@ -79,6 +83,7 @@ class FedDiv(Static):
         )
 
     def train(self, site: Site) -> Reply:
+        """Filter the given labels afresh, train, and refit the site's mixture."""
         ledger, ours, model = site.ledger, self.options, site.global_model()
         ledger.restore()
         rows, shared = ledger.clean, site.received.get("filter")

@@ -33,6 +33,8 @@ class FedFixerOptions(Options):
 
 
 class FedFixer(Static):
+    """The personal model starts from the global one in each round, and is not kept."""
+
     spec = Spec(
         name="fedfixer",
         summary="A global and a personal model choose samples for each other.",
@@ -43,6 +45,7 @@ class FedFixer(Static):
     options: FedFixerOptions
 
     def train(self, site: Site) -> Reply:
+        """Train both models. The site counts by the samples picked in a mean epoch."""
         import torch
 
         site.ledger.restore()
