@@ -72,8 +72,8 @@ def steps_at(samples: int, classes: int) -> tuple[Callable, ...]:
     losses = rng.normal(1 + 2 * wrong, 0.5)
 
     def make_prototypes() -> tuple:
-        local = prototypes.local_prototypes(features, true, classes)
-        return prototypes.global_prototypes([local] * 5, centres.shape)
+        means, present = prototypes.local_prototypes(features, true, classes)
+        return prototypes.global_prototypes(5 * means, 5 * present)
 
     shared = make_prototypes()
     return (

@@ -106,10 +106,8 @@ def _read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
         raise damaged(path) from error
 
 
-def _escaped(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"records and their arrays are named by text, not by {name!r}")
-    return name.replace("%", "%25").replace("/", "%2F")
+def _escaped(name: object) -> str:
+    return str(name).replace("%", "%25").replace("/", "%2F")
 
 
 def _crc32(header: str, arrays: Arrays) -> str:

@@ -2,17 +2,15 @@
 
 import torch
 
-from fedrnc.base.seeding import generator
 from fedrnc.client.node import Node
 from fedrnc.client.scorer import score_labels
 from fedrnc.client.tasks import SiteTasks
 from fedrnc.learning.devices import choose_device
-from fedrnc.learning.seeding import seed_globals
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.state import SiteState
-from fedrnc.strategies.catalogue import build_method, sees_the_truth
+from fedrnc.strategies.catalogue import build_method, seeded_for, sees_the_truth
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, Phase
 from fedrnc.strategies.interface.site import Site
@@ -32,13 +30,13 @@ def take_step(state: SiteState, node: Node, order: Order, received: Records) -> 
     private = isinstance(data, OwnData)
     with failing_as(Problem.UNSUITED):  # whatever the server has checked
         check_method(order.settings, own_data=private)
-    seed_globals(generator(order.settings.seed, "method"))
     method = build_method(order.settings, order.design)
     site = Site(state, order, received, device, private)
     state.notes.step, state.notes.classes = order.step, order.classes
     tasks = SiteTasks(state, site, data, method)
 
-    phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
+    with seeded_for(order.settings, "phases"):  # as at the server
+        phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
     tasks.reach(order.due)
     if phase.after_task:
         tasks.end()

@@ -16,6 +16,7 @@ from fedrnc.maths import Arrays, Records
 from fedrnc.settings.design import Design, Pretrained
 
 NETWORK = "backbone.network."
+Tensors = dict[str, torch.Tensor]
 
 
 def on_disk(design: Design, records: Records) -> Records:
@@ -34,23 +35,30 @@ def in_memory(design: Design, records: Records) -> Records:
     return {n: _for_memory(spec, r) for n, r in records.items()} if spec else records
 
 
-def _for_file(spec: Pretrained, record: Arrays) -> Arrays:
-    from transformers.core_model_loading import revert_weight_conversion
+def check_names(design: Design, weights: Arrays) -> None:
+    """Refuse a model whose weights `in_memory` could not place."""
+    if design.pretrained and not design.frozen:
+        expected = _outline(design.pretrained).state_dict()
+        if lacking := [key for key in expected if NETWORK + key not in weights]:
+            raise UserError(
+                f"the stored backbone lacks the weight {lacking[0]}; upgrade "
+                "transformers, or install the release that it was trained with"
+            )
 
-    weights, rest = _parts(record)
-    network = _outline(spec)
-    known = {k: (v.shape, v.dtype) for k, v in network.state_dict().items()}
-    if not weights or any(
-        known.get(key) != (value.shape, value.dtype) for key, value in weights.items()
-    ):
-        return record  # such as one number for each layer
-    return rest | _arrays(revert_weight_conversion(network, weights))  # type: ignore[arg-type]
+
+def _for_file(spec: Pretrained, record: Arrays) -> Arrays:
+    (weights, rest), network = _parts(record), _outline(spec)
+    if not _are_among(weights, network.state_dict()):
+        return record
+    return rest | _arrays(_reverted(network, weights))
 
 
 def _for_memory(spec: Pretrained, record: Arrays) -> Arrays:
-    weights, rest = _parts(record)
-    outline = _outline(spec)
-    if {*weights} <= {*outline.state_dict()}:
+    (weights, rest), outline = _parts(record), _outline(spec)
+    ours = outline.state_dict()
+    if {*weights} <= {*ours} or not _are_among(
+        weights, ours | _reverted(outline, ours)
+    ):
         return record
     with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         network, report = type(outline).from_pretrained(  # type: ignore[attr-defined]
@@ -60,13 +68,21 @@ def _for_memory(spec: Pretrained, record: Arrays) -> Arrays:
             dtype=torch.float32,
             output_loading_info=True,
         )
-    if unknown := sorted(report["unexpected_keys"]):
-        raise UserError(
-            f"this release of transformers has no weight {unknown[0]}; upgrade it, or "
-            "install the one that the run was trained with"
-        )
     found = network.state_dict().items()
     return rest | _arrays({k: v for k, v in found if k not in report["missing_keys"]})
+
+
+def _are_among(weights: Tensors, known: Tensors) -> bool:
+    """A method's record may also hold other things, such as a number for each layer."""
+    kinds = {key: (value.shape, value.dtype) for key, value in known.items()}
+    return all(kinds.get(k) == (v.shape, v.dtype) for k, v in weights.items())
+
+
+def _reverted(network: nn.Module, weights: Tensors) -> Tensors:
+    from transformers.core_model_loading import revert_weight_conversion
+
+    renamed: Tensors = revert_weight_conversion(network, weights)  # type: ignore[arg-type]
+    return renamed
 
 
 @lru_cache(maxsize=1)
@@ -76,11 +92,11 @@ def _outline(spec: Pretrained) -> nn.Module:
         return blank_backbone(spec).network
 
 
-def _parts(record: Arrays) -> tuple[dict[str, torch.Tensor], Arrays]:
+def _parts(record: Arrays) -> tuple[Tensors, Arrays]:
     rest = {k: v for k, v in record.items() if not k.startswith(NETWORK)}
     ours = (key for key in record if key not in rest)
     return {key.removeprefix(NETWORK): torch.tensor(record[key]) for key in ours}, rest
 
 
-def _arrays(weights: dict[str, torch.Tensor]) -> Arrays:
+def _arrays(weights: Tensors) -> Arrays:
     return {NETWORK + key: value.numpy() for key, value in weights.items()}

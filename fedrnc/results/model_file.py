@@ -41,6 +41,7 @@ def open_model(path: Path, device: str) -> tuple[ModelCard, models.Classifier]:
         raise UserError(f"{file} does not exist; give a finished run's folder or model")
     card, weights = storage.load(file, ModelCard)
     weights = weight_names.in_memory(card, {"": weights})[""]
+    weight_names.check_names(card, weights)
     if len(weights.get("head.bias", ())) != len(card.classes):
         raise storage.damaged(file, "since its head does not fit its classes")
     return card, models.load_model(card, weights, device)

@@ -47,7 +47,7 @@ class Section(BaseModel):
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
-        alias_generator=lambda name: name.replace("_", "-"),
+        alias_generator=lambda name: name.lower().replace("_", "-"),
         serialize_by_alias=True,
     )
 

@@ -1,10 +1,13 @@
 """The methods by name, found by their specs. Looking one up does not import PyTorch."""
 
 import pkgutil
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 
+from fedrnc import learning
 from fedrnc.base.errors import UserError
+from fedrnc.base.seeding import generator
 from fedrnc.settings.design import Design
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies import continual, denoisers, one_task
@@ -78,10 +81,19 @@ def sees_the_truth(method: str) -> bool:
 def build_method(settings: Settings, design: Design) -> Method:
     """The learner, inside its denoiser if it has one."""
     learner, *denoiser = classes_of(settings.method)
-    method = learner(settings, design)
-    if denoiser and issubclass(denoiser[0], Denoiser) and isinstance(method, Learner):
-        return denoiser[0](method)
+    with seeded_for(settings, "method"):
+        method = learner(settings, design)
+        for kind in denoiser:
+            assert issubclass(kind, Denoiser) and isinstance(method, Learner)
+            method = kind(method)
     return method
+
+
+def seeded_for(settings: Settings, *purpose: str | int) -> AbstractContextManager[None]:
+    """Seed the global generators around a plug-in's code. Ours draws from none."""
+    if not is_plugin(settings.method):
+        return nullcontext()
+    return learning.seeding.seeded_alone(generator(settings.seed, *purpose))
 
 
 def _takes_denoiser(kind: type[Method]) -> bool:

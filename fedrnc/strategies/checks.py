@@ -1,5 +1,6 @@
 """From values to settings that the methods' specs have checked."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from fedrnc.settings.values import (
     naming_the_key,
     nested,
     no_such_setting,
+    spelled,
     values_of,
 )
 from fedrnc.strategies.catalogue import (
@@ -21,13 +23,12 @@ from fedrnc.strategies.catalogue import (
     specs_of,
 )
 from fedrnc.strategies.interface.method import (
-    Method,
     is_ours,
     options_of,
     section_of,
     spec_owner,
 )
-from fedrnc.strategies.interface.phase import CLOSING
+from fedrnc.strategies.interface.phase import Phase
 
 
 @cache
@@ -50,12 +51,29 @@ def build_settings(values: Values) -> Settings:
     """
     check_keys(values)
     settings = _with_sections(nested(values))
-    plugin = dict(settings.plugin)
-    for kind in classes_of(settings.method) if is_plugin(settings.method) else ():
-        if section_of(kind) == "plugin":
-            with naming_the_key("plugin"):
-                plugin |= options_of(kind, settings).model_dump(mode="json")
+    plugin = settings.plugin | _declared_by_plugins(settings)
+    for key, value in plugin.items():
+        if isinstance(value, dict):
+            raise UserError(f"{PLUGIN}{key}: a setting cannot be a table; use several")
     return settings.model_copy(update={"plugin": plugin})
+
+
+def _declared_by_plugins(settings: Settings) -> Values:
+    declared: Values = {}
+    for kind in classes_of(settings.method) if is_plugin(settings.method) else ():
+        if section_of(kind) != "plugin":
+            continue
+        with naming_the_key("plugin"):
+            options = options_of(kind, settings).model_dump(mode="json")
+        for key, value in options.items():
+            if key != spelled(key):
+                raise UserError(f"{PLUGIN}{key}: give it the alias {spelled(key)!r}")
+            if declared.setdefault(key, value) != value:
+                raise UserError(
+                    f"{PLUGIN}{key}: the learner and the denoiser have other defaults "
+                    "for it; set it, or rename one"
+                )
+    return declared
 
 
 def _with_sections(tables: dict[str, Any]) -> Settings:
@@ -91,10 +109,9 @@ def check_tasks(settings: Settings, tasks: int) -> None:
         )
 
 
-def check_phases(method: Method) -> None:
+def check_phases(method: str, phases: Sequence[Phase]) -> None:
     """Refuse phases that share a name, or that send what no spec declares."""
-    phases, kinds = method.phases(), classes_of(method.settings.method)
-    names = [*(phase.name for phase in phases), CLOSING.name]
+    kinds, names = classes_of(method), [phase.name for phase in phases]
     if len({*names}) < len(names):
         raise UserError("method: two of its phases have one name; rename one")
     if any(is_ours(kind) != is_ours(spec_owner(kind)) for kind in kinds):

@@ -38,7 +38,7 @@ def check_plugin_keys(settings: Settings) -> None:
     known = sorted(_read_keys(settings) or ())
     names = [key.removeprefix(PLUGIN) for key in known]
     for key in unread_keys(settings):
-        close = difflib.get_close_matches(key.removeprefix(PLUGIN), names, cutoff=0.8)
+        close = difflib.get_close_matches(key.removeprefix(PLUGIN), names, cutoff=0.85)
         if typed or any(PLUGIN + name not in _given_keys(settings) for name in close):
             raise no_such_setting(key, known or ["those in its spec's `options`"])
 
@@ -77,14 +77,15 @@ def _read_keys(settings: Settings) -> set[str] | None:
     names: set[str] = set()
     for kind in classes_of(settings.method):
         if not is_ours(owner := spec_owner(kind)):
-            names |= {*owner.spec.options.model_fields}
+            names |= {f.alias or "" for f in owner.spec.options.model_fields.values()}
         for node in _nodes(kind):
             match node:
                 case ast.Call(ast.Attribute(attr="option"), [ast.Constant(name), *_]):
                     names.add(str(name))
-                case ast.Call(ast.Attribute(attr="option")):
-                    return None
-                case ast.Attribute(attr="plugin"):
+                case (
+                    ast.Call(ast.Attribute(attr="option"))
+                    | ast.Attribute(attr="plugin")
+                ) if is_ours(owner):
                     return None
     return {PLUGIN + spelled(name) for name in names}
 

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, product
 from pathlib import Path
@@ -143,7 +144,10 @@ def _telling(values: Values) -> Values:
 
 def _may_hold(folder: Path, values: Values) -> bool:
     """Whether the folder holds no run, or one that began with these values."""
-    if progress := stored_progress(folder):
+    progress = None
+    with suppress(UserError):  # a damaged cell fails alone, if it has to run at all
+        progress = stored_progress(folder)
+    if progress:
         stored = config.values_of(progress.settings)
     elif (folder / RESULT).exists():  # there, what was left open is filled in
         stored = config.flatten(json.loads((folder / RESULT).read_bytes())["config"])

@@ -45,6 +45,7 @@ class Sweep:
         distinct = {cell.job.out: cell for cell in self.cells}
         self.waiting = [c for f, c in distinct.items() if not (f / RESULT).exists()]
         self.total, self.failed = len(distinct), 0
+        self._warnings: set[Note] = set()
 
     @property
     def ended(self) -> int:
@@ -92,6 +93,8 @@ class Sweep:
                 self._settle(cells[event.number], event.failure)
             elif isinstance(event, RoundEnded):
                 self._listener(event)
+            elif isinstance(event, Note) and event.kind == "warning":
+                self._warn(event)
 
         jobs = [cell.job.model_copy(update={"resume": True}) for cell in cells]
         config = {"jobs": Jobs(jobs=jobs, at_once=at_once).model_dump_json()}
@@ -101,11 +104,17 @@ class Sweep:
             (self.out / "flower.log").open("a", encoding="utf-8") as log,
         ):
             flower.stage_app(
-                Path(scratch), config, {s.method for s in runs}, self._listener
+                Path(scratch), config, {s.method for s in runs}, self._warn
             )
             flower.simulate(Path(scratch), runs, stream := Stream(log, listen), at_once)
         if stream.run_id is None:
             raise UserError(stream.failure())
+
+    def _warn(self, note: Note) -> None:
+        """Many cells have the same warning, which is passed on once."""
+        if note not in self._warnings:
+            self._warnings.add(note)
+            self._listener(note)
 
     def _settle(self, cell: Cell, failure: str) -> None:
         self.waiting.remove(cell)

@@ -30,9 +30,9 @@ def test_records_come_back_under_their_names(tmp_path_factory, records):
     assert storage.load_records(path, Nothing)[1] == records
 
 
-def test_a_key_that_would_come_back_as_text_is_refused(tmp_path):
-    with pytest.raises(TypeError, match="named by text, not by 3"):
-        storage.save_records(tmp_path / "x", Nothing(), {"means": {3: np.ones(1)}})
+def test_a_number_as_a_key_comes_back_as_text(tmp_path):
+    storage.save_records(tmp_path / "x", Nothing(), {"means": {3: np.ones(1)}})
+    assert storage.load_records(tmp_path / "x", Nothing)[1] == {"means": {"3": 1}}
 
 
 def rewrite(path, change):

@@ -180,6 +180,7 @@ def test_a_plugins_defaults_are_stored_with_the_run(write):
 HOOKS = """
 import numpy as np
 import torch
+from dataclasses import replace
 from fedrnc.methods import *
 
 class Bare(Replay):
@@ -201,7 +202,32 @@ class Secretive(Replay):
     spec = Spec()
     def before(self): return [Phase("x", 1, self.train, {"more": lambda _: {}})]
 
+class Rebuilt(Denoiser):
+    def denoising(self):
+        old = self.learner.training("train", 2)
+        return [Phase("train", 2, old.step, old.sends, old.combine)]
+
+class Untold(Denoiser):
+    def denoising(self):
+        sends = {"weights": lambda records: records["weights"]}
+        return [replace(self.learner.training("train", 2), sends=sends)]
+
+class Light(Replay):
+    class Own(Options):
+        weight: float = 0.1
+        T: int = 1
+    spec = Spec(options=Own)
+
+class Heavy(Rebuilt):
+    class Own(Options):
+        weight: float = 5
+    spec = Spec(options=Own)
+
 class Random(Replay):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.shift = torch.randn(1).numpy()
+
     def loss(self, site):
         extra = torch.nn.Module()
         extra.register_buffer("noise", torch.randn(128), persistent=False)
@@ -213,8 +239,9 @@ class Random(Replay):
 
     def after(self):
         def shake(records, replies):
-            bias = records["weights"]["head.bias"]
-            return {"classifier": {"head.bias": torch.randn(len(bias)).numpy()}}
+            noise = torch.randn(len(records["weights"]["head.bias"])).numpy()
+            noise *= sum(np.random.rand() for _ in replies)
+            return {"classifier": {"head.bias": noise + self.shift}}
         return [Phase("shake", 1, lambda site: Reply(), combine=shake)]
 """
 
@@ -249,3 +276,23 @@ def test_a_plugins_own_randomness_repeats_and_resumes(write, tmp_path):
     values = {"method": "hooks:Random", "tasks": 1}
     first = run(tmp_path / "a", values)["weights_sha256"]
     assert run_with_stops(tmp_path / "b", values)["weights_sha256"] == first
+
+
+@pytest.mark.parametrize("method", ["hooks:Rebuilt", "hooks:Untold"])
+def test_a_phase_made_from_the_training_phases_parts_trains(write, tmp_path, method):
+    write("hooks.py", HOOKS)
+    theirs, ours = (
+        run(tmp_path / name[-4:], {"method": name, "tasks": 1})
+        for name in (method, "replay")
+    )
+    assert theirs["weights_sha256"] == ours["weights_sha256"]
+
+
+def test_two_plugins_cannot_disagree_on_a_default(write):
+    write("hooks.py", HOOKS)
+    values = {"method": "hooks:Light+hooks:Heavy", "plugin.t": 3}
+    with pytest.raises(
+        UserError, match=r"plugin\.weight: the learner and the denoiser"
+    ):
+        build_settings(values)
+    assert build_settings(values | {"plugin.weight": 2}).plugin == {"t": 3, "weight": 2}

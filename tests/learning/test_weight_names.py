@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from fedrnc.learning.weight_names import NETWORK
+from fedrnc.base.errors import UserError
+from fedrnc.learning.weight_names import NETWORK, check_names, in_memory, on_disk
 from fedrnc.predict import Model
+from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests.grid import DirectGrid, run
 from tests.programs import ROOT
 from tests.test_released import RELEASED
@@ -61,3 +63,17 @@ def test_a_model_written_under_one_transformers_is_read_under_another(tuned):
         here = Model(tuned / folder).probabilities(pictures)
         assert np.allclose(here, np.load(tuned / there), atol=1e-5)
         assert np.ptp(here, axis=0).max() > 1e-3
+
+
+def test_a_methods_own_arrays_named_after_the_weights_stay_as_they_are(tuned):
+    checkpoint = Checkpoint.load(tuned / "run")
+    design, weights = checkpoint.progress.design, checkpoint.records["weights"]
+    records = {
+        "longer": {f"{key}.m": value for key, value in weights.items()},
+        "norms": {key: np.linalg.norm(value) for key, value in weights.items()},
+        "doubles": {key: value.astype(float) for key, value in weights.items()},
+        "weights": weights,
+    }
+    np.testing.assert_equal(in_memory(design, on_disk(design, records)), records)
+    with pytest.raises(UserError, match="upgrade transformers"):
+        check_names(design, records["longer"])

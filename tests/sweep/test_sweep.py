@@ -77,7 +77,7 @@ def test_a_cell_is_not_reused_after_a_default_has_changed(
     command("sweep s.toml --out out")
     for file in old.job.out.glob("*.*"):
         if file.name not in (left, "result.json"):
-            file.unlink()
+            file.write_bytes(b"damaged")
     assert cells_of(tmp_path, 'method = "replay"')[0].job.out == old.job.out
 
     changed = {"noise.rate": 0.2}  # as if a release had these defaults
@@ -90,6 +90,12 @@ def test_a_cell_is_not_reused_after_a_default_has_changed(
     assert new.job.out.name == f"{old.job.out.name}-2"
     rates = [result_in(cell.job.out)["noise_rate"] for cell in (old, new)]
     assert rates == pytest.approx([40, 20], abs=1)
+
+
+def test_a_warning_of_many_cells_is_said_once(command, tmp_path, starts, capsys):
+    sweep_file(tmp_path, 'method = "fedavg"\nplugin.temp = [1, 2]')
+    assert command("sweep s.toml --out out") == 0
+    assert capsys.readouterr().err.count("Warning: plugin.temp is set, but") == 1
 
 
 def test_failed_cells_stop_no_other_and_are_tried_again(

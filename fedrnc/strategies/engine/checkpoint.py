@@ -168,6 +168,8 @@ class Checkpoint:
             raise storage.damaged(folder / CHECKPOINT, "since it has no weights")
         if progress.design.tuned:
             records = learning.weight_names.in_memory(progress.design, records)
+            if records:
+                learning.weight_names.check_names(progress.design, records["weights"])
         return cls(progress, records)
 
     def save(self, folder: Path) -> None:

@@ -20,13 +20,14 @@ LATE = "it did not reply in time (federation.deadline)"
 BUSY = "it is still busy with an earlier message"
 GONE = "it is not connected"
 LOST = "its message or its reply was lost"
-PASSING = (LATE, BUSY, GONE, LOST)  # these say nothing about the site itself
+DIED = "its process died; see its log"
+PASSING = (LATE, BUSY, GONE, LOST, DIED)  # these say nothing about the site itself
 FLOWER_FAILURES = {
     ErrorCode.NODE_UNAVAILABLE: GONE,
     ErrorCode.MESSAGE_UNAVAILABLE: LOST,
     ErrorCode.REPLY_MESSAGE_UNAVAILABLE: LOST,
     ErrorCode.LOAD_CLIENT_APP_EXCEPTION: "it cannot load the app; see its log",
-    ErrorCode.CLIENT_APP_CRASHED: "its process died; see its log",
+    ErrorCode.CLIENT_APP_CRASHED: DIED,
 }
 
 

@@ -17,6 +17,7 @@ from fedrnc.strategies.engine.dispatcher import PASSING, Dispatcher
 
 PATIENCE = 600  # seconds, in a deployment
 START_UP = 120  # for Flower to bring its nodes up
+BARRED = 600  # before a refused node is greeted again unasked
 EXPIRY = 90  # for Flower to notice that a node has gone
 
 
@@ -71,7 +72,7 @@ class Roster:
         )
         self.names: dict[int, str] = {}
         self.refused: dict[int, str] = {}  # the last reason, which is said once
-        self._barred: set[int] = set()
+        self._barred: dict[int, float] = {}  # until when
         patience = dispatcher.rules.patience
         # Waiting does not bring a simulated site back.
         self.patience = (0 if simulated else PATIENCE) if patience is None else patience
@@ -103,7 +104,7 @@ class Roster:
         """The node of each connected site.
 
         A greeting makes a site read its whole folder. So a node that was refused gets
-        another only with `retry`, or once it has been away.
+        another only with `retry`, after a long while, or once it has been away.
         """
         if retry:
             self._barred.clear()
@@ -111,8 +112,11 @@ class Roster:
         for _ in attempts(min(self.patience, EXPIRY)):
             online = set(self.dispatcher.grid.get_node_ids())
             self.names = {node: n for node, n in self.names.items() if node in online}
-            self._barred &= online
-            self._greet(sorted(online - {*self.names} - self._barred))
+            now = time.monotonic()
+            self._barred = {
+                n: t for n, t in self._barred.items() if n in online and t > now
+            }
+            self._greet(sorted(online - {*self.names} - {*self._barred}))
             nodes = {name: node for node, name in self.names.items()}
             if len(nodes) == len(self.names):
                 return nodes
@@ -133,7 +137,7 @@ class Roster:
                     warn(f"node {node} cannot join: {reason}")
                 self.refused[node] = str(reason)
                 if str(reason) not in PASSING:
-                    self._barred.add(node)
+                    self._barred[node] = time.monotonic() + BARRED
 
     def _enter(self, hello: Hello) -> None:
         if hello.problem:

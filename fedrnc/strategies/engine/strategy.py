@@ -2,23 +2,23 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from itertools import count
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedrnc import learning
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import natural
 from fedrnc.base.seeding import generator
 from fedrnc.maths.head import grow_head
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import RoundEnded, emit, say, warn
-from fedrnc.protocol.messages import Order
-from fedrnc.strategies.catalogue import is_plugin, specs_of
+from fedrnc.protocol.messages import Order, Reply
+from fedrnc.strategies.catalogue import seeded_for, specs_of
 from fedrnc.strategies.checks import check_phases
 from fedrnc.strategies.engine.attempt import Attempt
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
@@ -48,8 +48,9 @@ class ContinualStrategy(Strategy):
         self.roster, self.dispatcher = roster, roster.dispatcher
         self.score, self.save = score, save
         self.one_task = any(spec.one_task for spec in specs_of(self.settings.method))
-        check_phases(method)
-        phases = (*method.phases(), CLOSING)
+        with seeded_for(self.settings, "phases"):
+            phases = (*method.phases(), CLOSING)
+        check_phases(self.settings.method, phases)
         self.schedule = [(phase, i) for phase in phases for i in range(phase.rounds)]
 
     def summary(self) -> None:
@@ -139,10 +140,10 @@ class ContinualStrategy(Strategy):
             return [
                 s for s in sites if members[s].last_step > (progress.task_start or 0)
             ]
-        count = self.settings.federation.per_round or max(len(sites), 1)
+        drawn = self.settings.federation.per_round or max(len(sites), 1)
         rng = partial(generator, self.settings.seed, progress.task, self.phase.name)
         return self.phase.choose(
-            Draw(sites, count, self.round, self.checkpoint.records, rng)
+            Draw(sites, drawn, self.round, self.checkpoint.records, rng)
         )
 
     def configure_train(
@@ -171,23 +172,34 @@ class ContinualStrategy(Strategy):
         """Add up the sound replies as they come. The result waits for the quorum."""
         phase, records = self.phase, self.checkpoint.records
         sound = self.attempt.check(replies, phase, records)
-        if phase.sees_replies:
-            with self._seeded():
-                self._combined = phase.combine(records, sound)
-            for _ in sound:  # it need not read them, but each must be counted
-                pass
-        else:
-            totals = add_up(phase.sends, records, sound)
-            with self._seeded():
+        with ExitStack() as seeded:
+            if phase.sees_replies:
+                self._combined = phase.combine(records, self._paced(sound, seeded))
+            else:
+                totals = add_up(phase.sends, records, sound)
+                seeded.enter_context(self._seeded())
                 self._combined = phase.update(records, totals)
+        for _ in sound:  # a method need not read them, but each must be counted
+            pass
         return None, None
 
-    def _seeded(self) -> AbstractContextManager[None]:
-        """Our own methods draw from no global generator here, but a plug-in may."""
-        if not is_plugin(self.settings.method):
-            return nullcontext()
-        rng = generator(self.settings.seed, "server", self.progress.step)
-        return learning.seeding.seeded_alone(rng)
+    def _seeded(self, *more: int) -> AbstractContextManager[None]:
+        return seeded_for(self.settings, "server", self.progress.step, *more)
+
+    def _paced(self, replies: Iterator[Reply], seeded: ExitStack) -> Iterator[Reply]:
+        """Let go of the global generators while a reply is awaited."""
+        seeded.enter_context(self._seeded())
+
+        def each() -> Iterator[Reply]:
+            for number in count():
+                seeded.close()
+                reply = next(replies, None)
+                seeded.enter_context(self._seeded(number))
+                if reply is None:
+                    return
+                yield reply
+
+        return each()
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -56,7 +56,16 @@ class Phase:
     """From the server's records and the round's totals, the records to store."""
 
     def __post_init__(self) -> None:
-        if not self.sees_replies:
+        """Make `combine` follow `sends` and `update`, unless it is the method's own."""
+        old = self.combine
+        if not isinstance(old, _ByTotals):
+            return
+        if self.update is change_nothing:  # another phase's `combine` brings its update
+            object.__setattr__(self, "update", old.update)
+        summed = {name for name, how in old.sends.items() if isinstance(how, Sum)}
+        if self.update == old.update and not summed <= {*self.sums}:
+            object.__setattr__(self, "combine", old.__call__)  # it adds those up itself
+        else:
             object.__setattr__(self, "combine", _ByTotals(self.sends, self.update))
 
     @property
