@@ -17,6 +17,8 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 def role(kind: type[Method]) -> str:
     if issubclass(kind, Denoiser):
         return "denoiser"
+    if kind.spec.frozen_only:
+        return "learner, on a frozen backbone"
     if kind.spec.one_task:
         return "learner, for one task"
     return "learner; takes a denoiser" if kind.spec.takes_denoiser else "learner"

@@ -22,7 +22,7 @@ def head(weight, bias=None):
 class HandSite(Site):
     def __init__(self, points, labels, weights, values=None, private=False):
         self.points = np.array(points, np.float32)
-        state = SiteState.new("a", "run", 16)
+        state = SiteState.new("a", "run", 32)
         state.ledger.append(0, np.array(labels, int))
         width = weights["head.weight"].shape[1]
         order = Order(

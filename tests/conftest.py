@@ -76,3 +76,17 @@ def farm_copy(trained_farm, tmp_path):
     shutil.copytree(trained_farm[0], tmp_path, dirs_exist_ok=True)
     farm.train(tmp_path, resume=True)  # tells the sites where their folders are now
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    from tests.backbones import save_vit
+
+    return save_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture
+def frozen(vit, tmp_path_factory, monkeypatch):
+    """The settings for a frozen backbone, whose features the tests share."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    return {"model.name": vit}

@@ -50,6 +50,8 @@ def take_step(state: SiteState, node: Node, order: Order, received: Records) -> 
 
     labels = score_labels(state.ledger, truth, order.classes) if truth else None
     counts = {"work": site.work, "labels": labels, "held_out": held_out}
+    if phase is CLOSING:
+        counts["lost"] = state.ledger.lost_classes().tolist()
     if _weighs_by_samples(phase) and "samples" not in reply.summary.model_fields_set:
         # A plug-in's bare `Reply({"weights": ...})` must not count for nothing.
         counts["samples"] = len(state.ledger.clean)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import site_name
-from fedrnc.data_prep.benchmark.split import write_shards
+from fedrnc.data_prep.benchmark.split import owners_of, write_shards
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.launch.changes import (
     check_without,
@@ -32,7 +32,6 @@ from fedrnc.settings.values import (
     values_of,
 )
 from fedrnc.sites.own_data import OwnData, report
-from fedrnc.strategies.catalogue import is_plugin
 from fedrnc.strategies.checks import build_settings, check_method
 from fedrnc.strategies.engine.checkpoint import (
     CHECKPOINT,
@@ -135,7 +134,7 @@ class Job(BaseModel):
                 simulated=simulated,
                 pretrained=_backbone(settings),
             )
-            if is_plugin(settings.method):
+            if settings.has_plugin:
                 check_plugin_keys(settings)
                 check_hooks(settings, progress.design)
             checkpoint = Checkpoint(progress, {})
@@ -192,6 +191,10 @@ class Job(BaseModel):
                 raise UserError("--out: it lies inside data.sites; choose another")
             values = read_values("own-data") | values
             values["clients"] = len(site_folders(Path(sites)))
+        elif simulated and values.get("split.by") and not stored:
+            values["clients"] = int(owners_of(_checked(values)).max()) + 1
+        elif simulated and stored.get("split.by"):
+            values["clients"] = stored["clients"]  # as counted then, over any preset's
         elif simulated:
             values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
         if simulated and values.get("federation.batch") is None:  # enough for all cores

@@ -14,11 +14,10 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from fedrnc.base.errors import UserError
-from fedrnc.settings.design import Design, Pretrained
+from fedrnc.settings.design import FEATURE_LENGTH, Design, Pretrained
 from fedrnc.settings.sections import Settings
 
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
-LENGTH = 10  # of every feature, so that one learning rate suits all backbones
 UNUSED = ("_name_or_path", "id2label", "label2id", "label_names", "label_descriptions")
 _OPENING = Lock()  # a sweep's runs share a process
 
@@ -49,7 +48,7 @@ class Backbone(nn.Module):
         if found is None:
             last = output.last_hidden_state  # tokens, or a map
             found = last[:, 0] if last.ndim == 3 else last.mean(dim=(2, 3))
-        return LENGTH * normalize(found.flatten(1))
+        return FEATURE_LENGTH * normalize(found.flatten(1))
 
 
 def blank_backbone(spec: Pretrained) -> Backbone:

@@ -5,6 +5,7 @@ import numpy as np
 from fedrnc.maths import Arrays
 
 HEAD = ("head.weight", "head.bias")
+NEVER = -1e4  # the bias of a class that must not be predicted
 
 
 def grow_head(weights: Arrays, classes: int) -> Arrays:

@@ -121,6 +121,7 @@ class Summary(Strict):
     work: Count = 0  # images passed forward and back
     labels: LabelCounts | None = None
     held_out: list[tuple[Count, Count]] = []  # by class: right, of how many
+    lost: list[Count] = []  # as a task closes: classes of which it trusts hardly any
 
 
 @dataclass(frozen=True)

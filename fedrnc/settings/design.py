@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from fedrnc.settings.sections import Settings
 
+FEATURE_LENGTH = 10  # from any pretrained backbone, so that one learning rate suits all
+
 
 class Pretrained(BaseModel, frozen=True):
     """A Hugging Face image model, without its weights."""

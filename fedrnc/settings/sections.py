@@ -84,6 +84,7 @@ class Split(Section):
     class_share: Share = 1
     revisit: bool = False
     rare: int = Field(default=0, ge=0)
+    by: str | None = Field(default=None, min_length=1)
 
 
 class Noise(Section):
@@ -218,6 +219,11 @@ class Settings(Open):
     federation: Federation = Federation()
     simulation: Simulation = Simulation()
 
+    @property
+    def has_plugin(self) -> bool:
+        """Whether `method` names a user's own class, by its import path."""
+        return ":" in self.method
+
     def section(self, name: str) -> dict[str, Any]:
         """The values of a method's section, or of `plugin`, by their keys."""
         if name == "plugin":
@@ -229,6 +235,12 @@ class Settings(Open):
         by_client = self.noise.kind == "client"
         if by_client and (self.tasks or 1) > 1 and not self.data.sites:
             raise ValueError("tasks: client noise is for one task; set tasks=1")
+        if self.split.by and self.noise.kind != "file":
+            raise ValueError(
+                "split.by: it names a column of noise.table; set noise.kind=file too"
+            )
+        if self.split.by and (self.tasks or 1) > 1:
+            raise ValueError("tasks: split.by gives each site one task; set tasks=1")
         if self.split.class_share < 1 and not (by_client and self.split.alpha):
             raise ValueError(
                 "split.class-share: set noise.kind=client and split.alpha with it"

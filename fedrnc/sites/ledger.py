@@ -91,6 +91,18 @@ class Ledger:
         """These are the held rows in doubt, (rows,), but for those a person decided."""
         return np.flatnonzero(self.held & ~self.trusted & ~self.decided)
 
+    def lost_classes(self) -> Array:
+        """(lost,): the labels that stand on a tenth of their rows at most."""
+        rows = ~self.decided & ~self.held_out
+        given, stands = (
+            self.given[rows],
+            (self.trusted & (self.label == self.given))[rows],
+        )
+        counts = np.bincount(given)
+        return np.flatnonzero(
+            (counts > 0) & (10 * np.bincount(given, stands) <= counts)
+        )
+
     def labels_of(self, task: int) -> Array:
         """The distinct labels given in one of the site's tasks: (task's classes,)."""
         return np.unique(self.given[self.task == task])

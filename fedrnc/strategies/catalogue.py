@@ -91,7 +91,7 @@ def build_method(settings: Settings, design: Design) -> Method:
 
 def seeded_for(settings: Settings, *purpose: str | int) -> AbstractContextManager[None]:
     """Seed the global generators around a plug-in's code. Ours draws from none."""
-    if not is_plugin(settings.method):
+    if not settings.has_plugin:
         return nullcontext()
     return learning.seeding.seeded_alone(generator(settings.seed, *purpose))
 

@@ -18,7 +18,6 @@ from fedrnc.settings.values import (
 from fedrnc.strategies.catalogue import (
     built_in,
     classes_of,
-    is_plugin,
     sees_the_truth,
     specs_of,
 )
@@ -60,7 +59,7 @@ def build_settings(values: Values) -> Settings:
 
 def _declared_by_plugins(settings: Settings) -> Values:
     declared: Values = {}
-    for kind in classes_of(settings.method) if is_plugin(settings.method) else ():
+    for kind in classes_of(settings.method) if settings.has_plugin else ():
         if section_of(kind) != "plugin":
             continue
         with naming_the_key("plugin"):
@@ -90,8 +89,13 @@ def _with_sections(tables: dict[str, Any]) -> Settings:
 def check_method(settings: Settings, *, own_data: bool) -> None:
     """Refuse a method that does not exist, or that does not suit the data."""
     for kind in classes_of(settings.method):
-        check = spec_owner(kind).spec.check
-        if objection := check(options_of(kind, settings), settings, own_data):
+        spec = spec_owner(kind).spec
+        if spec.frozen_only and not settings.model.fixed:
+            raise UserError(
+                f"model.name: {settings.method} needs a frozen pretrained backbone; "
+                "set model.name=facebook/dinov2-small, or use the preset photos"
+            )
+        if objection := spec.check(options_of(kind, settings), settings, own_data):
             raise UserError(objection)
     if own_data and sees_the_truth(settings.method):
         raise UserError(

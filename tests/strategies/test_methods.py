@@ -1,5 +1,6 @@
 """The methods, in whole runs of the real apps on the direct grid."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -205,3 +206,13 @@ def test_a_class_has_one_index_and_old_indices_never_move(unbroken):
     tables = [order.classes for order in filter(None, map(order_in, grid.sent))]
     assert len(tables[0]) < len(tables[-1]) == len(set(tables[-1]))
     assert all(table == result["classes"][: len(table)] for table in tables)
+
+
+@pytest.mark.parametrize("method", ["fedrnc", "fedrnc-plus"])
+def test_a_class_that_loses_nearly_all_its_images_is_named(tmp_path, said, method):
+    """The paper's loss filter takes a class that is hard to learn for noise."""
+    values = {"method": method, "noise.rate": 0, "tasks": 1, "clients": 1}
+    values |= {"split.visible": 10, "split.rare": 1, "split.samples": 100}
+    run(tmp_path, values, DirectGrid.simulating(1))
+    named = {*re.findall("nearly all images of '(.)'", said())}
+    assert named == ({"0"} if method == "fedrnc" else set())

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from fedrnc import server_app
@@ -11,18 +12,21 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply
 from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.continual import fedavg
+from fedrnc.strategies.continual.fedrnc_sums import send_moments
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.phase import CLOSING
 from tests import farm
 from tests.grid import STATIC, DirectGrid, order_in, run
+from tests.strategies.test_fedrnc_sums import sums_site
 
 COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
 
 
 @pytest.mark.parametrize("method", [*built_in(), "icarl+fedrnc"])
-def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, method):
+def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
     specs, grid = specs_of(method), DirectGrid.simulating()
-    run(tmp_path, {"method": method} | (STATIC if specs[0].one_task else {}), grid)
+    values = {"method": method} | (STATIC if specs[0].one_task else {})
+    run(tmp_path, values | (frozen if specs[0].frozen_only else {}), grid)
     progress = Checkpoint.load(tmp_path).progress
     phases = build_method(progress.settings, progress.design).phases()
     phases = {phase.name: phase for phase in (*phases, CLOSING)}
@@ -40,7 +44,7 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, method):
 
         phase = phases[order.phase]
         assert {*message.content} <= {"header", "weights", *phase.receives}
-        assert {*header} == {"samples", "loss", "work", "labels", "held_out"}
+        assert {*header} == {"samples", "loss", "work", "labels", "held_out", "lost"}
         assert {*header["labels"]} == COUNTS
         model = shapes(message.content["weights"])
         for name, record in content.array_records.items():
@@ -51,6 +55,16 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, method):
                 axes = {size for shape in shapes(record).values() for size in shape}
                 assert axes <= {2, 3, *model["head.weight"]}
     assert seen == {"weights"}.union(*(spec.sends for spec in specs))
+
+
+def test_a_gram_matrix_of_few_images_tells_which_they_were():
+    """With fewer images than features, theirs are the only ones within its span."""
+    features = np.random.default_rng(0).normal(size=(40, 64))
+    site = sums_site(features[:20], [0, 1] * 10, classes=2)
+    gram = send_moments(site).records["gram"]["matrix"]
+    span = np.linalg.eigh(gram)[1][:, -20:]
+    outside = np.linalg.norm(features - features @ span @ span.T, axis=1)
+    assert ((outside < 1e-3) == (np.arange(40) < 20)).all()
 
 
 def test_glfc_needs_an_opt_in_on_own_data(tmp_path):

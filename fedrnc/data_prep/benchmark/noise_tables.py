@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import loose, natural
 from fedrnc.base.tables import heading_of, read_table
 from fedrnc.data_prep.readers.dataset import LabelledImages, indices
 from fedrnc.maths import Array
@@ -19,6 +20,7 @@ CONFUSIONS = {
     "given_class": ("givenclass", "givenlabel", "given"),
     "count": ("count", "counts"),
 }
+MAX_SITES = 10_000
 CLEAN = ("cleanlabel", "truelabel", "trueclass")
 WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]00?)?")  # "1,000" is not taken for 1
 EXPONENT = re.compile(r"[0-9](\.[0-9]+)?[eE]\+?0?[0-9]")  # as NumPy saves numbers
@@ -87,6 +89,25 @@ def read_given_labels(path: Path, column: str, train: LabelledImages) -> Array:
             "of images"
         )
     return given
+
+
+def read_owners(path: Path, column: str, label: str) -> Array:
+    """A site's number for each row: one site per value, in their natural order."""
+    columns = {label: [heading_of(label)], column: [heading_of(column)]}
+    rows = read_table(path, columns, needed=[*columns])
+    names = []
+    for line, row in rows:
+        if not row[column]:
+            raise UserError(f"line {line} of {path} has no {column}; fill it in")
+        number = WHOLE_NUMBER.fullmatch(row[column])
+        names.append(str(int(number[1])) if number else loose(row[column]))
+    sites = sorted({*names}, key=natural)
+    if not 0 < len(sites) <= MAX_SITES:
+        raise UserError(
+            f"split.by: the column {column} of {path} has {len(sites):,} different "
+            f"values; name one with 1 to {MAX_SITES:,}"
+        )
+    return indices(names, sites)
 
 
 def _classes(texts: Sequence[str], classes: list[str]) -> Array:

@@ -26,12 +26,17 @@ def noisy_clients(settings: Settings, labels: Array, classes: int) -> list[Strea
             "clients" + (", or raise split.alpha" if split.alpha else "")
         )
     streams = []
-    parts = np.split(np.argsort(owners, kind="stable"), np.cumsum(sizes)[:-1])
-    for client, rows in enumerate(parts):
+    for client, rows in enumerate(grouped(owners)):
         rng = generator(settings.seed, "noise", client)
         given = _mislabelled(labels[rows], classes, settings.noise, rng)
         streams.append([Task(rows, given)])
     return streams
+
+
+def grouped(owners: Array) -> list[Array]:
+    """The rows of each client, from the client of each row."""
+    ends = np.cumsum(np.bincount(owners))[:-1]
+    return np.split(np.argsort(owners, kind="stable"), ends)
 
 
 def _allowed(clients: int, classes: int, share: float, rng: Rng) -> Array:

@@ -10,9 +10,19 @@ from fedrnc.base import storage
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
 from fedrnc.data_prep.benchmark.noise import STLM, Confusion, Lookalike, add_noise
-from fedrnc.data_prep.benchmark.noise_tables import read_confusions, read_given_labels
-from fedrnc.data_prep.benchmark.partition import noisy_clients
-from fedrnc.data_prep.benchmark.streams import Pool, Stream, clean_streams, fit_to_data
+from fedrnc.data_prep.benchmark.noise_tables import (
+    read_confusions,
+    read_given_labels,
+    read_owners,
+)
+from fedrnc.data_prep.benchmark.partition import grouped, noisy_clients
+from fedrnc.data_prep.benchmark.streams import (
+    Pool,
+    Stream,
+    Task,
+    clean_streams,
+    fit_to_data,
+)
 from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.maths import Array
@@ -64,6 +74,9 @@ def deal(settings: Settings, train: LabelledImages) -> list[Stream]:
         return noisy_clients(settings, labels, len(train.classes))
     if noise.kind == "file":  # images are dealt by these labels, and none is added
         labels = read_given_labels(_table(settings), noise.column, train)
+        if settings.split.by:
+            groups = grouped(owners_of(settings))
+            return [[Task(rows, labels[rows])] for rows in groups]
         settings = settings.model_copy(update={"noise": Noise(rate=0)})
     pool = Pool(labels, len(train.classes), settings.seed)
     streams = clean_streams(settings, pool, train.classes)
@@ -75,6 +88,12 @@ def deal(settings: Settings, train: LabelledImages) -> list[Stream]:
     elif noise.kind == "lookalike":
         model = Lookalike(pool, _class_means(settings, train))
     return add_noise(streams, settings, model)
+
+
+def owners_of(settings: Settings) -> Array:
+    """With `split.by`, the site of each training image, from 0."""
+    assert settings.split.by
+    return read_owners(_table(settings), settings.split.by, settings.noise.column)
 
 
 def _table(settings: Settings) -> Path:

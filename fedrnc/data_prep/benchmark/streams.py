@@ -49,7 +49,7 @@ class Pool:
 def fit_to_data(settings: Settings, classes: int, images: int) -> Settings:
     """Fill in the sizes that were left open, and check that the classes suffice."""
     split, clients = settings.split, settings.clients or DEFAULT_CLIENTS
-    if settings.noise.kind == "client":  # all images are dealt, and no class hides
+    if settings.noise.kind == "client" or split.by:  # all is dealt, and no class hides
         return settings.model_copy(update={"clients": clients, "tasks": 1})
     tasks = settings.tasks or max(1, min(5, classes // 3))
     visible = split.visible or max(2, round(0.4 * classes / tasks))

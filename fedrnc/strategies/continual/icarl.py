@@ -10,7 +10,7 @@ import numpy as np
 from fedrnc import learning
 from fedrnc.maths import Records
 from fedrnc.maths.exemplars import normalize
-from fedrnc.maths.head import grow_head
+from fedrnc.maths.head import NEVER, grow_head
 from fedrnc.protocol.events import warn
 from fedrnc.protocol.messages import Reply
 from fedrnc.settings.sections import Settings
@@ -23,8 +23,6 @@ from fedrnc.strategies.interface.sums import Totals
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-NEVER = -1e4  # the bias of a class that has no exemplar
 
 
 def needs_exemplars(options: Options, settings: Settings, own_data: bool) -> str | None:

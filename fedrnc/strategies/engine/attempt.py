@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from flwr.app import Message
 
+from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Records
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply, Summary
@@ -49,9 +50,22 @@ class Attempt:
         tested = sum(total for _, total in summary.held_out)
         if len(summary.held_out) not in (0, len(self.progress.classes)):
             raise wire.NoAnswerError("its held-out counts do not fit the classes")
+        if any(index >= len(self.progress.classes) for index in summary.lost):
+            raise wire.NoAnswerError("its lost classes are not among the classes")
         too_right = any(right > total for right, total in summary.held_out)
         if too_right or max(summary.samples, tested, *labels) > owned:
             raise wire.NoAnswerError("it counts more samples than it has")
+
+    def lost_classes(self) -> list[str]:
+        """The classes of which every site that has them trusts next to no image."""
+        progress, summaries = self.progress, self.accepted
+        lost = {index for summary in summaries.values() for index in summary.lost}
+        for site, summary in summaries.items() if lost else ():
+            member = progress.members[site]
+            names = [c for task in member.tasks[: member.due] for c in task.classes]
+            held = indices(names, progress.classes, loosely=progress.merges_case)
+            lost -= {*held.tolist()} - {*summary.lost}
+        return [progress.classes[index] for index in sorted(lost)]
 
     def commit(self, phase: str, index: int, seconds: float) -> None:
         """Enter the round in the run's progress."""

@@ -77,6 +77,8 @@ class Progress(BaseModel):
     classes: list[str] = []  # append-only: a class's index is its row in the head
     visible: list[str] = []
     task_start: int | None = None  # rounds done before the open task, if there is one
+    cohort: list[str] | None = None  # the latest task's sites, if its method fixes them
+    dropped: list[str] = []  # the sites that left that cohort
     rounds: list[Round] = []
     scores: list[Score] = []
     seconds: float = 0
@@ -118,6 +120,7 @@ class Progress(BaseModel):
 
     def reopen_missed_tasks(self) -> None:
         """Count as new again the own tasks of sites that were away for all of them."""
+        self.dropped = []
         everyone_asked = self.settings.federation.per_round is None
         if self.own_data and everyone_asked and self.task_start is None:
             for member in self.members.values():
@@ -142,8 +145,13 @@ class Progress(BaseModel):
                 f"the sites have more than the limit of {MAX_CLASSES:,} classes"
             )
         self.classes, self.visible = list(classes.values()), list(visible)
-        self.task_start = len(self.rounds) if moving else None
+        if moving:
+            self.open_task()
         return bool(moving)
+
+    def open_task(self) -> None:
+        """Start the phases again, on the tasks that the sites have reached."""
+        self.task_start, self.cohort, self.dropped = len(self.rounds), None, []
 
     def label_counts(self) -> LabelCounts | None:
         """The sum over the sites, if any of them knows its true labels."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -12,8 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import natural
-from fedrnc.base.seeding import generator
+from fedrnc.maths import Records
 from fedrnc.maths.head import grow_head
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import RoundEnded, emit, say, warn
@@ -23,10 +22,10 @@ from fedrnc.strategies.checks import check_phases
 from fedrnc.strategies.engine.attempt import Attempt
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
 from fedrnc.strategies.engine.roster import Roster, attempts, quorum
+from fedrnc.strategies.engine.schedule import Schedule
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.phase import CLOSING
-from fedrnc.strategies.interface.sampling import Draw
-from fedrnc.strategies.interface.sums import add_up
+from fedrnc.strategies.interface.sums import Totals, add_up
 
 
 class ContinualStrategy(Strategy):
@@ -47,11 +46,15 @@ class ContinualStrategy(Strategy):
         self.settings = method.settings
         self.roster, self.dispatcher = roster, roster.dispatcher
         self.score, self.save = score, save
-        self.one_task = any(spec.one_task for spec in specs_of(self.settings.method))
+        specs = specs_of(self.settings.method)
+        self.one_task = any(spec.one_task for spec in specs)
         with seeded_for(self.settings, "phases"):
             phases = (*method.phases(), CLOSING)
         check_phases(self.settings.method, phases)
-        self.schedule = [(phase, i) for phase in phases for i in range(phase.rounds)]
+        fixed_sites = any(spec.fixed_sites for spec in specs)
+        self.schedule = Schedule(phases, checkpoint, fixed_sites)
+        self._outcome: Totals | Records = {}
+        self._lost: set[str] = set()
 
     def summary(self) -> None:
         sites = len(self.progress.active())
@@ -68,13 +71,15 @@ class ContinualStrategy(Strategy):
         if progress.task_start is None and not any(
             map(progress.tasks_left, progress.active().values())
         ):
-            warn("no site has a new task, so there is nothing to learn")
+            if self.schedule.cohort_has_changed(self.roster.names.values()):
+                progress.open_task()
+            else:
+                warn("no site has a new task, so there is nothing to learn")
         while progress.task_start is not None or self._begin_task():
-            assert progress.task_start is not None
             records["weights"] = grow_head(records["weights"], len(progress.classes))
             self.save(self.checkpoint)
-            done = len(progress.rounds) - progress.task_start
-            for self.phase, self.round in self.schedule[done:]:  # noqa: B020
+            while remaining := self.schedule.remaining():
+                self.phase, self.round = remaining[0]
                 self._run_round(grid)
                 self.save(self.checkpoint)
                 self._announce()
@@ -101,17 +106,54 @@ class ContinualStrategy(Strategy):
         return False
 
     def _run_round(self, grid: Grid) -> None:
-        """Repeat the round until it has its quorum. Sites answer a repeat from disk."""
-        progress, started = self.progress, time.monotonic()
-        sites, records = self._participants(), self.checkpoint.records
-        needed = quorum(self.settings.federation.quorum, len(sites))
-        needed = 0 if self.phase.optional else needed
-        weights = wire.packed(records["weights"])
-        told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
+        """Run one round and enter it in the checkpoint, or stop the run."""
+        progress, schedule, started = self.progress, self.schedule, time.monotonic()
+        sites = schedule.participants(self.phase, self.round)
+        everyone = schedule.needs_everyone(self.phase)
+        asked = len(
+            sites
+            if self.phase.after_task or not schedule.fixed_sites
+            else schedule.due()
+        )
+        needed = (
+            0 if self.phase.optional else quorum(self.settings.federation.quorum, asked)
+        )
+        self._ask(
+            grid, sites, len({*sites} & {*progress.active()}) if everyone else needed
+        )
 
+        accepted, left_out = self.attempt.accepted, self.attempt.left_out
+        if len(accepted) < needed and (left_out or not everyone):
+            site, reason = next(iter(left_out.items()), ("others", "they dropped out"))
+            raise UserError(
+                f"federation.quorum: {len(accepted)} of {asked} sites answered, but "
+                f"{needed} must ({site}: {reason})"
+            )
+        if everyone and left_out:
+            warn(f"the task's rounds begin again without {', '.join(left_out)}")
+            progress.cohort, progress.dropped = None, [*progress.dropped, *left_out]
+        else:
+            self.checkpoint.records |= self._update()
+            if schedule.fixed_sites and progress.cohort is None:
+                progress.cohort = [*accepted]
+        self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
+        for name in self.attempt.lost_classes():
+            if name not in self._lost:
+                self._lost.add(name)
+                warn(
+                    f"the sites have set aside or relabelled nearly all images of "
+                    f"{name!r}; if that class is rare but real, use another method"
+                )
+
+    def _ask(self, grid: Grid, sites: list[str], wanted: int) -> None:
+        """Repeat the round until enough answer. Sites answer a repeat from disk."""
+        progress = self.progress
+        weights = wire.packed(self.checkpoint.records["weights"])
+        told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
         new_task = len(progress.rounds) == progress.task_start and progress.task > 0
         for waiting, _ in enumerate(attempts(self.roster.patience)):
             nodes = self.roster.refresh(retry=new_task or waiting > 0)
+            nodes = {site: nodes[site] for site in progress.active() if site in nodes}
             self.attempt = Attempt(progress, sites, nodes)
             messages = self.configure_train(
                 progress.step, weights, ConfigRecord(), grid
@@ -121,30 +163,8 @@ class ContinualStrategy(Strategy):
                 if told.get(site) != reason:
                     warn(f"{site} is left out: {reason}")
             told |= self.attempt.left_out
-            if len(self.attempt.accepted) >= needed:
-                break
-        else:
-            site, reason = next(iter(self.attempt.left_out.items()))
-            raise UserError(
-                f"federation.quorum: {len(self.attempt.accepted)} of {len(sites)} "
-                f"sites answered, but {needed} must ({site}: {reason})"
-            )
-        records |= self._combined
-        self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
-
-    def _participants(self) -> list[str]:
-        progress = self.progress
-        members = progress.active()
-        sites = sorted((name for name in members if members[name].due), key=natural)
-        if self.phase.after_task:
-            return [
-                s for s in sites if members[s].last_step > (progress.task_start or 0)
-            ]
-        drawn = self.settings.federation.per_round or max(len(sites), 1)
-        rng = partial(generator, self.settings.seed, progress.task, self.phase.name)
-        return self.phase.choose(
-            Draw(sites, drawn, self.round, self.checkpoint.records, rng)
-        )
+            if len(self.attempt.accepted) >= wanted:
+                return
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -172,16 +192,22 @@ class ContinualStrategy(Strategy):
         """Add up the sound replies as they come. The result waits for the quorum."""
         phase, records = self.phase, self.checkpoint.records
         sound = self.attempt.check(replies, phase, records)
-        with ExitStack() as seeded:
-            if phase.sees_replies:
-                self._combined = phase.combine(records, self._paced(sound, seeded))
-            else:
-                totals = add_up(phase.sends, records, sound)
-                seeded.enter_context(self._seeded())
-                self._combined = phase.update(records, totals)
+        if phase.sees_replies:
+            with ExitStack() as seeded:
+                self._outcome = phase.combine(records, self._paced(sound, seeded))
+        else:
+            totals = add_up(phase.sends, records, sound)
+            self._outcome = replace(totals, classes=self.progress.classes)
         for _ in sound:  # a method need not read them, but each must be counted
             pass
         return None, None
+
+    def _update(self) -> Records:
+        """What the round changes. A method sees no totals of a round that is void."""
+        if not isinstance(self._outcome, Totals):
+            return self._outcome
+        with self._seeded():
+            return self.phase.update(self.checkpoint.records, self._outcome)
 
     def _seeded(self, *more: int) -> AbstractContextManager[None]:
         return seeded_for(self.settings, "server", self.progress.step, *more)
@@ -217,10 +243,13 @@ class ContinualStrategy(Strategy):
         tasks = last.task + max(
             map(progress.tasks_left, progress.active().values()), default=0
         )
+        ahead = len(self.schedule.remaining())
         emit(
             RoundEnded(
                 **last.model_dump(include={*RoundEnded.model_fields}),
-                steps=tasks * len(self.schedule),
+                steps=last.step
+                + ahead
+                + (tasks - last.task) * len(self.schedule.rounds),
                 tasks=tasks,
                 rounds=self.phase.rounds,
             )

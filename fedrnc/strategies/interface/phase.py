@@ -54,6 +54,8 @@ class Phase:
     """Whether a round may pass without its quorum."""
     update: Update = change_nothing
     """From the server's records and the round's totals, the records to store."""
+    until: Callable[[Records], bool] = lambda records: False
+    """From the server's records, whether to skip the rounds that remain."""
 
     def __post_init__(self) -> None:
         """Make `combine` follow `sends` and `update`, unless it is the method's own."""

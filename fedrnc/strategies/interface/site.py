@@ -53,11 +53,12 @@ class Site:
     def seed(self, *purpose: str | int) -> None:
         """Start `rng` anew, from the run's seed, the site's name and the purpose.
 
-        So too the global generators, which dropout and new layers draw from.
+        For a plug-in, so too the global generators, which dropout draws from.
         """
         seed, key = self.settings.seed, (self.name, *purpose)
         self.rng = generator(seed, *key)
-        learning.seeding.seed_globals(generator(seed, *key, "globals"))
+        if self.settings.has_plugin:  # it takes longer than a small site's step
+            learning.seeding.seed_globals(generator(seed, *key, "globals"))
 
     def global_model(self, classes: Array | None = None) -> learning.models.Classifier:
         """A fresh copy of the server's model, with a head for these classes or all.

@@ -37,6 +37,11 @@ class Spec:
     """Whether it is for one task with fixed classes."""
     takes_denoiser: bool = True
     """Whether a denoiser can be added to this learner."""
+    frozen_only: bool = False
+    """Whether it needs a frozen pretrained backbone."""
+    fixed_sites: bool = False
+    """Whether all of a task's rounds need the same sites. All are asked, and if one
+    drops out, the task's phases begin again without it."""
     counts_clients: bool = False
     """Whether the number of its rounds depends on `clients`."""
     true_labels: bool = False

@@ -1,7 +1,7 @@
 """Records that are only ever added up, so that a method sees no single site's."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 
@@ -70,6 +70,8 @@ class Totals:
     """How many samples the sites trained on."""
     replies: list[Reply]
     """By site, the records that are not sums. Empty if the phase has none."""
+    classes: list[str] = field(default_factory=list)
+    """The classes' names, by their rows in the head."""
 
 
 def add_up(

@@ -1,0 +1,1 @@
+"""The table of `fedrnc-sums`. See __main__.py."""

@@ -1,0 +1,232 @@
+"""Every figure of `fedrnc-sums`, beside pooled training and cleanlab.
+
+    pip install cleanlab
+    PYTHONPATH=benchmarks python -m sums --out runs/sums --cifar CIFAR100_FOLDER \\
+        --human LABELS.csv --confusions CONFUSIONS.csv --grocery GROCERY/dataset
+
+Name parts, such as `streams photos`, to run only those. Finished runs are kept, and
+stopped ones resume. The parts `crowd` and `cost` are timed, and need an idle machine.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from measure import measure
+from scipy.special import softmax
+
+from fedrnc.sites.own_data import OwnData
+from fedrnc.sweep.plan import Cell, read_cells
+from sums import grocery, pooled
+from sums.runs import Run
+
+BENCHMARKS = Path(__file__).parents[1]
+Figures = Iterator[tuple[str, dict[str, float]]]  # a column's title, and one run's rows
+
+
+def sweep(name: str, file: str, *pairs: str) -> list[Cell]:
+    pairs = (f"data.path={args.cifar}", *pairs, *args.set)
+    sets, out = [f"--set={pair}" for pair in pairs], args.out / name
+    command = [sys.executable, "-m", "fedrnc", "sweep", BENCHMARKS / file, *sets]
+    subprocess.run([*command, "--out", out], check=True, stdout=sys.stderr)
+    return read_cells(BENCHMARKS / file, pairs, out)
+
+
+def run(name: str, preset: str, *pairs: str) -> Path:
+    """Run unless it has finished, and note the cost in cost.json."""
+    out = args.out / name
+    if not (out / "cost.json").exists():
+        data = [] if preset == "photos" else [f"data.path={args.cifar}"]
+        sets = [f"--set={pair}" for pair in (*data, *pairs, *args.set)]
+        resume = ["--resume"] * (out / "checkpoint.safetensors").exists()
+        cost = measure("run", preset, *sets, "--out", out, *resume)
+        (out / "cost.json").write_text(json.dumps(asdict(cost)))
+    return out
+
+
+def read(out: Path, name: str = "result") -> dict:
+    return json.loads((out / f"{name}.json").read_text())
+
+
+def streams() -> Figures:
+    """The streams of the preset `cifar100-frozen`."""
+    table, plus = f"noise.table={args.confusions}", "method=fedrnc-plus"
+    for cell in sweep("streams", "sums-frozen.toml", table):
+        if cell.row == "fedrnc-plus":
+            yield cell.column, {"`fedrnc-plus`": read(cell.job.out)["accuracy"]}
+            continue
+        ours = Run(cell.job.out)
+        figures = ours.figures() | {
+            "Pooled, right labels": pooled.on_right_labels(ours)
+        }
+        if ours.wrong.any():
+            precision, _ = pooled.cleanlab(ours, pooled.LOGISTIC, [])
+            figures["cleanlab's average precision"] = precision
+        yield cell.column, figures
+    for cell in sweep(
+        "unlimited", "sums-frozen.toml", table, plus, "buffer.size=1000000"
+    ):
+        yield (
+            cell.column,
+            {"The same, unlimited buffer": read(cell.job.out)["accuracy"]},
+        )
+
+
+def rare() -> Figures:
+    """Clean streams in which ten classes have a twentieth of the images."""
+    for cell in sweep("streams", "plus-rare.toml", "method=fedrnc-sums"):
+        ours = Run(cell.job.out)
+        few = np.argsort(np.bincount(ours.given))[:10]
+        recalls = ours.result["per_task"][-1]["class_accuracy"]
+        found = pooled.logits(ours, ..., ours.given, class_weight="balanced").argmax(1)
+        right = (found == ours.test_labels)[np.isin(ours.test_labels, few)]
+        figures = {
+            "Its recall of the rare classes": np.mean(
+                [recalls[ours.classes[c]] for c in few]
+            ),
+            "That of pooled, class-balanced training": 100 * right.mean(),
+        }
+        yield "rare", ours.figures() | figures
+
+
+def human(size: int = 98) -> Figures:
+    """All of CIFAR-100 with CIFAR-100N's labels, one site for each worker."""
+    pairs = "noise.kind=file", f"noise.table={args.human}", "split.by=worker"
+    ours = Run(
+        run(f"human-{size}", "many-clients-frozen", *pairs, f"model.size={size}")
+    )
+    precision, refit = pooled.cleanlab(ours, pooled.LOGISTIC, pooled.LOGISTIC)
+    theirs = {"cleanlab's average precision": precision, "cleanlab, refitted": refit}
+    yield f"{size} pixels", ours.figures() | theirs
+
+
+def larger() -> Figures:
+    """The same, with larger images."""
+    return human(140)
+
+
+def clients() -> Figures:
+    """All of CIFAR-100, clean, at 1,000 sites."""
+    for seed in args.seeds:
+        ours = Run(run(f"clients-{seed}", "many-clients-frozen", f"seed={seed}"))
+        yield "1,000", ours.figures() | {"Pooled": pooled.on_right_labels(ours)}
+
+
+def exact() -> Figures:
+    """With mending off, the distance to scikit-learn's head on the pooled features."""
+    for count in (1, 10, 1000):
+        pairs = f"clients={count}", "fedrnc-sums.mend=false"
+        ours = Run(run(f"exact-{count}", "many-clients-frozen", *pairs))
+        records = ours.checkpoint.records
+        head, sharpness = records["classifier"], records["fit"]["sharpness"]
+        found = softmax(
+            ours.test_features @ head["head.weight"].T + head["head.bias"], 1
+        )
+        theirs = softmax(sharpness * pooled.logits(ours, ..., ours.given, tol=1e-7), 1)
+        figures = {
+            "Same prediction, per 10,000": np.sum(found.argmax(1) == theirs.argmax(1)),
+            "Largest gap in a probability, points": 100 * np.abs(found - theirs).max(),
+        }
+        yield f"{count:,} site(s)", ours.figures() | figures
+
+
+def photos() -> Figures:
+    """Real photographs at three sites, with look-alike errors."""
+    for seed in args.seeds:
+        data = args.out / f"grocery-{seed}"
+        grocery.write_sites(args.grocery, data, seed)
+        pairs = f"data.sites={data / 'sites'}", f"data.test={data / 'test'}"
+        out = run(f"photos-{seed}", "photos", *pairs)
+
+        def truth_at(site: str, sites: Path = out / "sites") -> list[str]:
+            files = OwnData(sites / site, sites / site).files
+            return [Path(file).name.rpartition("_")[0] for file in files]
+
+        ours = Run(out, truth_at)
+        finders = [*pooled.LOGISTIC, *pooled.DISCRIMINANTS]
+        precision, refit = pooled.cleanlab(ours, finders, pooled.DISCRIMINANTS)
+        theirs = {
+            "cleanlab's average precision": precision,
+            "LDA after cleanlab": refit,
+        }
+        yield f"{len(ours.given):,} photographs", ours.figures() | theirs
+
+
+def costs(out: Path) -> dict[str, float]:
+    lines = (out / "rounds.jsonl").read_text().splitlines()
+    seconds, cost = [json.loads(line)["seconds"] for line in lines], read(out, "cost")
+    return {
+        "`fedrnc-sums`": read(out)["accuracy"],
+        "Exchanges": len(seconds),
+        "Median exchange, ms": 1000 * statistics.median(seconds),
+        "Whole command, s": cost["seconds"],
+        "Server's peak memory, MB": cost["server_megabytes"],
+        "All processes' peak memory, MB": cost["megabytes"],
+        "A site's state, kB": (out / "sites/site-1/state.safetensors").stat().st_size
+        / 1e3,
+    }
+
+
+def crowd() -> Figures:
+    """All of CIFAR-100, clean, with two exchanges."""
+    for count in (1000, 10_000):
+        pairs = f"clients={count}", "fedrnc-sums.exchanges=2"
+        yield (
+            f"{count:,} sites",
+            costs(run(f"crowd-{count}", "many-clients-frozen", *pairs)),
+        )
+
+
+def cost() -> Figures:
+    """Five sites, with ten times the images."""
+    for each in (10, 100):
+        pairs = "tasks=1", "noise.rate=0", "split.visible=100", f"split.samples={each}"
+        out = run(f"cost-{each}", "cifar100-frozen", "method=fedrnc-sums", *pairs)
+        yield f"{500 * each:,} images", costs(out)
+
+
+def print_table(figures: Figures) -> None:
+    """The mean and standard deviation over the runs of each column."""
+    cells, columns = defaultdict(lambda: defaultdict(list)), {}
+    for column, rows in figures:
+        columns[column] = None
+        for row, value in rows.items():
+            cells[row][column].append(float(value))
+
+    def shown(values: list[float]) -> str:
+        spread = f" ± {statistics.stdev(values):.1f}" if values[1:] else ""
+        return f"{statistics.fmean(values):,.1f}{spread}" if values else ""
+
+    print("| |", *(f"{column} |" for column in columns))
+    print("|---" + "|---:" * len(columns) + "|")
+    for row, values in cells.items():
+        print(f"| {row} |", *(f"{shown(values[c])} |" for c in columns), flush=True)
+
+
+PARTS = [streams, rare, human, larger, clients, exact, photos, crowd, cost]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parts = {part.__name__: part for part in PARTS}
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    for option in ("out", "cifar", "human", "confusions", "grocery"):
+        parser.add_argument(
+            f"--{option}", type=lambda p: Path(p).resolve(), required=True
+        )
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[0, 1, 2], help="for clients and photos"
+    )
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    args = parser.parse_args()
+    for part in [parts[name] for name in args.parts or parts]:
+        print(f"\n{part.__doc__}\n")
+        print_table(part())

@@ -1,0 +1,69 @@
+"""A finished run of `fedrnc-sums`, with its sites' features pooled for comparison."""
+
+import json
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import average_precision_score
+
+from fedrnc.data_prep.benchmark.shards import Shard
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.learning.feature_cache import inputs_for
+from fedrnc.results.evaluation import TestSet
+from fedrnc.sites.state import SiteState
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+
+
+class Run:
+    def __init__(
+        self, out: Path, truth_at: Callable[[str], list[str]] | None = None
+    ) -> None:
+        """`truth_at` gives a site's true labels, if it has no shard that does."""
+        self.result = json.loads((out / "result.json").read_text())
+        self.checkpoint = checkpoint = Checkpoint.load(out)
+        progress, parts = checkpoint.progress, []
+        self.classes = progress.classes
+        for site in progress.members:
+            stored = SiteState.load(out / "sites" / site).stored
+            fit, store = stored["fit"], stored["features"]
+            truth = (
+                truth_at(site)
+                if truth_at
+                else chain(*Shard(out / "data" / site).truth())
+            )
+            parts.append(
+                (
+                    store["values"][np.searchsorted(store["rows"], fit["rows"])],
+                    fit["classes"][fit["given"]],
+                    indices(truth, self.classes)[fit["rows"]],
+                    1 - fit["soft"][np.arange(len(fit["rows"])), fit["given"]],
+                )
+            )
+        self.features, self.given, true, self.score = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        self.wrong = self.given != true
+        test = TestSet(progress, out).test
+        self.test_labels = test.labels_in(self.classes)
+        self.test_features = inputs_for(progress.design, test.images, "cpu")
+
+    def figures(self) -> dict[str, float]:
+        tasks = [one.task for one in self.checkpoint.progress.rounds]
+        figures = {
+            "`fedrnc-sums`": self.result["accuracy"],
+            "Exchanges in its longest fit": np.bincount(tasks).max(),
+            "Labels changed or set aside, %": 100 * np.mean(self.score >= 0.9),
+        }
+        if self.wrong.any():
+            # The gap between the mean score and the share of wrong labels, in ten bins.
+            bins = np.minimum(10 * self.score, 9).astype(int)
+            gaps = np.abs(np.bincount(bins, self.score - self.wrong)).sum()
+            figures |= {
+                "Of those, truly wrong, %": 100 * self.wrong[self.score >= 0.9].mean(),
+                "Calibration error of its scores, points": 100 * gaps / len(bins),
+                "Average precision": 100
+                * average_precision_score(self.wrong, self.score),
+            }
+        return figures

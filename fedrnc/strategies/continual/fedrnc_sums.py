@@ -1,0 +1,368 @@
+"""FedRNC-sums: a head fitted from sums over sites, while they mend their labels.
+
+Every task ends in a fit from nothing but the features that the sites hold, so the model
+owes nothing to earlier fits. docs/fedrnc-sums.md explains the steps.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import scipy
+from pydantic import Field
+
+from fedrnc.base.errors import UserError
+from fedrnc.maths import Array, Arrays, Records, regression, soft_labels, temperature
+from fedrnc.maths.class_sums import one_hot
+from fedrnc.maths.head import NEVER
+from fedrnc.maths.regression import Point, Search
+from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.maths.whitening import Whitening, discriminant
+from fedrnc.protocol.events import warn
+from fedrnc.protocol.messages import Reply, Summary
+from fedrnc.settings.design import FEATURE_LENGTH
+from fedrnc.strategies.interface.class_means import shareable
+from fedrnc.strategies.interface.method import Learner
+from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.records import like_head
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Options, Spec
+from fedrnc.strategies.interface.sums import Sum, Totals
+
+MAX_CLASSES = 2000
+FIRST_RATE = 0.3  # of wrong labels, until the sites have said
+PACE = 0.7  # of the way to their posterior that soft labels move, so the head keeps up
+LEAST_STEPS = 5
+# A fit ends when the loss per sample can fall by less. Soft labels never quite rest.
+TOLERANCE = {"mending": 5e-5, "given": 1e-7}
+
+
+class SumsOptions(Options):
+    mend: bool = True
+    """`false` takes all labels as given, which is plain logistic regression."""
+    confidence: float = Field(default=0.9, gt=0.5, le=1)
+    """How sure it must be to call a label wrong. It changes verdicts, not the model."""
+    exchanges: int = Field(default=24, ge=2)
+    """The most exchanges of a fit, the closing one included. With 2, the head is that
+    of linear discriminant analysis, and no label is mended."""
+
+
+class FedRNCSums(Learner):
+    """A site stores each image's feature, and no image."""
+
+    spec = Spec(
+        name="fedrnc-sums",
+        summary="Fits a head on frozen features from sums alone, and mends labels.",
+        options=SumsOptions,
+        sends={
+            "gram": "the Gram matrix of its features",
+            "labelled": "each class's sum of features and count, by its labels",
+            "predicted": "the same by the model's probabilities",
+            "confusions": "how much each label looks like each class",
+            "curvature": "two sums for each class",
+            "scalars": "four sums over all samples",
+        },
+        takes_denoiser=False,
+        frozen_only=True,
+        fixed_sites=True,
+    )
+    options: SumsOptions
+
+    def phases(self) -> list[Phase]:
+        steps = self.options.exchanges - 2
+        moments = Phase("moments", 1, send_moments, MOMENTS, update=begin_fit)
+        descent = Phase(
+            "descent",
+            rounds=steps - 1,
+            step=self.send_gradient,
+            sends=GRADIENT,
+            receives=("fit",),
+            update=self.descend,
+            until=lambda records: bool(records["fit"]["done"]),
+        )
+        first = replace(
+            descent,
+            name="start",
+            rounds=min(steps, 1),
+            receives=("fit", "whitening", "means"),
+        )
+        return [moments, first, descent]
+
+    def begin_task(self, site: Site, rows: Array) -> None:
+        new = {"rows": rows, "values": site.inputs(rows)}
+        old = site.stored.get("features", {key: new[key][:0] for key in new})
+        site.stored["features"] = {k: np.concatenate([old[k], new[k]]) for k in new}
+        site.trim(rows[:0])
+
+    def remember(self, site: Site, size: int) -> Array:
+        return site.ledger.clean[:0]
+
+    def send_gradient(self, site: Site) -> Reply:
+        """Judge the labels by the head on trial, and sum what the server needs."""
+        shared, own = site.received["fit"], site.stored["fit"]
+        features = features_of(site, own["rows"])
+        if first := "whitening" in site.received:
+            enter_fit(site, features)
+        weights, classes = site.received["weights"], own["classes"]
+        logits = features @ weights["head.weight"][classes].T
+        logits += weights["head.bias"][classes]
+        partitions = scipy.special.logsumexp(logits, axis=1, keepdims=True)
+        predicted = np.exp(logits - partitions)
+
+        leverage = np.outer(own["remoteness"], shared["leverage"])
+        unseen = soft_labels.left_out(logits, own["soft"] - predicted, leverage)
+        unseen -= shared["offsets"]  # as if all classes were equally common
+        sharpness = float(shared["sharpness"])
+        evidence = scipy.special.softmax(sharpness * unseen, axis=1) + 1e-12
+        if self.options.mend:
+            self.mend(site, evidence, first)
+
+        soft, given, spread = own["soft"], own["given"], predicted * (1 - predicted)
+        doubts = 1 - soft[np.arange(len(given)), given]
+        site.work += len(given)
+        records = {
+            "labelled": class_sums(soft, features),
+            "predicted": class_sums(predicted, features),
+            "confusions": {"counts": soft_labels.confusions_in(evidence, given)},
+            "curvature": {
+                "plain": spread.sum(axis=0),
+                "damped": (spread / (1 + spread * shared["leverage"])).sum(axis=0),
+            },
+            "scalars": {
+                "partition": np.array(partitions.sum(dtype=np.float64)),
+                "wrong": np.array(doubts.sum(dtype=np.float64)),
+                "sharpness": temperature.derivatives(
+                    unseen, shared["offsets"], soft, sharpness, float(shared["samples"])
+                ),
+            },
+        }
+        losses = (soft * (partitions - logits)).sum(axis=1)
+        loss = float(losses.mean()) if len(losses) else None
+        return Reply(records, Summary(samples=len(given), loss=loss))
+
+    def mend(self, site: Site, evidence: Array, first: bool) -> None:
+        """Move the soft labels on, and enter the cautious verdicts in the ledger."""
+        shared, own = site.received["fit"], site.stored["fit"]
+        given, old, rate = own["given"], own["soft"], float(shared["rate"])
+        start = soft_labels.first_guess(evidence, given) if first else old
+        new = soft_labels.refined(start, evidence, given, rate, shared["confusions"])
+        new = new if first else old + PACE * (new - old)
+        own["soft"] = np.where(own["decided"][:, None], old, new).astype(np.float32)
+
+        verdict, _ = soft_labels.verdicts(own["soft"], given, self.options.confidence)
+        waits = verdict == NO_CLASS
+        site.ledger.correct(
+            own["rows"], own["classes"][np.where(waits, given, verdict)]
+        )
+        site.ledger.doubt(own["rows"][waits])
+
+    def descend(self, records: Records, totals: Totals) -> Records:
+        """One step of L-BFGS, and of all that the sites' next posteriors rest on."""
+        sums, fit = totals.sums, records["fit"]
+        space, scalars = Whitening(**records["whitening"]), sums["scalars"]
+        targets, expected = (
+            space.of_sums(joined(sums[name])) for name in ("labelled", "predicted")
+        )
+        curvature = np.maximum(sums["curvature"]["plain"], 0)
+        point = Point(
+            records["trial"]["head"], scalars["partition"], expected, curvature
+        )
+        if records["search"]:
+            penalty = regression.penalty_of(space)
+            search = Search(**records["search"]).having_tried(point, targets, penalty)
+        else:
+            search = Search.starting_at(point)
+        head, gain = search.propose(space, targets)
+
+        sharpness = temperature.improved(float(fit["sharpness"]), scalars["sharpness"])
+        settled = gain < TOLERANCE["mending" if self.options.mend else "given"]
+        steady = math.isclose(sharpness, fit["sharpness"], rel_tol=0.02)
+        damped = np.maximum(sums["curvature"]["damped"], 0)
+        fit = fit | {
+            "offsets": log_counts(targets),
+            "leverage": regression.leverage(space, damped).astype(np.float32),
+            "sharpness": np.array(sharpness),
+            "rate": np.array(np.clip(scalars["wrong"] / fit["samples"], 0, 1)),
+            "confusions": np.maximum(sums["confusions"]["counts"], 0).astype(
+                np.float32
+            ),
+            "done": np.array(settled and steady and len(search.steps) >= LEAST_STEPS),
+        }
+        balanced = head.copy()
+        balanced[:, -1] -= fit["offsets"]
+        update = {"fit": fit, "search": {} if fit["done"] else vars(search)}
+        return update | heads(
+            records, fit["classes"], space, head, sharpness * balanced
+        )
+
+    def judge(
+        self, site: Site, rows: Array, probabilities: Array
+    ) -> tuple[Array, Array]:
+        """A sample of the fit has its soft label. The model never saw the others."""
+        own, given = site.stored["fit"], site.ledger.given[rows]
+        if "soft" not in own or not self.options.mend:
+            return super().judge(site, rows, probabilities)
+        classes, suggested, score = (
+            own["classes"],
+            given.copy(),
+            np.full(len(rows), np.nan),
+        )
+        known = np.isin(given, classes)  # nothing can be said of any other label
+        rows, given = rows[known], np.searchsorted(classes, given[known])
+        evidence = probabilities[known][:, classes] + 1e-12
+        soft = soft_labels.of_others(evidence, given, own["soft"], own["given"])
+        fitted = np.isin(rows, own["rows"])
+        soft[fitted] = own["soft"][np.searchsorted(own["rows"], rows[fitted])]
+        verdict, score[known] = soft_labels.verdicts(
+            soft, given, self.options.confidence
+        )
+        suggested[known] = np.where(verdict == NO_CLASS, NO_CLASS, classes[verdict])
+        return suggested, score
+
+
+def send_moments(site: Site) -> Reply:
+    """Fix the samples and labels of this fit, and forget all of the last one."""
+    ledger, rows = site.ledger, site.stored["features"]["rows"]
+    ledger.correct(rows, ledger.given[rows])
+    rows = rows[ledger.trusted[rows]]  # all but those that a person has excluded
+    rows = shareable(site, rows)
+    labels, features = ledger.label[rows], features_of(site, rows)
+    site.stored["fit"] = {
+        "rows": rows,
+        "given": labels,
+        "decided": ledger.decided[rows],
+    }
+    exact = features.astype(np.float64)
+    records = {
+        "gram": {"matrix": (exact.T @ exact).astype(np.float32)},
+        "labelled": class_sums(one_hot(labels, site.classes), exact),
+    }
+    return Reply(records, Summary(samples=len(rows)))
+
+
+def begin_fit(records: Records, totals: Totals) -> Records:
+    """Whiten by the first sums, and start from their discriminant head."""
+    sums = joined(totals.sums["labelled"])
+    classes = np.flatnonzero(sums[:, -1] > 0.5)
+    check_classes(totals.classes, classes)
+    sums = sums[classes]
+    space = Whitening.of(totals.sums["gram"]["matrix"], sums)
+    targets = space.of_sums(sums)
+    fit = {
+        "classes": classes,
+        "samples": np.array(sums[:, -1].sum()),
+        "offsets": log_counts(sums),
+        "leverage": np.ones(len(classes), np.float32),
+        "sharpness": np.array(1.0),
+        "rate": np.array(FIRST_RATE),
+        "confusions": np.zeros((len(classes), len(classes)), np.float32),
+        "done": np.array(len(classes) == 1),
+    }
+    update = {
+        "fit": fit,
+        "whitening": vars(space),
+        "means": {"features": sums[:, :-1] / sums[:, -1:]},
+        "search": {},
+    }
+    trial = regression.first_head(space, targets)
+    return update | heads(records, classes, space, trial, discriminant(targets))
+
+
+def enter_fit(site: Site, features: Array) -> None:
+    """Number the labels among the fit's classes, and see how unusual each sample is."""
+    own, classes = site.stored["fit"], site.received["fit"]["classes"]
+    own["classes"], own["given"] = classes, np.searchsorted(classes, own["given"])
+    own["soft"] = one_hot(own["given"], len(classes))
+    means = site.received["means"]["features"][own["given"]]
+    remoteness = Whitening(**site.received["whitening"]).remoteness(features, means)
+    own["remoteness"] = remoteness.astype(np.float32)
+
+
+def check_classes(names: list[str], classes: Array) -> None:
+    """Name the classes that the model will lack."""
+    if len(classes) > MAX_CLASSES:
+        raise UserError(f"method: fedrnc-sums has a limit of {MAX_CLASSES:,} classes")
+    cause = "is away, or has fewer images of it than fedrnc.min-samples"
+    if not len(classes):
+        raise UserError(f"no class can be learned: each site that has one {cause}")
+    if lacking := [names[c] for c in np.setdiff1d(np.arange(len(names)), classes)]:
+        more = f" and {len(lacking) - 10} more" if lacking[10:] else ""
+        warn(
+            f"the model will never predict {', '.join(map(repr, lacking[:10]))}{more}: "
+            f"each site that has such a class {cause}"
+        )
+
+
+def heads(
+    records: Records, classes: Array, space: Whitening, trial: Array, final: Array
+) -> Records:
+    """The head that sites try next, and the one to use if the fit ends here."""
+
+    def weights(head: Array) -> Arrays:
+        weight, plain = like_head(records), space.undo(head)
+        bias = np.full(len(weight), NEVER, np.float32)
+        weight[classes], bias[classes] = plain[:, :-1], plain[:, -1]
+        return {"head.weight": weight, "head.bias": bias}
+
+    return {
+        "trial": {"head": trial},
+        "weights": weights(trial),
+        "classifier": weights(final),
+    }
+
+
+def features_of(site: Site, rows: Array) -> Array:
+    """(rows, features), from the site's store."""
+    store = site.stored["features"]
+    values: Array = store["values"][np.searchsorted(store["rows"], rows)]
+    return values
+
+
+def class_sums(shares: Array, features: Array) -> Arrays:
+    """`shares`, (samples, classes), says how much a sample counts for each class."""
+    sums, counts = shares.T @ features, shares.sum(axis=0, dtype=np.float64)
+    return {"sums": sums.astype(np.float32), "counts": counts.astype(np.float32)}
+
+
+def joined(record: Arrays) -> Array:
+    """Class sums as one (classes, features + 1) array."""
+    return np.column_stack([record["sums"], record["counts"]])
+
+
+def log_counts(sums: Array) -> Array:
+    """(classes,): what a class's bias owes to how common it is."""
+    logs: Array = np.log(np.maximum(sums[:, -1], 0.1)).astype(np.float32)
+    return logs
+
+
+def zeros(fitted: bool, shapes: dict[str, str], records: Records) -> Arrays:
+    """A template. An axis is `c`, all classes or those `fitted`, or `f`, features."""
+    classes, width = like_head(records).shape
+    sizes = {"c": len(records["fit"]["classes"]) if fitted else classes, "f": width}
+    return {k: np.zeros([sizes[a] for a in axes], "f4") for k, axes in shapes.items()}
+
+
+def declared(bound: float, fitted: bool = True, **shapes: str) -> Sum:
+    """A sum of float32 arrays, to which one sample adds no more than the bound."""
+    return Sum(partial(zeros, fitted, shapes), bound=bound)
+
+
+WITH_COUNT = math.hypot(FEATURE_LENGTH, 1)
+MOMENTS = {
+    "gram": declared(FEATURE_LENGTH**2, False, matrix="ff"),
+    "labelled": declared(WITH_COUNT, False, sums="cf", counts="c"),
+}
+GRADIENT = {
+    "labelled": declared(WITH_COUNT, sums="cf", counts="c"),
+    "predicted": declared(WITH_COUNT, sums="cf", counts="c"),
+    "confusions": declared(1, counts="cc"),
+    "curvature": declared(1, plain="c", damped="c"),
+    "scalars": Sum(
+        lambda _: {
+            "partition": np.zeros(()),
+            "wrong": np.zeros(()),
+            "sharpness": np.zeros(2),
+        }
+    ),
+}

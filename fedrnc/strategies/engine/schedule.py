@@ -1,0 +1,65 @@
+"""Which round comes next in a task, and who takes part in it."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import dropwhile
+
+from fedrnc.base.names import natural
+from fedrnc.base.seeding import generator
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.sampling import Draw
+
+
+class Schedule:
+    """It keeps nothing of its own: the checkpoint says where a task stands.
+
+    With `fixed_sites`, the sites that answer a task's first round are its cohort, and
+    every later round needs them all.
+    """
+
+    def __init__(
+        self, phases: Sequence[Phase], checkpoint: Checkpoint, fixed_sites: bool
+    ) -> None:
+        self.rounds = [(phase, i) for phase in phases for i in range(phase.rounds)]
+        self.progress, self.records = checkpoint.progress, checkpoint.records
+        self.fixed_sites = fixed_sites
+        self._places = {(p.name, i + 1): n for n, (p, i) in enumerate(self.rounds)}
+
+    def remaining(self) -> list[tuple[Phase, int]]:
+        """The open task's phases and rounds to come, unless a phase ends early."""
+        progress, start = self.progress, 0
+        anew = self.fixed_sites and progress.cohort is None
+        if len(progress.rounds) != progress.task_start and not anew:
+            last = progress.rounds[-1]
+            start = self._places[last.phase, last.round] + 1
+        return [*dropwhile(lambda one: one[0].until(self.records), self.rounds[start:])]
+
+    def due(self) -> list[str]:
+        """The sites that have reached a task, in site order."""
+        members = self.progress.active()
+        return sorted((name for name in members if members[name].due), key=natural)
+
+    def participants(self, phase: Phase, index: int) -> list[str]:
+        """The sites of one round, in site order."""
+        progress, sites = self.progress, self.due()
+        if self.fixed_sites and phase.after_task:
+            return [site for site in sites if site in (progress.cohort or sites)]
+        if self.fixed_sites:
+            return progress.cohort or [s for s in sites if s not in progress.dropped]
+        if phase.after_task:
+            start = progress.task_start or 0
+            return [s for s in sites if progress.members[s].last_step > start]
+        settings = progress.settings
+        count = settings.federation.per_round or max(len(sites), 1)
+        rng = partial(generator, settings.seed, progress.task, phase.name)
+        return phase.choose(Draw(sites, count, index, self.records, rng))
+
+    def needs_everyone(self, phase: Phase) -> bool:
+        """Whether the round is void unless all its sites answer."""
+        return self.progress.cohort is not None and not phase.after_task
+
+    def cohort_has_changed(self, connected: Collection[str]) -> bool:
+        """Whether a site has come back since the last task, or has been removed."""
+        cohort, due = self.progress.cohort, {*self.due()}
+        return cohort is not None and {*cohort} != due & {*cohort, *connected}

@@ -1,0 +1,131 @@
+"""Whole runs of `fedrnc-sums`: own sites, stops, and sites that come and go."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from fedrnc.base.errors import UserError
+from fedrnc.predict import Model
+from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.sites.state import SiteState
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from tests import farm
+from tests.grid import DirectGrid, order_in, run, run_with_stops
+from tests.strategies.test_faults import BRISK, at_site_2, rounds
+
+
+@pytest.fixture
+def sums(frozen):
+    return frozen | {"method": "fedrnc-sums", "tasks": 1, "fedrnc-sums.exchanges": 7}
+
+
+def head_by_name(out):
+    checkpoint = Checkpoint.load(out)
+    final = checkpoint.records["classifier"]
+    rows = np.column_stack([final["head.weight"], final["head.bias"]])
+    return dict(zip(checkpoint.progress.classes, rows, strict=True))
+
+
+def test_killed_in_every_round_it_gives_the_same_weights(tmp_path, sums):
+    values = sums | {"tasks": 2, "fedrnc-sums.exchanges": 5}
+    whole = run(tmp_path / "a", values)
+    assert len(rounds(tmp_path / "a")) == 10
+    assert (
+        run_with_stops(tmp_path / "b", values)["weights_sha256"]
+        == whole["weights_sha256"]
+    )
+
+
+def test_it_ends_by_itself_and_a_site_keeps_features_but_no_image(tmp_path, sums):
+    run(tmp_path, sums | {"fedrnc-sums.exchanges": 99, "noise.rate": 0})
+    assert 7 < len(rounds(tmp_path)) < 40
+    state = SiteState.load(tmp_path / "sites/site-1")
+    assert (len(state.buffer), state.stored["features"]["values"].shape) == (
+        0,
+        (40, 16),
+    )
+
+
+def test_the_review_finds_the_planted_labels(tmp_path, frozen):
+    farm.first_task(tmp_path / "sites")
+    assert farm.train(tmp_path, frozen | {"method": "fedrnc-sums"})["accuracy"] > 90
+    verdicts = StoredSite(tmp_path / "run/sites/north").verdicts()
+    found = {(v.file, v.suggested) for v in verdicts if v.status != Status.OK}
+    assert found == {(file, "blue") for file in farm.PLANTED}
+    [blue] = Model(tmp_path / "run").predict([farm.square("blue", 99)])
+    assert blue.label == "blue"
+
+
+def test_the_order_of_tasks_does_not_matter(tmp_path, frozen):
+    for name, (early, late) in {"a": "12", "b": "21"}.items():
+        sites = tmp_path / name / "sites"
+        farm.add(sites / "north" / early / "red", "red")
+        farm.add(sites / "north" / early / "red", "blue", 4)
+        farm.add(sites / "north" / late / "green", "green")
+        farm.add(sites / "south" / early / "grey", "grey")
+        farm.add(sites / "south" / late / "blue", "blue")
+        values = {"method": "fedrnc-sums", "data.test": str(sites / "north" / late)}
+        farm.train(tmp_path / name, frozen | values)
+    a, b = (head_by_name(tmp_path / name / "run") for name in "ab")
+    assert [*a] != [*b]
+    for name in a:
+        assert a[name] == pytest.approx(b[name], abs=0.01)
+
+
+@pytest.mark.parametrize("steps", [{1}, {2}, {4}, range(3, 99, 2)])
+def test_a_site_that_drops_out_leaves_no_trace_until_it_is_back(
+    tmp_path, sums, said, steps
+):
+    """It answers again at once, but a fit has a fixed set of sites."""
+
+    def fail(message, answer):
+        answer().content.pop("header")
+        return grid.received[-1]
+
+    grid = at_site_2(steps, fail)
+    result = run(tmp_path / "run", sums, grid)
+    run(tmp_path / "without", sums | {"federation.without": "site-2"})
+    ours, without = (head_by_name(tmp_path / name) for name in ("run", "without"))
+    for name in without:
+        assert ours[name] == pytest.approx(without[name], abs=1e-3)
+    assert result["left_out"] == {"site-2": 1}
+    gone = sorted({*ours} - {*without})
+    assert f"will never predict {gone[0]!r}, {gone[1]!r}" in said()
+
+    back = run(tmp_path / "run", sums, resume=True)
+    assert back["weights_sha256"] == run(tmp_path / "whole", sums)["weights_sha256"]
+    assert run(tmp_path / "run", sums, resume=True)["per_task"] == back["per_task"]
+
+
+def test_a_site_that_returns_within_patience_stays_in_the_fit(tmp_path, sums):
+    def once(message, answer):
+        reply = answer()
+        if not failed:
+            failed.append(reply.content.pop("header"))
+        return reply
+
+    failed = []
+    result = run(
+        tmp_path / "a", sums | {"federation.patience": 9}, at_site_2({3}, once)
+    )
+    assert (len(failed), result["left_out"]) == (1, {})
+    assert result["weights_sha256"] == run(tmp_path / "b", sums)["weights_sha256"]
+
+
+def test_below_quorum_a_fit_stops_and_can_go_on_without_a_site(tmp_path, sums):
+    values = sums | BRISK | {"federation.quorum": 1}
+    with pytest.raises(UserError, match="2 of 3 sites answered, but 3 must"):
+        run(tmp_path / "run", values, at_site_2({4}, lambda message, answer: None))
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    whole = run(tmp_path / "whole", sums)["weights_sha256"]
+    assert run(tmp_path / "run", values, resume=True)["weights_sha256"] == whole
+
+    grid = DirectGrid.simulating()
+    run(tmp_path / "copy", values | {"federation.without": "site-2"}, grid, resume=True)
+    phases = [order.phase for order in map(order_in, grid.sent) if order]
+    assert phases[1:5] == ["descent", "moments", "moments", "start"]
+
+
+def test_it_needs_a_frozen_backbone(command):
+    assert "needs a frozen pretrained" in command("run demo --set method=fedrnc-sums")
