@@ -52,6 +52,8 @@ def fit(sites):
             totals = add_up(phase.sends, records, map(phase.step, sites))
             records |= phase.update(records, replace(totals, classes=names))
             exchanges += 1
+    for site in sites:
+        site.received = records
     return records, exchanges
 
 
@@ -238,3 +240,13 @@ def test_shrinkage_falls_with_samples_and_the_penalty_follows_the_spread():
     assert (few, many) == pytest.approx((1, 0.25), abs=1e-3)
     round_ = Whitening.of(100 * np.eye(WIDTH), np.append(np.zeros(WIDTH), 100)[None])
     assert regression.penalty_of(round_) == pytest.approx(WIDTH / 2)
+
+
+def test_copies_of_an_image_do_not_vouch_for_its_label():
+    truth = np.arange(100) % 5
+    given = np.where(np.arange(100) < 20, (truth + 1 + np.arange(100) // 5) % 5, truth)
+    features = clouds(truth, spread=0.7).repeat(3, axis=0)
+    [site] = sites = [sums_site(features, given.repeat(3), 5)]
+    fit(sites)
+    soft = site.stored["fit"]["soft"]
+    assert np.mean(soft.argmax(axis=1) == truth.repeat(3)) > 0.95

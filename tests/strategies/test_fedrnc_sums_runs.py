@@ -8,6 +8,7 @@ import pytest
 from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
 from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.settings.values import read_values
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests import farm
@@ -95,7 +96,8 @@ def test_a_site_that_drops_out_leaves_no_trace_until_it_is_back(
 
     back = run(tmp_path / "run", sums, resume=True)
     assert back["weights_sha256"] == run(tmp_path / "whole", sums)["weights_sha256"]
-    assert run(tmp_path / "run", sums, resume=True)["per_task"] == back["per_task"]
+    assert len(back["per_task"]) == 1
+    assert run(tmp_path / "run", sums, resume=True)["work"] == back["work"]
 
 
 def test_a_site_that_returns_within_patience_stays_in_the_fit(tmp_path, sums):
@@ -129,3 +131,46 @@ def test_below_quorum_a_fit_stops_and_can_go_on_without_a_site(tmp_path, sums):
 
 def test_it_needs_a_frozen_backbone(command):
     assert "needs a frozen pretrained" in command("run demo --set method=fedrnc-sums")
+
+
+def test_sites_outside_a_broken_fit_can_make_its_quorum(tmp_path, sums):
+    def fail(message, answer):
+        reply, order = answer(), order_in(message)
+        site = grid.nodes[message.metadata.dst_node_id]["partition-id"]
+        if order and ((site, order.step) == (2, 1) or (site == 1 and order.step > 2)):
+            reply.content.pop("header")
+        return reply
+
+    grid = DirectGrid.simulating(intercept=fail)
+    run(tmp_path, sums, grid)
+    assert Checkpoint.load(tmp_path).progress.cohort == ["site-1", "site-3"]
+
+
+def test_a_site_that_is_removed_as_the_task_closes_leaves_the_model(tmp_path, sums):
+    def stop(message, answer):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "run", sums, at_site_2({7}, stop))
+    values = sums | {"federation.without": "site-2"}
+    assert len(run(tmp_path / "run", values, resume=True)["per_task"]) == 1
+    run(tmp_path / "without", values)
+    ours, without = (head_by_name(tmp_path / name) for name in ("run", "without"))
+    for name in without:
+        assert ours[name] == pytest.approx(without[name], abs=1e-3)
+
+
+def test_a_first_task_that_is_too_small_does_not_block_the_next(tmp_path, frozen, said):
+    for task, count in [("1", 2), ("2", 5)]:
+        for colour in ("red", "blue"):
+            farm.add(tmp_path / "sites/north" / task / colour, colour, count)
+    run(
+        tmp_path / "run",
+        read_values("photos")
+        | {"data.sites": str(tmp_path / "sites"), "data.size": 16}
+        | frozen,
+        DirectGrid.simulating(1),
+    )
+    assert "will never predict 'blue', 'red'" in said()
+    found = Model(tmp_path / "run").predict(farm.square(c, 99) for c in ("red", "blue"))
+    assert [one.label for one in found] == ["red", "blue"]

@@ -5,6 +5,7 @@ owes nothing to earlier fits. docs/fedrnc-sums.md explains the steps.
 """
 
 import math
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -200,16 +201,15 @@ class FedRNCSums(Learner):
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
         """A sample of the fit has its soft label. The model never saw the others."""
-        own, given = site.stored["fit"], site.ledger.given[rows]
+        own, suggested = site.stored["fit"], site.ledger.given[rows]
+        classes = np.flatnonzero(site.received["classifier"]["head.bias"] != NEVER)
+        known = np.isin(suggested, classes)  # nothing can be said of any other label
+        rows, given = rows[known], np.searchsorted(classes, suggested[known])
+        score = np.full(len(known), np.nan)
         if "soft" not in own or not self.options.mend:
-            return super().judge(site, rows, probabilities)
-        classes, suggested, score = (
-            own["classes"],
-            given.copy(),
-            np.full(len(rows), np.nan),
-        )
-        known = np.isin(given, classes)  # nothing can be said of any other label
-        rows, given = rows[known], np.searchsorted(classes, given[known])
+            plain = super().judge(site, rows, probabilities[known])
+            suggested[known], score[known] = plain
+            return suggested, score
         evidence = probabilities[known][:, classes] + 1e-12
         soft = soft_labels.of_others(evidence, given, own["soft"], own["given"])
         fitted = np.isin(rows, own["rows"])
@@ -246,6 +246,12 @@ def begin_fit(records: Records, totals: Totals) -> Records:
     sums = joined(totals.sums["labelled"])
     classes = np.flatnonzero(sums[:, -1] > 0.5)
     check_classes(totals.classes, classes)
+    if not len(classes):  # a later task may bring enough
+        never = {"head.bias": np.full(len(sums), NEVER, np.float32)}
+        return {
+            "fit": {"done": np.array(True)},
+            "classifier": records["weights"] | never,
+        }
     sums = sums[classes]
     space = Whitening.of(totals.sums["gram"]["matrix"], sums)
     targets = space.of_sums(sums)
@@ -276,21 +282,21 @@ def enter_fit(site: Site, features: Array) -> None:
     own["soft"] = one_hot(own["given"], len(classes))
     means = site.received["means"]["features"][own["given"]]
     remoteness = Whitening(**site.received["whitening"]).remoteness(features, means)
-    own["remoteness"] = remoteness.astype(np.float32)
+    # Copies of an image under one label pull together, so they are left out together.
+    copies = Counter(keys := [*zip(map(bytes, features), own["given"], strict=True)])
+    own["remoteness"] = (remoteness * [copies[key] for key in keys]).astype(np.float32)
 
 
 def check_classes(names: list[str], classes: Array) -> None:
     """Name the classes that the model will lack."""
     if len(classes) > MAX_CLASSES:
         raise UserError(f"method: fedrnc-sums has a limit of {MAX_CLASSES:,} classes")
-    cause = "is away, or has fewer images of it than fedrnc.min-samples"
-    if not len(classes):
-        raise UserError(f"no class can be learned: each site that has one {cause}")
     if lacking := [names[c] for c in np.setdiff1d(np.arange(len(names)), classes)]:
         more = f" and {len(lacking) - 10} more" if lacking[10:] else ""
         warn(
             f"the model will never predict {', '.join(map(repr, lacking[:10]))}{more}: "
-            f"each site that has such a class {cause}"
+            "each site that has such a class is away, or has fewer images of it than "
+            "fedrnc.min-samples beside those of data.hold-out"
         )
 
 

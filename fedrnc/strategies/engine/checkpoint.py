@@ -121,6 +121,8 @@ class Progress(BaseModel):
     def reopen_missed_tasks(self) -> None:
         """Count as new again the own tasks of sites that were away for all of them."""
         self.dropped = []
+        if self.cohort is not None:  # a change of its sites reopens the task anyway
+            return
         everyone_asked = self.settings.federation.per_round is None
         if self.own_data and everyone_asked and self.task_start is None:
             for member in self.members.values():
@@ -152,6 +154,11 @@ class Progress(BaseModel):
     def open_task(self) -> None:
         """Start the phases again, on the tasks that the sites have reached."""
         self.task_start, self.cohort, self.dropped = len(self.rounds), None, []
+
+    def reopen_last_task(self) -> None:
+        """Run the last task's phases again, for a score that replaces its own."""
+        self.scores.pop()
+        self.open_task()
 
     def label_counts(self) -> LabelCounts | None:
         """The sum over the sites, if any of them knows its true labels."""

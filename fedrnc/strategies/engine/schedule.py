@@ -44,7 +44,7 @@ class Schedule:
         """The sites of one round, in site order."""
         progress, sites = self.progress, self.due()
         if self.fixed_sites and phase.after_task:
-            return [site for site in sites if site in (progress.cohort or sites)]
+            return sorted({*sites} & {*(progress.cohort or sites)}, key=natural)
         if self.fixed_sites:
             return progress.cohort or [s for s in sites if s not in progress.dropped]
         if phase.after_task:
@@ -59,7 +59,7 @@ class Schedule:
         """Whether the round is void unless all its sites answer."""
         return self.progress.cohort is not None and not phase.after_task
 
-    def cohort_has_changed(self, connected: Collection[str]) -> bool:
+    def cohort_has_changed(self, connected: Collection[str] = ()) -> bool:
         """Whether a site has come back since the last task, or has been removed."""
         cohort, due = self.progress.cohort, {*self.due()}
         return cohort is not None and {*cohort} != due & {*cohort, *connected}

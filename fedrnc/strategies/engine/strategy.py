@@ -72,7 +72,7 @@ class ContinualStrategy(Strategy):
             map(progress.tasks_left, progress.active().values())
         ):
             if self.schedule.cohort_has_changed(self.roster.names.values()):
-                progress.open_task()
+                progress.reopen_last_task()
             else:
                 warn("no site has a new task, so there is nothing to learn")
         while progress.task_start is not None or self._begin_task():
@@ -88,6 +88,8 @@ class ContinualStrategy(Strategy):
                 Score(accuracy=accuracy, labels=progress.label_counts())
             )
             progress.task_start = None
+            if self.schedule.cohort_has_changed():  # one was removed as the task closed
+                progress.reopen_last_task()
             self.save(self.checkpoint)
         if not progress.scores:
             raise UserError(
@@ -123,7 +125,11 @@ class ContinualStrategy(Strategy):
         )
 
         accepted, left_out = self.attempt.accepted, self.attempt.left_out
-        if len(accepted) < needed and (left_out or not everyone):
+        able = {*accepted}
+        if everyone:  # sites outside the cohort could take part in a new beginning
+            connected = {*schedule.due()} & {*self.roster.names.values()}
+            able |= connected - {*sites, *progress.dropped}
+        if len(able) < needed and (left_out or not everyone):
             site, reason = next(iter(left_out.items()), ("others", "they dropped out"))
             raise UserError(
                 f"federation.quorum: {len(accepted)} of {asked} sites answered, but "
