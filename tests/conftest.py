@@ -32,6 +32,7 @@ def unbroken(tmp_path_factory):
 def said(caplog):
     """The server's lines so far, as one text."""
     logger = logging.getLogger("flwr")
+    logger.setLevel(logging.DEBUG)  # as Flower does, if a test has imported it
     logger.addHandler(caplog.handler)
     yield lambda: caplog.text
     logger.removeHandler(caplog.handler)

@@ -10,6 +10,7 @@ stopped ones resume. The parts `crowd` and `cost` are timed, and need an idle ma
 
 import argparse
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,26 +29,32 @@ from sums import grocery, pooled
 from sums.runs import Run
 
 BENCHMARKS = Path(__file__).parents[1]
+FEDRNC = [sys.executable, "-m", "fedrnc"]
 Figures = Iterator[tuple[str, dict[str, float]]]  # a column's title, and one run's rows
 
 
 def sweep(name: str, file: str, *pairs: str) -> list[Cell]:
     pairs = (f"data.path={args.cifar}", *pairs, *args.set)
     sets, out = [f"--set={pair}" for pair in pairs], args.out / name
-    command = [sys.executable, "-m", "fedrnc", "sweep", BENCHMARKS / file, *sets]
+    command = [*FEDRNC, "sweep", BENCHMARKS / file, *sets]
     subprocess.run([*command, "--out", out], check=True, stdout=sys.stderr)
     return read_cells(BENCHMARKS / file, pairs, out)
 
 
-def run(name: str, preset: str, *pairs: str) -> Path:
-    """Run unless it has finished, and note the cost in cost.json."""
+def run(name: str, preset: str, *pairs: str, timed: bool = False) -> Path:
+    """Run unless it has finished. If `timed`, note the cost in cost.json."""
     out = args.out / name
-    if not (out / "cost.json").exists():
+    if not (out / "result.json").exists():
         data = [] if preset == "photos" else [f"data.path={args.cifar}"]
         sets = [f"--set={pair}" for pair in (*data, *pairs, *args.set)]
-        resume = ["--resume"] * (out / "checkpoint.safetensors").exists()
-        cost = measure("run", preset, *sets, "--out", out, *resume)
-        (out / "cost.json").write_text(json.dumps(asdict(cost)))
+        line = ["run", preset, *sets, "--out", out]
+        if timed:
+            shutil.rmtree(out, ignore_errors=True)
+            cost = measure(*line)
+            (out / "cost.json").write_text(json.dumps(asdict(cost)))
+        else:
+            line += ["--resume"] * (out / "checkpoint.safetensors").exists()
+            subprocess.run([*FEDRNC, *line], check=True, stdout=sys.stderr)
     return out
 
 
@@ -121,7 +128,7 @@ def clients() -> Figures:
 
 def exact() -> Figures:
     """With mending off, the distance to scikit-learn's head on the pooled features."""
-    for count in (1, 10, 1000):
+    for count in args.sites:
         pairs = f"clients={count}", "fedrnc-sums.mend=false"
         ours = Run(run(f"exact-{count}", "many-clients-frozen", *pairs))
         records = ours.checkpoint.records
@@ -180,7 +187,7 @@ def crowd() -> Figures:
         pairs = f"clients={count}", "fedrnc-sums.exchanges=2"
         yield (
             f"{count:,} sites",
-            costs(run(f"crowd-{count}", "many-clients-frozen", *pairs)),
+            costs(run(f"crowd-{count}", "many-clients-frozen", *pairs, timed=True)),
         )
 
 
@@ -188,7 +195,9 @@ def cost() -> Figures:
     """Five sites, with ten times the images."""
     for each in (10, 100):
         pairs = "tasks=1", "noise.rate=0", "split.visible=100", f"split.samples={each}"
-        out = run(f"cost-{each}", "cifar100-frozen", "method=fedrnc-sums", *pairs)
+        out = run(
+            f"cost-{each}", "cifar100-frozen", "method=fedrnc-sums", *pairs, timed=True
+        )
         yield f"{500 * each:,} images", costs(out)
 
 
@@ -224,6 +233,9 @@ if __name__ == "__main__":
         )
     parser.add_argument(
         "--seeds", type=int, nargs="+", default=[0, 1, 2], help="for clients and photos"
+    )
+    parser.add_argument(
+        "--sites", type=int, nargs="+", default=[1, 10, 1000], help="for exact"
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
