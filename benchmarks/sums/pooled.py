@@ -64,8 +64,11 @@ def cleanlab(run: Run, finders: list[Callable], refits: list[Callable]) -> tuple
         for score in SCORES:
             quality = get_label_quality_scores(run.given, probabilities, method=score)
             precisions.append(100 * average_precision_score(run.wrong, -quality))
-        for refit in refits:
+        if refits:
             clean = ~find_label_issues(run.given, probabilities, n_jobs=1)
+        for refit in refits:
             model = refit().fit(run.features[clean], run.given[clean])
             accuracies.append(accuracy(run, model.predict(run.test_features)))
+        if refits is LOGISTIC:  # it may have our whitening too
+            accuracies.append(accuracy(run, logits(run, clean, run.given).argmax(1)))
     return max(precisions), np.nanmax(accuracies) if refits else None

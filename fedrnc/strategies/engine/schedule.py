@@ -1,12 +1,13 @@
 """Which round comes next in a task, and who takes part in it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import dropwhile
 
 from fedrnc.base.names import natural
 from fedrnc.base.seeding import generator
 from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.engine.roster import quorum
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import Draw
 
@@ -54,6 +55,27 @@ class Schedule:
         count = settings.federation.per_round or max(len(sites), 1)
         rng = partial(generator, settings.seed, progress.task, phase.name)
         return phase.choose(Draw(sites, count, index, self.records, rng))
+
+    def quorum(self, phase: Phase, sites: list[str]) -> int:
+        """How many must answer. A cohort must be a quorum of all sites."""
+        among = self.due() if self.fixed_sites and not phase.after_task else sites
+        share = self.progress.settings.federation.quorum
+        return 0 if phase.optional else quorum(share, len(among))
+
+    def enrol(self, sites: Iterable[str]) -> None:
+        """Fix the task's cohort, if the method has one and this was its first round."""
+        if self.fixed_sites and self.progress.cohort is None:
+            self.progress.cohort = [*sites]
+
+    def restart(
+        self, lost: Collection[str], connected: Iterable[str], needed: int
+    ) -> bool:
+        """Begin the task again without these sites, if enough others are connected."""
+        dropped = [*self.progress.dropped, *lost]
+        if len({*self.due()} & {*connected} - {*dropped}) < needed:
+            return False
+        self.progress.cohort, self.progress.dropped = None, dropped
+        return True
 
     def needs_everyone(self, phase: Phase) -> bool:
         """Whether the round is void unless all its sites answer."""

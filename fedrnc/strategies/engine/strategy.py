@@ -21,7 +21,7 @@ from fedrnc.strategies.catalogue import seeded_for, specs_of
 from fedrnc.strategies.checks import check_phases
 from fedrnc.strategies.engine.attempt import Attempt
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
-from fedrnc.strategies.engine.roster import Roster, attempts, quorum
+from fedrnc.strategies.engine.roster import Roster, attempts
 from fedrnc.strategies.engine.schedule import Schedule
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.phase import CLOSING
@@ -111,43 +111,36 @@ class ContinualStrategy(Strategy):
         """Run one round and enter it in the checkpoint, or stop the run."""
         progress, schedule, started = self.progress, self.schedule, time.monotonic()
         sites = schedule.participants(self.phase, self.round)
+        needed = schedule.quorum(self.phase, sites)
         everyone = schedule.needs_everyone(self.phase)
-        asked = len(
-            sites
-            if self.phase.after_task or not schedule.fixed_sites
-            else schedule.due()
-        )
-        needed = (
-            0 if self.phase.optional else quorum(self.settings.federation.quorum, asked)
-        )
-        self._ask(
-            grid, sites, len({*sites} & {*progress.active()}) if everyone else needed
-        )
+        wanted = len({*sites} & {*progress.active()}) if everyone else needed
+        self._ask(grid, sites, wanted)
 
         accepted, left_out = self.attempt.accepted, self.attempt.left_out
-        able = {*accepted}
-        if everyone:  # sites outside the cohort could take part in a new beginning
-            connected = {*schedule.due()} & {*self.roster.names.values()}
-            able |= connected - {*sites, *progress.dropped}
-        if len(able) < needed and (left_out or not everyone):
+        if everyone and not left_out:
+            self.checkpoint.records |= self._update()
+        elif everyone and schedule.restart(
+            left_out, self.roster.names.values(), needed
+        ):
+            warn(f"the task's rounds begin again without {', '.join(left_out)}")
+        elif len(accepted) >= needed and not everyone:
+            self.checkpoint.records |= self._update()
+            schedule.enrol(accepted)
+        else:
             site, reason = next(iter(left_out.items()), ("others", "they dropped out"))
             raise UserError(
-                f"federation.quorum: {len(accepted)} of {asked} sites answered, but "
-                f"{needed} must ({site}: {reason})"
+                f"federation.quorum: {len(accepted)} of {len(sites)} sites answered, "
+                f"but {needed} must ({site}: {reason})"
             )
-        if everyone and left_out:
-            warn(f"the task's rounds begin again without {', '.join(left_out)}")
-            progress.cohort, progress.dropped = None, [*progress.dropped, *left_out]
-        else:
-            self.checkpoint.records |= self._update()
-            if schedule.fixed_sites and progress.cohort is None:
-                progress.cohort = [*accepted]
         self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
+        self._warn_of_lost_classes()
+
+    def _warn_of_lost_classes(self) -> None:
         for name in self.attempt.lost_classes():
             if name not in self._lost:
                 self._lost.add(name)
                 warn(
-                    f"the sites have set aside or relabelled nearly all images of "
+                    "the sites have set aside or relabelled nearly all images of "
                     f"{name!r}; if that class is rare but real, use another method"
                 )
 
