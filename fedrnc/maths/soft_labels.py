@@ -14,6 +14,9 @@ from fedrnc.maths.verdicts import NO_CLASS
 SWEEPS = 2  # of EM, in each exchange
 FEDERATION = 10  # a site's noise rate counts the federation's as this many samples
 LEAST_RATE = 0.002
+SMALL_GROUP = 10  # a share under a label with fewer samples counts for little
+LEAST_LEAD = 0.3
+FAVOUR_RATE = 10
 UNSEEN = 0.05  # the count of a confusion that no site has seen
 # As how many samples the site's and federation's habits count, beside one label's own.
 STRENGTHS = (3, 10, 30, 100, 10_000)
@@ -34,6 +37,34 @@ def confusions_in(evidence: Array, given: Array) -> Array:
     own = one_hot(given, evidence.shape[1])
     counts: Array = own.T @ (evidence * (1 - own))
     return counts
+
+
+def rivals(soft: Array, given: Array) -> Array:
+    """(classes,): each class's largest share under another label, times its samples."""
+    own = one_hot(given, soft.shape[1])
+    sizes = own.sum(axis=0)
+    shares = own.T @ (soft * (1 - own)) / (sizes[:, None] + SMALL_GROUP)
+    scaled: Array = shares.max(axis=0) * sizes
+    return scaled
+
+
+def next_favour(favour: Array, lead: Array, labelled: Array) -> Array:
+    """(classes,): by how much to favour each label, so that it keeps its meaning.
+
+    A class that nobody has named may lie under many labels, and take one of them over.
+    So a class must be commoner under its own label than under any other, by a margin
+    that is lower in heavy noise. `lead` sums its margin over the `labelled` samples.
+    """
+    least = np.clip(0.75 * lead.sum() / labelled.sum(), 0, LEAST_LEAD)
+    change = np.exp(np.clip(FAVOUR_RATE * (least - lead / labelled), -1, 2))
+    favoured: Array = np.clip(favour * change, 1, 1e6).astype(np.float32)
+    return favoured
+
+
+def favouring(evidence: Array, given: Array, favour: Array) -> Array:
+    """The evidence, with that for each given label multiplied by its `favour`."""
+    factors = 1 + one_hot(given, len(favour)) * (favour - 1)
+    return _normalized(evidence * factors)
 
 
 def first_guess(evidence: Array, given: Array) -> Array:

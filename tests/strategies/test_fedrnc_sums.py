@@ -250,3 +250,15 @@ def test_copies_of_an_image_do_not_vouch_for_its_label():
     fit(sites)
     soft = site.stored["fit"]["soft"]
     assert np.mean(soft.argmax(axis=1) == truth.repeat(3)) > 0.95
+
+
+def test_a_label_is_favoured_while_its_class_is_as_common_under_another():
+    """Class 2 is half of what lies under each label, its own included."""
+    given = np.repeat([0, 1, 2], 90)
+    soft = np.eye(3)[np.where(np.arange(270) % 2, 2, given % 2)]
+    rivals = soft_labels.rivals(soft, given)
+    assert rivals == pytest.approx([90 * 45 / 100, 0, 90 * 45 / 100])
+    favour = soft_labels.next_favour(np.ones(3), 45 - rivals, np.full(3, 90))
+    assert favour == pytest.approx(np.exp([1, 0, 1]))
+    evidence = soft_labels.favouring(np.full((2, 3), 1 / 3), given[[0, 90]], favour)
+    assert evidence[:, 0] == pytest.approx([favour[0] / (favour[0] + 2), 1 / 3])

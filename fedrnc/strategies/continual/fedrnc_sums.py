@@ -60,9 +60,9 @@ class FedRNCSums(Learner):
             "gram": "the Gram matrix of its features",
             "labelled": "each class's sum of features and count, by its labels",
             "predicted": "the same by the model's probabilities",
-            "confusions": "how much each label looks like each class",
+            "confusions": "how far the images under each label are of each class",
             "curvature": "two sums for each class",
-            "scalars": "four sums over all samples",
+            "scalars": "three sums over all samples",
         },
         takes_denoiser=False,
         frozen_only=True,
@@ -120,19 +120,21 @@ class FedRNCSums(Learner):
             self.mend(site, evidence, first)
 
         soft, given, spread = own["soft"], own["given"], predicted * (1 - predicted)
-        doubts = 1 - soft[np.arange(len(given)), given]
         site.work += len(given)
         records = {
             "labelled": class_sums(soft, features),
             "predicted": class_sums(predicted, features),
-            "confusions": {"counts": soft_labels.confusions_in(evidence, given)},
+            "confusions": {
+                "counts": soft_labels.confusions_in(evidence, given),
+                "standing": (soft * one_hot(given, len(classes))).sum(axis=0),
+                "rivals": soft_labels.rivals(soft, given),
+            },
             "curvature": {
                 "plain": spread.sum(axis=0),
                 "damped": (spread / (1 + spread * shared["leverage"])).sum(axis=0),
             },
             "scalars": {
                 "partition": np.array(partitions.sum(dtype=np.float64)),
-                "wrong": np.array(doubts.sum(dtype=np.float64)),
                 "sharpness": temperature.derivatives(
                     unseen, shared["offsets"], soft, sharpness, float(shared["samples"])
                 ),
@@ -146,6 +148,7 @@ class FedRNCSums(Learner):
         """Move the soft labels on, and enter the cautious verdicts in the ledger."""
         shared, own = site.received["fit"], site.stored["fit"]
         given, old, rate = own["given"], own["soft"], float(shared["rate"])
+        evidence = soft_labels.favouring(evidence, given, shared["favour"])
         start = soft_labels.first_guess(evidence, given) if first else old
         new = soft_labels.refined(start, evidence, given, rate, shared["confusions"])
         new = new if first else old + PACE * (new - old)
@@ -179,12 +182,16 @@ class FedRNCSums(Learner):
         sharpness = temperature.improved(float(fit["sharpness"]), scalars["sharpness"])
         settled = gain < TOLERANCE["mending" if self.options.mend else "given"]
         steady = math.isclose(sharpness, fit["sharpness"], rel_tol=0.02)
+        standing = sums["confusions"]["standing"]
         damped = np.maximum(sums["curvature"]["damped"], 0)
         fit = fit | {
             "offsets": log_counts(targets),
             "leverage": regression.leverage(space, damped).astype(np.float32),
             "sharpness": np.array(sharpness),
-            "rate": np.array(np.clip(scalars["wrong"] / fit["samples"], 0, 1)),
+            "rate": np.array(np.clip(1 - standing.sum() / fit["samples"], 0, 1)),
+            "favour": soft_labels.next_favour(
+                fit["favour"], standing - sums["confusions"]["rivals"], fit["labelled"]
+            ),
             "confusions": np.maximum(sums["confusions"]["counts"], 0).astype(
                 np.float32
             ),
@@ -262,6 +269,8 @@ def begin_fit(records: Records, totals: Totals) -> Records:
         "leverage": np.ones(len(classes), np.float32),
         "sharpness": np.array(1.0),
         "rate": np.array(FIRST_RATE),
+        "labelled": sums[:, -1],
+        "favour": np.ones(len(classes), np.float32),
         "confusions": np.zeros((len(classes), len(classes)), np.float32),
         "done": np.array(len(classes) == 1),
     }
@@ -362,12 +371,11 @@ MOMENTS = {
 GRADIENT = {
     "labelled": declared(WITH_COUNT, sums="cf", counts="c"),
     "predicted": declared(WITH_COUNT, sums="cf", counts="c"),
-    "confusions": declared(1, counts="cc"),
+    "confusions": declared(math.sqrt(3), counts="cc", standing="c", rivals="c"),
     "curvature": declared(1, plain="c", damped="c"),
     "scalars": Sum(
         lambda _: {
             "partition": np.zeros(()),
-            "wrong": np.zeros(()),
             "sharpness": np.zeros(2),
         }
     ),
