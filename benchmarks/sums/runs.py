@@ -25,7 +25,7 @@ class Run:
         self.checkpoint = checkpoint = Checkpoint.load(out)
         progress, parts = checkpoint.progress, []
         self.classes = progress.classes
-        for site in progress.members:
+        for site in sorted(progress.members):
             stored = SiteState.load(out / "sites" / site).stored
             fit, store = stored["fit"], stored["features"]
             truth = (

@@ -76,7 +76,9 @@ class Attempt:
             member.labels, member.held_out = summary.labels, summary.held_out
         samples = sum(summary.samples for summary in summaries)
         losses = [
-            s.loss * (s.samples / samples) for s in summaries if s.loss and s.samples
+            s.loss * (s.samples / samples)
+            for s in summaries
+            if s.loss is not None and s.samples
         ]
         progress.rounds.append(
             Round(
@@ -87,7 +89,7 @@ class Attempt:
                 sites=len(self.accepted),
                 left_out=self.left_out,
                 samples=samples,
-                loss=sum(losses) if samples else None,
+                loss=sum(losses) if losses else None,
                 work=sum(summary.work for summary in summaries),
                 seconds=round(seconds, 3),
             )
