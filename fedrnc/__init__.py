@@ -1,3 +1,18 @@
 """Federated class-incremental learning from noisy labels, on Flower."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 __version__ = "0.1.0"
+__all__ = ["RunResult", "UserError", "run"]
+
+if TYPE_CHECKING:
+    from fedrnc.api import RunResult, run
+    from fedrnc.base.errors import UserError
+else:
+
+    def __getattr__(name: str) -> object:
+        """These load on first use, since every process imports this package."""
+        if name not in __all__:
+            raise AttributeError(f"module 'fedrnc' has no attribute {name!r}")
+        return getattr(import_module("fedrnc.api"), name)

@@ -14,10 +14,10 @@ from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
+from fedrnc.base import progress
 from fedrnc.client.node import Node, simulated_nodes
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Greeting, Order, Problem, Runtime, problem_of
-from fedrnc.strategies.catalogue import sees_the_truth
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ def keep_details_here(
 ) -> Message:
     """Flower would send an exception's text to the server, file names and all."""
     try:
-        return handle(message, context)
+        with progress.shown_by(logging.StreamHandler(), f"{progress.MARK}%(message)s"):
+            return handle(message, context)
     except Exception as error:
         log.exception("FedRNC could not answer %s", message.metadata.message_type)
         denied = getattr(error, "errno", 0) in (errno.EACCES, errno.EROFS)
@@ -51,7 +52,7 @@ def hello(message: Message, context: Context) -> Message:
     """Answer the server's greeting with the site's name and its tasks."""
     greeting = wire.read_header(message, Greeting)
     node = Node.from_config(context.node_config, greeting)
-    answer = node.introduce(greeting, sees_the_truth(greeting.settings.method))
+    answer = node.introduce(greeting.settings)
     return Message(wire.content(answer, {}), reply_to=message)
 
 
@@ -60,13 +61,13 @@ def train(message: Message, context: Context) -> Message:
     """Do what the order asks, once: a repeat gets the stored reply."""
     order = wire.read_header(message, Order)
     node = Node.from_config(context.node_config, order)
-    with node.locked():
+    with node.home.locked():
         state = node.open_state(order)
-        if state.notes.step < order.step:
+        if (state.notes.edition, state.notes.step) < (order.edition, order.step):
             _import_torch()
             from fedrnc.client.step import take_step
 
-            take_step(state, node, order, wire.read_records(message.content))
+            state = take_step(state, node, order, wire.read_records(message.content))
             node.save_state(state, order)
     reply = state.reply
     content = wire.content(reply.summary, wire.array_records(reply.records))

@@ -1,66 +1,96 @@
 """Use a trained model. `Model` and `Prediction` are the package's public Python API."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
-from scipy.special import softmax
 
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
-from fedrnc.learning import training
 from fedrnc.learning.devices import choose_device
+from fedrnc.learning.strangeness import UNKNOWN
 from fedrnc.maths import Array
 from fedrnc.results.model_file import open_model
 
 __all__ = ["Model", "Prediction"]
 
 Source = str | PathLike[str] | Image.Image
+BATCH = 32
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Holds the likeliest class of one image."""
+    """Holds a class for one image."""
 
     label: str
     confidence: float
-    """The label's softmax probability, from 0 to 1. It is not calibrated."""
+    """The label's probability, from 0 to 1."""
 
 
 class Model:
     """A run's `model.safetensors`, given as that file or as the run's folder."""
 
     def __init__(self, path: str | PathLike[str], *, device: str = "auto") -> None:
-        card, self._network = open_model(Path(path), choose_device(device))
+        self._device = choose_device(device)
+        card, self._network = open_model(Path(path), self._device)
         self.classes: list[str] = card.classes
         self.size: int = card.size
+        self._frame = card.frame
 
-    def predict(self, images: Iterable[Source]) -> list[Prediction]:
-        """The likeliest class of each image file or Pillow image, in order."""
-        return [
-            Prediction(self.classes[row.argmax()], float(row.max()))
-            for row in self.probabilities(images)
-        ]
+    def predict(
+        self, images: Iterable[Source], *, unknown: bool = False
+    ) -> list[Prediction]:
+        """The likeliest class of each image file or Pillow image, in order.
+
+        With `unknown`, an image of no known class gets an empty label.
+        """
+        return [best for [best] in self._ranked(self._read(images), 1, unknown)]
 
     def probabilities(self, images: Iterable[Source]) -> Array:
         """An (images, classes) array. A file that cannot be read is a ValueError."""
+        return self._outputs(self._read(images))[0]
+
+    def strangeness(self, images: Iterable[Source]) -> Array:
+        """An (images,) array, which is over 2 for an image of no known class."""
+        return self._outputs(self._read(images))[1]
+
+    def _ranked(
+        self, pixels: Iterator[Array], top: int, unknown: bool
+    ) -> list[list[Prediction]]:
+        rows = []
+        for shares, strangeness in zip(*self._outputs(pixels), strict=True):
+            order = np.argsort(-shares, kind="stable")[:top]
+            rows.append([Prediction(self.classes[c], float(shares[c])) for c in order])
+            if unknown and strangeness > UNKNOWN:
+                rows[-1][0] = replace(rows[-1][0], label="")
+        return rows
+
+    @torch.no_grad()
+    def _outputs(self, pixels: Iterator[Array]) -> tuple[Array, Array]:
+        parts = [(np.zeros((0, len(self.classes)), "f4"), np.zeros(0, "f4"))]
+        while batch := list(islice(pixels, BATCH)):
+            shares, *judged = self._network(
+                torch.tensor(np.stack(batch)).to(self._device)
+            )
+            # A model that keeps no measure of its classes has only its confidence.
+            strangeness = judged[0] if judged else 2 * UNKNOWN * (1 - shares.amax(1))
+            parts.append((shares.cpu().numpy(), strangeness.cpu().numpy()))
+        probabilities, strange = map(np.concatenate, zip(*parts, strict=True))
+        return probabilities, strange
+
+    def _read(self, images: Iterable[Source]) -> Iterator[Array]:
         if isinstance(images, str | PathLike | Image.Image):
             raise TypeError("give a list of images, even for one")
-        pixels = map(self._pixels, images)
-        parts = [np.zeros((0, len(self.classes)), "f4")]
-        while batch := list(islice(pixels, training.INFERENCE_BATCH)):
-            parts.append(
-                softmax(training.logits(self._network, np.stack(batch)), axis=1)
-            )
-        return np.concatenate(parts)
+        return map(self._pixels, images)
 
     def _pixels(self, image: Source) -> Array:
         if isinstance(image, Image.Image):
-            return to_pixels(image, self.size)
+            return to_pixels(image, self._frame)
         try:
-            return read_image(Path(image), self.size)
+            return read_image(Path(image), self._frame)
         except UnreadableImageError as error:
             raise ValueError(f"{image}: {error}") from error

@@ -23,12 +23,13 @@ from fedrnc.protocol.events import (
     emit,
     warn,
 )
+from fedrnc.results import cautions
 from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
 from fedrnc.strategies.catalogue import build_method
-from fedrnc.strategies.checks import check_method, check_tasks
+from fedrnc.strategies.checks import check_benchmark, check_method, check_tasks
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.engine.dispatcher import Dispatcher
 from fedrnc.strategies.engine.polling import skip_idle_nodes
@@ -108,6 +109,7 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     check_method(settings, own_data=progress.own_data)
     for member in progress.active().values():
         check_tasks(settings, len(member.tasks[: settings.tasks]))
+    check_benchmark(settings, own_data=progress.own_data)
     examiner = examiner_for(progress, job.out)
 
     def save(checkpoint: Checkpoint) -> None:
@@ -124,4 +126,9 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     emit(Started(folder=job.out))
     method = build_method(settings, progress.design)
     ContinualStrategy(method, checkpoint, roster, examiner.score, save).start(grid)
-    return checkpoint, build_result(checkpoint, examiner.test_split)
+    warnings = []
+    if progress.own_data:
+        warnings = cautions.on_rules(progress) + cautions.on_classes(checkpoint)
+        warnings += cautions.on_overlap(progress, job.out, examiner.sketches)
+        warnings += [] if settings.data.test else [cautions.HOLD_OUT]
+    return checkpoint, build_result(checkpoint, examiner.test_split, warnings)

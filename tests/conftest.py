@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from fedrnc.base.caches import cache_folder
+from fedrnc.base.folders import cache_folder
 from fedrnc.base.processes import QUIET
 
 os.environ.update(QUIET)  # before anything imports Flower
@@ -17,6 +17,12 @@ settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_data_folder(tmp_path_factory):
+    """Simulated sites keep their decisions there."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
 from fedrnc.results.model_file import ModelCard
 from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Frame
 from tests import farm
 from tests.pictures import encoded, gradient, put
 
@@ -45,9 +46,11 @@ def test_a_turned_picture_is_the_same_in_training_and_prediction(
     turned = put(
         tmp_path / "turned.png", encoded(gradient().rotate(90, expand=True), exif=exif)
     )
-    cache = ImageCache(tmp_path, tmp_path, 16)  # what training and the review page read
-    cache.add(["turned.png"])
-    cached = Image.fromarray(cache.read(["turned.png"])[0][0])
+    cache = ImageCache(
+        tmp_path, tmp_path, Frame(16)
+    )  # what training and the review read
+    digest = cache.scan(["turned.png"])[0]["turned.png"].digest
+    cached = Image.fromarray(cache.read([("turned.png", digest)])[0][0])
     with Image.open(turned) as opened:
         rows = Model(trained_farm[0] / "run").probabilities(
             [gradient(), turned, opened, cached]

@@ -23,7 +23,6 @@ import numpy as np
 from measure import measure
 from scipy.special import softmax
 
-from fedrnc.sites.own_data import OwnData
 from fedrnc.sweep.plan import Cell, read_cells
 from sums import grocery, pooled
 from sums.runs import Run
@@ -148,15 +147,13 @@ def photos() -> Figures:
     """Real photographs at three sites, with look-alike errors."""
     for seed in args.seeds:
         data = args.out / f"grocery-{seed}"
-        grocery.write_sites(args.grocery, data, seed)
+        train, test = (
+            grocery.by_class(args.grocery, part) for part in ("train", "test")
+        )
+        grocery.write_sites(grocery.common(train), test, data, seed)
         pairs = f"data.sites={data / 'sites'}", f"data.test={data / 'test'}"
         out = run(f"photos-{seed}", "photos", *pairs)
-
-        def truth_at(site: str, sites: Path = out / "sites") -> list[str]:
-            files = OwnData(sites / site, sites / site).files
-            return [Path(file).name.rpartition("_")[0] for file in files]
-
-        ours = Run(out, truth_at)
+        ours = Run(out)
         finders = [*pooled.LOGISTIC, *pooled.DISCRIMINANTS]
         precision, refit = pooled.cleanlab(ours, finders, pooled.DISCRIMINANTS)
         theirs = {

@@ -15,30 +15,40 @@ from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 
 LEAST, MOST, ERRORS = 30, 50, 0.06
+Files = dict[str, list[Path]]  # by class
 
 
-def by_class(dataset: Path, part: str) -> dict[str, list[Path]]:
+def by_class(dataset: Path, part: str, kinds: str = "*") -> Files:
     files = defaultdict(list)
-    for file in sorted((dataset / part).rglob("*.jpg")):
+    for file in sorted((dataset / part).glob(f"{kinds}/**/*.jpg")):
         files[file.parent.name].append(file)
     return files
 
 
-def lookalikes(train: dict[str, list[Path]]) -> dict[str, str]:
+def common(train: Files) -> Files:
+    return {name: one[:MOST] for name, one in train.items() if len(one) >= LEAST}
+
+
+def true_class(file: str) -> str:
+    return Path(file).name.rpartition("_")[0]
+
+
+def lookalikes(train: Files) -> dict[str, str]:
     """For each class, the other one whose mean feature is the nearest in direction."""
     settings = build_settings(read_values("photos"))
-    design = Design.of(settings, describe_backbone(settings))
-    images = ([read_image(file, design.size) for file in one] for one in train.values())
+    design, frame = (
+        Design.of(settings, describe_backbone(settings)),
+        settings.data.frame,
+    )
+    images = ([read_image(file, frame) for file in one] for one in train.values())
     means = np.stack([inputs_for(design, np.stack(i), "cpu").mean(0) for i in images])
     unit = normalize(means - means.mean(axis=0))
     nearest = (unit @ unit.T - 2 * np.eye(len(unit))).argmax(axis=1)
     return {name: [*train][other] for name, other in zip(train, nearest, strict=True)}
 
 
-def write_sites(dataset: Path, out: Path, seed: int) -> None:
+def write_sites(train: Files, test: Files, out: Path, seed: int) -> None:
     """Write `sites/` and `test/`. A file's name starts with its true class."""
-    train = by_class(dataset, "train")
-    train = {name: one[:MOST] for name, one in train.items() if len(one) >= LEAST}
     twins, rng = lookalikes(train), np.random.default_rng(seed)
     copies = {}
     for name, files in train.items():
@@ -46,9 +56,7 @@ def write_sites(dataset: Path, out: Path, seed: int) -> None:
             label = twins[name] if rng.random() < ERRORS else name
             folder = out / f"sites/shop-{turn % 3 + 1}/1/{label}"
             copies[folder / f"{name}_{index}.jpg"] = files[index]
-    for name, files in by_class(dataset, "test").items():
-        if name in train:
-            copies |= {out / "test" / name / file.name: file for file in files}
+        copies |= {out / "test" / name / file.name: file for file in test[name]}
     for target, source in copies.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)

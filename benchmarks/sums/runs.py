@@ -1,7 +1,6 @@
 """A finished run of `fedrnc-sums`, with its sites' features pooled for comparison."""
 
 import json
-from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
@@ -14,28 +13,26 @@ from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.results.evaluation import TestSet
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.engine.checkpoint import Checkpoint
+from sums.grocery import true_class
 
 
 class Run:
-    def __init__(
-        self, out: Path, truth_at: Callable[[str], list[str]] | None = None
-    ) -> None:
-        """`truth_at` gives a site's true labels, if it has no shard that does."""
+    def __init__(self, out: Path) -> None:
         self.result = json.loads((out / "result.json").read_text())
         self.checkpoint = checkpoint = Checkpoint.load(out)
         progress, parts = checkpoint.progress, []
         self.classes = progress.classes
         for site in sorted(progress.members):
-            stored = SiteState.load(out / "sites" / site).stored
-            fit, store = stored["fit"], stored["features"]
+            state = SiteState.load(out / "sites" / site)
+            fit = state.stored["fit"]
             truth = (
-                truth_at(site)
-                if truth_at
+                [true_class(sample.file) for sample in state.samples]
+                if state.samples
                 else chain(*Shard(out / "data" / site).truth())
             )
             parts.append(
                 (
-                    store["values"][np.searchsorted(store["rows"], fit["rows"])],
+                    state.by_row["features"][fit["rows"]],
                     fit["classes"][fit["given"]],
                     indices(truth, self.classes)[fit["rows"]],
                     1 - fit["soft"][np.arange(len(fit["rows"])), fit["given"]],

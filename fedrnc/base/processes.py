@@ -15,6 +15,7 @@ from urllib.request import getproxies
 import psutil
 import tomli_w
 
+from fedrnc.base import folders
 from fedrnc.base.errors import UserError
 
 QUIET = {
@@ -39,7 +40,8 @@ def private_environment(home: Path) -> dict[str, str]:
     # Without this file in its home, Ray asks cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     defaults = {
-        "XDG_CACHE_HOME": str(Path.home() / ".cache"),
+        **{variable: str(folders.home(variable)) for variable in folders.HOMES},
+        "RAY_DEDUP_LOGS": "0",  # it would fold the sites' lines of progress into one
         "PYTHONUSERBASE": site.getuserbase(),
     }
     if "RAY_ADDRESS" not in os.environ:

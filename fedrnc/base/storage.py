@@ -20,11 +20,12 @@ UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choi
 Header = TypeVar("Header", bound=BaseModel)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
     """Replace a file, so that a crash or a full disk leaves the old one whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
+        partial.touch(0o600 if private else 0o666)
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
@@ -34,11 +35,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def save(path: Path, header: BaseModel, arrays: Arrays) -> None:
+def save(
+    path: Path, header: BaseModel, arrays: Arrays, *, private: bool = False
+) -> None:
     """Write a safetensors file whose metadata holds the header."""
     arrays, text = in_c_order(arrays), header.model_dump_json()
     metadata = {"format": str(FORMAT), "header": text, "crc32": _crc32(text, arrays)}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    write_atomically(path, safetensors.numpy.save(arrays, metadata), private=private)
 
 
 def in_c_order(arrays: Arrays) -> Arrays:
@@ -51,7 +54,9 @@ def load(path: Path, header: type[Header]) -> tuple[Header, Arrays]:
     return _read(path, header)[1:]
 
 
-def save_records(path: Path, header: BaseModel, records: Records) -> None:
+def save_records(
+    path: Path, header: BaseModel, records: Records, *, private: bool = False
+) -> None:
     """Write named records as arrays `record/key`, with `%` and `/` escaped in both."""
     arrays: Arrays = {}
     for name, record in records.items():
@@ -59,7 +64,7 @@ def save_records(path: Path, header: BaseModel, records: Records) -> None:
         arrays |= {f"{start}/{_escaped(key)}": value for key, value in record.items()}
         if not record:
             arrays[start] = np.zeros(0)
-    save(path, header, arrays)
+    save(path, header, arrays, private=private)
 
 
 def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:

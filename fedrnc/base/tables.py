@@ -10,6 +10,7 @@ from typing import IO
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose
+from fedrnc.base.storage import write_atomically
 
 MAX_BYTES = 200 * 2**20
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
@@ -117,6 +118,14 @@ def write_table(
             f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
             for cell in row
         )
+
+
+def save_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+) -> None:
+    """Write a CSV file with a byte order mark, without which Excel misreads UTF-8."""
+    write_table(text := StringIO(), header, rows)
+    write_atomically(path, text.getvalue().encode("utf-8-sig"))
 
 
 def _text(cell: str) -> str:

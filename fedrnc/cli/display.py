@@ -1,17 +1,27 @@
 """A progress bar, and lines above it, on the standard error."""
 
+import logging
+import time
+from contextlib import ExitStack
+from threading import Event, Thread
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from fedrnc.base import progress
 from fedrnc.base.names import printable
 
+SILENCE = 10  # seconds, after which a plain line says what is going on
 
-class Display:
-    """Without a terminal there is no bar, and `is_live` is false."""
+
+class Display(logging.Handler):
+    """Without a terminal, `is_live` is false, and plain lines stand in for the bar."""
 
     def __init__(self) -> None:
+        super().__init__()
+        self._text, self._began = "starting", time.monotonic()
+        self._printed, self._stack, self._ended = self._began, ExitStack(), Event()
         self._console = Console(
             stderr=True, markup=False, highlight=False, soft_wrap=True
         )
@@ -29,16 +39,30 @@ class Display:
         self._task = self._bar.add_task("starting", total=None)
 
     def __enter__(self) -> Self:
+        self._stack.enter_context(progress.shown_by(self))
+        if not self.is_live:
+            Thread(target=self._break_silences, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._stack.close()
         if self._bar.live.is_started:
             self._bar.stop()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(record.getMessage())
+
+    def _break_silences(self) -> None:
+        while not self._ended.wait(self._printed + SILENCE - time.monotonic()):
+            if (now := time.monotonic()) >= self._printed + SILENCE:
+                self.line(f"[{now - self._began:.0f} s] {self._text}")
 
     def show(
         self, text: str, done: int | None = None, total: int | None = None
     ) -> None:
         """Change what the bar says, and how full it is. It appears at first use."""
+        self._text = text
         self._bar.start()
         self._bar.update(
             self._task, description=printable(text), completed=done, total=total
@@ -46,6 +70,7 @@ class Display:
 
     def line(self, text: str) -> None:
         """Print a line above the bar, where it stays."""
+        self._printed = time.monotonic()
         self._console.print(printable(text))
 
     def warn(self, text: str) -> None:

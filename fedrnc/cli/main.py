@@ -11,6 +11,8 @@ import click
 import typer
 from typer.core import TyperCommand
 
+from fedrnc import __version__
+from fedrnc.base import progress
 from fedrnc.base.errors import UserError, describe
 from fedrnc.settings.values import PRESETS, absolute_paths, read_values
 
@@ -37,10 +39,22 @@ TrainedModel = Annotated[
 ]
 Bundle = Annotated[Path, typer.Argument(help="This machine's folder from `provision`.")]
 State = Annotated[Path, typer.Option(metavar="DIR", help="Where to keep its state.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for a program.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fedrnc {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def fedrnc() -> None:
+def fedrnc(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print it, and exit."),
+    ] = False,
+) -> None:
     """Federated class-incremental learning from noisy labels, on Flower."""
 
 
@@ -97,15 +111,31 @@ def sweep(
 
 @app.command()
 def check(
-    folder: Annotated[Path, typer.Argument(help="One site's images.")],
+    folder: Annotated[Path, typer.Argument(help="One site's images, or all sites'.")],
     pairs: Pairs = None,
+    several: Annotated[
+        bool | None,
+        typer.Option("--sites/--one-site", help="What it is, if its depth misleads."),
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """List a site's tasks and classes, and every problem in its data."""
-    from fedrnc.cli import own_data
+    """List the tasks and classes in a folder, and every problem in its data."""
+    from fedrnc.cli.check import show
     from fedrnc.strategies.checks import build_settings
 
     settings = build_settings(read_values("own-data", pairs or ()))
-    raise typer.Exit(0 if own_data.check(folder, settings.data) else 1)
+    raise typer.Exit(0 if show(folder, settings, several, as_json) else 1)
+
+
+@app.command()
+def status(
+    folder: Annotated[Path, typer.Argument(metavar="RUN_DIR | STATE_DIR")],
+    as_json: AsJson = False,
+) -> None:
+    """Say where a run or a site stands, and what a resume would do."""
+    from fedrnc.cli.status import show
+
+    show(folder, as_json)
 
 
 @app.command()
@@ -135,14 +165,54 @@ def decide(
 
 
 @app.command()
+def labels(
+    state_dir: SiteState,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+) -> None:
+    """Write a site's corrected labels as file,given,label,source."""
+    from fedrnc.cli import own_data
+
+    own_data.labels(state_dir, out)
+
+
+@app.command()
+def forget(
+    state_dir: SiteState, tasks: Annotated[list[str], typer.Argument(metavar="TASK...")]
+) -> None:
+    """Drop what a site keeps of tasks whose folders are gone."""
+    from fedrnc.cli import own_data
+
+    own_data.forget(state_dir, tasks)
+
+
+@app.command()
+def cache(
+    folders: Annotated[
+        list[Path] | None, typer.Argument(metavar="[RUN_DIR | STATE_DIR]...")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete them.")] = False,
+) -> None:
+    """List this machine's cached features, and the images cached in these folders."""
+    from fedrnc.cli.caches import show
+
+    show(folders or [], clear)
+
+
+@app.command()
 def predict(
     model: TrainedModel,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...")],
+    top: Annotated[
+        int, typer.Option(min=1, metavar="K", help="Give the K likeliest classes.")
+    ] = 1,
+    unknown: Annotated[
+        bool, typer.Option("--unknown", help="Leave the label empty if no class fits.")
+    ] = False,
 ) -> None:
     """Classify images, and print file,label,confidence as CSV."""
     from fedrnc.cli import own_data
 
-    own_data.predict(model, images)
+    own_data.predict(model, images, top, unknown)
 
 
 @app.command()
@@ -261,6 +331,7 @@ def main() -> None:
     for stop in stops:
         signal.signal(stop, signal.default_int_handler)
     try:
-        app(prog_name="fedrnc")
+        with progress.shown_by(logging.StreamHandler()):
+            app(prog_name="fedrnc")
     except (UserError, OSError) as error:
         sys.exit(f"Error: {describe(error)}")

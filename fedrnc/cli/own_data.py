@@ -9,33 +9,18 @@ from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import printable
+from fedrnc.base.progress import counted
 from fedrnc.base.tables import write_table
-from fedrnc.data_prep.own.survey import survey
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
+from fedrnc.maths import Array
 from fedrnc.review.decisions import take_decisions
+from fedrnc.review.labels import write_labels
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.settings.sections import Data
+from fedrnc.sites.forget import forget_tasks
 
 log = logging.getLogger(__name__)
-
-
-def check(folder: Path, data: Data) -> bool:
-    """Print a site's tasks and problems, and return whether training could start."""
-    tasks, findings = survey(folder, data, cache=None)
-    lines = []
-    for task in tasks:
-        counts = Counter(task.labels.values())
-        lines.append(
-            f"Task {task.name}: {len(task.labels):,} images, {len(counts)} classes"
-        )
-        lines += [f"{counts[name]:>9,}  {name}" for name in task.classes]
-    lines += [f"Warning: {warning}" for warning in findings.warnings]
-    lines += [f"Error: {error}" for error in findings.errors]
-    lines.append("Training cannot start." if findings.errors else "Ready to train.")
-    print(*map(printable, lines), sep="\n")
-    return not findings.errors
 
 
 def review(state: Path, out: Path) -> None:
@@ -47,41 +32,66 @@ def review(state: Path, out: Path) -> None:
 
 
 def decide(state: Path, table: Path) -> None:
-    """Store a table's decisions, and warn of any label that is not a class yet."""
+    """Store a table's decisions, and name any label that is not a class yet."""
     site = StoredSite(state)
     taken = take_decisions(site, table)
-    print(f"Stored {len(taken):,} decision(s). Keep their files for the next task.")
-    for name in sorted({*taken.values()} - {*site.state.notes.classes, None}, key=str):
-        log.warning("Warning: %r is not a class yet; its images wait until it is", name)
+    print(f"Stored {len(taken):,} decision(s). They take effect at the next resume.")
+    known = {site.naming.key(name) for name in site.state.notes.classes}
+    for name, count in Counter(site.naming(n) for n in taken.values() if n).items():
+        if name and site.naming.key(name) not in known:
+            log.warning("Warning: %r is a new class, of %d image(s)", name, count)
 
 
-def predict(model: Path, sources: list[Path]) -> None:
-    """Print each image's label and confidence as CSV, and skip unreadable files."""
-    from PIL import Image
+def labels(state: Path, out: Path) -> None:
+    counts = write_labels(StoredSite(state), out)
+    print(
+        f"Wrote {counts.total():,} labels to {out}: {counts['person']:,} by a person, "
+        f"{counts['model']:,} by the model, and the rest as given."
+    )
 
+
+def forget(state: Path, tasks: list[str]) -> None:
+    site = StoredSite(state)
+    count = forget_tasks(site.home, tasks)
+    model = "The model keeps what it learned from them; only fedrnc-sums can undo that."
+    if site.plan.outline.refits:
+        model = "The next resume takes them out of the model."
+    print(f"Dropped what was kept of {count:,} images. {model}")
+
+
+def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
+    """Print each image's labels and confidences as CSV, and skip unreadable files."""
     from fedrnc.predict import Model
 
     if missing := [source for source in sources if not source.exists()]:
         raise UserError(f"{missing[0]} does not exist; give image files or folders")
     classifier = Model(model)
+    top = min(top, len(classifier.classes))
+    if unknown and classifier._network.judge is None:
+        log.warning(
+            "Warning: this model can tell an unknown class only by a confidence below "
+            "0.5; one from the preset photos does much better"
+        )
+    files = [f for s in sources for f in (files_below(s) if s.is_dir() else [s])]
 
-    def pictures() -> Iterator[tuple[Path, Image.Image]]:
-        for source in sources:
-            for file in files_below(source) if source.is_dir() else [source]:
-                try:
-                    yield file, Image.fromarray(read_image(file, classifier.size))
-                except UnreadableImageError as error:
-                    log.warning("Warning: skipped %s: %s", printable(str(file)), error)
+    def pictures() -> Iterator[tuple[Path, Array]]:
+        for file in counted(files, len(files), "predicting"):
+            try:
+                yield file, read_image(file, classifier._frame)
+            except UnreadableImageError as error:
+                log.warning("Warning: skipped %s: %s", printable(str(file)), error)
 
-    def rows() -> Iterator[tuple[str, str, str]]:
+    def rows() -> Iterator[list[str]]:
         remaining, any_read = pictures(), False
-        while batch := dict(islice(remaining, 256)):
+        while batch := dict(islice(remaining, 64)):
             any_read = True
-            for file, one in zip(
-                batch, classifier.predict(batch.values()), strict=True
-            ):
-                yield str(file), one.label, f"{one.confidence:.4f}"
+            ranked = classifier._ranked(iter(batch.values()), top, unknown)
+            for file, row in zip(batch, ranked, strict=True):
+                cells = ((one.label, f"{one.confidence:.4f}") for one in row)
+                yield [str(file), *(cell for pair in cells for cell in pair)]
         if not any_read:
             raise UserError("none of the files is a readable image")
 
-    write_table(sys.stdout, ("file", "label", "confidence"), rows())
+    ends = ["", *(f"_{place}" for place in range(2, top + 1))]
+    header = [name + end for end in ends for name in ("label", "confidence")]
+    write_table(sys.stdout, ["file", *header], rows())

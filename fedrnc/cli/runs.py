@@ -13,6 +13,7 @@ from fedrnc.launch import run as launch
 from fedrnc.launch.job import Job
 from fedrnc.launch.plugins import look_for_plugins, plugin_folders
 from fedrnc.protocol.events import Event, Note, RoundEnded, Started
+from fedrnc.results.result import Result
 from fedrnc.results.summary import closing_lines, percent
 from fedrnc.strategies.catalogue import is_plugin
 from fedrnc.sweep import tables
@@ -24,38 +25,55 @@ INTERRUPTED = 130
 
 def run(job: Job, source: str | None, superlink: str | None) -> None:
     """Print a run's progress and summary, or what went wrong and how to carry on."""
-    display, folder = Display(), None
+    watcher = Watcher(job, source, superlink)
+    try:
+        result = watcher.follow()
+    except KeyboardInterrupt:
+        advice = _how_to_resume(job, watcher.folder, superlink)
+        print(f"Stopped.{advice}", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+    except UserError as error:
+        advice = _how_to_resume(job, watcher.folder, superlink)
+        raise UserError(printable(str(error)) + advice) from error
+    folder = watcher.folder or job.out
+    lines = closing_lines(result, folder)
+    if result["config"]["data"]["sites"]:
+        lines.append(f"What each site gained: fedrnc status {shlex.quote(str(folder))}")
+    print(*map(printable, lines), sep="\n")
 
-    def listen(event: Event) -> None:
-        nonlocal folder
+
+class Watcher:
+    """Starts a run, and shows its progress and warnings."""
+
+    def __init__(self, job: Job, source: str | None, superlink: str | None) -> None:
+        self.job, self.source, self.superlink = job, source, superlink
+        self.display = Display()
+        self.folder: Path | None = None  # once it holds a run
+
+    def follow(self) -> Result:
+        with self.display:
+            return launch.run(
+                self.job,
+                superlink=self.superlink,
+                plugins=_beside(self.source),
+                listener=self._listen,
+            )
+
+    def _listen(self, event: Event) -> None:
+        display = self.display
         match event:
             case Started():
-                folder = event.folder
-                display.show("starting")
+                self.folder = event.folder
+                display.show("starting the sites")
             case RoundEnded(step=step, steps=steps):
                 display.show(event.place, step, steps)
-                if (
-                    not display.is_live
-                    and 10 * step // steps > 10 * (step - 1) // steps
-                ):
+                tenth = 10 * step // steps > 10 * (step - 1) // steps
+                if tenth and not display.is_live:
                     display.line(str(event))
             case Note(kind="warning"):
                 display.warn(event.text)
             case Note(kind="status"):
                 display.show(event.text)
-
-    try:
-        with display:
-            result = launch.run(
-                job, superlink=superlink, plugins=_beside(source), listener=listen
-            )
-    except KeyboardInterrupt:
-        print(f"Stopped.{_how_to_resume(job, folder, superlink)}", file=sys.stderr)
-        sys.exit(INTERRUPTED)
-    except UserError as error:
-        advice = _how_to_resume(job, folder, superlink)
-        raise UserError(printable(str(error)) + advice) from error
-    print(*map(printable, closing_lines(result, folder or job.out)), sep="\n")
 
 
 def _beside(settings_file: str | Path | None) -> list[Path]:

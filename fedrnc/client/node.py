@@ -2,13 +2,10 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
-
-from filelock import FileLock
 
 from fedrnc import learning
 from fedrnc.base.errors import UserError
@@ -25,9 +22,14 @@ from fedrnc.protocol.messages import (
     problem_of,
 )
 from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Settings
 from fedrnc.sites.data import SiteData
-from fedrnc.sites.own_data import OwnData, report
+from fedrnc.sites.home import Home
+from fedrnc.sites.own_data import OwnData
+from fedrnc.sites.plan import Outline, Plan
+from fedrnc.sites.rescan import report, rescan
 from fedrnc.sites.state import STATE, SiteState
+from fedrnc.strategies.catalogue import refits, sees_the_truth, specs_of
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +47,7 @@ class Node:
 
     name: str
     data: Path
-    home: Path  # what the site's runs share
-    state: Path  # this run's
+    home: Home
     device: str | None = None  # overrides the run's setting
 
     @classmethod
@@ -56,32 +57,30 @@ class Node:
             partition, sites = int(config["partition-id"]), greeting.settings.data.sites
             name = greeting.own_sites[partition] if sites else site_name(partition)
             state = greeting.folder / "sites" / name
-            return cls(name, (sites or greeting.folder / "data") / name, state, state)
+            return cls(
+                name, (sites or greeting.folder / "data") / name, Home(state, state)
+            )
         name = str(config.get("site", ""))
         if not re.fullmatch(SITE_NAME, name) or not {"data", "state"} <= {*config}:
             raise SiteError(Problem.CONFIG)
         data, home = (Path(str(config[key])).expanduser() for key in ("data", "state"))
         device = str(config.get("device", "")) or None
-        return cls(name, data, home, home / greeting.run, device)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """A late step may still be running when the next message comes."""
-        self.state.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.state / "lock"):
-            yield
+        return cls(name, data, Home(home, home / greeting.run), device)
 
     def open_state(self, order: Order) -> SiteState:
         """The stored state, if it is the one that the server expects."""
         state = SiteState.new(self.name, order.run, order.settings.data.size)
-        if (self.state / STATE).exists():
+        if (self.home.run / STATE).exists():
             with failing_as(Problem.STATE_DAMAGED):
-                state = SiteState.load(self.state)
+                state = SiteState.load(self.home.run)
         notes = state.notes
         ours = notes.site == self.name and notes.run == order.run
-        if not ours or notes.step < order.last_step:
+        position = notes.edition, notes.step
+        if not ours or (
+            order.last_step and position < (order.edition, order.last_step)
+        ):
             raise SiteError(Problem.STATE_LOST)
-        if notes.step > order.step:
+        if position > (order.edition, order.step):
             raise SiteError(Problem.STATE_AHEAD)
         if order.design.tuned:
             with failing_as(Problem.MODEL):
@@ -92,28 +91,44 @@ class Node:
         """Store the state, under names that outlast an upgrade of transformers."""
         if order.design.tuned:
             state = _renamed(state, order, learning.weight_names.on_disk)
-        state.save(self.state)
+        state.save(self.home.run)
 
-    def open_data(self, true_labels: bool) -> SiteData:
+    def open_data(self, state: SiteState, method: str) -> SiteData:
         """The site's benchmark shard, or else its own folder."""
         if (self.data / MANIFEST).exists():
-            return Shard(self.data, true_labels=true_labels)
-        return OwnData(self.home, self.state)
+            return Shard(self.data, true_labels=sees_the_truth(method))
+        return OwnData(self.home, state, Plan.load(self.home.run))
 
-    def introduce(self, greeting: Greeting, true_labels: bool) -> Hello:
+    def introduce(self, settings: Settings) -> Hello:
         """Look at the site's data as it is now, and describe it."""
         try:
-            data = self.open_data(true_labels)
-            if isinstance(data, OwnData):
-                with self.locked():
-                    report(data.rescan(self.data, greeting.settings.data), self.name)
-            tasks, recipe = data.describe()
+            if self.name in settings.federation.forgotten:
+                return Hello(name=self.name, tasks=[])
+            if (self.data / MANIFEST).exists():
+                shard = Shard(self.data, true_labels=sees_the_truth(settings.method))
+                tasks, recipe = shard.describe()
+                return Hello(name=self.name, tasks=tasks, recipe=recipe)
+            outline = self.scan(settings)
+            return Hello(name=self.name, tasks=outline.tasks, changed=outline.changed)
         except (UserError, OSError, SiteError) as error:
             log.error("FedRNC cannot use the site's data: %s", error.__cause__ or error)
             return Hello(
                 name=self.name, tasks=[], problem=problem_of(error, Problem.DATA)
             )
-        return Hello(name=self.name, tasks=tasks, recipe=recipe)
+
+    def scan(self, settings: Settings, most_warnings: int | None = None) -> Outline:
+        """Bring the plan up to date with the site's folder, and log its problems."""
+        one_task = any(spec.one_task for spec in specs_of(settings.method))
+        wanted = Outline(
+            root=self.data,
+            settings=settings,
+            refits=refits(settings.method),
+            most_tasks=1 if one_task else settings.tasks,
+        )
+        with self.home.locked():
+            outline, findings = rescan(self.home, wanted)
+        report(findings, self.name, most_warnings)
+        return outline
 
 
 def _renamed(

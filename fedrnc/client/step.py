@@ -2,6 +2,7 @@
 
 import torch
 
+from fedrnc.client.judging import judge_all
 from fedrnc.client.node import Node
 from fedrnc.client.scorer import score_labels
 from fedrnc.client.tasks import SiteTasks
@@ -10,53 +11,63 @@ from fedrnc.maths import Records
 from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.state import SiteState
-from fedrnc.strategies.catalogue import build_method, seeded_for, sees_the_truth
+from fedrnc.strategies.catalogue import build_method, seeded_for
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import SAMPLES
 
 
-def take_step(state: SiteState, node: Node, order: Order, received: Records) -> None:
-    """Do what the order asks, and leave the reply in the state."""
-    torch.set_num_threads(order.settings.threads)
+def take_step(
+    state: SiteState, node: Node, order: Order, received: Records
+) -> SiteState:
+    """Do what the order asks, and return the state, with the reply in it."""
+    settings, known = order.settings, {}
+    torch.set_num_threads(settings.threads)
     with failing_as(Problem.DEVICE):
-        device = choose_device(node.device or order.settings.device)
+        device = choose_device(node.device or settings.device)
+    if state.notes.edition != order.edition:  # only the features outlast starting over
+        known = state.features_by_key()
+        state = SiteState.new(node.name, order.run, settings.data.size)
     with failing_as(Problem.DATA):
-        data = node.open_data(sees_the_truth(order.settings.method))
+        data = node.open_data(state, settings.method)
         truth = data.truth()
         if data.fingerprint(state.notes.begun) != state.notes.files:
             raise SiteError(Problem.STATE_LOST)
     private = isinstance(data, OwnData)
     with failing_as(Problem.UNSUITED):  # whatever the server has checked
-        check_method(order.settings, own_data=private)
-    method = build_method(order.settings, order.design)
-    site = Site(state, order, received, device, private)
-    state.notes.step, state.notes.classes = order.step, order.classes
-    tasks = SiteTasks(state, site, data, method)
+        check_method(settings, own_data=private)
+    method = build_method(settings, order.design)
+    site, notes = Site(state, order, received, device, private), state.notes
+    notes.edition, notes.step, notes.classes = order.edition, order.step, order.classes
+    tasks = SiteTasks(state, site, data, method, known)
 
-    with seeded_for(order.settings, "phases"):  # as at the server
+    with seeded_for(settings, "phases"):  # as at the server
         phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
     tasks.reach(order.due)
     if phase.after_task:
         tasks.end()
-    held_out = []
+    tested = []
     if phase is CLOSING and isinstance(data, OwnData):
-        held_out = tasks.judge_all(data)
+        tested = judge_all(site, data, method).tolist()
     site.seed(order.task, order.phase, order.round)
     reply = phase.step(site)
     if not {*reply.records} <= {*phase.sends}:
         raise RuntimeError(f"{phase.name} would send a record it does not declare")
 
-    labels = score_labels(state.ledger, truth, order.classes) if truth else None
-    counts = {"work": site.work, "labels": labels, "held_out": held_out}
+    counts: dict[str, object] = {
+        "work": site.work,
+        "labels": score_labels(state.ledger, truth, order.classes) if truth else None,
+        "held_out": [tuple(row[:2]) for row in tested],
+        "spread": [tuple(row[2:]) for row in tested],
+    }
     if phase is CLOSING:
         counts["lost"] = state.ledger.lost_classes().tolist()
     if _weighs_by_samples(phase) and "samples" not in reply.summary.model_fields_set:
         # A plug-in's bare `Reply({"weights": ...})` must not count for nothing.
         counts["samples"] = len(state.ledger.clean)
-    state.notes.summary = reply.summary.model_copy(update=counts)
-    state.sent = reply.records
+    notes.summary, state.sent = reply.summary.model_copy(update=counts), reply.records
+    return state
 
 
 def _weighs_by_samples(phase: Phase) -> bool:

@@ -1,30 +1,35 @@
-"""Move a site through its own tasks, in order, and judge its samples after each."""
+"""Move a site through its own tasks, in order."""
 
 import numpy as np
-import scipy
 
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.learning import training
 from fedrnc.maths import Array
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.sites.data import SiteData
 from fedrnc.sites.own_data import OwnData
+from fedrnc.sites.plan import Kept
 from fedrnc.sites.state import SiteState
+from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.interface.method import Method
-from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
-
-CHUNK = 2048  # images in memory at once while all are judged
 
 
 class SiteTasks:
-    """Keeps a site's ledger and held images in step with the federation's task."""
+    """Keeps a site's ledger and held images in step with the federation's task.
+
+    `known` has features of its own images, by their keys.
+    """
 
     def __init__(
-        self, state: SiteState, site: Site, data: SiteData, method: Method
+        self,
+        state: SiteState,
+        site: Site,
+        data: SiteData,
+        method: Method,
+        known: dict[str, Array],
     ) -> None:
         self.state, self.notes, self.ledger = state, state.notes, state.ledger
-        self.site, self.data, self.method = site, data, method
+        self.site, self.data, self.method, self.known = site, data, method, known
 
     def reach(self, due: int) -> None:
         """Take up the open task, or move on to the federation's new one."""
@@ -39,22 +44,53 @@ class SiteTasks:
             self._begin(notes.begun)
         # What a person corrected is worth learning for as long as its file exists.
         corrected = ledger.decided & (ledger.label != ledger.given) & ~ledger.held_out
-        if corrected.any():
+        if corrected.any() and not refits(self.site.settings.method):
             ledger.held |= corrected
             notes.open = True
             self._fetch_images()
         notes.task = self.site.task
 
     def _begin(self, task: int) -> None:
+        ledger = self.ledger
         with failing_as(Problem.DATA):
-            given = self._indices(self.data.labels(task))
-        rows = self.ledger.append(task, given, self.data.held_out(task))
+            names, held_out = self.data.begin(task)
+        given = self._indices(names)
+        rows = ledger.append(task, np.maximum(given, 0), held_out)
         self._apply_decisions()
-        self._fetch_images()
+        # A class is not in the table if it is dropped, or decided away on every file.
+        ledger.given[rows[given < 0]] = ledger.label[rows[given < 0]]
+        if not ledger.decided[rows[given < 0]].all():
+            raise SiteError(Problem.DATA)  # it changed after the server was told
+        if refits(self.site.settings.method):
+            ledger.held[rows] = False
+            self._keep_features(rows)
+        else:
+            ledger.held[rows] &= ledger.trusted[rows]
+            self._fetch_images()
         self.site.seed("begin", task)
-        self.method.begin_task(self.site, rows[self.ledger.held[rows]])
+        self.method.begin_task(self.site, rows[ledger.held[rows]])
         self.notes.begun, self.notes.open = task + 1, True
         self.notes.files = self.data.fingerprint(task + 1)
+
+    def _keep_features(self, rows: Array) -> None:
+        """Pass through the backbone only those images whose features are not known."""
+        data, by_row, spec = self.data, self.state.by_row, self.site.design.pretrained
+        assert spec
+        features = np.zeros((len(rows), spec.width), np.float32)
+        missing = np.ones(len(rows), bool)
+        if isinstance(data, OwnData):
+            known = self.known | Kept.load(data.home.run).features
+            for i, row in enumerate(rows):
+                if (feature := known.get(data.samples[row].key)) is not None:
+                    features[i], missing[i] = feature, False
+        with failing_as(Problem.DATA):
+            images, found = data.images(rows[missing])
+        places = np.flatnonzero(missing)
+        features[places[found]] = self.site.encode(images)
+        before = by_row.get("features", features[:0])
+        by_row["features"] = np.concatenate([before, features])
+        if isinstance(data, OwnData) and not found.all():
+            data.withdraw(rows[places[~found]])
 
     def end(self) -> None:
         """Trim the buffers, if a task is open."""
@@ -75,42 +111,11 @@ class SiteTasks:
         self.site.hold(rows[found], images)
 
     def _apply_decisions(self) -> None:
-        with failing_as(Problem.STATE_DAMAGED):
-            decisions = self.data.decisions()
-        rows = [row for row in decisions if row < len(self.ledger.given)]
-        labels = self._indices([decisions[row] or "" for row in rows])
-        self.ledger.decide(np.array(rows, dtype=int), labels)
+        decisions = self.data.decisions()
+        self.ledger.decide(
+            np.array([*decisions], int), self._indices([*decisions.values()])
+        )
 
     def _indices(self, names: list[str]) -> Array:
         loosely = not self.site.settings.data.case_sensitive
         return indices(names, self.notes.classes, loosely=loosely)
-
-    def judge_all(self, data: OwnData) -> list[tuple[int, int]]:
-        """Score every sample that still has an image, with the task's final model.
-
-        Returns, for each class, how many held-out samples were right, and of how many.
-        """
-        ledger, model = self.ledger, self.site.model(final_weights(self.site.received))
-        with failing_as(Problem.DATA):
-            data.cache.forget_deleted()
-        counts = np.zeros((self.site.classes, 2), dtype=int)
-        for start in range(0, len(ledger.given), CHUNK):
-            chunk = np.arange(start, min(start + CHUNK, len(ledger.given)))
-            held, others = chunk[ledger.held[chunk]], chunk[~ledger.held[chunk]]
-            with failing_as(Problem.DATA):
-                images, found = data.images(others)
-            rows = np.append(held, others[found])
-            inputs = self.site.encode(np.concatenate([self.site.images(held), images]))
-            probabilities = scipy.special.softmax(
-                training.logits(model, inputs), axis=1
-            )
-            verdict = self.method.judge(self.site, rows, probabilities)
-            ledger.suggested[rows], ledger.score[rows] = verdict
-
-            tested = ledger.held_out[rows] & ledger.trusted[rows]
-            labels = ledger.label[rows[tested]]
-            np.add.at(
-                counts[:, 0], labels, probabilities[tested].argmax(axis=1) == labels
-            )
-            np.add.at(counts[:, 1], labels, 1)
-        return [(right, total) for right, total in counts.tolist()]

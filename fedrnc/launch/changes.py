@@ -1,15 +1,16 @@
 """What may change about a run once it has begun: some settings, and its sites."""
 
-import difflib
 from collections.abc import Collection
 from pathlib import Path
 
 from fedrnc.base import storage
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import did_you_mean, loose
 from fedrnc.protocol.events import warn
-from fedrnc.settings.sections import Federation
+from fedrnc.settings.naming import Naming
+from fedrnc.settings.sections import Federation, Settings
 from fedrnc.settings.values import PLUGIN, Values, values_of
-from fedrnc.strategies.catalogue import specs_of
+from fedrnc.strategies.catalogue import refits, specs_of
 from fedrnc.strategies.checks import build_settings, defaults
 from fedrnc.strategies.engine.checkpoint import CHECKPOINT, Progress, stored_progress
 
@@ -17,9 +18,12 @@ MAY_MOVE = ("data.sites", "data.test")
 MAY_CHANGE = {
     "device",
     "threads",
+    "classes.drop",
+    "classes.rename",
     "data.downloads",
     "federation.batch",
     "federation.deadline",
+    "federation.forget",
     "federation.patience",
     "federation.quorum",
     "federation.without",
@@ -56,14 +60,51 @@ def refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
             )
 
 
+def follow_changes(progress: Progress, before: Settings) -> None:
+    """Apply the new names of classes, or have a method that refits start over."""
+    settings = progress.settings
+    if refits(settings.method):
+        sites_differ = settings.federation.removed != before.federation.removed
+        if progress.classes and (sites_differ or settings.classes != before.classes):
+            progress.stale = True
+    elif settings.classes != before.classes:
+        _rename(progress, Naming(before), Naming(settings))
+
+
+def _rename(progress: Progress, old: Naming, new: Naming) -> None:
+    """A trained head's rows can be named anew, but not joined, parted or dropped."""
+    key = loose if progress.merges_case else str
+    tasks = (t for m in progress.members.values() for t in m.tasks[: m.due])
+    pairs = {(key(old(name)), new(name)) for task in tasks for name in task.classes}
+    links = {(before, key(after)) for before, after in pairs}
+    one_to_one = all(len({*side}) == len(links) for side in zip(*links, strict=True))
+    if not one_to_one or any(bool(before) != bool(after) for before, after in links):
+        raise UserError(
+            f"classes: {progress.settings.method} can rename a class that it has "
+            "learned, but not merge, part, drop or restore one; start a new run with "
+            "these settings, or use the preset photos, which can"
+        )
+    ruled = {
+        name for rules in (old, new) for pair in rules.rules.rename for name in pair
+    }
+    names = {a: b for a, b in sorted(pairs) if a in {*map(key, ruled)}}
+
+    def renamed(name: str) -> str:
+        return names.get(key(name), name)
+
+    progress.classes = [*map(renamed, progress.classes)]
+    progress.visible = [*map(renamed, progress.visible)]
+    for score in progress.scores:
+        score.accuracy = {renamed(name): x for name, x in score.accuracy.items()}
+
+
 def check_without(progress: Progress, stored: Values, sites: Collection[str]) -> None:
     """Refuse a new name in `federation.without` that is no site's, or all `sites`."""
     removed, known = progress.settings.federation.removed, {*progress.members, *sites}
     before = Federation(without=stored.get("federation.without", "")).removed
     for name in sorted(removed - before - known):
         text = f"federation.without: the run has no site {name!r}"
-        if close := difflib.get_close_matches(name, sorted(known), n=1):
-            text += f"; did you mean {close[0]}?"
+        text += did_you_mean(name, known)
         if progress.simulated or stored:
             raise UserError(text)
         warn(text)  # a new deployment does not know the sites that are not connected

@@ -1,5 +1,6 @@
 """A request for a run, and the rules for starting or resuming it in its folder."""
 
+import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,33 +13,39 @@ from pydantic import BaseModel
 
 from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
+from fedrnc.client.node import Node
 from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.data_prep.benchmark.split import owners_of, write_shards
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.launch.changes import (
     check_without,
     counts_clients,
+    follow_changes,
     refuse_changes,
     stored_values,
 )
+from fedrnc.launch.forgetting import forget_sites, still_forgotten
 from fedrnc.launch.plugins import plugin_folders
 from fedrnc.protocol.messages import SiteError
 from fedrnc.settings.design import Pretrained
-from fedrnc.settings.sections import DEFAULT_CLIENTS, Data, Federation, Settings
+from fedrnc.settings.sections import DEFAULT_CLIENTS, Federation, Settings
 from fedrnc.settings.values import (
     Values,
     absolute_paths,
     read_values,
     values_of,
 )
-from fedrnc.sites.own_data import OwnData, report
-from fedrnc.strategies.checks import build_settings, check_method
+from fedrnc.sites.home import Home
+from fedrnc.strategies.catalogue import refits
+from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
 from fedrnc.strategies.engine.checkpoint import (
     CHECKPOINT,
     Checkpoint,
     Progress,
 )
 from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
+
+log = logging.getLogger(__name__)
 
 LOCK = ".lock"
 
@@ -149,16 +156,17 @@ class Job(BaseModel):
             raise UserError(
                 f"data.test: {settings.data.test} is not a folder; give one"
             )
+        sites = _simulated_sites(settings) if simulated else []
         if simulated:
-            check_without(
-                checkpoint.progress, self.stored(), _simulated_sites(settings)
-            )
+            check_benchmark(settings, own_data=bool(settings.data.sites))
+            check_without(checkpoint.progress, self.stored(), sites)
             folders = checkpoint.progress.plugin_folders
             checkpoint.progress.plugin_folders = folders or plugin_folders(
                 settings.method
             )
+        forget_sites(checkpoint, self.out, sites)
         if settings.data.sites:
-            _scan_sites(settings.data, settings.data.sites, self.out)
+            _scan_sites(checkpoint.progress, settings.data.sites, self.out)
         elif simulated and not (self.out / "data").exists():
             (self.out / "data").unlink(missing_ok=True)  # a link to deleted shards
             split(settings, self.out / "data")
@@ -173,15 +181,16 @@ class Job(BaseModel):
             kind = "simulated; leave out" if progress.simulated else "deployed; add"
             raise UserError(f"--resume: the run was {kind} --superlink NAME")
         stored = self.stored()
-        progress.settings = self._settings(stored, simulated)
+        before, progress.settings = progress.settings, self._settings(stored, simulated)
         refuse_changes(stored, values_of(progress.settings), simulated)
+        follow_changes(progress, before)
         progress.reopen_missed_tasks()
         return checkpoint
 
     def _settings(
         self, stored: Values, simulated: bool, nodes: int | None = None
     ) -> Settings:
-        values = stored | self.values
+        values = stored | self.values | still_forgotten(stored, self.values)
         if sites := values.get("data.sites"):
             if not simulated:
                 raise UserError(
@@ -190,7 +199,8 @@ class Job(BaseModel):
             if self.out.is_relative_to(sites):
                 raise UserError("--out: it lies inside data.sites; choose another")
             values = read_values("own-data") | values
-            values["clients"] = len(site_folders(Path(sites)))
+            forgotten = build_settings(values).federation.forgotten
+            values["clients"] = len(site_folders(Path(sites), forgotten)) or 1
         elif simulated and values.get("split.by") and not stored:
             values["clients"] = int(owners_of(_checked(values)).max()) + 1
         elif simulated and stored.get("split.by"):
@@ -246,11 +256,23 @@ def _backbone(settings: Settings) -> Pretrained | None:
     return describe_backbone(settings)
 
 
-def _scan_sites(data: Data, root: Path, out: Path) -> None:
+def _scan_sites(progress: Progress, root: Path, out: Path) -> None:
     """Do now what simulated sites do when greeted, so that errors come first."""
-    for name in site_folders(root):
-        state = out / "sites" / name
+    settings = progress.settings
+    names = site_folders(root, settings.federation.forgotten)
+    for name in names:
+        node = Node(name, root / name, Home(out / "sites" / name, out / "sites" / name))
         try:
-            report(OwnData(state, state).rescan(root / name, data), name, most=10)
+            node.scan(settings, most_warnings=10)
         except SiteError as error:
             raise UserError(f"{name}: {error}") from error
+    for name in (
+        sorted(progress.members.keys() - names) if refits(settings.method) else ()
+    ):
+        log.warning(
+            "Warning: the folder of %s is gone, so the model is fitted without it; "
+            "federation.forget also erases what the run's folder keeps of it",
+            name,
+        )
+        del progress.members[name]
+        progress.stale = bool(progress.classes)

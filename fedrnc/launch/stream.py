@@ -5,6 +5,7 @@ from typing import IO
 
 from click import unstyle
 
+from fedrnc.base import progress
 from fedrnc.protocol.events import Event, Finished, Note, event_in
 
 Listener = Callable[[Event], None]
@@ -30,6 +31,9 @@ class Stream:
         for line in map(unstyle, lines):
             if event := event_in(line):
                 self.take(event)
+            elif progress.MARK in line:  # Ray puts its worker's name in front
+                text = line.partition(progress.MARK)[2].strip()
+                self.listener(Note(kind="status", text=f"a site is {text}"))
             elif line.strip():
                 if self.run_id is None and ACCEPTED in line:
                     self.run_id = line.partition(ACCEPTED)[2].split()[0]

@@ -19,6 +19,7 @@ __all__ = [
     "robust",
     "seeding",
     "sgd",
+    "strangeness",
     "training",
     "weight_names",
 ]
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         robust,
         seeding,
         sgd,
+        strangeness,
         training,
         weight_names,
     )

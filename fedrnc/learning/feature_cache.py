@@ -1,6 +1,5 @@
 """A frozen backbone's features, by the content of each image, for a whole machine."""
 
-import hashlib
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import chain
@@ -10,16 +9,17 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from fedrnc.base.caches import cache_folder, database
+from fedrnc.base.caches import FEATURES, database, image_key, trim_features
+from fedrnc.base.folders import cache_folder
+from fedrnc.base.progress import counted
 from fedrnc.learning.models import scaled
 from fedrnc.learning.pretrained import checked_backbone
 from fedrnc.maths import Array
 from fedrnc.settings.design import Design, Pretrained
 
 BATCH = 16
-LOOK_UP = 512
+LOOK_UP = 128
 IN_MEMORY = 60_000  # features that a process keeps between steps
-TABLE = "features (image BLOB PRIMARY KEY, feature BLOB)"
 
 
 def inputs_for(design: Design, images: Array, device: str) -> Array:
@@ -42,13 +42,14 @@ def cached_features(
     spec: Pretrained, images: Array, compute: Callable[[Array], Array]
 ) -> Array:
     """Look the images up, and `compute` the features of those that are new."""
-    keys = [hashlib.sha256(image).digest()[:16] for image in images]
+    keys = [image_key(image) for image in images]
     path = cache_folder() / f"features-1-{spec.digest}.sqlite"  # 1 is the format
     known = _in_memory(path)
     if len(known) > IN_MEMORY:
         _in_memory.cache_clear()
     if not all(map(known.__contains__, keys)):
         _fetch(path, keys, known, lambda rows: _in_full_batches(compute, images[rows]))
+        trim_features()
     joined = bytearray().join(map(known.__getitem__, keys))
     return np.frombuffer(joined, np.float32).reshape(len(keys), spec.width)
 
@@ -65,7 +66,7 @@ def _fetch(
     known: dict[bytes, bytes],
     compute: Callable[[list[int]], Array],
 ) -> None:
-    with database(path, TABLE) as db:
+    with database(path, FEATURES) as db:
 
         def missing(places: range) -> dict[bytes, int]:
             marks = ",".join("?" * len(places))
@@ -73,7 +74,8 @@ def _fetch(
             known.update(db.execute(query, [keys[i] for i in places]))
             return {keys[i]: i for i in places if keys[i] not in known}
 
-        for start in range(0, len(keys), LOOK_UP):
+        starts = range(0, len(keys), LOOK_UP)
+        for start in counted(starts, len(starts), "computing features"):
             places = range(start, min(start + LOOK_UP, len(keys)))
             if not missing(places):
                 continue

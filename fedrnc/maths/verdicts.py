@@ -22,3 +22,15 @@ def judge_labels(
     unsure = probabilities.max(axis=1) < 0.5
     suggested[unsure & (doubted | (suggested != given))] = NO_CLASS
     return suggested, 1 - probabilities[np.arange(len(given)), given]
+
+
+def rivals(probabilities: Array, given: Array, unsure: Array) -> Array:
+    """The likeliest other class, where the model prefers it or a label is `unsure`.
+
+    Elsewhere it is NO_CLASS. `probabilities` is (samples, classes), and the rest are
+    (samples,).
+    """
+    others = probabilities.copy()
+    others[np.arange(len(given)), given] = 0
+    wanted = (unsure | (probabilities.argmax(axis=1) != given)) & others.any(axis=1)
+    return np.where(wanted, others.argmax(axis=1), NO_CLASS)

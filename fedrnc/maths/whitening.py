@@ -12,6 +12,7 @@ import numpy as np
 from fedrnc.maths import Array
 
 LEAST_SHRINKAGE = 0.25  # even an exact covariance overrates its faintest directions
+TOO_FEW = 0.8  # samples per feature, from which on the covariance counts for something
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,15 @@ class Whitening:
 def shrinkage(values: Array, samples: float) -> float:
     """How far to move a covariance with these eigenvalues, (features,), to a sphere.
 
-    This is the estimate of Chen et al. (2010), on top of a least amount.
+    This is the estimate of Chen et al. (2010), on top of a least amount. With few
+    samples for their features, it is all the way: some direction would fit any
+    labels, and wrong ones would pass for right.
     """
     squares, trace = np.square(values).sum(), values.sum()
     unevenness = (samples + 1) * (squares - trace**2 / len(values))
     estimate = (squares + trace**2) / max(unevenness, squares + trace**2)
-    return float(LEAST_SHRINKAGE + (1 - LEAST_SHRINKAGE) * estimate)
+    share = LEAST_SHRINKAGE + (1 - LEAST_SHRINKAGE) * estimate
+    return float(np.clip(TOO_FEW * len(values) / samples, share, 1))
 
 
 def discriminant(sums: Array) -> Array:

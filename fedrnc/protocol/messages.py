@@ -10,14 +10,13 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedrnc.base.errors import DISK_FULL, UserError
-from fedrnc.base.names import SITE_NAME
+from fedrnc.base.names import MAX_NAME, SITE_NAME
 from fedrnc.maths import Records
 from fedrnc.settings.design import Design, Pretrained
 from fedrnc.settings.sections import Settings
 
 MAX_SAMPLES = 10**8  # in one task
 MAX_CLASSES = 10_000
-MAX_NAME = 200
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 ClassNames = Annotated[
@@ -68,7 +67,8 @@ class Greeting(Strict):
 class Order(Greeting):
     """The server asks a site for one step."""
 
-    step: int  # rises by one with every round of the run
+    edition: int = 0  # how often the run has started over
+    step: int  # rises by one with every round of an edition
     last_step: int  # the last one whose reply the server took from this site
     task: int  # the federation's task, from 0
     due: int  # how many of its own tasks the site should have begun
@@ -99,6 +99,7 @@ class Hello(Strict):
     tasks: list[TaskInfo]
     recipe: dict[str, Scalar] = {}  # the settings behind a benchmark's shard
     problem: Problem | None = None  # why it cannot take part
+    changed: bool = False  # whether its begun tasks are no longer what it learned from
 
 
 class LabelCounts(Strict):
@@ -121,6 +122,7 @@ class Summary(Strict):
     work: Count = 0  # images passed forward and back
     labels: LabelCounts | None = None
     held_out: list[tuple[Count, Count]] = []  # by class: right, of how many
+    spread: list[tuple[Count, Count, Count, Count]] = []  # see maths.intervals.tally
     lost: list[Count] = []  # as a task closes: classes of which it trusts hardly any
 
 

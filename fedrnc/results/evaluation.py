@@ -13,10 +13,11 @@ from fedrnc.learning import training
 from fedrnc.learning.devices import server_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.models import load_model
-from fedrnc.maths.metrics import class_accuracy
+from fedrnc.maths import Array, intervals, likeness
 from fedrnc.results.result import HELD_OUT
+from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Data
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress, Score
 from fedrnc.strategies.interface.records import final_weights
 
 
@@ -30,17 +31,17 @@ def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":
 class HeldOut:
     """Adds up the counts that the sites sent as the task closed."""
 
-    test_split = HELD_OUT
+    test_split, sketches = HELD_OUT, None
 
-    def score(self, checkpoint: Checkpoint) -> dict[str, float]:
-        """Give each class's accuracy in percent, over the sites in the last round."""
+    def score(self, checkpoint: Checkpoint) -> Score:
+        """Give each class's accuracy over the sites in the last round."""
         progress = checkpoint.progress
-        counts = np.zeros((len(progress.classes), 2), dtype=int)
+        counts = np.zeros((len(progress.classes), 6), dtype=int)
         for member in progress.members.values():
             if member.held_out and member.last_step == len(progress.rounds):
-                counts += member.held_out
-        by_class = zip(progress.classes, counts.tolist(), strict=True)
-        return {name: 100 * right / total for name, (right, total) in by_class if total}
+                counts[:, :2] += member.held_out
+                counts[:, 2:] += member.spread or 0
+        return _score(progress, progress.classes, counts)
 
 
 class TestSet:
@@ -52,14 +53,22 @@ class TestSet:
         if (size := self.test.images.shape[1]) != settings.data.size:
             raise UserError(f"data.size: the test shard was split at {size}; set that")
         tasks = (task for member in progress.members.values() for task in member.tasks)
-        names = list({name for task in tasks for name in task.classes})
+        names = list({*progress.classes_of(tasks)})
+        self.sketches: Array | None = None
+        self.groups = np.arange(len(self.test.labels))
+        if progress.own_data:
+            renamed = [*map(Naming(settings), self.test.names())]
+            self.test = LabelledImages.named(self.test.images, renamed)
+            self.sketches = sketches = likeness.sketch_all(self.test.images)
+            near = likeness.near_groups(sketches)
+            self.groups = likeness.with_scenes(near, sketches, self.test.labels)
         if (self.test.labels_in(names, loosely=progress.merges_case) < 0).all():
             raise UserError(
                 "data.test: the server has no test image of any site's class; give "
                 "class folders, or the `test` folder that was split with the shards"
             )
 
-    def score(self, checkpoint: Checkpoint) -> dict[str, float]:
+    def score(self, checkpoint: Checkpoint) -> Score:
         """The accuracy on each class that has been visible, choosing among those."""
         progress = checkpoint.progress
         labels = self.test.labels_in(progress.visible, loosely=progress.merges_case)
@@ -69,9 +78,21 @@ class TestSet:
         inputs = inputs_for(progress.design, self.test.images[rows], device)
         visible = indices(progress.visible, progress.classes)
         predicted = training.logits(model, inputs)[:, visible].argmax(axis=1)
-        accuracy = class_accuracy(predicted, labels[rows], len(progress.visible))
-        scores = zip(progress.visible, accuracy.tolist(), strict=True)
-        return {name: value for name, value in scores if not np.isnan(value)}
+        right, classes = predicted == labels[rows], len(progress.visible)
+        counts = intervals.tally(
+            labels[rows], right, np.zeros_like(right), self.groups[rows], classes
+        )
+        return _score(progress, progress.visible, counts)
+
+
+def _score(progress: Progress, classes: list[str], counts: Array) -> Score:
+    """From an `intervals.tally` of these classes."""
+    by_class = zip(classes, counts.tolist(), strict=True)
+    return Score(
+        accuracy={name: 100 * right / n for name, (right, n, *_) in by_class if n},
+        labels=progress.label_counts(),
+        interval=intervals.interval(counts),
+    )
 
 
 def _load_test(data: Data, run_folder: Path) -> tuple[LabelledImages, str]:
@@ -79,7 +100,7 @@ def _load_test(data: Data, run_folder: Path) -> tuple[LabelledImages, str]:
     if (folder / shards.TEST).exists():
         return shards.read_test_shard(folder)
     if data.test:
-        images = read_class_folders(data.test, data.size)
+        images = read_class_folders(data.test, data.frame)
         return images, "the class folders of data.test"
     dataset = load_dataset(data)
     return dataset.test, dataset.test_split

@@ -7,7 +7,6 @@ import warnings
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.storage import write_atomically
@@ -15,7 +14,7 @@ from fedrnc.results.model_file import open_model
 
 
 def export_onnx(source: Path, out: Path) -> None:
-    """From uint8 `images`, (batch, size, size, 3), to `probabilities`."""
+    """From uint8 `images`, (batch, size, size, 3), to `probabilities`, as `predict`."""
     if importlib.util.find_spec("onnxscript") is None:
         raise UserError("export needs the package onnxscript; install it with pip")
     card, model = open_model(source, "cpu")
@@ -23,16 +22,17 @@ def export_onnx(source: Path, out: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            nn.Sequential(model, nn.Softmax(dim=1)).eval(),
+            model,
             (example,),
             input_names=["images"],
-            output_names=["probabilities"],
+            output_names=["probabilities", "strangeness"][: 1 + bool(model.judge)],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     program.model.metadata_props["classes"] = json.dumps(card.classes)
+    program.model.metadata_props["crop"] = json.dumps(card.crop)
     for node in program.model.graph:  # these name source files on this machine
         node.metadata_props.clear()
     write_atomically(out, program.model_proto.SerializeToString())

@@ -2,46 +2,85 @@
 
 from pathlib import Path
 
+from torch import Tensor, nn
+
 from fedrnc.base import storage
 from fedrnc.base.errors import UserError
 from fedrnc.learning import models, weight_names
+from fedrnc.learning.strangeness import Strangeness, tempered
 from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Frame
+from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.records import final_weights
 
 MODEL = "model.safetensors"
+JUDGE = "strangeness."  # starts the names of the arrays that tell unknown classes
 
 
 class ModelCard(Design, frozen=True):
-    """Images are upright RGB, stretched to `size`, as (pixel - mean) / std."""
+    """Images are upright RGB, cropped or stretched, as (pixel - mean) / std."""
 
     classes: list[str]
+    crop: float = 0
     mean: float = models.PIXEL_MEAN
     std: float = models.PIXEL_STD
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.size, self.crop)
+
+
+class Predictor(nn.Module):
+    """From uint8 images to their probabilities, and to their strangeness if it can."""
+
+    def __init__(
+        self, classifier: models.Classifier, judge: Strangeness | None
+    ) -> None:
+        super().__init__()
+        self.classifier, self.judge = classifier, judge
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        features = self.classifier.features(images)
+        logits = self.classifier.head(features)
+        if self.judge is None:
+            return (logits.softmax(1),)
+        strangeness = self.judge(features)
+        return tempered(logits, strangeness), strangeness
 
 
 def save_model(path: Path, checkpoint: Checkpoint) -> None:
     """A frozen backbone is put back under its head, so the file needs no other."""
-    design, weights = checkpoint.progress.design, final_weights(checkpoint.records)
+    progress, records = checkpoint.progress, checkpoint.records
+    design, weights = progress.design, final_weights(records)
     if design.frozen:
         weights |= models.pretrained_weights(design)
     card = ModelCard(
         model=design.model,
         size=design.size,
+        crop=progress.settings.data.crop,
         pretrained=design.pretrained,
-        classes=checkpoint.progress.classes,
+        classes=progress.classes,
     )
-    storage.save(path, card, weight_names.on_disk(design, {"": weights})[""])
+    arrays = weight_names.on_disk(design, {"": weights})[""]
+    if refits(progress.settings.method):
+        arrays |= {JUDGE + k: v for k, v in records.get("strangeness", {}).items()}
+    storage.save(path, card, arrays)
 
 
-def open_model(path: Path, device: str) -> tuple[ModelCard, models.Classifier]:
+def open_model(path: Path, device: str) -> tuple[ModelCard, Predictor]:
     """Load a model from its file, or from its run's folder."""
     file = path / MODEL if path.is_dir() else path
     if not file.exists():
         raise UserError(f"{file} does not exist; give a finished run's folder or model")
     card, weights = storage.load(file, ModelCard)
+    judge = {
+        k.removeprefix(JUDGE): weights.pop(k) for k in [*weights] if k.startswith(JUDGE)
+    }
     weights = weight_names.in_memory(card, {"": weights})[""]
     weight_names.check_names(card, weights)
     if len(weights.get("head.bias", ())) != len(card.classes):
         raise storage.damaged(file, "since its head does not fit its classes")
-    return card, models.load_model(card, weights, device)
+    classifier = models.load_model(card, weights, device)
+    strangeness = Strangeness(judge).to(device) if judge else None
+    return card, Predictor(classifier, strangeness).eval()

@@ -45,7 +45,9 @@ def render_report(result: Result, rounds: list[Round]) -> str:
         story=label_story(result),
         charts=charts,
         settings={
-            k: v for k, v in flatten(result["config"]).items() if v not in (None, "")
+            k: v
+            for k, v in flatten(result["config"]).items()
+            if v not in (None, "", [])
         },
     )
 

@@ -16,6 +16,7 @@ small, .quiet { color: #59636e }
 .charts { grid-template-columns: repeat(auto-fit, minmax(19rem, 1fr)) }
 .tile { border: 1px solid #d1d9e0; border-radius: 8px; padding: .7rem 1rem }
 .tile b { display: block; font-size: 1.7rem }
+.warning { border-left: 4px solid #d9730d; padding-left: .7rem }
 img { width: 100% }
 summary { font-weight: 600; margin: 1.5rem 0 .5rem; cursor: pointer }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -37,7 +38,9 @@ The figures leave out classes without a test image: {{ result.untested | join(",
 <small>{{ meaning }}</small></div>
 {% endmacro %}
 <div class="row">
-{{ tile("Accuracy", result.accuracy, "final, the mean over classes") }}
+{% set ends = result.interval | map("percent") | join(" to ") if result.interval %}
+{{ tile("Accuracy", result.accuracy,
+        "final, the mean over classes" ~ ("; 95% interval " ~ ends if ends else "")) }}
 {{ tile("Forgetting", result.forgetting, "drop from each class's best") }}
 {{ tile("Stability", result.stability, "accuracy on earlier classes") }}
 {{ tile("Plasticity", result.plasticity, "accuracy on new classes") }}
@@ -46,6 +49,12 @@ The figures leave out classes without a test image: {{ result.untested | join(",
 {{ tile("Label recall", result.labels.recall, "of all are trusted and right") }}
 {% endif %}
 </div>
+{% for warning in result.warnings %}
+<p class="warning">{{ warning }}</p>
+{% endfor %}
+{% for site, day in result.forgotten.items() %}
+<p>The site {{ site }} was forgotten on {{ day }}. Nothing here rests on it.</p>
+{% endfor %}
 {% if story %}<p>{{ story }}</p>{% endif %}
 {% if result.left_out %}
 <p>Rounds missed:

@@ -29,7 +29,9 @@ def weights_sha256(weights: Arrays) -> str:
     return digest.hexdigest()
 
 
-def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
+def build_result(
+    checkpoint: Checkpoint, test_split: str, warnings: list[str]
+) -> Result:
     """Sum up a run that has finished a task. `test_split` describes its test images."""
     progress = checkpoint.progress
     history = np.array(
@@ -55,6 +57,7 @@ def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
             c for c in progress.visible if c not in progress.scores[-1].accuracy
         ],
         "accuracy": metrics.mean(history[-1]),
+        "interval": progress.scores[-1].interval,
         "forgetting": metrics.forgetting(history),
         "stability": metrics.stability(history),
         "plasticity": metrics.plasticity(history),
@@ -62,6 +65,8 @@ def build_result(checkpoint: Checkpoint, test_split: str) -> Result:
         "noise_rate": _noise_rate(progress),
         "per_task": per_task,
         "left_out": Counter(site for one in progress.rounds for site in one.left_out),
+        "forgotten": progress.forgotten,
+        "warnings": warnings,
         "weights_sha256": weights_sha256(final_weights(checkpoint.records)),
         "work": sum(one.work for one in progress.rounds),
         "seconds": round(progress.seconds, 1),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedrnc.results.result import HELD_OUT, Result
+from fedrnc.results.result import Result
 
 
 def percent(value: float | None) -> str:
@@ -35,8 +35,11 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         f"classes after {last['task']} task(s), "
         f"forgetting {percent(result['forgetting'])}."
     ]
-    if result["test_split"] == HELD_OUT:
-        lines.append(f"Measured on {HELD_OUT}.")
+    if "noise" not in result["config"] and (ends := result["interval"]):
+        lines.append(
+            f"Its 95% interval is {percent(ends[0])} to {percent(ends[1])}, on "
+            f"{result['test_split']}."
+        )
     if result["untested"]:
         lines.append(f"{len(result['untested'])} more class(es) have no test image.")
     if story := label_story(result):
@@ -51,6 +54,7 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         lines.append(f"Rounds missed: {', '.join(missed[:10])}{more}.")
     return [
         *lines,
+        *(f"Warning: {warning}" for warning in result["warnings"]),
         f"{result['seconds']:.0f} s, {result['bytes_up'] / 1e6:,.1f} MB up, "
         f"{result['bytes_down'] / 1e6:,.1f} MB down.",
         f"Report: {folder / 'report.html'}",

@@ -3,18 +3,21 @@
 import base64
 import math
 from collections import defaultdict
-from io import BytesIO, StringIO
+from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
 
 from jinja2 import Environment
 from PIL import Image
 
 from fedrnc.base.storage import write_atomically
-from fedrnc.base.tables import write_table
+from fedrnc.base.tables import save_table
+from fedrnc.data_prep.own.duplicates import Copies
 from fedrnc.maths import Array
 from fedrnc.review.verdicts import Status, StoredSite, Verdict
 
 COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
+DUPLICATES = ("set", "kind", "labels", "file", "label")
 MOST_ON_PAGE = 10_000
 EXAMPLES = 4
 THUMBNAIL = 96
@@ -22,13 +25,10 @@ CHUNK = 500
 
 
 def write_review(site: StoredSite, out: Path) -> list[Verdict]:
-    """Write `review.csv` and `review.html` into `out`, and return all verdicts."""
-    site.forget_deleted()
+    """Write the page and its two tables into `out`, and return all verdicts."""
     verdicts = site.verdicts()
-    table = StringIO()
-    write_table(table, COLUMNS, map(_cells, verdicts))
-    # Excel reads UTF-8 only after a byte order mark.
-    write_atomically(out / "review.csv", table.getvalue().encode("utf-8-sig"))
+    save_table(out / "review.csv", COLUMNS, map(_cells, verdicts))
+    save_table(out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies))
     write_atomically(out / "review.html", _page(site, verdicts).encode())
     return verdicts
 
@@ -36,6 +36,16 @@ def write_review(site: StoredSite, out: Path) -> list[Verdict]:
 def _cells(v: Verdict) -> list[str]:
     score = "" if math.isnan(v.score) else f"{v.score:.4f}"
     return [v.file, v.task, v.given, v.suggested, score, v.status]
+
+
+def _duplicates(sets: list[Copies]) -> Iterator[list[str]]:
+    for number, one in enumerate(sets, 1):
+        kind, labels = (
+            "exact" if one.exact else "near",
+            "conflict" if one.conflict else "agree",
+        )
+        for file, label in one.labels.items():
+            yield [str(number), kind, labels, file, label]
 
 
 def _page(site: StoredSite, verdicts: list[Verdict]) -> str:

@@ -1,6 +1,5 @@
 """A site's stored verdicts, by file name."""
 
-import logging
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc.base.errors import UserError
+from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.sites.own_data import PLAN, OwnData
-from fedrnc.sites.state import STATE, SiteState
-
-log = logging.getLogger(__name__)
+from fedrnc.settings.naming import Naming
+from fedrnc.sites.decisions import in_force
+from fedrnc.sites.home import Home
 
 
 class Status(StrEnum):
@@ -21,6 +20,7 @@ class Status(StrEnum):
 
     SUSPECT = "suspect"
     UNKNOWN = "no known class"
+    LOOK = "worth a look"
     OK = "ok"
     DECIDED = "decided"
     EXCLUDED = "excluded"
@@ -42,86 +42,77 @@ class Verdict:
     @property
     def doubted(self) -> bool:
         """Whether the label is waiting for a person's decision."""
-        return self.status in (Status.SUSPECT, Status.UNKNOWN)
+        return self.status in (Status.SUSPECT, Status.UNKNOWN, Status.LOOK)
 
 
 class StoredSite:
     """A site's state in one run. Given a deployed site's folder, in its latest run."""
 
     def __init__(self, folder: Path) -> None:
-        folder = _run_state(folder.resolve())
-        self.state = SiteState.load(folder)
-        if not (folder / PLAN).exists():
+        self.home = Home.find(folder)
+        state, plan = self.home.load()
+        if not (state and plan):
             raise UserError(
                 f"{folder} is from a benchmark; only own data has files to review"
             )
-        deployed = folder.name == self.state.notes.run
-        self.data = OwnData(folder.parent if deployed else folder, folder)
-        if self.data.fingerprint(self.state.notes.begun) != self.state.notes.files:
-            raise UserError(
-                f"the files in {folder} do not belong together; restore all"
-            )
+        self.state, self.plan, self.samples = state, plan, state.samples
+        self.root, self.settings = plan.outline.root, plan.outline.settings
+        self.log, self.naming = self.home.decisions(plan.outline), Naming(self.settings)
 
     def verdicts(self) -> list[Verdict]:
-        """One for every sample seen, the most suspect first."""
-        ledger, classes = self.state.ledger, self.state.notes.classes
-        decisions, tasks = self.data.decisions(), self.data.plan.tasks
-        columns = (ledger.task, ledger.given, ledger.suggested, ledger.score)
+        """One for every sample that the site has, the most suspect first."""
+        ledger, decisions = self.state.ledger, in_force(self.log.read(), self.samples)
+        classes = [self.naming(name) or name for name in self.state.notes.classes]
+        columns = (ledger.given, ledger.suggested, ledger.rival, ledger.score)
         verdicts = []
-        for row, (task, given, index, score) in enumerate(
-            zip(*map(np.ndarray.tolist, columns), strict=True)
+        for row, (sample, given, index, rival, score) in enumerate(
+            zip(self.samples, *map(np.ndarray.tolist, columns), strict=True)
         ):
+            name = self.naming(sample.given)
+            in_table = self.naming.key(classes[given]) == self.naming.key(name)
             suggested, status = classes[index], Status.SUSPECT
-            if row in decisions:
-                suggested = decisions[row] or ""
+            if row in decisions or not name:
+                suggested = (
+                    self.naming(decisions[row].label or "") if row in decisions else ""
+                )
                 status = Status.DECIDED if suggested else Status.EXCLUDED
-            elif np.isnan(score):
+            elif np.isnan(score) or not in_table:
                 suggested, status = "", Status.PENDING
             elif index == NO_CLASS:
                 suggested, status = "", Status.UNKNOWN
+            elif index == given and rival != NO_CLASS:
+                suggested, status = classes[rival], Status.LOOK
             elif index == given:
                 status = Status.OK
-            file, name = self.data.files[row], tasks[task].name
-            verdicts.append(
-                Verdict(row, file, name, classes[given], suggested, score, status)
-            )
-        return sorted(verdicts, key=lambda v: (not v.doubted, -np.nan_to_num(v.score)))
-
-    def forget_deleted(self) -> None:
-        """Drop the cached images of deleted files, and only warn if that is refused."""
-        try:
-            self.data.cache.forget_deleted()
-        except UserError as error:
-            log.warning("Warning: %s; only buffered images are shown", error)
+            name = classes[given] if in_table else name or sample.given
+            if sample.file:
+                verdicts.append(
+                    Verdict(
+                        row, sample.file, sample.task, name, suggested, score, status
+                    )
+                )
+        return sorted(
+            verdicts,
+            key=lambda v: (
+                not v.doubted,
+                v.status == Status.LOOK,
+                -np.nan_to_num(v.score),
+            ),
+        )
 
     def exists(self, row: int) -> bool:
         """Whether there is still a picture of this sample."""
-        file = self.data.plan.root / self.data.files[row]
-        return bool(self.state.ledger.buffered[row]) or file.exists()
+        file = self.root / self.samples[row].file
+        return bool(self.state.ledger.buffered[row]) or file.is_file()
 
     def images(self, rows: list[int]) -> dict[int, Array]:
         """The pictures that there still are of these samples."""
         buffered = np.flatnonzero(self.state.ledger.buffered).tolist()
         buffer = dict(zip(buffered, self.state.buffer, strict=True))
         others = np.array([r for r in rows if r not in buffer and self.exists(r)], int)
-        images, found = self.data.images(others)
+        cache = ImageCache(self.home.shared, self.root, self.settings.data.frame)
+        images, found = cache.read(
+            [(self.samples[r].file, self.samples[r].digest) for r in others]
+        )
         cached = dict(zip(others[found].tolist(), images, strict=True))
         return {row: buffer[row] for row in rows if row in buffer} | cached
-
-
-def _run_state(folder: Path) -> Path:
-    if (folder / STATE).exists():
-        return folder
-    if sites := sorted(folder.glob(f"sites/*/{STATE}")):
-        raise UserError(
-            f"{folder} is a whole run; name a site, such as {sites[0].parent}"
-        )
-    runs = [path.parent for path in folder.glob(f"*/{STATE}")]
-    if not runs:
-        raise UserError(
-            f"{folder} holds no state; give a --state folder, or RUN/sites/NAME"
-        )
-    latest = max(runs, key=lambda run: (run / STATE).stat().st_mtime)
-    if SiteState.load(latest).notes.run != latest.name:
-        raise UserError(f"{folder} holds several sites; name one, such as {latest}")
-    return latest

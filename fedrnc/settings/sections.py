@@ -1,7 +1,7 @@
 """The settings that do not belong to a method. docs/settings.md describes them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -9,8 +9,11 @@ from pydantic import (
     Field,
     JsonValue,
     PositiveInt,
+    field_validator,
     model_validator,
 )
+
+from fedrnc.base.names import MAX_NAME, listed
 
 DEFAULT_CLIENTS = 3
 BUILT_IN = (
@@ -52,6 +55,13 @@ class Section(BaseModel):
     )
 
 
+class Frame(NamedTuple):
+    """How a picture of any shape becomes a model's square input."""
+
+    size: int
+    crop: float = 0  # the central share of the shorter side; 0 stretches all of it
+
+
 class Data(Section):
     """Says where the images come from, and how they are read."""
 
@@ -61,17 +71,55 @@ class Data(Section):
     test: Path | None = None
     downloads: Path | None = None
     size: int = Field(default=32, ge=16, le=512)
+    crop: Fraction = 0
     hold_out: float = Field(default=0.1, ge=0, le=0.5)
     case_sensitive: bool = False
 
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.size, self.crop)
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
+        if 0 < self.crop < 0.25:
+            raise ValueError("data.crop: it must be 0, to stretch, or from 0.25 to 1")
         if self.sites and (self.path or self.name):
             raise ValueError(
                 "data.sites: data.name or data.path names a benchmark too; leave that "
                 "out, and use the preset own-data"
             )
         return self
+
+
+class Classes(Section):
+    """The operator's changes to the sites' own class names."""
+
+    rename: list[tuple[str, str]] = []
+    drop: list[str] = []
+
+    @field_validator("drop", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        return listed(value) if isinstance(value, str | int | list) else value
+
+    @field_validator("rename", mode="before")
+    @classmethod
+    def _pairs(cls, value: Any) -> Any:
+        """From `OLD=NEW,OLD=NEW`, a list of such pairs, or a table."""
+        if isinstance(value, dict):
+            value = [*value.items()]
+        elif not isinstance(value, list):
+            value = listed(str(value))
+        pairs = [p if isinstance(p, list | tuple) else str(p).split("=") for p in value]
+        for pair in pairs:
+            if len(pair) != 2 or len(listed([*pair])) != 2:
+                raise ValueError(
+                    f"classes.rename: {'='.join(map(str, pair))!r} is not OLD=NEW; "
+                    "separate several pairs by commas"
+                )
+            if len(str(pair[1])) > MAX_NAME:
+                raise ValueError(f"classes.rename: a name has over {MAX_NAME} letters")
+        return [listed([*pair]) for pair in pairs]
 
 
 class Split(Section):
@@ -174,11 +222,22 @@ class Federation(Section):
     deadline: Positive = 3600
     patience: float | None = Field(default=None, ge=0)
     without: str = ""
+    forget: str = ""
+
+    @field_validator("without", "forget", mode="before")
+    @classmethod
+    def _joined(cls, value: Any) -> Any:
+        return ",".join(listed(value)) if isinstance(value, list | int) else value
 
     @property
     def removed(self) -> set[str]:
-        """These are the site names in `without`, which commas separate."""
-        return {name.strip() for name in self.without.split(",")} - {""}
+        """These are the site names in `without`."""
+        return {*listed(self.without)}
+
+    @property
+    def forgotten(self) -> set[str]:
+        """These are the site names in `forget`."""
+        return {*listed(self.forget)}
 
 
 class Simulation(Section):
@@ -210,6 +269,7 @@ class Settings(Open):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     threads: PositiveInt = 1
     data: Data = Data()
+    classes: Classes = Classes()
     split: Split = Split()
     noise: Noise = Noise()
     model: Model = Model()

@@ -18,6 +18,7 @@ PRESETS = {
     path.stem: path for path in sorted(Path(__file__).parents[1].glob("presets/*"))
 }
 PATH_KEYS = ("data.path", "data.sites", "data.test", "data.downloads", "noise.table")
+RENAME = "classes.rename"  # its table holds class names, and not further keys
 PLUGIN = "plugin."  # starts the keys that are free for a user's own method
 
 
@@ -25,7 +26,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> Values:
     """Turn nested tables into dotted keys."""
     values: Values = {}
     for key, value in tables.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and spelled(prefix + key) != RENAME:
             values |= flatten(value, f"{prefix}{key}.")
         else:
             values[prefix + key] = value

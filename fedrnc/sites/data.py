@@ -4,21 +4,13 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from fedrnc.maths import Array
-from fedrnc.protocol.messages import TaskInfo
-from fedrnc.settings.values import Values
 
 
 class SiteData(Protocol):
     """Samples are numbered through all tasks, as the ledger's rows are."""
 
-    def describe(self) -> tuple[list[TaskInfo], Values]:
-        """What the server is told: the tasks, and the settings behind a benchmark."""
-
-    def labels(self, task: int) -> list[str]:
-        """The given labels of one task."""
-
-    def held_out(self, task: int) -> Array:
-        """Which samples of one task are for testing, and never trained on."""
+    def begin(self, task: int) -> tuple[list[str], Array]:
+        """Take up the next task: its given labels, and which samples are held out."""
 
     def images(self, rows: Array) -> tuple[Array, Array]:
         """The images that still exist of these ascending rows, and which those are."""
@@ -29,5 +21,5 @@ class SiteData(Protocol):
     def truth(self) -> Sequence[Sequence[str]] | None:
         """The true labels by task, where they are known."""
 
-    def decisions(self) -> dict[int, str | None]:
-        """The labels that a person chose, by row. None means: do not use it."""
+    def decisions(self) -> dict[int, str]:
+        """The labels that people chose, by row. An empty one means: do not use it."""

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from fedrnc.maths import Array
+from fedrnc.maths.verdicts import NO_CLASS
 
 _integers = partial(np.zeros, 0, np.int64)
 _flags = partial(np.zeros, 0, bool)
@@ -31,6 +32,7 @@ class Ledger:
     held_out: Array = field(default_factory=_flags)  # for testing, so never held
     suggested: Array = field(default_factory=_integers)  # the last verdict
     score: Array = field(default_factory=partial(np.zeros, 0))  # NaN before the first
+    rival: Array = field(default_factory=_integers)  # a class worth a look, or NO_CLASS
 
     def append(self, task: int, given: Array, held_out: Array | bool = False) -> Array:
         """Add a task's samples, all trusted, and return their rows.
@@ -50,6 +52,7 @@ class Ledger:
             "held_out": held_out,
             "suggested": given,
             "score": np.nan,
+            "rival": NO_CLASS,
         }
         for name, value in columns.items():
             old = getattr(self, name)
@@ -80,6 +83,11 @@ class Ledger:
         """
         self.decided[rows], self.trusted[rows] = True, labels >= 0
         self.label[rows] = np.where(labels >= 0, labels, self.given[rows])
+
+    def undecide(self, rows: Array) -> None:
+        """Take back a person's labels of the samples at `rows`, (rows,)."""
+        self.decided[rows], self.trusted[rows] = False, True
+        self.label[rows] = self.given[rows]
 
     @property
     def clean(self) -> Array:

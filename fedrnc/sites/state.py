@@ -9,11 +9,21 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from fedrnc.base import storage
 from fedrnc.maths import Array, Arrays, Records
-from fedrnc.protocol.messages import Reply, Summary
+from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.protocol.messages import Reply, Summary, TaskInfo
 from fedrnc.sites.ledger import Ledger
+from fedrnc.sites.samples import Sample, packed, unpacked
 
 STATE = "state.safetensors"
 _REPLY, _STORED = "reply:", "stored:"
+
+
+class Gain(BaseModel):
+    """Balanced accuracy in percent, on the site's own held-out images."""
+
+    images: int
+    federation: float
+    alone: float | None = None  # of the same method, on the site's own data only
 
 
 class Notes(BaseModel):
@@ -21,10 +31,14 @@ class Notes(BaseModel):
 
     site: str
     run: str
+    edition: int = 0
     step: int = 0
     task: int = -1  # the federation's
     begun: int = 0  # the site's own tasks
-    files: str = ""  # a fingerprint of their samples
+    files: str = ""  # a fingerprint of their samples, in a benchmark's shard
+    tasks: list[TaskInfo] = []  # the begun ones of its own data, as the server was told
+    unlearned: bool = False  # whether decisions have changed since a task last began
+    gain: Gain | None = None
     open: bool = False  # whether more is held than the buffers may keep
     classes: list[str] = []
     counters: dict[str, int] = Field(  # the method's own; format 1 has the second name
@@ -42,6 +56,7 @@ class SiteState:
     ledger: Ledger = field(default_factory=Ledger)
     sent: Records = field(default_factory=dict)  # the last reply's records
     stored: Records = field(default_factory=dict)  # the method's own
+    by_row: Arrays = field(default_factory=dict)  # own `samples`; a refit's `features`
 
     @classmethod
     def new(cls, site: str, run: str, size: int) -> Self:
@@ -61,14 +76,40 @@ class SiteState:
         buffer = records.get("buffer", {}).get("images")
         if buffer is None or len(buffer) != ledger.buffered.sum():
             raise storage.damaged(path, "since its buffer does not fit its ledger")
-        return cls(notes, buffer, ledger, sent, stored)
+        return cls(notes, buffer, ledger, sent, stored, records.get("rows", {}))
 
     def save(self, folder: Path) -> None:
         """Replace the state in a folder, atomically."""
         records = {"buffer": {"images": self.buffer}, "ledger": vars(self.ledger)}
+        records |= {"rows": self.by_row} if self.by_row else {}
         records |= {_REPLY + name: record for name, record in self.sent.items()}
         records |= {_STORED + name: record for name, record in self.stored.items()}
-        storage.save_records(folder / STATE, self.notes, records)
+        storage.save_records(folder / STATE, self.notes, records, private=True)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """With own data, there is one for each of the ledger's rows."""
+        return unpacked(self.by_row.get("samples", np.zeros(0, np.uint8)))
+
+    @samples.setter
+    def samples(self, samples: list[Sample]) -> None:
+        self.by_row["samples"] = packed(samples)
+
+    def features_by_key(self) -> dict[str, Array]:
+        """The features that a refit has of the site's own images."""
+        pairs = zip(self.samples, self.by_row.get("features", ()), strict=False)
+        return {sample.key: feature for sample, feature in pairs if sample.file}
+
+    def withdraw(self, rows: Array) -> None:
+        """Erase all that is kept of the samples at `rows`. Their rows remain, empty."""
+        ledger, gone = self.ledger, np.isin(np.arange(len(self.ledger.task)), rows)
+        self.buffer = self.buffer[~gone[ledger.buffered]]
+        ledger.held[gone] = ledger.buffered[gone] = False
+        ledger.decide(rows, np.full(len(rows), NO_CLASS))
+        pairs = zip(self.samples, gone, strict=True)
+        self.samples = [Sample() if erased else one for one, erased in pairs]
+        if "features" in self.by_row:
+            self.by_row["features"][gone] = 0
 
     @property
     def reply(self) -> Reply:
@@ -78,6 +119,8 @@ class SiteState:
 
 def _whole_ledger(path: Path, columns: Arrays) -> Ledger:
     empty = vars(Ledger())
+    if "task" in columns:  # format 1 has no rivals
+        columns.setdefault("rival", np.full(columns["task"].shape, NO_CLASS))
     if unknown := sorted({*columns} - {*empty}):
         raise storage.too_new(path, f"the ledger's column {unknown[0]!r}")
     if lacking := sorted({*empty} - {*columns}):

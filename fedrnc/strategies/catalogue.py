@@ -72,6 +72,11 @@ def specs_of(method: str) -> list[Spec]:
     return [spec_owner(kind).spec for kind in classes_of(method)]
 
 
+def refits(method: str) -> bool:
+    """Whether the method's model is a function of what the sites hold now."""
+    return any(spec.refits for spec in specs_of(method))
+
+
 def sees_the_truth(method: str) -> bool:
     """Whether the method's sites read true labels, which no plug-in's may."""
     kind = built_in().get(method.strip().lower())

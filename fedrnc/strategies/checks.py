@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from fedrnc.base.errors import UserError
+from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import (
     PLUGIN,
@@ -50,6 +51,7 @@ def build_settings(values: Values) -> Settings:
     """
     check_keys(values)
     settings = _with_sections(nested(values))
+    Naming(settings)  # it refuses rules that contradict each other
     plugin = settings.plugin | _declared_by_plugins(settings)
     for key, value in plugin.items():
         if isinstance(value, dict):
@@ -102,6 +104,15 @@ def check_method(settings: Settings, *, own_data: bool) -> None:
             "method: only a benchmark has the true labels that it needs; use another"
         )
     check_tasks(settings, settings.tasks or 1)
+
+
+def check_benchmark(settings: Settings, *, own_data: bool) -> None:
+    """Refuse what only own data can follow, once the run is known to have none."""
+    if not own_data and (settings.classes.rename or settings.classes.drop):
+        raise UserError(
+            "classes: only the sites' own classes can be renamed or dropped, and this "
+            "is a benchmark; leave those settings out"
+        )
 
 
 def check_tasks(settings: Settings, tasks: int) -> None:

@@ -7,11 +7,12 @@ from PIL import Image, ImageOps
 
 from fedrnc.data_prep.readers import images
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
+from fedrnc.settings.sections import Frame
 from tests.pictures import encoded, gradient
 
 
 def read(content):
-    return read_image(BytesIO(content), 16).astype(int)
+    return read_image(BytesIO(content), Frame(16)).astype(int)
 
 
 def turned(kind):
@@ -71,3 +72,13 @@ def test_every_orientation_even_beside_a_mistyped_tag(orientation):
     reference.getexif()[0x0112] = orientation
     expected = read(encoded(ImageOps.exif_transpose(reference)))
     assert np.abs(read(encoded(gradient(), exif=exif)) - expected).max() <= 1
+
+
+def test_a_crop_keeps_the_shape_of_what_is_in_the_middle():
+    wide = np.zeros((64, 200), np.uint8)
+    wide[16:48, 84:116] = 255  # a square, as wide as half of the shorter side
+    pixels = read_image(BytesIO(encoded(Image.fromarray(wide))), Frame(16, 1))
+    expected = np.pad(np.ones((8, 8), bool), 4)
+    assert ((pixels[:, :, 0] > 127) == expected).all()
+    closer = read_image(BytesIO(encoded(Image.fromarray(wide))), Frame(16, 0.5))
+    assert (closer > 127).all()

@@ -9,15 +9,15 @@ import pytest
 from fedrnc.data_prep.own import image_cache
 from fedrnc.data_prep.own.image_cache import CACHE, ImageCache
 from fedrnc.data_prep.own.survey import survey
-from fedrnc.settings.sections import Data
+from fedrnc.settings.sections import Data, Frame
 from tests.pictures import encoded, flat, gradient, put
 
 CLEAN = {"1/img/a.png": "cat", "1/img/b c.png": "dög"}
 
 
 def look(root, **settings):
-    tasks, findings = survey(root, Data.model_validate({"size": 16} | settings), None)
-    return {task.name: task.labels for task in tasks}, findings
+    found = survey(root, Data.model_validate({"size": 16} | settings), None)
+    return found.tasks, found.findings
 
 
 def with_table(root, text, name="1/labels.csv"):
@@ -180,17 +180,20 @@ def test_images_are_decoded_once_and_erased_with_their_files(tmp_path, monkeypat
     )
     put(root / "a.png", flat(201))
     put(root / "b.png", flat(2))
-    cache = ImageCache(tmp_path, root, 16)
-    cache.add(["a.png", "b.png"])
+    cache = ImageCache(tmp_path, root, Frame(16))
+    cache.scan(["a.png", "b.png"])
     put(root / "b.png", gradient())
-    cache.add(["a.png", "b.png"])
+    (root / "a.png").rename(root / "moved.png")
+    pictures, _ = cache.scan(["moved.png", "b.png"])
     assert sorted(decoded) == ["a.png", "b.png", "b.png"]
 
     pixels = bytes([201]) * 100
+    cache.keep_only(pictures)
     assert pixels in (tmp_path / CACHE).read_bytes()
-    (root / "a.png").unlink()
-    cache.forget_deleted()
-    assert cache.read(["a.png", "b.png"])[1].tolist() == [False, True]
+    (root / "moved.png").unlink()
+    cache.keep_only(["b.png"])
+    found = cache.read([(file, one.digest) for file, one in pictures.items()])[1]
+    assert found.tolist() == [False, True]
     assert pixels not in (tmp_path / CACHE).read_bytes()
 
 
@@ -205,7 +208,7 @@ def test_check_prints_counts_and_problems_and_says_if_training_can_start(
         "Task 1: 1 images, 1 classes\n        1  cat\nWarning: skipped 1/cat/b.png"
         in output
     )
-    assert command("check site/1") == 1
+    assert command("check site/1/cat") == 1
     assert "<task>/<class>/<image>" in capsys.readouterr().out
 
 
@@ -232,12 +235,12 @@ def test_a_table_of_something_else_is_a_stray_file(tmp_path, name, content):
 def test_a_begun_task_may_lose_its_images_and_keep_its_table(tmp_path):
     root, data = tmp_path / "site", Data(size=16)
     with_table(root, "file,label\nimg/a.png,cat")
-    begun, _ = survey(root, data, tmp_path)
-    (root / "1/img/a.png").unlink()
+    for file in CLEAN:
+        (root / file).unlink()
     put(root / "2/cat/a.png", flat(0))
-    tasks, findings = survey(root, data, tmp_path, begun)
-    assert [[*task.labels] for task in tasks] == [["1/img/a.png"], ["2/cat/a.png"]]
-    assert findings.errors == findings.warnings == []
+    found = survey(root, data, tmp_path, begun={"1"})
+    assert found.tasks == {"2": {"2/cat/a.png": "cat"}}
+    assert found.findings.errors == found.findings.warnings == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
@@ -245,18 +248,19 @@ def test_a_name_that_is_not_utf8_is_skipped_on_every_scan(tmp_path):
     root, data = tmp_path / "site", Data(size=16)
     for name in ("a.png", os.fsdecode(b"caf\xe9.png")):
         put(root / "1/cat" / name, flat(0))
-    begun, findings = survey(root, data, tmp_path)
-    assert "not UTF-8" in findings.warnings[0]
-    assert survey(root, data, tmp_path, begun)[0] == begun
+    for _ in range(2):
+        found = survey(root, data, tmp_path)
+        assert "not UTF-8" in found.findings.warnings[0]
+        assert found.labels == {"1/cat/a.png": "cat"}
 
 
 def test_a_file_that_could_not_be_read_is_tried_again(tmp_path, monkeypatch):
     put(tmp_path / "a.png", flat(0))
-    cache = ImageCache(tmp_path, tmp_path, 16)
+    cache = ImageCache(tmp_path, tmp_path, Frame(16))
     with monkeypatch.context() as patch:
         patch.setattr("PIL.Image.open", Mock(side_effect=PermissionError("denied")))
-        assert "denied" in cache.add(["a.png"])["a.png"]
-    assert cache.add(["a.png"]) == {}
+        assert "denied" in cache.scan(["a.png"])[1]["a.png"]
+    assert cache.scan(["a.png"])[1] == {}
 
 
 def test_a_name_keeps_its_symbols_and_loses_control_codes(tmp_path):
@@ -264,8 +268,16 @@ def test_a_name_keeps_its_symbols_and_loses_control_codes(tmp_path):
     assert tasks == {"1": {"1/img/a.png": "5 m² ℃"}}
 
 
-def test_a_begun_task_is_recognised_whatever_its_name(tmp_path):
-    root, data = tmp_path / "site", Data(size=16)
-    put(root / "May\u00a02026/cat/a.png", flat(0))  # with a no-break space
-    begun, _ = survey(root, data, tmp_path)
-    assert survey(root, data, tmp_path, begun)[0] == begun
+def test_plain_class_folders_are_one_task(tmp_path):
+    for file in ("cat/a.png", "dog/a.png", "dog/2023/b.png", "fox/a.JPG"):
+        put(tmp_path / file, encoded(flat(0)))
+    tasks, findings = look(tmp_path)
+    assert [*tasks] == ["1"]
+    assert [*tasks["1"].values()] == ["cat", "dog", "dog", "fox"]
+    assert findings.errors == findings.warnings == []
+
+
+def test_a_task_beside_plain_class_folders_is_ambiguous(tmp_path):
+    for file in ("cat/a.png", "dog/a.png", "2/wolf/a.png"):
+        put(tmp_path / file, flat(0))
+    assert "but 2 looks like a task" in look(tmp_path)[1].errors[0]

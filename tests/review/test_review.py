@@ -18,6 +18,10 @@ from tests import farm
 from tests.pictures import put
 
 
+def row_of(site, file):
+    return [sample.file for sample in site.samples].index(file)
+
+
 def test_verdicts_by_hand():
     probabilities = np.array(
         [[0.8, 0.1, 0.1], [0.1, 0.7, 0.2], [0.3, 0.4, 0.3]] + [[0.4, 0.3, 0.3]] * 2
@@ -77,7 +81,7 @@ def test_decisions_outrank_the_model_from_then_on(command, farm_copy):
     classes = farm.train(farm_copy, resume=True)["classes"]
 
     site = StoredSite(farm_copy / "run/sites/north")
-    ledger, rows = site.state.ledger, [site.data.files.index(f) for f in farm.PLANTED]
+    ledger, rows = site.state.ledger, [row_of(site, f) for f in farm.PLANTED]
     assert [classes[label] for label in ledger.label[rows[:3]]] == [
         "blue",
         "red",
@@ -109,7 +113,7 @@ def test_a_bad_decision_is_named_and_none_is_stored(
     )
     with pytest.raises(UserError, match=message):
         take_decisions(site, table)
-    assert site.data.decisions() == {}
+    assert site.log.read() == []
 
 
 def test_the_wrong_folder_gets_a_pointer(trained_farm, unbroken):
@@ -134,7 +138,7 @@ def test_corrections_are_trained_on_at_a_site_without_a_new_task(farm_copy):
     row = np.flatnonzero(~ledger.held & ~ledger.held_out)[0]
     with (farm_copy / "d.csv").open("w") as file:
         write_table(
-            file, ["file", "decision", "label"], [[site.data.files[row], "", "grey"]]
+            file, ["file", "decision", "label"], [[site.samples[row].file, "", "grey"]]
         )
     take_decisions(site, farm_copy / "d.csv")
     farm.add(farm_copy / "sites/south/2/grey", "grey")

@@ -55,7 +55,7 @@ def save(page, site):
 
 def test_a_person_decides_and_the_saved_file_is_taken_in(show, farm_copy):
     site = StoredSite(farm_copy / "run/sites/north")
-    ledger, files = site.state.ledger, site.data.files
+    ledger, files = site.state.ledger, [sample.file for sample in site.samples]
     odd, gone = (np.flatnonzero((ledger.given == 0) & ~ledger.buffered)[:2]).tolist()
     ledger.suggested[[odd, gone]] = 1, -1
     (farm_copy / "sites/north" / files[gone]).unlink()

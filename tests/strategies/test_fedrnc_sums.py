@@ -28,9 +28,7 @@ def clouds(labels, seed=0, spread=1.0):
 
 def sums_site(features, labels, classes, values=None, private=False):
     zeros = head(np.zeros((classes, features.shape[1])))
-    site = HandSite(features, labels, zeros, values, private)
-    site.method(FedRNCSums).begin_task(site, np.arange(len(labels)))
-    return site
+    return HandSite(features, labels, zeros, values, private)
 
 
 def deal(features, labels, count, values=None):

@@ -42,7 +42,7 @@ def test_it_ends_by_itself_and_a_site_keeps_features_but_no_image(tmp_path, sums
     run(tmp_path, sums | {"fedrnc-sums.exchanges": 99, "noise.rate": 0})
     assert 7 < len(rounds(tmp_path)) < 40
     state = SiteState.load(tmp_path / "sites/site-1")
-    assert (len(state.buffer), state.stored["features"]["values"].shape) == (
+    assert (len(state.buffer), state.by_row["features"].shape) == (
         0,
         (40, 16),
     )

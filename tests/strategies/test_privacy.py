@@ -19,6 +19,8 @@ from tests import farm
 from tests.grid import STATIC, DirectGrid, order_in, run
 from tests.strategies.test_fedrnc_sums import sums_site
 
+HELLO = {"name", "tasks", "recipe", "problem", "changed"}
+SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
 COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
 
 
@@ -36,7 +38,7 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
         header = json.loads(content["header"]["json"])
         if order is None:
             assert {*content} == {"header"}
-            assert {*header} in ({"simulated"}, {"name", "tasks", "recipe", "problem"})
+            assert {*header} in ({"simulated"}, HELLO)
             for task in header.get("tasks", []):
                 assert {*task} == {"classes", "samples", "wrong", "hidden"}
                 assert bool(task["hidden"]) == (method == "oracle")
@@ -44,7 +46,7 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
 
         phase = phases[order.phase]
         assert {*message.content} <= {"header", "weights", *phase.receives}
-        assert {*header} == {"samples", "loss", "work", "labels", "held_out", "lost"}
+        assert {*header} == SUMMARY
         assert {*header["labels"]} == COUNTS
         model = shapes(message.content["weights"])
         for name, record in content.array_records.items():

@@ -61,11 +61,9 @@ class Shard:
         header, arrays = storage.load(task_file(self.folder, task), Classes)
         return LabelledImages(arrays["images"], arrays["labels"], header.classes)
 
-    def labels(self, task: int) -> list[str]:
-        return self.truth()[task] if self.true_labels else self.read(task).names()
-
-    def held_out(self, task: int) -> Array:
-        return np.zeros(self.manifest.tasks[task].samples, bool)
+    def begin(self, task: int) -> tuple[list[str], Array]:
+        labels = self.truth()[task] if self.true_labels else self.read(task).names()
+        return labels, np.zeros(len(labels), bool)
 
     def images(self, rows: Array) -> tuple[Array, Array]:
         starts = np.cumsum([0, *(task.samples for task in self.manifest.tasks)])
@@ -79,7 +77,7 @@ class Shard:
     def fingerprint(self, tasks: int) -> str:
         return " ".join(str(task.samples) for task in self.manifest.tasks[:tasks])
 
-    def decisions(self) -> dict[int, str | None]:
+    def decisions(self) -> dict[int, str]:
         return {}
 
     def truth(self) -> list[list[str]]:

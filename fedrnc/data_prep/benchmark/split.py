@@ -1,5 +1,6 @@
 """Split a benchmark among sites: load it, deal the tasks, add noise, write shards."""
 
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc.base import storage
+from fedrnc.base.caches import image_key
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
 from fedrnc.data_prep.benchmark.noise import STLM, Confusion, Lookalike, add_noise
@@ -31,7 +33,9 @@ from fedrnc.settings.design import Design
 from fedrnc.settings.sections import Data, Noise, Settings
 from fedrnc.settings.values import PATH_KEYS, Values, values_of
 
-RECIPE = ("seed", "tasks", "data.size", "split.", "noise.")
+log = logging.getLogger(__name__)
+
+RECIPE = ("seed", "tasks", "data.size", "data.crop", "split.", "noise.")
 TYPICAL = 100  # images behind a class's mean, for lookalike noise
 
 
@@ -51,6 +55,10 @@ def write_shards(
     train = dataset.train
     settings = fit_to_data(settings, len(train.classes), len(train.labels))
     streams = deal(settings, train)
+    if copies := _count_copies(dataset):
+        log.warning(
+            "Warning: %d test image(s) are also among the training ones", copies
+        )
     recipe = {
         k: v
         for k, v in values_of(settings).items()
@@ -65,6 +73,11 @@ def write_shards(
         partial / "test" / shards.TEST, dataset.test, dataset.test_split
     )
     partial.rename(folder)
+
+
+def _count_copies(dataset: Dataset) -> int:
+    trained = {*map(image_key, dataset.train.images)}
+    return sum(image_key(image) in trained for image in dataset.test.images)
 
 
 def deal(settings: Settings, train: LabelledImages) -> list[Stream]:

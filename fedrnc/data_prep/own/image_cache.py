@@ -1,79 +1,151 @@
-"""A site's images, decoded once and kept at training size while their files exist."""
+"""A site's images by their content, so that a moved file is not decoded again."""
 
-from collections.abc import Sequence
+import hashlib
+import sqlite3
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from fedrnc.base.caches import database
-from fedrnc.base.errors import UserError
+from fedrnc.base.caches import cache_limit, database, erase_features, image_key
+from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.dataset import empty_images
-from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
-from fedrnc.maths import Array
+from fedrnc.data_prep.readers.images import UnreadableImageError, opened, read_image
+from fedrnc.maths import Array, likeness
+from fedrnc.settings.sections import Frame
 
-CACHE = "images-1.sqlite"  # the number is the format
-TABLE = "images (file, size, stamp, problem, pixels, PRIMARY KEY (file, size))"
-CHUNK = 512
+CACHE = "images-2.sqlite"  # the number is the format
+TABLES = (
+    "files (file PRIMARY KEY, stamp, digest)",
+    "images (digest, frame, key, sketch, pixels, PRIMARY KEY (digest, frame))",
+)
+CHUNK = 64
+
+
+class Picture(NamedTuple):
+    """What is known of a readable file."""
+
+    digest: str  # of its bytes
+    key: str  # of its pixels, which names its feature
+    sketch: bytes
+
+
+def sketches_of(pictures: Sequence[Picture]) -> Array:
+    """(pictures, likeness.SKETCH)"""
+    joined = b"".join(picture.sketch for picture in pictures)
+    return np.frombuffer(joined, np.uint8).reshape(-1, likeness.SKETCH)
 
 
 class ImageCache:
     """Files are named by their paths from `root`. With no `folder`, nothing is kept."""
 
-    def __init__(self, folder: Path | None, root: Path, size: int) -> None:
+    def __init__(self, folder: Path | None, root: Path, frame: Frame) -> None:
         self.path = folder / CACHE if folder else None
-        self.root, self.size = root, size
+        self.root, self.frame = root, frame
+        self._frame = f"{frame.size} {frame.crop:g}"
 
-    def add(self, files: Sequence[str]) -> dict[str, str]:
-        """Decode what is new, changed or was bad. Returns why each bad file is."""
-        with database(self.path, TABLE) as db, ThreadPoolExecutor() as pool:
-            query = "SELECT file, stamp FROM images WHERE size = ? AND problem = ''"
-            known = dict(db.execute(query, [self.size]))
-            stamps = {file: self._stamp(file) for file in files}
-            new = [file for file in files if known.get(file, "") != stamps[file]]
-            for start in range(0, len(new), CHUNK):
-                chunk = new[start : start + CHUNK]
-                rows = zip(chunk, pool.map(self._decode, chunk), strict=True)
+    def scan(self, files: Sequence[str]) -> tuple[dict[str, Picture], dict[str, str]]:
+        """Each good file's picture, and why each other is bad. Decodes what is new."""
+        pictures, problems = {}, {}
+        with database(self.path, *TABLES) as db, ThreadPoolExecutor() as pool:
+            rows = db.execute("SELECT * FROM files")
+            digests = {(file, stamp): digest for file, stamp, digest in rows}
+            known = self._known(db)
+
+            def look(file: str) -> tuple[str, Picture, bytes] | str:
+                try:
+                    stamp = self._stamp(file)
+                    digest = digests.get((file, stamp)) or self._digest(file)
+                    if digest in known:
+                        return stamp, known[digest], b""
+                    return stamp, *self._decode(file, digest)
+                except UnreadableImageError as error:
+                    return str(error)
+                except OSError as error:
+                    return f"it cannot be read ({error.strerror})"
+
+            starts = range(0, len(files), CHUNK)
+            for start in counted(starts, len(starts), f"reading {self.root.name}"):
+                chunk = files[start : start + CHUNK]
                 with db:  # an interrupted scan keeps the chunks that it finished
-                    db.executemany(
-                        "REPLACE INTO images VALUES (?, ?, ?, ?, ?)",
-                        [(file, self.size, stamps[file], *made) for file, made in rows],
-                    )
-            query = "SELECT file, problem FROM images WHERE size = ? AND problem != ''"
-            problems = dict(db.execute(query, [self.size]))
-        return {file: problems[file] for file in files if file in problems}
+                    for file, seen in zip(chunk, pool.map(look, chunk), strict=True):
+                        if isinstance(seen, str):
+                            problems[file] = seen
+                            continue
+                        pictures[file] = seen[1]
+                        if seen[2] or (file, seen[0]) not in digests:
+                            self._store(db, file, *seen)
+        return pictures, problems
 
-    def forget_deleted(self) -> None:
-        """Erase the copies of files that are gone, at every size."""
-        if not self.root.is_dir():  # more likely not mounted than deleted
-            raise UserError(f"the site's data folder {self.root} is missing")
-        with database(self.path, TABLE) as db, db:
-            files = db.execute("SELECT DISTINCT file FROM images").fetchall()
-            gone = [row for row in files if self._stamp(row[0]) is None]
-            db.executemany("DELETE FROM images WHERE file = ?", gone)
+    def sketches(self, digests: Sequence[str]) -> Array:
+        """The sketches of those of the files that the last scan saw."""
+        with database(self.path, *TABLES) as db:
+            known = self._known(db)
+        return sketches_of([known[digest] for digest in digests if digest in known])
 
-    def read(self, files: Sequence[str]) -> tuple[Array, Array]:
-        """The images that are cached, and which of the files those are."""
-        images = empty_images(len(files), self.size)
+    def keep_only(self, files: Collection[str]) -> None:
+        """Erase all other files' copies, at every size, and their cached features."""
+        with database(self.path, *TABLES) as db, db:
+            rows = db.execute("SELECT file FROM files").fetchall()
+            gone = [row for row in rows if row[0] not in files]
+            db.executemany("DELETE FROM files WHERE file = ?", gone)
+            unused = "FROM images WHERE digest NOT IN (SELECT digest FROM files)"
+            keys = db.execute(f"SELECT key {unused}").fetchall()
+            erase_features([bytes.fromhex(key) for (key,) in keys])
+            db.execute(f"DELETE {unused}")
+
+    def read(self, files: Sequence[tuple[str, str]]) -> tuple[Array, Array]:
+        """The images of (file, digest) pairs that still exist, and which those are."""
+        images = empty_images(len(files), self.frame.size)
         found, count = np.zeros(len(files), bool), 0
-        query = "SELECT pixels FROM images WHERE file = ? AND size = ? AND problem = ''"
-        with database(self.path, TABLE) as db:
-            for i, file in enumerate(files):
-                for (pixels,) in db.execute(query, [file, self.size]):
+        query = "SELECT pixels FROM images WHERE digest = ? AND frame = ?"
+        with database(self.path, *TABLES) as db:
+            each = counted(files, len(files), f"reading {self.root.name}")
+            for i, (file, digest) in enumerate(each):
+                [pixels] = db.execute(query, [digest, self._frame]).fetchone() or [b""]
+                with suppress(UnreadableImageError, OSError):
+                    if not pixels and digest in ("", self._digest(file)):
+                        pixels = read_image(self.root / file, self.frame).tobytes()
+                if pixels:
                     images[count].reshape(-1)[:] = np.frombuffer(pixels, np.uint8)
                     found[i], count = True, count + 1
         return images[:count], found
 
-    def _stamp(self, file: str) -> str | None:
-        try:
-            status = (self.root / file).stat()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return f"{status.st_size} {status.st_mtime_ns}"
+    def _known(self, db: sqlite3.Connection) -> dict[str, Picture]:
+        query = "SELECT digest, key, sketch FROM images WHERE frame = ?"
+        return {row[0]: Picture(*row) for row in db.execute(query, [self._frame])}
 
-    def _decode(self, file: str) -> tuple[str, bytes]:
-        try:
-            pixels = read_image(self.root / file, self.size)
-        except UnreadableImageError as error:
-            return str(error), b""
-        return "", pixels.tobytes() if self.path else b""
+    def _store(
+        self,
+        db: sqlite3.Connection,
+        file: str,
+        stamp: str,
+        picture: Picture,
+        pixels: bytes,
+    ) -> None:
+        db.execute("REPLACE INTO files VALUES (?, ?, ?)", [file, stamp, picture.digest])
+        if pixels and self.path:
+            query = (
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            )
+            fits = db.execute(query).fetchone()[0] + len(pixels) <= cache_limit()
+            row = [picture.digest, self._frame, *picture[1:], pixels if fits else b""]
+            db.execute("REPLACE INTO images VALUES (?, ?, ?, ?, ?)", row)
+
+    def _stamp(self, file: str) -> str:
+        status = (self.root / file).stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+    def _digest(self, file: str) -> str:
+        with opened(self.root / file):  # a long video is refused before it is read
+            pass
+        with (self.root / file).open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()[:32]
+
+    def _decode(self, file: str, digest: str) -> tuple[Picture, bytes]:
+        pixels = read_image(self.root / file, self.frame)
+        key, sketch = image_key(pixels).hex(), likeness.sketch(pixels).tobytes()
+        return Picture(digest, key, sketch), pixels.tobytes()

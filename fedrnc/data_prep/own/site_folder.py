@@ -1,7 +1,7 @@
 """The layout of a site's own folder: which files, in which task, with which label.
 
 A task is a folder of class folders, or a label table: one inside the task's folder, or
-`<task>.csv` at the top.
+`<task>.csv` at the top. A site of plain class folders is one task.
 """
 
 import os
@@ -11,12 +11,19 @@ from functools import cached_property
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import natural
+from fedrnc.base.names import natural, some
 from fedrnc.base.tables import WORKBOOKS, NotThatTableError
 from fedrnc.data_prep.readers.folders import entries, files_below
-from fedrnc.data_prep.readers.label_table import FileIndex, is_list, read_label_table
+from fedrnc.data_prep.readers.images import is_image
+from fedrnc.data_prep.readers.label_table import (
+    MISSING,
+    FileIndex,
+    is_list,
+    read_label_table,
+)
 
 Labels = dict[str, str]  # by file, as a path from the site's folder
+ONLY_TASK = "1"
 
 
 @dataclass
@@ -32,7 +39,7 @@ class Findings:
 
 
 class Layout:
-    """Nothing is reported on the `begun` tasks, whose files may be gone by now."""
+    """The table of a `begun` task may name files that have been deleted since."""
 
     def __init__(self, root: Path, findings: Findings, begun: Collection[str]) -> None:
         self.root, self.findings, self.begun = root, findings, begun
@@ -48,6 +55,9 @@ class Layout:
         # Beside tables at the top, a folder may be nothing but their images.
         listed = {file for labels in self.tasks.values() for file in labels}
         stores = {*self.tasks, *(file.partition("/")[0] for file in listed)}
+        if not self.tasks and self._holds_classes(top):
+            self._read_classes(ONLY_TASK, top)
+            top = []
         for path in top:
             if path.name in stores:
                 self._note_unlisted(path, listed)
@@ -59,17 +69,13 @@ class Layout:
             task: {
                 file: labels[file]
                 for file in sorted(labels, key=natural)
-                if self._has_valid_name(file, task)
+                if self._has_valid_name(file)
             }
             for task, labels in sorted(self.tasks.items(), key=lambda t: natural(t[0]))
         }
 
     def _read_folder(self, folder: Path) -> None:
-        task, inside, findings = (
-            folder.name,
-            entries(folder),
-            self._findings(folder.name),
-        )
+        task, inside, findings = folder.name, entries(folder), self.findings
         # Beside several class folders, a table of something else is only a stray file.
         alone = sum(path.is_dir() for path in inside) < 2
         tables = sorted(
@@ -86,9 +92,30 @@ class Layout:
                 self._read_table(table, task, needed=alone and task not in self.tasks)
         if task in self.tasks:
             self._note_unlisted(folder, self.tasks[task])
-            return
+        else:
+            self._read_classes(task, inside)
 
-        labels = self.tasks[task] = {}
+    def _holds_classes(self, top: list[Path]) -> bool:
+        """Whether the folders at the top are classes, and not tasks."""
+        classes, tasks, either = [], [], 0
+        for folder in filter(Path.is_dir, top):
+            inside = entries(folder)
+            if _holds_a_task(inside):
+                tasks.append(folder.name)
+            elif any(map(Path.is_dir, inside)):
+                either += 1
+            elif any(map(is_image, inside)):
+                classes.append(folder.name)
+        if tasks and len(classes) > len(tasks) + either:
+            self.findings.errors.append(
+                f"{some(classes, 2)} are folders of images, like classes, but "
+                f"{tasks[0]} looks like a task; if it is one, move the classes into a "
+                f"task's folder too, such as {ONLY_TASK}/, or else move its images up"
+            )
+        return len(classes) > len(tasks) + either
+
+    def _read_classes(self, task: str, inside: list[Path]) -> None:
+        labels, findings = self.tasks.setdefault(task, {}), self.findings
         for path in inside:
             if path.is_dir() and (files := list(files_below(path))):
                 labels |= {self._relative(file): path.name for file in files}
@@ -102,7 +129,7 @@ class Layout:
                 findings.skip(self._relative(path), f"it {reason}")
 
     def _read_table(self, table: Path, task: str, *, needed: bool) -> None:
-        findings, name = self._findings(task), self._relative(table)
+        findings, name = self.findings, self._relative(table)
         try:
             rows = read_label_table(table)
         except UserError as error:
@@ -119,6 +146,8 @@ class Layout:
                 f"{name} is a second table for task {task}; keep one"
             )
         self.tasks[task], problems = self._index.match(rows, task)
+        if task in self.begun:
+            problems = {n: p for n, p in problems.items() if not p.endswith(MISSING)}
         for number, problem in sorted(problems.items()):
             findings.skip(f"line {number} of {name}", problem)
         if problems and not self.tasks[task]:
@@ -129,16 +158,13 @@ class Layout:
     def _note_unlisted(self, path: Path, listed: Collection[str]) -> None:
         for file in files_below(path) if path.is_dir() else ():
             if not _is_table(file) and (name := self._relative(file)) not in listed:
-                self._findings(path.name).skip(name, "no table gives it a label")
+                self.findings.skip(name, "no table gives it a label")
 
-    def _has_valid_name(self, file: str, task: str) -> bool:
+    def _has_valid_name(self, file: str) -> bool:
         valid = file.encode(errors="replace").decode() == file
         if not valid:
-            self._findings(task).skip(file, "its name is not UTF-8")
+            self.findings.skip(file, "its name is not UTF-8")
         return valid
-
-    def _findings(self, task: str) -> Findings:
-        return Findings() if task in self.begun else self.findings
 
     @cached_property
     def _index(self) -> FileIndex:
@@ -148,7 +174,32 @@ class Layout:
         return path.relative_to(self.root).as_posix()
 
 
+def _holds_a_task(inside: list[Path]) -> bool:
+    """Whether a folder's entries are a table, or folders and no image."""
+    deeper = any(map(Path.is_dir, inside)) and not any(map(is_image, inside))
+    return deeper or any(map(_is_table, inside))
+
+
 def _is_table(path: Path) -> bool:
     if path.suffix.lower() == ".txt":
         return path.is_file() and os.access(path, os.R_OK) and is_list(path)
     return path.suffix.lower() in (".csv", ".tsv", *WORKBOOKS) and path.is_file()
+
+
+def looks_like_sites(root: Path) -> bool:
+    """Whether a folder is one level too deep for a site, or is named like all sites'.
+
+    Sites of plain class folders are as deep as one site's tasks, so the name decides.
+    """
+    tops = [top for top in entries(root) if top.is_dir()]
+    if any(map(_is_table, entries(root))) or not tops:
+        return False
+    seconds = [
+        entries(second)
+        for top in tops
+        if not any(map(_is_table, entries(top)))
+        for second in filter(Path.is_dir, entries(top))
+    ]
+    tasks = sum(map(_holds_a_task, seconds))
+    named = root.resolve().name.lower().endswith("sites") and bool(seconds)
+    return named or 2 * tasks > len(seconds)

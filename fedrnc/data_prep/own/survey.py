@@ -2,33 +2,37 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import SITE_NAME, loose, natural, tidy
-from fedrnc.data_prep.own.image_cache import ImageCache
+from fedrnc.base.names import MAX_NAME, SITE_NAME, loose, tidy
+from fedrnc.data_prep.own.image_cache import ImageCache, Picture
 from fedrnc.data_prep.own.site_folder import Findings, Labels, Layout
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
 from fedrnc.data_prep.readers.folders import entries
-from fedrnc.protocol.messages import MAX_CLASSES, MAX_NAME
+from fedrnc.protocol.messages import MAX_CLASSES
 from fedrnc.settings.sections import Data
 
+Tasks = dict[str, Labels]
 
-class FolderTask(BaseModel):
-    """Holds one task of a site's own data: the label of each file, by its path."""
 
-    name: str
-    labels: Labels
+@dataclass
+class Survey:
+    """A site's usable files by task, what each shows, and all that is wrong."""
+
+    findings: Findings
+    tasks: Tasks = field(default_factory=dict)
+    pictures: dict[str, Picture] = field(default_factory=dict)
 
     @property
-    def classes(self) -> list[str]:
-        return sorted({*self.labels.values()}, key=natural)
+    def labels(self) -> Labels:
+        """These are of all tasks together."""
+        return {f: name for task in self.tasks.values() for f, name in task.items()}
 
 
-def site_folders(root: Path) -> list[str]:
+def site_folders(root: Path, forgotten: Collection[str] = ()) -> list[str]:
     """The names of the sites in `data.sites`."""
     names = (
         [path.name for path in entries(root) if path.is_dir()] if root.is_dir() else []
@@ -41,58 +45,46 @@ def site_folders(root: Path) -> list[str]:
                 f"data.sites: rename the folder {name!r} with at most 64 letters, "
                 "digits, spaces, dots and hyphens"
             )
-    return names
+    return [name for name in names if name not in forgotten]
 
 
 def survey(
-    root: Path, data: Data, cache: Path | None, begun: Sequence[FolderTask] = ()
-) -> tuple[list[FolderTask], Findings]:
-    """The site's tasks: those it has `begun`, as they were, and then the new ones."""
-    findings = Findings()
+    root: Path, data: Data, cache: Path | None, begun: Collection[str] = ()
+) -> Survey:
+    """Look at the folder as it is now. A site that has `begun` tasks may be empty."""
     if not root.is_dir():
-        return [*begun], Findings(errors=[f"{root} is not a folder"])
-    images = ImageCache(cache, root, data.size)
-    found = Layout(root, findings, {task.name for task in begun}).read()
-    for task in begun:
-        if added := found.pop(task.name, {}).keys() - task.labels.keys():
-            _note_added(task, images, [*added], findings)
-    new = [_tidied(name, labels, findings) for name, labels in found.items()]
-    _check_names([*begun, *new], data, findings)
-    findings.errors += (excess := _excess([*begun, *new], data))
+        return Survey(Findings(errors=[f"{root} is not a folder"]))
+    findings = Findings()
+    tasks = {
+        # The name finds the folder again, so only what cannot be stored is replaced.
+        name.encode(errors="replace").decode(): _tidied(name, labels, findings)
+        for name, labels in Layout(root, findings, begun).read().items()
+    }
+    _check_names(tasks, data, findings)
+    findings.errors += (excess := _excess(tasks, data))
     # Refuse before the slow part. A check goes on, unless there is too much to read.
     if excess or (findings.errors and cache):
-        return [*begun], findings
+        return Survey(findings)
 
-    images.forget_deleted()
-    images.add(
-        [file for task in begun for file in task.labels if (root / file).exists()]
-    )
-    for task in new:
-        for file, problem in images.add([*task.labels]).items():
-            findings.skip(file, problem)
-            del task.labels[file]
-        if not task.labels:
-            findings.skip(f"task {task.name}", "it has no usable image")
-    tasks = [*begun, *(task for task in new if task.labels)]
-    if not tasks and not findings.errors:
+    files = [*Survey(findings, tasks).labels]
+    pictures, problems = ImageCache(cache, root, data.frame).scan(files)
+    for file, problem in problems.items():
+        findings.skip(file, problem)
+    found = Survey(findings, pictures=pictures)
+    for name, labels in tasks.items():
+        if usable := {f: label for f, label in labels.items() if f in pictures}:
+            found.tasks[name] = usable
+        elif name not in begun:
+            findings.skip(f"task {name}", "it has no usable image")
+    if not (found.tasks or begun or findings.errors):
         findings.errors.append(
-            f"{root} has no usable image; arrange them as <task>/<class>/<image>, or "
-            "give each task a table of file and label"
+            f"{root} has no usable image; arrange them as <class>/<image> or "
+            "<task>/<class>/<image>, or give each task a table of file and label"
         )
-    return tasks, findings
+    return found
 
 
-def _note_added(
-    task: FolderTask, images: ImageCache, added: list[str], findings: Findings
-) -> None:
-    if usable := {*added} - images.add(added).keys():
-        findings.skip(
-            f"{len(usable)} file(s), such as {min(usable)}",
-            f"task {task.name} was begun without them; put new images in a new task",
-        )
-
-
-def _tidied(name: str, labels: Labels, findings: Findings) -> FolderTask:
+def _tidied(name: str, labels: Labels, findings: Findings) -> Labels:
     for label in sorted({*labels.values()}):
         if tidy(label) != label:
             findings.warnings.append(
@@ -104,15 +96,14 @@ def _tidied(name: str, labels: Labels, findings: Findings) -> FolderTask:
             usable[file] = tidy(label)
         else:
             findings.skip(file, "its class has a blank name")
-    # The name finds the folder again, so only what cannot be stored is replaced.
-    return FolderTask(name=name.encode(errors="replace").decode(), labels=usable)
+    return usable
 
 
-def _classes(tasks: list[FolderTask]) -> list[str]:
-    return sorted({name for task in tasks for name in task.labels.values()})
+def _classes(tasks: Tasks) -> list[str]:
+    return sorted({name for labels in tasks.values() for name in labels.values()})
 
 
-def _check_names(tasks: list[FolderTask], data: Data, findings: Findings) -> None:
+def _check_names(tasks: Tasks, data: Data, findings: Findings) -> None:
     alike = defaultdict(list)
     for name in _classes(tasks):
         alike[loose(name)].append(repr(name))
@@ -129,12 +120,12 @@ def _check_names(tasks: list[FolderTask], data: Data, findings: Findings) -> Non
             )
 
 
-def _excess(tasks: list[FolderTask], data: Data) -> list[str]:
+def _excess(tasks: Tasks, data: Data) -> list[str]:
     errors = [
-        f"task {task.name} is over the limit of {MAX_BYTES >> 30} GB of decoded "
+        f"task {task} is over the limit of {MAX_BYTES >> 30} GB of decoded "
         "images; divide it, or lower data.size"
-        for task in tasks
-        if len(task.labels) * data.size**2 * 3 > MAX_BYTES
+        for task, labels in tasks.items()
+        if len(labels) * data.size**2 * 3 > MAX_BYTES
     ]
     if (count := len(_classes(tasks))) > MAX_CLASSES:
         errors.append(f"there are {count:,} classes, over the limit of {MAX_CLASSES:,}")

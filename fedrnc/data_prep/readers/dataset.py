@@ -11,8 +11,10 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
+from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.maths import Array
+from fedrnc.settings.sections import Frame
 
 log = logging.getLogger(__name__)
 
@@ -78,14 +80,14 @@ def empty_images(count: int, size: int) -> Array:
 
 
 def decode(
-    files: Iterable[tuple[object, Path | BytesIO, str]], count: int, size: int
+    files: Iterable[tuple[object, Path | BytesIO, str]], count: int, frame: Frame
 ) -> LabelledImages:
     """Decode up to `count` (where, file, class) entries. Name and skip bad ones."""
-    images = empty_images(count, size)
+    images = empty_images(count, frame.size)
     names: list[str] = []
-    for where, file, name in files:
+    for where, file, name in counted(files, count, "reading images"):
         try:
-            images[len(names)] = read_image(file, size)
+            images[len(names)] = read_image(file, frame)
             names.append(name)
         except UnreadableImageError as error:
             log.warning("Skipped %s: %s", where, error)

@@ -7,6 +7,7 @@ from pathlib import Path
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural, tidy
 from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, decode
+from fedrnc.settings.sections import Frame
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def subfolder(folder: Path, *names: str) -> Path | None:
     return next((found[name] for name in names if name in found), None)
 
 
-def read_class_folders(folder: Path, size: int) -> LabelledImages:
+def read_class_folders(folder: Path, frame: Frame) -> LabelledImages:
     """Read `<class>/<image>`. A folder without a readable image makes no class."""
     files = []
     for path in entries(folder):
@@ -49,10 +50,10 @@ def read_class_folders(folder: Path, size: int) -> LabelledImages:
             files += inside
         else:
             log.warning("Skipped %s: the folder is empty", path)
-    return decode(files, len(files), size)
+    return decode(files, len(files), frame)
 
 
-def read_tiny_imagenet(root: Path, size: int) -> Dataset:
+def read_tiny_imagenet(root: Path, frame: Frame) -> Dataset:
     """Its test images have no public labels, so the validation images stand in."""
     table = root / "val" / "val_annotations.txt"
     if not table.is_file() or not (root / "train").is_dir():
@@ -78,7 +79,7 @@ def read_tiny_imagenet(root: Path, size: int) -> Dataset:
         for file in files_below(images)
     ]
     return Dataset(
-        decode(train, len(train), size),
-        decode(test, len(test), size),
+        decode(train, len(train), frame),
+        decode(test, len(test), frame),
         "Tiny-ImageNet's validation split",
     )

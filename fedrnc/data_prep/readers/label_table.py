@@ -17,6 +17,7 @@ COLUMNS = {
     "label": ("label", "class", "classname", "labelname", "labels", "category"),
     "decision": ("decision",),
 }
+MISSING = "does not exist"
 LISTED = re.compile(r"(?i)(.+\.(?:jpe?g|png|tiff?|webp|bmp|gif))[\s,;|]+(\d{1,9})")
 
 
@@ -99,4 +100,4 @@ class FileIndex:
                 return alike[0]
             if alike or choice.startswith("../"):
                 raise LookupError("is outside the site's folder")
-        raise LookupError("does not exist")
+        raise LookupError(MISSING)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, tidy
 from fedrnc.data_prep.readers.dataset import LabelledImages, decode
+from fedrnc.settings.sections import Frame
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +20,11 @@ IMAGE_COLUMNS = ("image", "img")
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
 
 
-def read_parquet(paths: list[Path], size: int) -> LabelledImages:
+def read_parquet(paths: list[Path], frame: Frame) -> LabelledImages:
     """Read the labelled rows of these files, in order."""
     try:
         count = sum(pq.read_metadata(path).num_rows for path in paths)
-        return decode((row for path in paths for row in _rows(path)), count, size)
+        return decode((row for path in paths for row in _rows(path)), count, frame)
     except (pa.ArrowException, OSError) as error:
         raise UserError(
             f"data.path: a Parquet file in {paths[0].parent} is damaged "

@@ -11,7 +11,7 @@ from fedrnc.base.names import loose
 from fedrnc.base.seeding import generator
 from fedrnc.data_prep.readers import folders, named
 from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages
-from fedrnc.settings.sections import Data
+from fedrnc.settings.sections import Data, Frame
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +22,14 @@ TEST = ("test", "testing", "val", "valid", "validation")
 def load_dataset(data: Data) -> Dataset:
     """Load the training and test images at `data.size`."""
     if data.path is not None:
-        dataset = _read_path(data.path, data.size)
+        dataset = _read_path(data.path, data.frame)
     elif data.name == "tiny-imagenet":
         raise UserError(
             "data.path: Tiny-ImageNet is not downloaded for you; unpack "
             "tiny-imagenet-200.zip and add --set data.path=FOLDER"
         )
     elif data.name is None or data.name == "digits":
-        dataset = _hold_out(named.read_digits(data.size))
+        dataset = _hold_out(named.read_digits(data.frame))
     else:
         dataset = named.read_torchvision(data.name, data)
 
@@ -47,26 +47,26 @@ def load_dataset(data: Data) -> Dataset:
     return Dataset(dataset.train, test, dataset.test_split)
 
 
-def _read_path(path: Path, size: int) -> Dataset:
+def _read_path(path: Path, frame: Frame) -> Dataset:
     if not path.exists():
         raise UserError(f"data.path: {path} does not exist; give the data's folder")
     if path.is_file():
-        return _read_parquet([path], path.parent, size)
+        return _read_parquet([path], path.parent, frame)
     for root in (path, path / "tiny-imagenet-200"):
         if (root / "wnids.txt").is_file():
-            return folders.read_tiny_imagenet(root, size)
+            return folders.read_tiny_imagenet(root, frame)
     tables = [f for f in folders.files_below(path) if f.suffix.lower() == ".parquet"]
     if tables:
-        return _read_parquet(tables, path, size)
+        return _read_parquet(tables, path, frame)
 
     train, test = folders.subfolder(path, *TRAIN), folders.subfolder(path, *TEST)
-    images = folders.read_class_folders(train or path, size)
+    images = folders.read_class_folders(train or path, frame)
     if train is None or test is None:
         return _hold_out(images)
-    return Dataset(images, folders.read_class_folders(test, size), f"{test.name}/")
+    return Dataset(images, folders.read_class_folders(test, frame), f"{test.name}/")
 
 
-def _read_parquet(files: list[Path], root: Path, size: int) -> Dataset:
+def _read_parquet(files: list[Path], root: Path, frame: Frame) -> Dataset:
     from fedrnc.data_prep.readers.parquet import read_parquet
 
     parts: dict[str, list[Path]] = {}
@@ -80,11 +80,11 @@ def _read_parquet(files: list[Path], root: Path, size: int) -> Dataset:
             "'train' or 'test' in its name, or move it away"
         )
     if "train" not in parts:
-        return _hold_out(read_parquet(files, size))
+        return _hold_out(read_parquet(files, frame))
 
-    train = read_parquet(parts["train"], size)
+    train = read_parquet(parts["train"], frame)
     for name in TEST:
-        if name in parts and (test := read_parquet(parts[name], size)).classes:
+        if name in parts and (test := read_parquet(parts[name], frame)).classes:
             return Dataset(train, test, f"the {name} files")
     return _hold_out(train)
 

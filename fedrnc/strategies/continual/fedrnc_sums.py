@@ -13,9 +13,11 @@ import numpy as np
 import scipy
 from pydantic import Field
 
+from fedrnc import learning
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import some
 from fedrnc.maths import Array, Arrays, Records, regression, soft_labels, temperature
-from fedrnc.maths.class_sums import one_hot
+from fedrnc.maths.class_sums import ClassSums, one_hot
 from fedrnc.maths.head import NEVER
 from fedrnc.maths.regression import Point, Search
 from fedrnc.maths.verdicts import NO_CLASS
@@ -35,6 +37,7 @@ MAX_CLASSES = 2000
 FIRST_RATE = 0.3  # of wrong labels, until the sites have said
 PACE = 0.7  # of the way to their posterior that soft labels move, so the head keeps up
 LEAST_STEPS = 5
+LOOK = 0.1  # the chance of a wrong label from which it is worth a look
 # A fit ends when the loss per sample can fall by less. Soft labels never quite rest.
 TOLERANCE = {"mending": 5e-5, "given": 1e-7}
 
@@ -63,10 +66,12 @@ class FedRNCSums(Learner):
             "confusions": "how far the images under each label are of each class",
             "curvature": "two sums for each class",
             "scalars": "three sums over all samples",
+            "strangeness": "four sums of how far its images are from all classes",
         },
         takes_denoiser=False,
         frozen_only=True,
         fixed_sites=True,
+        refits=True,
     )
     options: SumsOptions
 
@@ -86,15 +91,14 @@ class FedRNCSums(Learner):
             descent,
             name="start",
             rounds=min(steps, 1),
+            sends=GRADIENT | STRANGENESS,
             receives=("fit", "whitening", "means"),
         )
         return [moments, first, descent]
 
-    def begin_task(self, site: Site, rows: Array) -> None:
-        new = {"rows": rows, "values": site.inputs(rows)}
-        old = site.stored.get("features", {key: new[key][:0] for key in new})
-        site.stored["features"] = {k: np.concatenate([old[k], new[k]]) for k in new}
-        site.trim(rows[:0])
+    @property
+    def worth_a_look(self) -> float | None:
+        return LOOK if self.options.mend else None
 
     def remember(self, site: Site, size: int) -> Array:
         return site.ledger.clean[:0]
@@ -102,7 +106,7 @@ class FedRNCSums(Learner):
     def send_gradient(self, site: Site) -> Reply:
         """Judge the labels by the head on trial, and sum what the server needs."""
         shared, own = site.received["fit"], site.stored["fit"]
-        features = features_of(site, own["rows"])
+        features = site.inputs(own["rows"])
         if first := "whitening" in site.received:
             enter_fit(site, features)
         weights, classes = site.received["weights"], own["classes"]
@@ -140,6 +144,9 @@ class FedRNCSums(Learner):
                 ),
             },
         }
+        if first:
+            sums = learning.strangeness.summed_measures(site.received, features)
+            records["strangeness"] = {"sums": sums}
         losses = (soft * (partitions - logits)).sum(axis=1)
         loss = float(losses.mean()) if len(losses) else None
         return Reply(records, Summary(samples=len(given), loss=loss))
@@ -200,6 +207,9 @@ class FedRNCSums(Learner):
         balanced = head.copy()
         balanced[:, -1] -= fit["offsets"]
         update = {"fit": fit, "search": {} if fit["done"] else vars(search)}
+        if "strangeness" in sums:
+            moments = sums["strangeness"]["sums"] / fit["samples"]
+            update["strangeness"] = learning.strangeness.arrays_for(records, moments)
         return update | heads(
             records, fit["classes"], space, head, sharpness * balanced
         )
@@ -230,11 +240,11 @@ class FedRNCSums(Learner):
 
 def send_moments(site: Site) -> Reply:
     """Fix the samples and labels of this fit, and forget all of the last one."""
-    ledger, rows = site.ledger, site.stored["features"]["rows"]
+    ledger, rows = site.ledger, np.flatnonzero(~site.ledger.held_out)
     ledger.correct(rows, ledger.given[rows])
     rows = rows[ledger.trusted[rows]]  # all but those that a person has excluded
     rows = shareable(site, rows)
-    labels, features = ledger.label[rows], features_of(site, rows)
+    labels, features = ledger.label[rows], site.inputs(rows)
     site.stored["fit"] = {
         "rows": rows,
         "given": labels,
@@ -259,6 +269,7 @@ def begin_fit(records: Records, totals: Totals) -> Records:
             "fit": {"done": np.array(True)},
             "classifier": records["weights"] | never,
         }
+    unit = ClassSums(sums[:, :-1] / FEATURE_LENGTH, sums[:, -1]).record()
     sums = sums[classes]
     space = Whitening.of(totals.sums["gram"]["matrix"], sums)
     targets = space.of_sums(sums)
@@ -279,6 +290,8 @@ def begin_fit(records: Records, totals: Totals) -> Records:
         "whitening": vars(space),
         "means": {"features": sums[:, :-1] / sums[:, -1:]},
         "search": {},
+        "prototypes": unit,
+        "strangeness": {},
     }
     trial = regression.first_head(space, targets)
     return update | heads(records, classes, space, trial, discriminant(targets))
@@ -301,11 +314,10 @@ def check_classes(names: list[str], classes: Array) -> None:
     if len(classes) > MAX_CLASSES:
         raise UserError(f"method: fedrnc-sums has a limit of {MAX_CLASSES:,} classes")
     if lacking := [names[c] for c in np.setdiff1d(np.arange(len(names)), classes)]:
-        more = f" and {len(lacking) - 10} more" if lacking[10:] else ""
         warn(
-            f"the model will never predict {', '.join(map(repr, lacking[:10]))}{more}: "
+            f"the model will never predict {some(map(repr, lacking), 10)}: "
             "each site that has such a class is away, or has fewer images of it than "
-            "fedrnc.min-samples beside those of data.hold-out"
+            "fedrnc.min-samples"
         )
 
 
@@ -325,13 +337,6 @@ def heads(
         "weights": weights(trial),
         "classifier": weights(final),
     }
-
-
-def features_of(site: Site, rows: Array) -> Array:
-    """(rows, features), from the site's store."""
-    store = site.stored["features"]
-    values: Array = store["values"][np.searchsorted(store["rows"], rows)]
-    return values
 
 
 def class_sums(shares: Array, features: Array) -> Arrays:
@@ -368,6 +373,7 @@ MOMENTS = {
     "gram": declared(FEATURE_LENGTH**2, False, matrix="ff"),
     "labelled": declared(WITH_COUNT, False, sums="cf", counts="c"),
 }
+STRANGENESS = {"strangeness": Sum(lambda _: {"sums": np.zeros((2, 2))})}
 GRADIENT = {
     "labelled": declared(WITH_COUNT, sums="cf", counts="c"),
     "predicted": declared(WITH_COUNT, sums="cf", counts="c"),

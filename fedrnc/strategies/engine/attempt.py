@@ -48,7 +48,10 @@ class Attempt:
     def _check_counts(self, summary: Summary, owned: int) -> None:
         labels = summary.labels.model_dump().values() if summary.labels else ()
         tested = sum(total for _, total in summary.held_out)
-        if len(summary.held_out) not in (0, len(self.progress.classes)):
+        if not {len(summary.held_out), len(summary.spread)} <= {
+            0,
+            len(self.progress.classes),
+        }:
             raise wire.NoAnswerError("its held-out counts do not fit the classes")
         if any(index >= len(self.progress.classes) for index in summary.lost):
             raise wire.NoAnswerError("its lost classes are not among the classes")
@@ -62,7 +65,7 @@ class Attempt:
         lost = {index for summary in summaries.values() for index in summary.lost}
         for site, summary in summaries.items() if lost else ():
             member = progress.members[site]
-            names = [c for task in member.tasks[: member.due] for c in task.classes]
+            names = progress.classes_of(member.tasks[: member.due])
             held = indices(names, progress.classes, loosely=progress.merges_case)
             lost -= {*held.tolist()} - {*summary.lost}
         return [progress.classes[index] for index in sorted(lost)]
@@ -74,6 +77,7 @@ class Attempt:
             member = progress.members[site]
             member.last_step, member.answered = progress.step, member.due
             member.labels, member.held_out = summary.labels, summary.held_out
+            member.spread = summary.spread
         samples = sum(summary.samples for summary in summaries)
         losses = [
             s.loss * (s.samples / samples)

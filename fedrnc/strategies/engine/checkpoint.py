@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,7 @@ from fedrnc.maths import Records
 from fedrnc.protocol.events import warn
 from fedrnc.protocol.messages import MAX_CLASSES, LabelCounts, TaskInfo
 from fedrnc.settings.design import Design, Pretrained
+from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
 
@@ -31,6 +33,7 @@ class Member(BaseModel):
     last_step: int = 0
     labels: LabelCounts | None = None
     held_out: list[tuple[int, int]] = []  # from its last reply
+    spread: list[tuple[int, int, int, int]] = []  # the same
 
     @property
     def samples(self) -> int:
@@ -58,6 +61,7 @@ class Score(BaseModel):
 
     accuracy: dict[str, float]  # by class: the visible ones that have test images
     labels: LabelCounts | None
+    interval: tuple[float, float] | None = None  # around their mean
 
 
 def _run_name() -> str:
@@ -74,7 +78,10 @@ class Progress(BaseModel):
     plugin_folders: list[Path] = []  # where a simulation found the user's own methods
     recipe: Values = {}  # what the sites' shards say about the settings left open
     members: dict[str, Member] = {}
-    classes: list[str] = []  # append-only: a class's index is its row in the head
+    forgotten: dict[str, str] = {}  # the day on which each such site was removed
+    edition: int = 0  # how often a method that refits has started over
+    stale: bool = False  # whether it has to once more
+    classes: list[str] = []  # append-only in an edition: these are the head's rows
     visible: list[str] = []
     task_start: int | None = None  # rounds done before the open task, if there is one
     cohort: list[str] | None = None  # the latest task's sites, if its method fixes them
@@ -109,6 +116,11 @@ class Progress(BaseModel):
         """Whether class names that differ only in letter case are one class."""
         return self.own_data and not self.settings.data.case_sensitive
 
+    def classes_of(self, tasks: Iterable[TaskInfo]) -> list[str]:
+        """The classes that a site's tasks name, as the operator wants them."""
+        names = map(Naming(self.settings), (c for task in tasks for c in task.classes))
+        return [name for name in names if name]
+
     def tasks_left(self, member: Member) -> int:
         """Count the site's tasks that are yet to begin, within the setting `tasks`."""
         return max(0, len(member.tasks[: self.settings.tasks]) - member.due)
@@ -138,15 +150,23 @@ class Progress(BaseModel):
         for name in sorted(moving, key=natural):
             task = members[name].tasks[members[name].due]
             members[name].due += 1
-            for label in task.classes + task.hidden:
+            for label in (named := self.classes_of([task])) + task.hidden:
                 if (known := classes.setdefault(key(label), label)) != label:
                     warn(f"the class {label!r} at {name} is merged with {known!r}")
-            visible |= dict.fromkeys(classes[key(label)] for label in task.classes)
+            visible |= dict.fromkeys(classes[key(label)] for label in named)
         if len(classes) > MAX_CLASSES:
             raise UserError(
                 f"the sites have more than the limit of {MAX_CLASSES:,} classes"
             )
         self.classes, self.visible = list(classes.values()), list(visible)
+        if (
+            moving
+            and self.own_data
+            and not any(self.classes_of(m.tasks) for m in members.values())
+        ):
+            raise UserError(
+                "no class is left to learn; check classes.drop and the decisions"
+            )
         if moving:
             self.open_task()
         return bool(moving)
@@ -159,6 +179,19 @@ class Progress(BaseModel):
         """Run the last task's phases again, for a score that replaces its own."""
         self.scores.pop()
         self.open_task()
+
+    def start_over(self) -> None:
+        """Stand where a new run on today's data would, before its last task.
+
+        The scores of earlier tasks remain as history, and those tasks are not redone.
+        """
+        self.members = {name: Member(tasks=m.tasks) for name, m in self.members.items()}
+        self.classes, self.visible, self.cohort, self.dropped = [], [], None, []
+        tasks = max(map(self.tasks_left, self.active().values()), default=0)
+        del self.scores[max(tasks - 1, 0) :]
+        for _ in self.scores:
+            self.begin_task()
+        self.edition, self.stale, self.task_start = self.edition + 1, False, None
 
     def label_counts(self) -> LabelCounts | None:
         """The sum over the sites, if any of them knows its true labels."""
@@ -186,6 +219,16 @@ class Checkpoint:
             if records:
                 learning.weight_names.check_names(progress.design, records["weights"])
         return cls(progress, records)
+
+    def erase(self, sites: Iterable[str]) -> None:
+        """Drop these members, and all that was computed while they took part."""
+        progress = self.progress
+        for name in sites:
+            progress.members.pop(name, None)
+        progress.rounds, progress.scores = [], []
+        progress.seconds = progress.bytes_up = progress.bytes_down = 0
+        progress.start_over()
+        self.records.clear()
 
     def save(self, folder: Path) -> None:
         """Replace the checkpoint atomically, under names that outlast upgrades."""

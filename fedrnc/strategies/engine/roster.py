@@ -12,6 +12,7 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.events import say, warn
 from fedrnc.protocol.messages import Greeting, Hello, Runtime
 from fedrnc.settings.values import values_of
+from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Member, Progress
 from fedrnc.strategies.engine.dispatcher import PASSING, Dispatcher
 
@@ -59,7 +60,7 @@ class Roster:
         self.simulated = simulated
         settings = progress.settings
         own = (
-            site_folders(settings.data.sites)
+            site_folders(settings.data.sites, settings.federation.forgotten)
             if simulated and settings.data.sites
             else []
         )
@@ -79,11 +80,14 @@ class Roster:
 
     def gather(self) -> None:
         """Wait for the sites that the run starts with."""
-        wanted = self.progress.settings.clients or 1
+        settings = self.progress.settings
+        wanted = settings.clients or 1
         if self.simulated:
             for _ in attempts(START_UP):
                 if len(list(self.dispatcher.grid.get_node_ids())) >= wanted:
                     break
+        if not settings.data.sites:  # there, a forgotten site has no node
+            wanted = max(wanted - len(settings.federation.forgotten), 1)
         if self.progress.task or self.progress.task_start is not None:
             self.refresh()  # from here on, each round waits for its own quorum
             return
@@ -140,6 +144,8 @@ class Roster:
                     self._barred[node] = time.monotonic() + BARRED
 
     def _enter(self, hello: Hello) -> None:
+        if hello.name in self.progress.settings.federation.forgotten:
+            raise wire.NoAnswerError("its site is among those of federation.forget")
         if hello.problem:
             raise wire.NoAnswerError(f"{hello.name}: {hello.problem}")
         if self.progress.members and self.progress.own_data == bool(hello.recipe):
@@ -159,7 +165,11 @@ class Roster:
                     f"but the run has {wanted}"
                 )
         member = self.progress.members.get(hello.name, Member(tasks=[]))
-        if not self._continues(hello, member):
+        if refits(self.progress.settings.method) and not (hello.recipe and member.due):
+            differs = hello.changed or hello.tasks != member.tasks
+            active = hello.name not in self.progress.settings.federation.removed
+            self.progress.stale |= differs and active and bool(self.progress.classes)
+        elif not self._continues(hello, member):
             raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
         member.tasks = hello.tasks
         self.progress.members[hello.name] = member
@@ -171,7 +181,7 @@ class Roster:
         if hello.recipe:
             return reached == member.tasks[: member.due]
         # A site's own folder may change until it begins a task, within known classes.
-        names = [name for task in reached for name in task.classes]
+        names = self.progress.classes_of(reached)
         known = indices(names, self.progress.classes, loosely=self.progress.merges_case)
         return len(reached) == member.due and bool((known >= 0).all())
 

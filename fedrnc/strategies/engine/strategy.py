@@ -13,11 +13,11 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Records
-from fedrnc.maths.head import grow_head
+from fedrnc.maths.head import HEAD, grow_head
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import RoundEnded, emit, say, warn
 from fedrnc.protocol.messages import Order, Reply
-from fedrnc.strategies.catalogue import seeded_for, specs_of
+from fedrnc.strategies.catalogue import refits, seeded_for, specs_of
 from fedrnc.strategies.checks import check_phases
 from fedrnc.strategies.engine.attempt import Attempt
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
@@ -31,7 +31,7 @@ from fedrnc.strategies.interface.sums import Totals, add_up
 class ContinualStrategy(Strategy):
     """Runs any method's phases, task after task, and saves after every round.
 
-    `score` gives the test accuracy by class at a task's end.
+    `score` tests the model at a task's end.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class ContinualStrategy(Strategy):
         method: Method,
         checkpoint: Checkpoint,
         roster: Roster,
-        score: Callable[[Checkpoint], dict[str, float]],
+        score: Callable[[Checkpoint], Score],
         save: Callable[[Checkpoint], None],
     ) -> None:
         self.checkpoint, self.progress = checkpoint, checkpoint.progress
@@ -68,28 +68,24 @@ class ContinualStrategy(Strategy):
         """
         self.summary()
         progress, records = self.progress, self.checkpoint.records
-        if progress.task_start is None and not any(
-            map(progress.tasks_left, progress.active().values())
-        ):
+        ahead = any(map(progress.tasks_left, progress.active().values()))
+        if progress.task_start is None and not (ahead or progress.stale):
             if self.schedule.cohort_has_changed(self.roster.names.values()):
-                progress.reopen_last_task()
+                self._fit_again()
             else:
-                warn("no site has a new task, so there is nothing to learn")
-        while progress.task_start is not None or self._begin_task():
+                warn("nothing has changed at any site, so there is nothing to learn")
+        while self._has_open_task():
             records["weights"] = grow_head(records["weights"], len(progress.classes))
             self.save(self.checkpoint)
-            while remaining := self.schedule.remaining():
+            while not progress.stale and (remaining := self.schedule.remaining()):
                 self.phase, self.round = remaining[0]
                 self._run_round(grid)
-                self.save(self.checkpoint)
-                self._announce()
-            accuracy = self.score(self.checkpoint)
-            progress.scores.append(
-                Score(accuracy=accuracy, labels=progress.label_counts())
-            )
+            if progress.stale:
+                continue
+            progress.scores.append(self.score(self.checkpoint))
             progress.task_start = None
             if self.schedule.cohort_has_changed():  # one was removed as the task closed
-                progress.reopen_last_task()
+                self._fit_again()
             self.save(self.checkpoint)
         if not progress.scores:
             raise UserError(
@@ -97,8 +93,23 @@ class ContinualStrategy(Strategy):
             )
         return Result()
 
-    def _begin_task(self) -> bool:
-        progress = self.progress
+    def _fit_again(self) -> None:
+        if refits(self.settings.method):
+            self.progress.stale = True
+        else:
+            self.progress.reopen_last_task()
+
+    def _has_open_task(self) -> bool:
+        """Begin the next task if none is open, after starting over if need be."""
+        progress, records = self.progress, self.checkpoint.records
+        if progress.stale:
+            say("fitting anew, on what the sites hold now")
+            progress.start_over()
+            headless = {key: records["weights"][key][:0] for key in HEAD}
+            records.clear()
+            records["weights"] = headless
+        if progress.task_start is not None:
+            return True
         if not (progress.task and self.one_task):
             return progress.begin_task()
         if late := [name for name, site in progress.active().items() if not site.due]:
@@ -115,6 +126,8 @@ class ContinualStrategy(Strategy):
         everyone = schedule.needs_everyone(self.phase)
         wanted = len({*sites} & {*progress.active()}) if everyone else needed
         self._ask(grid, sites, wanted)
+        if progress.stale:
+            return
 
         accepted, left_out = self.attempt.accepted, self.attempt.left_out
         if everyone and not left_out:
@@ -134,6 +147,8 @@ class ContinualStrategy(Strategy):
             )
         self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
         self._warn_of_lost_classes()
+        self.save(self.checkpoint)
+        self._announce()
 
     def _warn_of_lost_classes(self) -> None:
         for name in self.attempt.lost_classes():
@@ -152,6 +167,8 @@ class ContinualStrategy(Strategy):
         new_task = len(progress.rounds) == progress.task_start and progress.task > 0
         for waiting, _ in enumerate(attempts(self.roster.patience)):
             nodes = self.roster.refresh(retry=new_task or waiting > 0)
+            if progress.stale:  # a site has come, or come back with other data
+                return
             nodes = {site: nodes[site] for site in progress.active() if site in nodes}
             self.attempt = Attempt(progress, sites, nodes)
             messages = self.configure_train(
@@ -175,6 +192,7 @@ class ContinualStrategy(Strategy):
         for node, site in self.attempt.asked.items():
             order = Order(
                 **dict(self.roster.greeting),
+                edition=progress.edition,
                 step=server_round,
                 last_step=progress.members[site].last_step,
                 task=progress.task,

@@ -54,6 +54,11 @@ class Method(ABC):
     def remember(self, site: Site, size: int) -> Array:
         """At a task's end, choose the held rows to keep: (at most `size`,)."""
 
+    @property
+    def worth_a_look(self) -> float | None:
+        """If `judge` scores the chance that a label is wrong: from what chance on."""
+        return None
+
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:

@@ -47,6 +47,7 @@ class Site:
         )
         self.work = 0
         self.device = device
+        self._by_row = state.by_row
         self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
         self.seed()
 
@@ -82,6 +83,8 @@ class Site:
 
         That is uint8 (rows, size, size, 3), or frozen (rows, features).
         """
+        if "features" in self._by_row:  # a method that refits has them for all rows
+            return self._by_row["features"][rows]
         return self.encode(self.images(rows))
 
     def encode(self, images: Array) -> Array:

@@ -42,6 +42,9 @@ class Spec:
     fixed_sites: bool = False
     """Whether all of a task's rounds need the same sites. All are asked, and if one
     drops out, the task's phases begin again without it."""
+    refits: bool = False
+    """Whether its model is a function of what the sites hold now. A site then keeps
+    each frozen feature and no image, and the run starts over after any change."""
     counts_clients: bool = False
     """Whether the number of its rounds depends on `clients`."""
     true_labels: bool = False

@@ -1,0 +1,32 @@
+"""The folders that outlast a run, and who may read a site's."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+HOMES = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
+
+
+def home(variable: str) -> Path:
+    """One of `HOMES`, as the environment has it."""
+    return Path(os.environ.get(variable) or Path.home() / HOMES[variable])
+
+
+def cache_folder() -> Path:
+    """What all of a user's runs on this machine share, to save time."""
+    return home("XDG_CACHE_HOME") / "fedrnc"
+
+
+def data_folder() -> Path:
+    """What the user's simulated sites keep from one run to the next."""
+    return home("XDG_DATA_HOME") / "fedrnc"
+
+
+def keep_private(folder: Path) -> None:
+    """Make a folder if need be, and close it and its files to all but their owner."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in [folder, *folder.glob("*.safetensors"), *folder.glob("*.sqlite")]:
+        # Another process may be replacing the file, and a mount may have no modes.
+        with suppress(FileNotFoundError, PermissionError):
+            if (mode := path.stat().st_mode) & 0o077:
+                path.chmod(mode & 0o700)

@@ -1,0 +1,121 @@
+"""What `fedrnc status` prints, for a run or for a site."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import printable, some
+from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.results.summary import percent
+from fedrnc.review.status import site_status
+from fedrnc.sites.state import STATE
+from fedrnc.strategies.engine.checkpoint import Progress, stored_progress
+
+Status = dict[str, Any]
+
+
+def show(folder: Path, as_json: bool) -> None:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder; give a run's, or a site's state")
+    progress = stored_progress(folder)
+    status = _run_status(progress, folder) if progress else site_status(folder)
+    if as_json:
+        print(json.dumps(status, indent=2))
+    else:
+        print(*map(printable, _run(status) if progress else _site(status)), sep="\n")
+
+
+def _run_status(progress: Progress, folder: Path) -> Status:
+    settings, members = progress.settings, progress.active()
+    ahead = progress.stale or any(map(progress.tasks_left, members.values()))
+    done = (
+        progress.task_start is None and not ahead and (folder / "result.json").exists()
+    )
+    steps, sites = [] if done else ["carry on where the run stopped"], {}
+    if (root := settings.data.sites) and not root.is_dir():
+        steps.append(f"stop, since {root} is missing; give its place as data.sites")
+    elif root:
+        now = {*site_folders(root, progress.forgotten)} - settings.federation.removed
+        steps += [f"add the site {name}" for name in sorted(now - {*members})]
+        steps += [f"go on without {name}" for name in sorted({*members} - now)]
+        for name in sorted(now & {*members}):
+            if (folder / "sites" / name / STATE).exists():
+                sites[name] = site = site_status(folder / "sites" / name)
+                steps += [f"{site['resume']} at {name}"] if site["resume"] else []
+    elif not progress.simulated:
+        steps.append("learn what has changed at the sites; `fedrnc status` there says")
+    last = progress.scores[-1] if progress.scores else None
+    by_class = [*last.accuracy.values()] if last else []
+    return {
+        "run": progress.run,
+        "method": settings.method,
+        "finished": done,
+        "tasks": progress.task,
+        "exchanges": len(progress.rounds),
+        "classes": progress.classes,
+        "accuracy": sum(by_class) / len(by_class) if by_class else None,
+        "interval": last and last.interval,
+        "rename": settings.classes.rename,
+        "drop": settings.classes.drop,
+        "members": sorted(members),
+        "forgotten": progress.forgotten,
+        "sites": sites,
+        "resume": "; ".join(steps),
+    }
+
+
+def _run(status: Status) -> Iterator[str]:
+    state = "Finished" if status["finished"] else "Unfinished"
+    yield (
+        f"{state} run of {status['method']}: "
+        f"{status['tasks']} task(s) done, {len(status['classes']):,} classes, "
+        f"{len(status['members']):,} site(s) ({some(status['members'])})."
+    )
+    if ends := status["interval"]:
+        interval = " to ".join(map(percent, ends))
+        yield f"Accuracy {percent(status['accuracy'])}, in the interval {interval}."
+    elif status["accuracy"] is not None:
+        yield f"Accuracy {percent(status['accuracy'])}."
+    yield from (f"The class {old} is renamed {new}." for old, new in status["rename"])
+    yield from (f"The class {name} is dropped." for name in status["drop"])
+    for name, day in status["forgotten"].items():
+        yield f"The site {name} was forgotten on {day}."
+    for site in status["sites"].values():
+        yield from _facts(site)
+    yield f"A resume would {status['resume'] or 'change nothing'}."
+
+
+def _site(status: Status) -> Iterator[str]:
+    yield from _facts(status)
+    if "resume" in status:
+        yield f"A resume would {status['resume'] or 'find no change here'}."
+
+
+def _facts(status: Status) -> Iterator[str]:
+    yield f"Site {status['site']}: {status['samples']:,} images, run {status['run']}."
+    if "labels" not in status:
+        return
+    counts = status["labels"].most_common()
+    yield f"  Labels: {', '.join(f'{n:,} {name}' for name, n in counts) or 'none'}."
+    for task, count in status["kept"].items():
+        yield (
+            f"  The folder of task {task} is gone ({count:,} images). Its "
+            f"{status['keeps']} stay until `fedrnc forget` drops them."
+        )
+    yield f"  {gain_line(status['gain'])}"
+    yield from (f"  Error: {error}" for error in status["errors"])
+
+
+def gain_line(gain: Status | None) -> str:
+    """What a site has from the federation, in a sentence."""
+    if gain is None:
+        return "It holds no image out, so it cannot tell what it gained."
+    start = (
+        f"On its {gain['images']:,} held-out images, the federation's model has "
+        f"{percent(gain['federation'])}"
+    )
+    if gain["alone"] is None:
+        return f"{start}. Only fedrnc-sums also fits one on the site's data alone."
+    return f"{start}, and one from its own data alone {percent(gain['alone'])}."

@@ -1,0 +1,87 @@
+"""As a task closes at a site with its own data: its verdicts, and its test."""
+
+import copy
+
+import numpy as np
+import scipy
+
+from fedrnc.learning import training
+from fedrnc.maths import Array, Arrays, intervals, metrics
+from fedrnc.maths.verdicts import rivals
+from fedrnc.protocol.messages import Problem, failing_as
+from fedrnc.sites.own_data import OwnData
+from fedrnc.sites.state import Gain
+from fedrnc.strategies.catalogue import refits
+from fedrnc.strategies.interface.method import Method
+from fedrnc.strategies.interface.records import final_weights
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import add_up
+
+CHUNK = 2048  # images in memory at once
+
+
+def judge_all(site: Site, data: OwnData, method: Method) -> Array:
+    """Score every sample that still has an image or a feature, with the final model.
+
+    Returns the `intervals.tally` of the held-out ones.
+    """
+    ledger, model = site.ledger, site.model(final_weights(site.received))
+    live = np.flatnonzero([bool(sample.file) for sample in data.samples])
+    predicted = np.full(len(ledger.given), -1)
+    for start in range(0, len(live), CHUNK):
+        rows, inputs = _inputs(site, data, live[start : start + CHUNK])
+        probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
+        suggested, score = method.judge(site, rows, probabilities)
+        ledger.suggested[rows], ledger.score[rows] = suggested, score
+        unsure = score >= (method.worth_a_look or np.inf)
+        ledger.rival[rows] = rivals(probabilities, ledger.given[rows], unsure)
+        predicted[rows] = probabilities.argmax(axis=1)
+
+    rows = np.flatnonzero(ledger.held_out & ledger.trusted & (predicted >= 0))
+    labels, groups = ledger.label[rows], [data.samples[row].group for row in rows]
+    data.state.notes.gain = _gain(site, method, rows, predicted[rows])
+    disputed = (ledger.score[rows] >= 0.5) & ~ledger.decided[rows]
+    disputed &= method.worth_a_look is not None
+    right = predicted[rows] == labels
+    return intervals.tally(labels, right, disputed, np.array(groups, int), site.classes)
+
+
+def _inputs(site: Site, data: OwnData, rows: Array) -> tuple[Array, Array]:
+    """Those of the rows that the model can still be shown, and what it takes."""
+    if refits(site.settings.method):
+        return rows, site.inputs(rows)
+    held, others = rows[site.ledger.held[rows]], rows[~site.ledger.held[rows]]
+    with failing_as(Problem.DATA):
+        images, found = data.images(others)
+    inputs = site.encode(np.concatenate([site.images(held), images]))
+    return np.append(held, others[found]), inputs
+
+
+def _gain(site: Site, method: Method, rows: Array, predicted: Array) -> Gain | None:
+    def accuracy(found: Array) -> float | None:
+        labels = site.ledger.label[rows]
+        return metrics.mean(metrics.class_accuracy(found, labels, site.classes))
+
+    if (together := accuracy(predicted)) is None:
+        return None
+    gain = Gain(images=len(rows), federation=together)
+    if refits(site.settings.method):
+        logits = training.logits(
+            site.model(_fit_alone(site, method)), site.inputs(rows)
+        )
+        gain.alone = accuracy(logits.argmax(axis=1))
+    return gain
+
+
+def _fit_alone(site: Site, method: Method) -> Arrays:
+    """The weights that a federation of this one site would reach. Nothing is sent."""
+    alone, records = copy.copy(site), {"weights": site.received["weights"]}
+    alone.ledger, alone.stored = copy.deepcopy(site.ledger), {}
+    for phase in method.phases():
+        for _ in range(phase.rounds):
+            if phase.until(records):
+                break
+            alone.received = {n: records[n] for n in ("weights", *phase.receives)}
+            totals = add_up(phase.sends, records, [phase.step(alone)])
+            records |= phase.update(records, totals)
+    return final_weights(records)

@@ -1,0 +1,31 @@
+"""Warn of one class that goes by two names at different sites."""
+
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+NAMES = "have similar names"
+
+
+def warnings_on(
+    pairs: Iterable[tuple[int, int]],
+    classes: Sequence[str],
+    holders: Mapping[str, Collection[str]],
+    sign: str,
+) -> dict[frozenset[str], str]:
+    """A sentence on each pair of `classes`, unless some site tells the two apart.
+
+    `holders` has the sites of each class, and `sign` says what the two have in common.
+    """
+    lines = {}
+    for pair in pairs:
+        rare, common = sorted(
+            (classes[i] for i in pair[::-1]), key=lambda c: len(holders[c])
+        )
+        if not {*holders[rare]} & {*holders[common]}:
+            rule = shlex.quote(f"classes.rename={rare}={common}")
+            lines[frozenset((rare, common))] = (
+                f"{rare!r} at {min(holders[rare])} and {common!r} at "
+                f"{min(holders[common])} {sign}; if they are one class, "
+                f"use --set {rule}"
+            )
+    return lines

@@ -1,0 +1,81 @@
+"""What someone should know before trusting a run on own data, in sentences."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from fedrnc.data_prep.own import lookalikes
+from fedrnc.data_prep.own.image_cache import ImageCache
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.maths import Array, likeness, twins
+from fedrnc.settings.naming import Naming
+from fedrnc.sites.state import STATE, SiteState
+from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
+
+HOLD_OUT = (
+    "Held-out images come from the same places, cameras and days as the training "
+    "images, and their labels may be wrong. Accuracy elsewhere can be far lower; only "
+    "images from there, as data.test, can tell."
+)
+
+
+def on_rules(progress: Progress) -> list[str]:
+    """The parts of `classes.rename` and `classes.drop` that do nothing."""
+    tasks = (task for member in progress.members.values() for task in member.tasks)
+    return Naming(progress.settings).unused({c for task in tasks for c in task.classes})
+
+
+def on_classes(checkpoint: Checkpoint) -> list[str]:
+    """Pairs of classes that may be one."""
+    progress, holders = checkpoint.progress, defaultdict(set)
+    for site, member in progress.active().items():
+        names = progress.classes_of(member.tasks[: member.due])
+        for index in indices(names, progress.classes, loosely=progress.merges_case):
+            holders[progress.classes[index]].add(site)
+    classes = [name for name in progress.classes if name in holders]
+    lines = lookalikes.warnings_on(
+        twins.by_name(classes), classes, holders, lookalikes.NAMES
+    )
+
+    record = checkpoint.records.get("prototypes", {})
+    weights = record.get("counts", record.get("present"))
+    if (
+        "means" in record
+        and weights is not None
+        and len(weights) == len(progress.classes)
+    ):
+        rows = np.flatnonzero((weights > 0) & np.isin(progress.classes, classes))
+        counts = weights[rows] if "counts" in record else None
+        pairs = twins.by_prototype(record["means"][rows], counts)
+        named = [progress.classes[row] for row in rows]
+        lines |= lookalikes.warnings_on(pairs, named, holders, "look the same")
+    return [*lines.values()]
+
+
+def on_overlap(progress: Progress, folder: Path, test: Array | None) -> list[str]:
+    """In a simulation: test images, or else held-out ones, that were trained on too."""
+    data, sides = progress.settings.data, ([_none()], [_none()])
+    for name in progress.active() if data.sites else ():
+        if ((home := folder / "sites" / name) / STATE).exists():
+            samples = [
+                sample for sample in SiteState.load(home).samples if sample.label
+            ]
+            cache = ImageCache(home, home, data.frame)
+            for side, parts in enumerate(sides):
+                parts.append(
+                    cache.sketches([s.digest for s in samples if s.held_out == side])
+                )
+    training, held_out = map(np.concatenate, sides)
+    tested = held_out if test is None else test
+    if not (count := np.count_nonzero(likeness.also_in(tested, training) >= 0)):
+        return []
+    return [
+        f"{count:,} of the {len(tested):,} test images have a copy or a near-duplicate "
+        "among the training images, which flatters the accuracy; `fedrnc check` names "
+        "the files"
+    ]
+
+
+def _none() -> Array:
+    return np.zeros((0, likeness.SKETCH), np.uint8)

@@ -1,0 +1,39 @@
+"""`fedrnc labels`: a site's labels as they stand now, as a table."""
+
+from collections import Counter
+from pathlib import Path
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.tables import save_table
+from fedrnc.review.verdicts import Status, StoredSite
+
+COLUMNS = ("file", "given", "label", "source")
+SOURCES = {
+    Status.DECIDED: "person",
+    Status.EXCLUDED: "person",
+    Status.SUSPECT: "model",
+    Status.UNKNOWN: "model",
+}
+
+
+def write_labels(site: StoredSite, out: Path) -> Counter[str]:
+    """Write a line for each file that exists, and count the lines by their source."""
+    if out.resolve().is_relative_to(site.root.resolve()):
+        raise UserError(
+            f"--out: {out} is inside the site's folder, where it would replace the "
+            "labels; write it elsewhere"
+        )
+    if out.suffix.lower() != ".csv":
+        raise UserError(f"--out: {out} is not a .csv file; name one")
+    rows = []
+    for verdict in sorted(site.verdicts(), key=lambda verdict: verdict.row):
+        source, sample = SOURCES.get(verdict.status, "given"), site.samples[verdict.row]
+        label = verdict.given if source == "given" else verdict.suggested
+        if (site.root / sample.file).is_file():
+            rows.append((sample.file, sample.given, label, source))
+    if not rows:
+        raise UserError(
+            f"none of the site's files is in {site.root}; resume the run first"
+        )
+    save_table(out, COLUMNS, rows)
+    return Counter(row[-1] for row in rows)

@@ -1,0 +1,47 @@
+"""Where a site stands, and what a resume would do there."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from fedrnc.review.verdicts import StoredSite
+from fedrnc.sites.home import Home
+from fedrnc.sites.present import Present
+from fedrnc.sites.samples import Changes
+
+
+def site_status(folder: Path) -> dict[str, Any]:
+    """As `fedrnc status --json` prints it. It looks at the folder as it is now."""
+    state, plan = Home.find(folder).load()
+    assert state
+    notes = state.notes
+    status = {"site": notes.site, "run": notes.run, "samples": len(state.ledger.task)}
+    if plan is None:
+        return status
+    site = StoredSite(folder)
+    present = Present.of(site.home, plan.outline, state)
+    errors, verdicts = present.found.findings.errors, site.verdicts()
+    changes = Changes() if errors else Changes.between(site.samples, present.samples)
+    tasks = Counter(verdict.task for verdict in verdicts)
+    unlearned = any(changes) or notes.unlearned
+    return status | {
+        "samples": len(verdicts),
+        "folder": str(site.root),
+        "tasks": tasks,
+        "kept": present.kept,
+        "keeps": "features" if plan.outline.refits else "buffered images",
+        "labels": Counter(str(verdict.status) for verdict in verdicts),
+        "gain": notes.gain and notes.gain.model_dump(),
+        "changes": changes._asdict(),
+        "errors": errors,
+        "resume": "stop at an error"
+        if errors
+        else _what_next(changes, unlearned, plan.outline.refits),
+    }
+
+
+def _what_next(changes: Changes, unlearned: bool, refits: bool) -> str:
+    if not unlearned:
+        return ""
+    verb = "fit the model anew, with" if refits else "take in"
+    return f"{verb} {str(changes) or 'changed decisions'}"

@@ -1,0 +1,125 @@
+"""What a site holds now: its files, its decisions, and what remains of gone tasks."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from fedrnc.base.names import loose, natural, some
+from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
+from fedrnc.data_prep.own.image_cache import sketches_of
+from fedrnc.data_prep.own.survey import Survey, survey
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.maths import likeness
+from fedrnc.maths.hold_out import held_out
+from fedrnc.sites.decisions import in_force
+from fedrnc.sites.home import Home
+from fedrnc.sites.plan import Kept, Outline
+from fedrnc.sites.samples import Sample, successors
+from fedrnc.sites.state import SiteState
+
+
+@dataclass
+class Present:
+    """The samples are in the order of their tasks. None has a group or a side yet."""
+
+    outline: Outline
+    found: Survey
+    samples: list[Sample]
+
+    @classmethod
+    def of(cls, home: Home, outline: Outline, state: SiteState | None) -> Self:
+        """Look at the folder. If the findings have errors, there are no samples."""
+        learned = [s for s in state.samples if s.file and not s.kept] if state else []
+        kept = Kept.load(home.run).samples
+        known = {sample[:2] for sample in kept}
+        before = kept + [sample for sample in learned if sample[:2] not in known]
+        root, data = outline.root, outline.settings.data
+        found = survey(root, data, home.shared, {sample.task for sample in before})
+        if found.findings.errors:
+            return cls(outline, found, [])
+        samples = [
+            Sample(file, task, given, *found.pictures[file][:2])
+            for task, labels in found.tasks.items()
+            for file, given in labels.items()
+        ]
+        samples += _of_gone_tasks(before, samples, root)
+        samples.sort(key=lambda sample: natural(sample.task))
+        present = cls(outline, found, samples)
+        present._decide(home)
+        return present
+
+    @property
+    def kept(self) -> Counter[str]:
+        """How many samples remain of each task whose folder is gone."""
+        return Counter(sample.task for sample in self.samples if sample.kept)
+
+    def _decide(self, home: Home) -> None:
+        samples, overruled = self.samples, []
+        decided = in_force(home.decisions(self.outline).pinned(samples), samples)
+        for row, entry in decided.items():
+            samples[row] = sample = samples[row]._replace(decision=entry.label)
+            if entry.given and loose(sample.given) not in map(
+                loose, (entry.given, sample.label)
+            ):
+                overruled.append(sample.file)
+        if overruled:
+            self.found.findings.warnings.append(
+                f"an earlier decision outranks the new label of {some(overruled)}; "
+                "withdraw it with `fedrnc decide` if the folder is right"
+            )
+
+    def split(self, before: list[Sample]) -> tuple[list[Sample], list[Copies]]:
+        """The samples with their groups and sides, and the duplicates among them.
+
+        Those that were there `before` stay on their side, as do those of gone tasks.
+        """
+        settings, samples = self.outline.settings, [*self.samples]
+        sides = {j: before[i].held_out for i, j in successors(before, samples).items()}
+        rows = [row for row, sample in enumerate(samples) if not sample.kept]
+        files = [samples[row] for row in rows]
+        labels = indices(
+            (s.label for s in files), sorted({s.label for s in files} - {""})
+        )
+
+        sketches = sketches_of([self.found.pictures[sample.file] for sample in files])
+        near = likeness.near_groups(sketches)
+        groups = likeness.with_scenes(near, sketches, labels)
+        held = held_out(
+            groups,
+            labels,
+            np.array([int(sample.digest[:8], 16) / 2**32 for sample in files]),
+            np.array([sides.get(row, -1) for row in rows], int),
+            0 if settings.data.test else settings.data.hold_out,
+            settings.section("fedrnc").get("min-samples", 1),
+        )
+        names: dict[int, int] = {}  # that no group of a gone task has
+        for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):
+            name = names.setdefault(group, int(samples[row].digest[:12], 16))
+            samples[row] = samples[row]._replace(held_out=side, group=name)
+        places = {sample.file: i for i, sample in enumerate(files)}
+        by_file = {file: files[i].label for file, i in places.items()}
+        return samples, sets_of_copies(
+            by_file, self.found.pictures, near[[*places.values()]]
+        )
+
+
+def _of_gone_tasks(before: list[Sample], now: list[Sample], root: Path) -> list[Sample]:
+    """A task whose files have mostly turned up elsewhere is renamed, not gone."""
+    moved, present = successors(before, now), {sample.task for sample in now}
+    sizes = Counter(sample.task for sample in before)
+    elsewhere = Counter(before[row].task for row in moved)
+    gone = {
+        task
+        for task in sizes.keys() - present
+        if 2 * elsewhere[task] <= sizes[task] and not (root / task).is_dir()
+    }
+    return [
+        sample._replace(kept=True, decision=None)
+        for row, sample in enumerate(before)
+        if sample.task in gone
+        and row not in moved
+        and (sample.kept or not (root / sample.file).exists())
+    ]

@@ -1,0 +1,87 @@
+"""A site's own images as samples, and how they differ from one look to the next."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from fedrnc.maths import Array
+
+
+class Sample(NamedTuple):
+    """One file. Class names are the site's own, before any `classes.rename`."""
+
+    file: str = ""  # its path from the site's folder; empty once it is withdrawn
+    task: str = ""
+    given: str = ""
+    digest: str = ""  # of its bytes; empty if only format 1 saw them
+    key: str = ""  # of its pixels
+    decision: str | None = None  # a person's label, or "" to leave the file out
+    held_out: bool = False
+    group: int = 0  # shared by near-duplicates, and by shots of one scene
+    kept: bool = False  # whether its task's whole folder is gone
+
+    @property
+    def label(self) -> str:
+        """What people say that it is, or "" if it is not to be used."""
+        return self.given if self.decision is None else self.decision
+
+
+_SAMPLES = TypeAdapter(list[Sample])
+
+
+def packed(samples: list[Sample]) -> Array:
+    """As bytes, which a step that needs no file name can leave unread."""
+    return np.frombuffer(_SAMPLES.dump_json(samples), np.uint8)
+
+
+def unpacked(content: Array) -> list[Sample]:
+    return _SAMPLES.validate_json(content.tobytes() or b"[]")
+
+
+def successors(before: Sequence[Sample], now: Sequence[Sample]) -> dict[int, int]:
+    """For each earlier sample whose file is still there or has moved, its place."""
+    places = {(s.file, s.task): i for i, s in enumerate(now)}
+    found = {}
+    for row, old in enumerate(before):
+        place = places.get((old.file, old.task))
+        if place is not None and old.digest in ("", now[place].digest):
+            found[row] = place
+    free, taken = defaultdict(list), {*found.values()}
+    for place, new in reversed([*enumerate(now)]):
+        if place not in taken:
+            free[new.digest].append(place)
+    for row, old in enumerate(before):
+        if row not in found and old.digest and free[old.digest]:
+            found[row] = free[old.digest].pop()
+    return found
+
+
+class Changes(NamedTuple):
+    """How many files are not as they were learned, in each way."""
+
+    added: int = 0
+    relabelled: int = 0
+    moved: int = 0
+    deleted: int = 0
+    decided: int = 0
+
+    @classmethod
+    def between(cls, before: Sequence[Sample], now: Sequence[Sample]) -> "Changes":
+        pairs = [(before[i], now[j]) for i, j in successors(before, now).items()]
+        return cls(
+            added=len(now) - len(pairs),
+            relabelled=sum(a.given != b.given for a, b in pairs),
+            moved=sum(a.given == b.given and a[:2] != b[:2] for a, b in pairs),
+            deleted=sum(bool(sample.file) for sample in before) - len(pairs),
+            decided=sum(a.decision != b.decision for a, b in pairs),
+        )
+
+    def __str__(self) -> str:
+        words = (
+            *("new file(s)", "file(s) under another label", "moved file(s)"),
+            *("deleted file(s)", "new or withdrawn decision(s)"),
+        )
+        return ", ".join(f"{n:,} {w}" for n, w in zip(self, words, strict=True) if n)
