@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import Image
 
+from fedrnc.review.decisions import take_decisions
+from fedrnc.review.verdicts import StoredSite
 from tests.grid import DirectGrid, run
 from tests.pictures import put
 
@@ -21,8 +23,8 @@ def square(colour, seed=0):
     return Image.fromarray((noise + COLOURS[colour]).astype(np.uint8))
 
 
-def add(folder, colour, count=24):
-    for i in range(count):
+def add(folder, colour, count=24, start=0):
+    for i in range(start, start + count):
         put(folder / f"{colour}-{i}.png", square(colour, i))
 
 
@@ -50,3 +52,18 @@ def train(folder, values=None, grid=None, resume=False):
         grid or DirectGrid.simulating(sites),
         resume,
     )
+
+
+def decide(folder, site, lines):
+    """Hand in `file,decision,label` lines, as `fedrnc decide` does."""
+    table = put(folder / "d.csv", "\n".join(["file,decision,label", *lines]).encode())
+    return take_decisions(StoredSite(site), table)
+
+
+def verdicts(site):
+    return {verdict.file: verdict for verdict in StoredSite(site).verdicts()}
+
+
+def move(root, old, new):
+    (root / new).parent.mkdir(parents=True, exist_ok=True)
+    (root / old).rename(root / new)

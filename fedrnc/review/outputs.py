@@ -26,6 +26,7 @@ CHUNK = 500
 
 def write_review(site: StoredSite, out: Path) -> list[Verdict]:
     """Write the page and its two tables into `out`, and return all verdicts."""
+    site.forget_deleted()
     verdicts = site.verdicts()
     save_table(out / "review.csv", COLUMNS, map(_cells, verdicts))
     save_table(out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies))

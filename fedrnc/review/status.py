@@ -23,7 +23,6 @@ def site_status(folder: Path) -> dict[str, Any]:
     errors, verdicts = present.found.findings.errors, site.verdicts()
     changes = Changes() if errors else Changes.between(site.samples, present.samples)
     tasks = Counter(verdict.task for verdict in verdicts)
-    unlearned = any(changes) or notes.unlearned
     return status | {
         "samples": len(verdicts),
         "folder": str(site.root),
@@ -34,14 +33,15 @@ def site_status(folder: Path) -> dict[str, Any]:
         "gain": notes.gain and notes.gain.model_dump(),
         "changes": changes._asdict(),
         "errors": errors,
-        "resume": "stop at an error"
-        if errors
-        else _what_next(changes, unlearned, plan.outline.refits),
+        "resume": "stop at an error" if errors else _what_next(site, changes),
     }
 
 
-def _what_next(changes: Changes, unlearned: bool, refits: bool) -> str:
-    if not unlearned:
-        return ""
-    verb = "fit the model anew, with" if refits else "take in"
-    return f"{verb} {str(changes) or 'changed decisions'}"
+def _what_next(site: StoredSite, changes: Changes) -> str:
+    reasons, refits = [str(changes)] if any(changes) else [], site.plan.outline.refits
+    if refits and len(site.samples) > sum(bool(s.file) for s in site.samples):
+        reasons.append("a task that was forgotten")
+    if site.state.notes.unlearned and not changes.decided:
+        reasons.append("earlier decisions")
+    verb = "fit the model anew, for" if refits else "take in"
+    return f"{verb} {', '.join(reasons)}" if reasons else ""

@@ -1,5 +1,6 @@
 """A site's stored verdicts, by file name."""
 
+import logging
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +14,8 @@ from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.settings.naming import Naming
 from fedrnc.sites.decisions import in_force
 from fedrnc.sites.home import Home
+
+log = logging.getLogger(__name__)
 
 
 class Status(StrEnum):
@@ -58,6 +61,7 @@ class StoredSite:
         self.state, self.plan, self.samples = state, plan, state.samples
         self.root, self.settings = plan.outline.root, plan.outline.settings
         self.log, self.naming = self.home.decisions(plan.outline), Naming(self.settings)
+        self.cache = ImageCache(self.home.shared, self.root, self.settings.data.frame)
 
     def verdicts(self) -> list[Verdict]:
         """One for every sample that the site has, the most suspect first."""
@@ -100,6 +104,13 @@ class StoredSite:
             ),
         )
 
+    def forget_deleted(self) -> None:
+        """Drop the cached images of deleted files, unless the whole folder is away."""
+        if self.root.is_dir():
+            self.cache.forget_deleted()
+        else:
+            log.warning("Warning: %s is missing; only buffered images show", self.root)
+
     def exists(self, row: int) -> bool:
         """Whether there is still a picture of this sample."""
         file = self.root / self.samples[row].file
@@ -110,8 +121,7 @@ class StoredSite:
         buffered = np.flatnonzero(self.state.ledger.buffered).tolist()
         buffer = dict(zip(buffered, self.state.buffer, strict=True))
         others = np.array([r for r in rows if r not in buffer and self.exists(r)], int)
-        cache = ImageCache(self.home.shared, self.root, self.settings.data.frame)
-        images, found = cache.read(
+        images, found = self.cache.read(
             [(self.samples[r].file, self.samples[r].digest) for r in others]
         )
         cached = dict(zip(others[found].tolist(), images, strict=True))

@@ -14,6 +14,7 @@ from fedrnc.data_prep.own.survey import Survey, survey
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import likeness
 from fedrnc.maths.hold_out import held_out
+from fedrnc.settings.naming import Naming
 from fedrnc.sites.decisions import in_force
 from fedrnc.sites.home import Home
 from fedrnc.sites.plan import Kept, Outline
@@ -59,8 +60,11 @@ class Present:
     def _decide(self, home: Home) -> None:
         samples, overruled = self.samples, []
         decided = in_force(home.decisions(self.outline).pinned(samples), samples)
-        for row, entry in decided.items():
-            samples[row] = sample = samples[row]._replace(decision=entry.label)
+        key = Naming(self.outline.settings).key
+        spelling = {key(name): name for name in sorted({s.given for s in samples})}
+        for row, entry in sorted(decided.items()):
+            label = spelling.setdefault(key(entry.label or ""), entry.label or "")
+            samples[row] = sample = samples[row]._replace(decision=label)
             if entry.given and loose(sample.given) not in map(
                 loose, (entry.given, sample.label)
             ):

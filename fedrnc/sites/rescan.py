@@ -89,10 +89,8 @@ def _erase_deleted(home: Home, present: Present, state: SiteState | None) -> Non
     if samples != kept.samples:
         features = kept.features | (state.features_by_key() if state else {})
         Kept(samples, features).save(home.run)
-    outline = present.outline
-    ImageCache(home.shared, outline.root, outline.settings.data.frame).keep_only(
-        present.found.pictures
-    )
+    root, frame = present.outline.root, present.outline.settings.data.frame
+    ImageCache(home.shared, root, frame).forget_deleted()
     # The image cache may have been cleared, and with it its own record of these.
     keys = {sample.key for sample in state.samples} if state else set()
     keys -= {"", *(sample.key for sample in present.samples)}

@@ -188,10 +188,10 @@ def test_images_are_decoded_once_and_erased_with_their_files(tmp_path, monkeypat
     assert sorted(decoded) == ["a.png", "b.png", "b.png"]
 
     pixels = bytes([201]) * 100
-    cache.keep_only(pictures)
+    cache.forget_deleted()
     assert pixels in (tmp_path / CACHE).read_bytes()
     (root / "moved.png").unlink()
-    cache.keep_only(["b.png"])
+    cache.forget_deleted()
     found = cache.read([(file, one.digest) for file, one in pictures.items()])[1]
     assert found.tolist() == [False, True]
     assert pixels not in (tmp_path / CACHE).read_bytes()

@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
+from fedrnc.sites.samples import Sample
 from tests import farm
 
 QUIET = [
@@ -92,10 +93,7 @@ def test_a_person_decides_and_the_saved_file_is_taken_in(show, farm_copy):
 def test_five_thousand_suspects_are_drawn_a_page_at_a_time(show, farm_copy):
     site, count = StoredSite(farm_copy / "run/sites/north"), 5000
     ledger, rng = site.state.ledger, np.random.default_rng(0)
-    task = site.data.plan.tasks[0].model_copy(
-        update={"labels": {f"2/{i}.png": "red" for i in range(count)}}
-    )
-    site.data.plan.tasks.append(task)
+    site.samples += [Sample(f"2/{i}.png", "2", "red") for i in range(count)]
     rows = ledger.append(1, np.ones(count, int))
     ledger.suggested[rows], ledger.score[rows] = (
         rng.choice([0, 2], count),

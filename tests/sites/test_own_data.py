@@ -91,14 +91,7 @@ def test_resuming_learns_only_what_is_new_after_old_files_are_gone(
     for verdict in north.verdicts():
         assert (verdict.score == before[verdict.file].score) != buffered[verdict.row]
     assert len(north.images(list(range(len(buffered))))) == buffered.sum() == 30
-    assert not north.data.cache.read(north.data.files)[1].any()
-
-
-def test_files_added_to_a_learned_task_are_named(farm_copy, caplog, said):
-    farm.add(farm_copy / "sites/north/1/red", "grey", 2)
-    farm.train(farm_copy, resume=True)
-    assert "skipped 2 file(s), such as 1/red/grey-0.png" in caplog.text
-    assert "no site has a new task" in said()
+    assert not north.cache.read([(s.file, s.digest) for s in north.samples])[1].any()
 
 
 def test_an_open_task_survives_deleted_files_and_a_deleted_cache(tmp_path):
@@ -168,14 +161,7 @@ def test_a_task_whose_site_was_away_is_learned_on_the_next_resume(farm_copy):
     assert Model(farm_copy / "run").predict([farm.square("grey")])[0].label == "grey"
 
 
-def test_a_state_is_never_paired_with_another_list_of_files(farm_copy):
-    state = farm_copy / "run/sites/north/state.safetensors"
-    state.rename(farm_copy / "backup")
-    (farm_copy / "sites/north/1/red/red-0.png").unlink()
-    farm.train(farm_copy, resume=True)
-    (farm_copy / "backup").rename(state)
-    with pytest.raises(UserError, match="do not belong together"):
-        StoredSite(state.parent)
-    state.write_bytes(b"")
+def test_a_damaged_state_is_named(farm_copy):
+    (farm_copy / "run/sites/north/state.safetensors").write_bytes(b"")
     with pytest.raises(UserError, match=r"^north: its stored state is damaged"):
         farm.train(farm_copy, resume=True)

@@ -126,7 +126,7 @@ def test_below_quorum_a_fit_stops_and_can_go_on_without_a_site(tmp_path, sums):
     grid = DirectGrid.simulating()
     run(tmp_path / "copy", values | {"federation.without": "site-2"}, grid, resume=True)
     phases = [order.phase for order in map(order_in, grid.sent) if order]
-    assert phases[1:5] == ["descent", "moments", "moments", "start"]
+    assert phases[:3] == ["moments", "moments", "start"]
 
 
 def test_it_needs_a_frozen_backbone(command):

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -86,11 +86,11 @@ class ImageCache:
             known = self._known(db)
         return sketches_of([known[digest] for digest in digests if digest in known])
 
-    def keep_only(self, files: Collection[str]) -> None:
-        """Erase all other files' copies, at every size, and their cached features."""
+    def forget_deleted(self) -> None:
+        """Erase the copies of files that are gone, and their cached features."""
         with database(self.path, *TABLES) as db, db:
             rows = db.execute("SELECT file FROM files").fetchall()
-            gone = [row for row in rows if row[0] not in files]
+            gone = [row for row in rows if not (self.root / row[0]).is_file()]
             db.executemany("DELETE FROM files WHERE file = ?", gone)
             unused = "FROM images WHERE digest NOT IN (SELECT digest FROM files)"
             keys = db.execute(f"SELECT key {unused}").fetchall()

@@ -1,0 +1,89 @@
+"""A federation's life through real Flower processes, simulated and deployed."""
+
+import shutil
+
+import pytest
+
+import fedrnc as package
+from tests import farm
+from tests.deploy.test_deployment import Federation
+from tests.grid import TINY, DirectGrid, run
+from tests.programs import fedrnc, result_in, sets
+
+pytestmark = pytest.mark.flower
+
+LATER = {"classes.rename": "navy=blue", "federation.forget": "site-3"}
+
+
+@pytest.fixture
+def values(frozen, tmp_path):
+    for site, name, colour, start in [
+        ("site-1/1", "red", "red", 0),
+        ("site-1/2", "green", "green", 0),
+        ("site-2", "navy", "blue", 0),
+        ("site-2", "red", "red", 20),
+        ("site-3", "grey", "grey", 0),
+    ]:
+        farm.add(tmp_path / "sites" / site / name, colour, 12, start)
+    farm.add(tmp_path / "sites/site-1/1/red", "blue", 5, start=30)
+    return frozen | {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 3, "tasks": 2}
+
+
+def live_on(folder, state):
+    """All that can happen at a site between two runs, through its commands."""
+    root = folder / "sites/site-1"
+    lines = [f"1/red/blue-{i}.png,retype,blue" for i in range(30, 34)]
+    (folder / "d.csv").write_text("\n".join(["file,decision,label", *lines]))
+    assert fedrnc("decide", state, folder / "d.csv").returncode == 0
+    farm.move(root, "1/red/blue-30.png", "1/red/renamed.png")
+    farm.move(root, "1/red/blue-34.png", "1/blue/moved.png")
+    (root / "1/red/red-0.png").unlink()
+    farm.add(root / "1/red", "red", 2, start=40)
+    shutil.rmtree(root / "2")
+    assert "folder of task 2 is gone" in fedrnc("status", state).stdout
+    assert fedrnc("forget", state, "2").returncode == 0
+
+
+def test_simulated(tmp_path, values):
+    values, out = values | {"data.sites": str(tmp_path / "sites")}, tmp_path / "run"
+    first = package.run(settings=TINY | values, out=out)
+    assert first.classes == ["red", "navy", "grey", "green"]
+    live_on(tmp_path, out / "sites/site-1")
+    resumed = fedrnc("run", "--resume", f"--out={out}", *sets(values | LATER))
+    assert resumed.returncode == 0, resumed.stderr
+
+    shutil.rmtree(tmp_path / "sites/site-3")
+    values["classes.rename"] = LATER["classes.rename"]
+    fresh = run(tmp_path / "fresh", values, DirectGrid.simulating(2))
+    assert result_in(out)["classes"] == ["blue", "red"]
+    assert result_in(out)["weights_sha256"] == fresh["weights_sha256"]
+    assert not any(b"grey" in f.read_bytes() for f in out.rglob("*") if f.is_file())
+
+
+def test_deployed(tmp_path, values):
+    shutil.move(tmp_path / "sites/site-3", tmp_path / "sites/stranger")
+    values, later = values | {"clients": 3}, LATER | {"federation.forget": "stranger"}
+    with Federation(tmp_path) as federation:
+        federation.start_server()
+        names = ("site-1", "site-2", "stranger")
+        for name in names:
+            federation.start_site(name, tmp_path / "sites" / name)
+        first = federation.start_run(*sets(values | {"fedrnc-sums.exchanges": 2}))
+        assert "Accuracy" in (text := first.stdout.read()), text
+        live_on(tmp_path, tmp_path / "site-1")
+        second = federation.start_run(
+            "--resume", *(f"--set={k}={v}" for k, v in later.items())
+        )
+        assert "Accuracy" in (text := second.stdout.read()), text
+
+    nodes = {
+        i: {"site": n, "data": str(tmp_path / "sites" / n), "state": str(tmp_path / n)}
+        for i, n in enumerate(names[:2])
+    }
+    values |= {"classes.rename": "navy=blue", "clients": 2, "fedrnc-sums.exchanges": 2}
+    fresh, ours = (
+        run(tmp_path / "fresh", values, DirectGrid(nodes)),
+        result_in(tmp_path / "run"),
+    )
+    assert (ours["classes"], [*ours["forgotten"]]) == (["blue", "red"], ["stranger"])
+    assert ours["weights_sha256"] == fresh["weights_sha256"]

@@ -1,0 +1,275 @@
+"""With `fedrnc-sums`, a resume equals a new run on the same folders and decisions."""
+
+import json
+import shutil
+import stat
+from itertools import count
+
+import pytest
+
+from fedrnc.base.caches import feature_files
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.own import image_cache
+from fedrnc.predict import Model
+from fedrnc.review.status import site_status
+from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.sites.state import SiteState
+from tests import farm
+from tests.grid import DirectGrid, order_in, run
+from tests.pictures import put
+
+QUICK = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 6, "fedrnc.min-samples": 3}
+NORTH = [f"1/red/blue-{i}.png" for i in range(100, 104)]
+
+
+class Life:
+    """Three sites after their first run. `west` calls the blue squares `navy`."""
+
+    def __init__(self, folder, frozen):
+        self.folder, self.sites, self.out = folder, folder / "sites", folder / "run"
+        self.north, self.state = self.sites / "north", self.out / "sites/north"
+        self.values, self.numbers = frozen | QUICK | {"tasks": None}, count()
+        farm.add(self.north / "1/red", "red", 12)
+        farm.add(self.north / "1/red", "blue", 4, start=100)
+        farm.add(self.north / "2/green", "green", 12)
+        farm.add(self.sites / "south/1/red", "red", 12, start=20)
+        farm.add(self.sites / "south/1/blue", "blue", 12)
+        farm.add(self.sites / "west/navy", "blue", 12, start=40)
+        farm.add(self.sites / "west/only-here", "grey", 12, start=40)
+        self.first = self.run(self.out)
+
+    def run(self, out, values=None, resume=False, **options):
+        values = self.values | {"data.sites": str(self.sites)} | (values or {})
+        gone = values.get("federation.forget", "").split(",")
+        sites = [site for site in self.sites.iterdir() if site.name not in gone]
+        self.grid = DirectGrid.simulating(len(sites), **options)
+        return run(out, values, self.grid, resume)
+
+    def resume(self, values=None, **options):
+        return self.run(self.out, values, resume=True, **options)
+
+    def fresh(self, values=None):
+        return self.run(self.folder / f"fresh-{next(self.numbers)}", values)
+
+    def resume_as_fresh(self, values=None):
+        ours, fresh = self.resume(values), self.fresh(values)
+        for key in ("weights_sha256", "classes", "accuracy", "interval", "warnings"):
+            assert ours[key] == fresh[key]
+        return ours
+
+    def decide(self, *lines):
+        return farm.decide(self.folder, self.state, lines)
+
+
+@pytest.fixture
+def life(tmp_path, frozen):
+    return Life(tmp_path, frozen)
+
+
+def has(folder, content):
+    return any(content in f.read_bytes() for f in folder.rglob("*") if f.is_file())
+
+
+CHANGES = {
+    "added": lambda n: farm.add(n / "1/red", "red", 3, start=200),
+    "added class": lambda n: farm.add(n / "1/stone", "grey", 6, start=200),
+    "relabelled": lambda n: [farm.move(n, f, f.replace("red", "blue")) for f in NORTH],
+    "deleted": lambda n: [(n / file).unlink() for file in NORTH],
+    "emptied task": lambda n: shutil.rmtree(n / "2/green"),
+    "replaced": lambda n: [put(n / f, farm.square("red", 300)) for f in NORTH],
+    "task renamed to come first": lambda n: (n / "2").rename(n / "0"),
+    "task at a site that had fewer": lambda n: farm.add(n / "../south/2/a", "grey", 6),
+    "new site": lambda n: farm.add(n / "../east/a", "green", 6, start=200),
+    "site gone": lambda n: shutil.rmtree(n / "../west"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_after_a_change_one_resume_equals_a_new_run(life, change):
+    CHANGES[change](life.north)
+    result = life.resume_as_fresh()
+    assert result["weights_sha256"] != life.first["weights_sha256"]
+    assert life.resume()["work"] == result["work"]  # and then it is up to date
+
+
+def test_only_changed_files_are_decoded_and_a_change_costs_one_fit(life, monkeypatch):
+    decoded, read = [], image_cache.read_image
+    monkeypatch.setattr(
+        image_cache, "read_image", lambda f, *a: decoded.append(f.name) or read(f, *a)
+    )
+    farm.move(life.north, NORTH[0], "1/blue/moved.png")
+    farm.add(life.north / "1/red", "red", 1, start=200)
+    life.resume()
+    assert decoded == ["red-200.png"]
+    phases = [order.phase for order in map(order_in, life.grid.sent) if order]
+    assert phases.count("moments") == 3
+
+
+def test_decisions_take_effect_outlive_the_run_and_can_be_withdrawn(life):
+    life.decide(*(f"{file},retype,teal" for file in NORTH[:3]), f"{NORTH[3]},exclude,")
+    decided = life.resume_as_fresh()
+    assert "teal" in decided["classes"]
+    assert Model(life.out).probabilities([life.north / NORTH[0]]).min() > 0
+    fresh = farm.verdicts(life.folder / "fresh-0/sites/north")
+    assert [fresh[file].suggested for file in NORTH] == ["teal"] * 3 + [""]
+
+    life.decide(*(f"{file},Withdraw," for file in NORTH))
+    assert life.resume_as_fresh()["weights_sha256"] == life.first["weights_sha256"]
+
+
+def test_a_decision_follows_its_file_and_no_other(life, caplog):
+    shutil.copy(life.north / "1/red/red-0.png", life.north / "2/green/copy.png")
+    life.resume()
+    life.decide(*(f"{file},retype,blue" for file in NORTH), "2/green/copy.png,exclude,")
+    farm.move(life.north, NORTH[0], "1/red/deep/renamed.png")
+    farm.move(life.north, NORTH[1], "2/green/moved.png")
+    put(life.north / NORTH[2], farm.square("red", 300))  # another picture
+    (life.north / "2/green/copy.png").unlink()
+    life.resume_as_fresh()
+    ruled = (Status.DECIDED, Status.EXCLUDED)
+    found = {f for f, v in farm.verdicts(life.state).items() if v.status in ruled}
+    assert found == {"1/red/deep/renamed.png", "2/green/moved.png", NORTH[3]}
+    assert "outranks the new label of 2/green/moved.png" in caplog.text
+
+
+def test_a_deleted_file_leaves_no_copy_feature_or_name(life):
+    put(life.north / "1/red/secret.png", picture := farm.square("grey", 9876))
+    life.resume()
+    site = StoredSite(life.state)
+    [sample] = [s for s in site.samples if "secret" in s.file]
+    feature = site.state.features_by_key()[sample.key].tobytes()
+    traces = (feature, picture.tobytes()[:200], b"secret")
+    assert all(has(life.out, trace) for trace in traces)
+    assert has(feature_files()[0].parent, feature)
+
+    (life.north / sample.file).unlink()
+    life.resume()
+    assert not any(has(life.out, trace) for trace in traces)
+    assert not has(feature_files()[0].parent, feature)
+
+
+def test_a_gone_task_stays_as_features_until_it_is_forgotten(life, command, capsys):
+    assert "still has its files" in command("forget run/sites/north 2")
+    site = StoredSite(life.state)
+    feature = site.state.by_row["features"][-1].tobytes()
+    shutil.rmtree(life.north / "2")
+    assert command("status run") == 0
+    assert "The folder of task 2 is gone (12 images)" in capsys.readouterr().out
+    assert command("cache --clear run") == 0
+    for values in ({"classes.drop": "green"}, {"classes.drop": None}):
+        result = life.resume(values)
+    assert result["weights_sha256"] == life.first["weights_sha256"]
+    assert result["accuracy"] == life.first["accuracy"]
+
+    assert "no task '3' whose folder is gone; those of 2" in command(
+        "forget run/sites/north 3"
+    )
+    assert command("forget run/sites/north 2") == 0
+    assert not has(life.out, feature) and not has(life.out, b"green-0.png")
+    assert site_status(life.state)["resume"]
+    assert "green" not in life.resume_as_fresh()["classes"]
+
+
+def test_two_names_for_one_class_are_noticed_merged_and_parted_again(life):
+    [warning] = [w for w in life.first["warnings"] if "look the same" in w]
+    assert "'navy' at west and 'blue' at south" in warning
+    merged = life.resume_as_fresh({"classes.rename": "NAVY = blue, only-here=stone"})
+    assert merged["classes"] == ["red", "blue", "stone", "green"]
+    assert not any("look the same" in warning for warning in merged["warnings"])
+    assert life.resume()["classes"] == merged["classes"]  # the run remembers
+
+    values = {"classes.rename": "navi=blue", "classes.drop": "red"}
+    dropped = life.resume_as_fresh(values)
+    assert "red" not in dropped["classes"]
+    assert "no site has a class 'navi'; did you mean navy?" in dropped["warnings"][0]
+    undone = life.resume(dict.fromkeys(values))
+    assert undone["weights_sha256"] == life.first["weights_sha256"]
+
+
+def test_a_forgotten_site_leaves_nothing_but_a_record(life, tmp_path):
+    with pytest.raises(UserError, match="no site 'wets'; did you mean west"):
+        life.resume({"federation.forget": "wets"})
+    assert has(life.out, b"only-here")
+    result = life.resume({"federation.forget": "west"})
+    assert not has(life.out, b"only-here") and not has(life.out, b"navy")
+    assert not (life.out / "sites/west").exists()
+    assert [*result["forgotten"]] == ["west"]
+
+    shutil.move(life.sites / "west", tmp_path / "west")
+    never = life.fresh()
+    differ = {key for key in never if never[key] != result[key]}
+    assert differ <= {"config", "forgotten", "seconds", "bytes_down"}
+
+    shutil.move(tmp_path / "west", life.sites / "west")
+    again = run(
+        life.out,
+        {"federation.forget": "south", "tasks": None},
+        DirectGrid.simulating(1),
+        True,
+    )
+    assert [*again["forgotten"]] == ["south", "west"]
+
+
+@pytest.mark.parametrize("stop_at", [1, 3, 6])
+def test_files_may_change_while_a_fit_is_interrupted(life, stop_at):
+    def stop(message, answer):
+        reply = answer()
+        if order_in(message) and next(orders) == 3 * stop_at - 2:
+            raise KeyboardInterrupt
+        return reply
+
+    orders = count(1)
+    CHANGES["added class"](life.north)
+    with pytest.raises(KeyboardInterrupt):
+        life.resume(intercept=stop)
+    CHANGES["relabelled"](life.north)
+    life.resume_as_fresh()
+
+
+def test_status_says_what_a_resume_would_do_and_what_a_site_gained(
+    life, command, capsys
+):
+    def status(folder):
+        capsys.readouterr()
+        assert command(f"status {folder} --json") == 0
+        return json.loads(capsys.readouterr().out)
+
+    assert (status("run")["finished"], status("run")["resume"]) == (True, "")
+    CHANGES["added"](life.north)
+    farm.move(life.north, NORTH[0], "1/blue/a.png")
+    (life.north / NORTH[1]).unlink()
+    life.decide(f"{NORTH[2]},exclude,")
+    site = status("run/sites/north")
+    assert site["changes"] == {
+        "added": 3, "relabelled": 1, "moved": 0, "deleted": 1, "decided": 1
+    }  # fmt: skip
+    assert "3 new file(s)" in status("run")["resume"]
+    life.resume()
+    assert status("run")["resume"] == ""
+
+    assert status("run/sites/south")["gain"]["alone"] == 100
+    assert not any(
+        b"alone" in r.content["header"]["json"].encode() for r in life.grid.received
+    )
+
+
+def test_only_its_owner_can_read_a_sites_state(life):
+    life.decide(f"{NORTH[0]},exclude,")
+    for path in [life.state, *life.state.iterdir()]:
+        path.chmod(path.stat().st_mode | 0o044)  # as format 1 left them
+    life.resume()
+    paths = [life.state, *life.state.glob("*.s*")]
+    assert len(paths) == 5
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths)
+
+
+def test_the_caches_keep_to_their_limit(tmp_path, frozen, monkeypatch):
+    unlimited = Life(tmp_path / "a", frozen)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("FEDRNC_CACHE_GB", "0.00002")
+    limited = Life(tmp_path / "b", frozen)
+    assert limited.first["weights_sha256"] == unlimited.first["weights_sha256"]
+    assert sum(file.stat().st_size for file in feature_files()) <= 20_000
+    pixels = farm.square("green", 11).tobytes()[:200]
+    assert has(unlimited.state, pixels) and not has(limited.state, pixels)
+    assert len(SiteState.load(limited.state).by_row["features"]) == 28
