@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 from sums import grocery
-from sums.__main__ import Figures, print_table
+from sums.table import Figures, print_table
 
 import fedrnc
 from fedrnc.predict import Model

@@ -14,8 +14,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -26,10 +24,10 @@ from scipy.special import softmax
 from fedrnc.sweep.plan import Cell, read_cells
 from sums import grocery, pooled
 from sums.runs import Run
+from sums.table import Figures, print_table
 
 BENCHMARKS = Path(__file__).parents[1]
 FEDRNC = [sys.executable, "-m", "fedrnc"]
-Figures = Iterator[tuple[str, dict[str, float]]]  # a column's title, and one run's rows
 
 
 def sweep(name: str, file: str, *pairs: str) -> list[Cell]:
@@ -196,24 +194,6 @@ def cost() -> Figures:
             f"cost-{each}", "cifar100-frozen", "method=fedrnc-sums", *pairs, timed=True
         )
         yield f"{500 * each:,} images", costs(out)
-
-
-def print_table(figures: Figures) -> None:
-    """The mean and standard deviation over the runs of each column."""
-    cells, columns = defaultdict(lambda: defaultdict(list)), {}
-    for column, rows in figures:
-        columns[column] = None
-        for row, value in rows.items():
-            cells[row][column].append(float(value))
-
-    def shown(values: list[float]) -> str:
-        spread = f" ± {statistics.stdev(values):.1f}" if values[1:] else ""
-        return f"{statistics.fmean(values):,.1f}{spread}" if values else ""
-
-    print("| |", *(f"{column} |" for column in columns))
-    print("|---" + "|---:" * len(columns) + "|")
-    for row, values in cells.items():
-        print(f"| {row} |", *(f"{shown(values[c])} |" for c in columns), flush=True)
 
 
 PARTS = [streams, rare, human, larger, clients, exact, photos, crowd, cost]

@@ -83,7 +83,7 @@ def test_a_person_decides_and_the_saved_file_is_taken_in(show, farm_copy):
     page.reload()
     expect(page.locator("#count")).to_have_text("5 of 6 decided")
 
-    labels = ["blue", "red", None, "@new, class"]
+    labels = ["blue", "red", "", "@new, class"]
     assert save(page, site) == {
         **dict(zip(names, labels, strict=True)),
         files[odd]: farm.FORMULA,
