@@ -7,6 +7,7 @@ shots of the same collection. The data set's own test images are from other shop
 """
 
 import argparse
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def scored(model: Model, files: grocery.Files) -> tuple[float, float]:
     """Balanced accuracy, and the calibration error over 15 bins, in percent."""
     found, truth = (
         model.predict(flat(files)),
-        np.array([f.parent.name for f in flat(files)]),
+        np.array([name for name in files for _ in files[name]]),
     )
     right = np.array([one.label for one in found]) == truth
     confidence = np.array([one.confidence for one in found])
@@ -80,6 +81,15 @@ def review(run: Path) -> Iterator[tuple[str, float]]:
     yield "A site's held-out images: alone", np.mean([g.alone for g in gains])
 
 
+def held_out(run: Path) -> grocery.Files:
+    files = defaultdict(list)
+    for site in map(StoredSite, sorted(run.glob("sites/*"))):
+        for sample in site.samples:
+            if sample.held_out:
+                files[grocery.true_class(sample.file)].append(site.root / sample.file)
+    return files
+
+
 def dealt(seed: int) -> tuple[grocery.Files, grocery.Files]:
     """The sites' photographs, and the new shots."""
     rng, train, new = np.random.default_rng([seed, 1]), {}, {}
@@ -102,10 +112,13 @@ def training() -> Figures:
             model, (low, high) = result.model(), result.interval
             same, _ = scored(model, new)
             other, error = scored(model, {name: test[name] for name in train})
+            truth, _ = scored(model, held_out(result.folder))
             figures = {
                 "Held out, as reported": result.accuracy,
                 "Its interval, from": low,
                 "Its interval, to": high,
+                "Held out, against the true labels": truth,
+                "Seeds whose interval covers it": 100 * (low <= truth <= high),
                 "New shots of the same collection": same,
                 "Seeds whose interval covers that": 100 * (low <= same <= high),
                 "Other shops": other,

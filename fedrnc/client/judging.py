@@ -27,21 +27,19 @@ def judge_all(site: Site, data: OwnData, method: Method) -> Array:
     """
     ledger, model = site.ledger, site.model(final_weights(site.received))
     live = np.flatnonzero([bool(sample.file) for sample in data.samples])
-    predicted = np.full(len(ledger.given), -1)
+    predicted, doubt = np.full(len(ledger.given), -1), method.worth_a_look or np.inf
     for start in range(0, len(live), CHUNK):
         rows, inputs = _inputs(site, data, live[start : start + CHUNK])
         probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
         suggested, score = method.judge(site, rows, probabilities)
         ledger.suggested[rows], ledger.score[rows] = suggested, score
-        unsure = score >= (method.worth_a_look or np.inf)
-        ledger.rival[rows] = rivals(probabilities, ledger.given[rows], unsure)
+        ledger.rival[rows] = rivals(probabilities, ledger.given[rows], score >= doubt)
         predicted[rows] = probabilities.argmax(axis=1)
 
     rows = np.flatnonzero(ledger.held_out & ledger.trusted & (predicted >= 0))
     labels, groups = ledger.label[rows], [data.samples[row].group for row in rows]
     data.state.notes.gain = _gain(site, method, rows, predicted[rows])
-    disputed = (ledger.score[rows] >= 0.5) & ~ledger.decided[rows]
-    disputed &= method.worth_a_look is not None
+    disputed = (ledger.score[rows] >= doubt) & ~ledger.decided[rows]
     right = predicted[rows] == labels
     return intervals.tally(labels, right, disputed, np.array(groups, int), site.classes)
 

@@ -10,6 +10,7 @@ from fedrnc.maths.head import NEVER
 
 UNKNOWN = 2  # the strangeness from which an image is of no known class
 HALF, WIDTH = 2.75, 0.5  # where confidence has halved, and how gradually it falls
+SHARPER = 1.15  # on the logits, for the confidence that known images lose thereby
 
 
 class Strangeness(nn.Module):
@@ -74,4 +75,4 @@ def tempered(logits: Tensor, strangeness: Tensor) -> Tensor:
     known = torch.sigmoid((HALF - strangeness) / WIDTH).clamp(min=0.01)[:, None]
     possible = (logits > NEVER / 2).float()
     even = possible / possible.sum(1, keepdim=True).clamp(min=1)
-    return known * logits.softmax(1) + (1 - known) * even
+    return known * (SHARPER * logits).softmax(1) + (1 - known) * even
