@@ -10,6 +10,7 @@ COPY pyproject.toml constraints.txt wheel[s] /build/
 RUN cd /build && python3 -m venv /opt/fedrnc \
  && python3 -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \
 print(*p['project']['dependencies'], *p['project']['optional-dependencies']['pretrained'], \
+*p['project']['optional-dependencies']['formats'], \
 *p['build-system']['requires'], sep='\n')" > needs.txt \
  && /opt/fedrnc/bin/pip install --no-cache-dir --find-links . ${WHEEL_SOURCE} \
         --constraint constraints.txt --requirement needs.txt

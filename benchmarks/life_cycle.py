@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.metrics import roc_auc_score
 from sums import grocery
 from sums.table import Figures, print_table
 
 import fedrnc
+from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.predict import Model
 from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.strategies.engine.checkpoint import stored_progress
 
 PRODUCE = "[FV]*"
 VARIANTS = {
@@ -36,6 +39,15 @@ def train_on(
     settings["data.sites"] = out / "sites"
     resume = (out / "run/checkpoint.safetensors").exists()
     return fedrnc.run("photos", settings, out / "run", resume)
+
+
+def opened(result: fedrnc.RunResult) -> Model:
+    """The model, with the feature cache in place of its backbone, to save time."""
+    model, design = result.model(), stored_progress(result.folder).design
+    model._network.classifier.features = lambda images: torch.from_numpy(
+        inputs_for(design, images.numpy(), "cpu")
+    )
+    return model
 
 
 def flat(files: grocery.Files) -> list[Path]:
@@ -109,7 +121,7 @@ def training() -> Figures:
             [*VARIANTS.items()][: args.variants]
         ):
             result = train_on(train, f"variant-{number}", seed, **settings)
-            model, (low, high) = result.model(), result.interval
+            model, (low, high) = opened(result), result.interval
             same, _ = scored(model, new)
             other, error = scored(model, {name: test[name] for name in train})
             truth, _ = scored(model, held_out(result.folder))
@@ -131,14 +143,14 @@ def unknown_classes() -> Figures:
     test = grocery.by_class(args.data, "test", PRODUCE)
     for seed in args.seeds:
         train, _ = dealt(seed)
-        model = train_on(train, "variant-0", seed).model()
+        model = opened(train_on(train, "variant-0", seed))
         known = {name: test[name] for name in train}
         others = flat({name: one for name, one in test.items() if name not in train})
         yield "The rarer produce is unknown", unknowns(model, flat(known), others)
 
         out = np.random.default_rng([seed, 2]).choice([*train], 6, replace=False)
         rest = {name: files for name, files in train.items() if name not in out}
-        model = train_on(rest, "six-out", seed).model()
+        model = opened(train_on(rest, "six-out", seed))
         sides = (flat({name: test[name] for name in names}) for names in (rest, out))
         yield "Six of the classes are left out", unknowns(model, *sides)
 
@@ -152,6 +164,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--variants", type=int, default=3, help="how many of them")
     args = parser.parse_args()
+    torch.set_num_threads(1)  # as at the sites, whose features it shares
     for part in (training, unknown_classes):
         print_table(part())
         print()

@@ -88,9 +88,9 @@ class Model:
         return map(self._pixels, images)
 
     def _pixels(self, image: Source) -> Array:
-        if isinstance(image, Image.Image):
-            return to_pixels(image, self._frame)
         try:
+            if isinstance(image, Image.Image):
+                return to_pixels(image, self._frame)
             return read_image(Path(image), self._frame)
         except UnreadableImageError as error:
             raise ValueError(f"{image}: {error}") from error

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 SITE_NAME = r"^\w[\w .-]{0,63}$"
+INVISIBLE = "[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]"  # not the joiners
 MAX_NAME = 200  # of a class
 
 
@@ -18,6 +19,11 @@ def natural(name: str) -> tuple[list[str | int], str]:
 def tidy(name: str) -> str:
     """A name in one Unicode form, without control codes or surrounding spaces."""
     return re.sub(r"[\x00-\x1f\x7f]", " ", unicodedata.normalize("NFC", name)).strip()
+
+
+def clean(name: str) -> str:
+    """A tidy name without what cannot be seen: zero-width marks, and odd spaces."""
+    return " ".join(tidy(re.sub(INVISIBLE, "", name)).split())
 
 
 def loose(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import StringIO
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ TITLE_LINES = 50
 FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # how a cell starts that a spreadsheet runs
 
 Row = tuple[int, dict[str, str]]  # a line number, and the cells by column
+Grid = Iterator[tuple[int, list[str]]]  # numbered lines of cells
 
 
 class NotThatTableError(UserError):
@@ -34,6 +35,22 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
 
 
+def csv_grids(path: Path, separators: str = ",;\t|") -> Iterator[Grid]:
+    """The file's lines as cells, once for each separator that it might have."""
+    text = read_text(path)
+
+    def lines(separator: str) -> Grid:
+        reader = csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True)
+        try:
+            yield from ((reader.line_num, cells) for cells in reader)
+        except csv.Error as error:
+            raise UserError(
+                f"{path} is not valid CSV ({error}); check its quotes"
+            ) from error
+
+    return map(lines, separators)
+
+
 def read_table(
     path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]
 ) -> list[Row]:
@@ -44,21 +61,14 @@ def read_table(
     """
     if path.suffix.lower() in WORKBOOKS:
         raise NotThatTableError(f"{path} is a workbook; export its sheet as CSV UTF-8")
-    text = read_text(path)
-    try:
-        for separator in ",;\t|":
-            reader = csv.reader(
-                StringIO(text), delimiter=separator, skipinitialspace=True
-            )
-            for header in islice(reader, TITLE_LINES):
-                places = _places(path, header, columns)
-                if all(name in places for name in needed):
-                    lines = ((reader.line_num, cells) for cells in reader)
-                    return _rows(path, lines, header, places, columns)
-    except csv.Error as error:
-        raise UserError(
-            f"{path} is not valid CSV ({error}); check its quotes"
-        ) from error
+    for lines in csv_grids(path):
+        for _, header in islice(lines, TITLE_LINES):
+            places = places_of(path, header, columns)
+            if all(name in places for name in needed):
+                return [
+                    (number, dict.fromkeys(columns, "") | row)
+                    for number, row in rows_under(path, header, lines, places)
+                ]
     raise NotThatTableError(
         f"{path} has no header line with the columns {' and '.join(needed)}, "
         "separated by commas, semicolons or tabs; add one"
@@ -70,9 +80,10 @@ def heading_of(cell: str) -> str:
     return re.sub(r"[\W_]", "", loose(cell))
 
 
-def _places(
+def places_of(
     path: Path, header: list[str], columns: Mapping[str, Sequence[str]]
 ) -> dict[str, int]:
+    """Where in a header each of the `columns` is that it has."""
     headings = [heading_of(cell) for cell in header]
     places = {}
     for name, choices in columns.items():
@@ -83,28 +94,36 @@ def _places(
     return places
 
 
-def _rows(
-    path: Path,
-    lines: Iterable[tuple[int, list[str]]],
-    header: list[str],
-    places: dict[str, int],
-    columns: Iterable[str],
-) -> list[Row]:
-    width = max(i for i, cell in enumerate(header) if cell.strip()) + 1
-    rows = []
+def rows_under(
+    path: Path, header: list[str], lines: Grid, places: Mapping[str, int]
+) -> Iterator[Row]:
+    """The cells at `places` of the lines below a header, unless they are all empty."""
+    header = [cell.strip() for cell in header]
+    width = max(i for i, cell in enumerate(header) if cell) + 1
+    named: bool | None = None  # R writes a number before each row, under no heading
     for number, cells in lines:
         cells = [cell.strip() for cell in cells]
-        if any(cells[width:]):
+        if not any(cells) or cells == header:
+            continue
+        if named is None:
+            named = (
+                len(cells) == len(header) + 1
+                and cells[0].isdecimal()
+                and bool(cells[-1])
+            )
+        if any((cells := cells[named:])[width:]):
             raise UserError(
                 f"line {number} of {path} has more cells than the header; put quotes "
                 "around a value that holds the separator"
             )
-        row = {name: _text(cells[i]) for name, i in places.items() if i < len(cells)}
+        row = {
+            name: _text(cells[i]) if i < len(cells) else ""
+            for name, i in places.items()
+        }
         if any("\n" in value for value in row.values()):
             raise UserError(f"a quote before line {number} of {path} is not closed")
-        if any(row.values()) and cells != [cell.strip() for cell in header]:
-            rows.append((number, dict.fromkeys(columns, "") | row))
-    return rows
+        if any(row.values()):
+            yield number, row
 
 
 def write_table(

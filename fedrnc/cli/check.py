@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedrnc.base.names import printable
-from fedrnc.data_prep.own.check import Report, check
+from fedrnc.data_prep.own.check import UNSURE, Report, check
 from fedrnc.settings.sections import Settings
 
 
@@ -16,12 +16,14 @@ def show(folder: Path, settings: Settings, several: bool | None, as_json: bool) 
         print(json.dumps(report, indent=2))
         return not report["errors"]
     lines = [*(_sites(report) if "sites" in report else _site(report))]
-    tasks = [*report.get("tasks", ())]
-    if several is None and tasks[1:] and not all(task[:1].isdigit() for task in tasks):
-        lines.append(
-            "This was read as one site. If those tasks are sites, add --sites."
-        )
-    lines.append("Training cannot start." if report["errors"] else "Ready to train.")
+    if any(" in all): " in line for line in lines):
+        lines.append("--json names every one of those files.")
+    ready = (
+        "Ready, if this is one site."
+        if UNSURE in report["warnings"]
+        else "Ready to train."
+    )
+    lines.append("Training cannot start." if report["errors"] else ready)
     print(*map(printable, lines), sep="\n")
     return not report["errors"]
 

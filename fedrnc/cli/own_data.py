@@ -2,15 +2,15 @@
 
 import logging
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import printable
 from fedrnc.base.progress import counted
 from fedrnc.base.tables import write_table
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.maths import Array
@@ -74,12 +74,16 @@ def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
         )
     files = [f for s in sources for f in (files_below(s) if s.is_dir() else [s])]
 
+    findings, notes = Findings(), defaultdict[str, list[str]](list)
+
     def pictures() -> Iterator[tuple[Path, Array]]:
         for file in counted(files, len(files), "predicting"):
             try:
-                yield file, read_image(file, classifier._frame)
+                yield file, read_image(file, classifier._frame, notes[str(file)])
             except UnreadableImageError as error:
-                log.warning("Warning: skipped %s: %s", printable(str(file)), error)
+                findings.skip(str(file), str(error))
+        findings.remark_on(notes)
+        findings.log()
 
     def rows() -> Iterator[list[str]]:
         remaining, any_read = pictures(), False

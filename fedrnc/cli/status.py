@@ -111,7 +111,7 @@ def _facts(status: Status) -> Iterator[str]:
 def gain_line(gain: Status | None) -> str:
     """What a site has from the federation, in a sentence."""
     if gain is None:
-        return "It holds no image out, so it cannot tell what it gained."
+        return "It has scored no held-out image, so it cannot tell what it gained."
     start = (
         f"On its {gain['images']:,} held-out images, the federation's model has "
         f"{percent(gain['federation'])}"

@@ -25,6 +25,8 @@ def judge_all(site: Site, data: OwnData, method: Method) -> Array:
 
     Returns the `intervals.tally` of the held-out ones.
     """
+    if not site.classes:  # a later task brings some
+        return np.zeros((0, 6), int)
     ledger, model = site.ledger, site.model(final_weights(site.received))
     live = np.flatnonzero([bool(sample.file) for sample in data.samples])
     predicted, doubt = np.full(len(ledger.given), -1), method.worth_a_look or np.inf

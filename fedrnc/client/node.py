@@ -109,7 +109,7 @@ class Node:
                 tasks, recipe = shard.describe()
                 return Hello(name=self.name, tasks=tasks, recipe=recipe)
             outline = self.scan(settings)
-            return Hello(name=self.name, tasks=outline.tasks, changed=outline.changed)
+            return Hello(name=self.name, tasks=outline.tasks, revision=outline.revision)
         except (UserError, OSError, SiteError) as error:
             log.error("FedRNC cannot use the site's data: %s", error.__cause__ or error)
             return Hello(

@@ -10,6 +10,7 @@ from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
 from fedrnc.sites.own_data import OwnData
+from fedrnc.sites.plan import Kept
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.catalogue import build_method, seeded_for
 from fedrnc.strategies.checks import check_method
@@ -22,12 +23,13 @@ def take_step(
     state: SiteState, node: Node, order: Order, received: Records
 ) -> SiteState:
     """Do what the order asks, and return the state, with the reply in it."""
-    settings, known = order.settings, {}
+    settings = order.settings
     torch.set_num_threads(settings.threads)
     with failing_as(Problem.DEVICE):
         device = choose_device(node.device or settings.device)
     if state.notes.edition != order.edition:  # only the features outlast starting over
-        known = state.features_by_key()
+        if state.samples:
+            Kept.load(node.home.run).including(state).save(node.home.run)
         state = SiteState.new(node.name, order.run, settings.data.size)
     with failing_as(Problem.DATA):
         data = node.open_data(state, settings.method)
@@ -40,7 +42,7 @@ def take_step(
     method = build_method(settings, order.design)
     site, notes = Site(state, order, received, device, private), state.notes
     notes.edition, notes.step, notes.classes = order.edition, order.step, order.classes
-    tasks = SiteTasks(state, site, data, method, known)
+    tasks = SiteTasks(state, site, data, method)
 
     with seeded_for(settings, "phases"):  # as at the server
         phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
@@ -50,6 +52,8 @@ def take_step(
     tested = []
     if phase is CLOSING and isinstance(data, OwnData):
         tested = judge_all(site, data, method).tolist()
+        if notes.begun == len(data.plan.outline.tasks):  # the state has all the others
+            Kept.load(node.home.run).only(lambda one: one.kept).save(node.home.run)
     site.seed(order.task, order.phase, order.round)
     reply = phase.step(site)
     if not {*reply.records} <= {*phase.sends}:

@@ -15,21 +15,13 @@ from fedrnc.strategies.interface.site import Site
 
 
 class SiteTasks:
-    """Keeps a site's ledger and held images in step with the federation's task.
-
-    `known` has features of its own images, by their keys.
-    """
+    """Keeps a site's ledger and held images in step with the federation's task."""
 
     def __init__(
-        self,
-        state: SiteState,
-        site: Site,
-        data: SiteData,
-        method: Method,
-        known: dict[str, Array],
+        self, state: SiteState, site: Site, data: SiteData, method: Method
     ) -> None:
         self.state, self.notes, self.ledger = state, state.notes, state.ledger
-        self.site, self.data, self.method, self.known = site, data, method, known
+        self.site, self.data, self.method = site, data, method
 
     def reach(self, due: int) -> None:
         """Take up the open task, or move on to the federation's new one."""
@@ -79,7 +71,7 @@ class SiteTasks:
         features = np.zeros((len(rows), spec.width), np.float32)
         missing = np.ones(len(rows), bool)
         if isinstance(data, OwnData):
-            known = self.known | Kept.load(data.home.run).features
+            known = Kept.load(data.home.run).features
             for i, row in enumerate(rows):
                 if (feature := known.get(data.samples[row].key)) is not None:
                     features[i], missing[i] = feature, False

@@ -21,6 +21,8 @@ MAY_CHANGE = {
     "classes.drop",
     "classes.rename",
     "data.downloads",
+    "data.file-column",
+    "data.label-column",
     "federation.batch",
     "federation.deadline",
     "federation.forget",

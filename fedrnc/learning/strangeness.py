@@ -13,7 +13,7 @@ HALF, WIDTH = 2.75, 0.5  # where confidence has halved, and how gradually it fal
 SHARPER = 1.15  # on the logits, for the confidence that known images lose thereby
 
 
-class Strangeness(nn.Module):
+class Distance(nn.Module):
     """In standard deviations above the training images' mean, over two measures.
 
     One is the relative Mahalanobis distance of Ren et al. (2021): that to the nearest
@@ -45,7 +45,7 @@ class Strangeness(nn.Module):
 
 
 def arrays_for(records: Records, moments: Array | None = None) -> Arrays:
-    """What a `Strangeness` is made of, from a fit's `whitening` and `means`.
+    """What a `Distance` is made of, from a fit's `whitening` and `means`.
 
     `moments`, (2, 2), are the mean of each measure and of its square.
     """
@@ -65,14 +65,19 @@ def arrays_for(records: Records, moments: Array | None = None) -> Arrays:
 
 def summed_measures(records: Records, features: Array) -> Array:
     """(2, 2): the sums of each measure and of its square, over (samples, features)."""
-    measures = Strangeness(arrays_for(records)).measures(torch.from_numpy(features))
+    measures = Distance(arrays_for(records)).measures(torch.from_numpy(features))
     values = measures.numpy().astype(np.float64)
     return np.stack([values.sum(axis=0), np.square(values).sum(axis=0)])
 
 
-def tempered(logits: Tensor, strangeness: Tensor) -> Tensor:
-    """Probabilities, (batch, classes), which even out as an image gets stranger."""
-    known = torch.sigmoid((HALF - strangeness) / WIDTH).clamp(min=0.01)[:, None]
+def judged(logits: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
+    """The probabilities, (batch, classes), and the strangeness, (batch,).
+
+    The first even out with the `distance`. The second adds the head's doubt to it,
+    since an unknown class may lie between two known ones.
+    """
+    known = torch.sigmoid((HALF - distance) / WIDTH).clamp(min=0.01)[:, None]
     possible = (logits > NEVER / 2).float()
     even = possible / possible.sum(1, keepdim=True).clamp(min=1)
-    return known * (SHARPER * logits).softmax(1) + (1 - known) * even
+    probabilities = known * (SHARPER * logits).softmax(1) + (1 - known) * even
+    return probabilities, distance + 2 * (0.75 - logits.softmax(1).amax(1))

@@ -99,7 +99,7 @@ class Hello(Strict):
     tasks: list[TaskInfo]
     recipe: dict[str, Scalar] = {}  # the settings behind a benchmark's shard
     problem: Problem | None = None  # why it cannot take part
-    changed: bool = False  # whether its begun tasks are no longer what it learned from
+    revision: str = Field(default="", max_length=32)  # random, and new after a change
 
 
 class LabelCounts(Strict):

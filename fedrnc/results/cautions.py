@@ -50,6 +50,11 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
         pairs = twins.by_prototype(record["means"][rows], counts)
         named = [progress.classes[row] for row in rows]
         lines |= lookalikes.warnings_on(pairs, named, holders, "look the same")
+    if len(classes) == 1:
+        return [
+            f"The model has only the class {classes[0]!r}, so its accuracy means "
+            "nothing; `fedrnc check` shows how the labels were read."
+        ]
     return [*lines.values()]
 
 

@@ -72,7 +72,8 @@ class TestSet:
         """The accuracy on each class that has been visible, choosing among those."""
         progress = checkpoint.progress
         labels = self.test.labels_in(progress.visible, loosely=progress.merges_case)
-        rows = np.flatnonzero(labels >= 0)
+        if not len(rows := np.flatnonzero(labels >= 0)):
+            return Score(accuracy={}, labels=progress.label_counts())
         device = server_device(self.settings.device)
         model = load_model(progress.design, final_weights(checkpoint.records), device)
         inputs = inputs_for(progress.design, self.test.images[rows], device)

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from fedrnc.base import storage
 from fedrnc.base.errors import UserError
 from fedrnc.learning import models, weight_names
-from fedrnc.learning.strangeness import Strangeness, tempered
+from fedrnc.learning.strangeness import Distance, judged
 from fedrnc.settings.design import Design
-from fedrnc.settings.sections import Frame
+from fedrnc.settings.sections import Bits, Frame
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.records import final_weights
@@ -23,20 +23,19 @@ class ModelCard(Design, frozen=True):
 
     classes: list[str]
     crop: float = 0
+    bits: Bits = "format-1"
     mean: float = models.PIXEL_MEAN
     std: float = models.PIXEL_STD
 
     @property
     def frame(self) -> Frame:
-        return Frame(self.size, self.crop)
+        return Frame(self.size, self.crop, self.bits)
 
 
 class Predictor(nn.Module):
     """From uint8 images to their probabilities, and to their strangeness if it can."""
 
-    def __init__(
-        self, classifier: models.Classifier, judge: Strangeness | None
-    ) -> None:
+    def __init__(self, classifier: models.Classifier, judge: Distance | None) -> None:
         super().__init__()
         self.classifier, self.judge = classifier, judge
 
@@ -45,8 +44,7 @@ class Predictor(nn.Module):
         logits = self.classifier.head(features)
         if self.judge is None:
             return (logits.softmax(1),)
-        strangeness = self.judge(features)
-        return tempered(logits, strangeness), strangeness
+        return judged(logits, self.judge(features))
 
 
 def save_model(path: Path, checkpoint: Checkpoint) -> None:
@@ -59,6 +57,7 @@ def save_model(path: Path, checkpoint: Checkpoint) -> None:
         model=design.model,
         size=design.size,
         crop=progress.settings.data.crop,
+        bits=progress.settings.data.bits,
         pretrained=design.pretrained,
         classes=progress.classes,
     )
@@ -82,5 +81,5 @@ def open_model(path: Path, device: str) -> tuple[ModelCard, Predictor]:
     if len(weights.get("head.bias", ())) != len(card.classes):
         raise storage.damaged(file, "since its head does not fit its classes")
     classifier = models.load_model(card, weights, device)
-    strangeness = Strangeness(judge).to(device) if judge else None
-    return card, Predictor(classifier, strangeness).eval()
+    distance = Distance(judge).to(device) if judge else None
+    return card, Predictor(classifier, distance).eval()

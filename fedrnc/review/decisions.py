@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import MAX_NAME, loose, tidy
+from fedrnc.base.names import MAX_NAME, clean, loose
 from fedrnc.base.tables import read_table
 from fedrnc.review.verdicts import StoredSite
 
@@ -59,9 +59,9 @@ def _spellings(site: StoredSite) -> dict[str, str]:
 
 
 def _label(row: dict[str, str], given: str, where: str) -> str | None:
-    decision, typed = loose(row["decision"]) or "retype", tidy(row["label"])
+    decision, typed = loose(row["decision"]) or "retype", clean(row["label"])
     labels = {
-        "accept": tidy(row["suggested"]) or typed,
+        "accept": clean(row["suggested"]) or typed,
         "reject": given,
         "retype": typed,
         "exclude": "",

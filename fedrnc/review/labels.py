@@ -1,11 +1,14 @@
 """`fedrnc labels`: a site's labels as they stand now, as a table."""
 
+import logging
 from collections import Counter
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.tables import save_table
 from fedrnc.review.verdicts import Status, StoredSite
+
+log = logging.getLogger(__name__)
 
 COLUMNS = ("file", "given", "label", "source")
 SOURCES = {
@@ -29,11 +32,17 @@ def write_labels(site: StoredSite, out: Path) -> Counter[str]:
     for verdict in sorted(site.verdicts(), key=lambda verdict: verdict.row):
         source, sample = SOURCES.get(verdict.status, "given"), site.samples[verdict.row]
         label = verdict.given if source == "given" else verdict.suggested
+        if not site.naming(sample.label) and sample.label:
+            source = "dropped"
         if (site.root / sample.file).is_file():
             rows.append((sample.file, sample.given, label, source))
     if not rows:
         raise UserError(
             f"none of the site's files is in {site.root}; resume the run first"
+        )
+    if missing := sum(bool(s.file) and not s.kept for s in site.samples) - len(rows):
+        log.warning(
+            "Warning: %d file(s) have moved or gone since the last resume", missing
         )
     save_table(out, COLUMNS, rows)
     return Counter(row[-1] for row in rows)

@@ -17,7 +17,7 @@ from fedrnc.maths import Array
 from fedrnc.review.verdicts import Status, StoredSite, Verdict
 
 COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
-DUPLICATES = ("set", "kind", "labels", "file", "label")
+DUPLICATES = ("set", "kind", "agreement", "file", "labelled as")
 MOST_ON_PAGE = 10_000
 EXAMPLES = 4
 THUMBNAIL = 96

@@ -39,8 +39,11 @@ def site_status(folder: Path) -> dict[str, Any]:
 
 def _what_next(site: StoredSite, changes: Changes) -> str:
     reasons, refits = [str(changes)] if any(changes) else [], site.plan.outline.refits
-    if refits and len(site.samples) > sum(bool(s.file) for s in site.samples):
-        reasons.append("a task that was forgotten")
+    if (
+        site.plan.outline.tasks
+        and site.plan.outline.revision != site.state.notes.revision
+    ):
+        reasons.append("earlier changes")
     if site.state.notes.unlearned and not changes.decided:
         reasons.append("earlier decisions")
     verb = "fit the model anew, for" if refits else "take in"

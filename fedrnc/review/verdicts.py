@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import loose
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
@@ -67,6 +68,14 @@ class StoredSite:
         """One for every sample that the site has, the most suspect first."""
         ledger, decisions = self.state.ledger, in_force(self.log.read(), self.samples)
         classes = [self.naming(name) or name for name in self.state.notes.classes]
+        for sample, given in zip(self.samples, ledger.given.tolist(), strict=True):
+            name = self.naming(sample.given)  # it may be newer than the last step
+            if (
+                name
+                and sample.decision is None
+                and loose(name) != loose(classes[given])
+            ):
+                classes[given] = name
         columns = (ledger.given, ledger.suggested, ledger.rival, ledger.score)
         verdicts = []
         for row, (sample, given, index, rival, score) in enumerate(

@@ -31,6 +31,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
+Bits = Literal["auto", "format-1"] | Annotated[int, Field(ge=8, le=32)]
 DataName = Literal[
     "digits",
     "mnist",
@@ -60,6 +61,7 @@ class Frame(NamedTuple):
 
     size: int
     crop: float = 0  # the central share of the shorter side; 0 stretches all of it
+    bits: Bits = "auto"  # what is white, in an image of over 8 bits
 
 
 class Data(Section):
@@ -72,12 +74,15 @@ class Data(Section):
     downloads: Path | None = None
     size: int = Field(default=32, ge=16, le=512)
     crop: Fraction = 0
+    bits: Bits = "auto"
+    label_column: str = ""
+    file_column: str = ""
     hold_out: float = Field(default=0.1, ge=0, le=0.5)
     case_sensitive: bool = False
 
     @property
     def frame(self) -> Frame:
-        return Frame(self.size, self.crop)
+        return Frame(self.size, self.crop, self.bits)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

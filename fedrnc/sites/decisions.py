@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
@@ -17,7 +17,7 @@ from pydantic import BaseModel, TypeAdapter
 from fedrnc.base import storage
 from fedrnc.base.errors import describe
 from fedrnc.base.folders import data_folder, keep_private
-from fedrnc.sites.samples import Sample
+from fedrnc.sites.samples import Sample, tail
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Decision(BaseModel, frozen=True):
     file: str
     label: str | None  # "" leaves the file out, and None withdraws what was decided
     at: datetime = LONG_AGO
+    first: str = ""  # the file's path then; `file` follows it
     given: str = ""
     digest: str = ""
     key: str = ""
@@ -58,8 +59,8 @@ class DecisionLog:
 
     def read(self) -> list[Decision]:
         """All entries of both copies, the oldest first."""
-        entries = dict.fromkeys(_load(self.path) + _load(self.copy))
-        return sorted(entries, key=lambda entry: entry.at)
+        entries = {(e.at, e.first): e for e in _load(self.copy) + _load(self.path)}
+        return sorted(entries.values(), key=lambda entry: entry.at)
 
     @contextmanager
     def editing(self) -> Iterator[list[Decision]]:
@@ -69,7 +70,7 @@ class DecisionLog:
             yield (entries := self.read())
             _save(self.path, entries)
             try:
-                if self.copy and entries:
+                if self.copy and (entries or self.copy.exists()):
                     keep_private(self.copy.parent)
                     _save(self.copy, entries)
             except OSError as error:
@@ -81,39 +82,50 @@ class DecisionLog:
             latest = entries[-1].at if entries else LONG_AGO
             at = max(datetime.now(UTC), latest + timedelta(microseconds=1))
             copies = _by_digest(samples)
-            entries += [
-                _entry(samples, row, copies, label, at) for row, label in labels.items()
-            ]
+            for row, label in labels.items():
+                file, given = samples[row].file, samples[row].given
+                entry = Decision(file=file, first=file, given=given, label=label, at=at)
+                entries.append(_tied(entry, samples[row], copies))
 
-    def pinned(self, samples: Sequence[Sample]) -> list[Decision]:
-        """The entries, after tying those that know only a path to its content."""
-        rows, copies = {s.file: i for i, s in enumerate(samples)}, _by_digest(samples)
+    def follow(self, samples: Sequence[Sample]) -> list[Decision]:
+        """The entries, after tying each to its file as that is now."""
+        copies = _by_digest(samples)
         with self.editing() as entries:
-            entries[:] = dict.fromkeys(
-                _entry(samples, rows[one.file], copies, one.label, one.at)
-                if not one.digest and one.file in rows
-                else one
-                for one in entries
-            )
+            entries[:] = [
+                _tied(entry, samples[rows[0]], copies) if rows else entry
+                for entry, rows in _located([*entries], samples)
+            ]
         return entries
+
+    def erase(self, files: Collection[str]) -> None:
+        """Drop all entries on these files."""
+        with self.editing() as entries:
+            entries[:] = [entry for entry in entries if entry.file not in files]
 
 
 def in_force(
     entries: Iterable[Decision], samples: Sequence[Sample]
 ) -> dict[int, Decision]:
     """The decision that holds for each sample that has one, by its row."""
-    copies, rows = _by_digest(samples), defaultdict(list)
-    for row, sample in enumerate(samples):
-        rows[sample.file].append(row)  # a file may be in several tasks' tables
-    found: dict[int, Decision] = {}
-    for entry in entries:
-        there = samples[rows[entry.file][0]] if rows.get(entry.file) else None
-        if there and _is_same(entry, there):
-            file: str | None = entry.file
-        else:
-            file = _moved(entry, copies.get(entry.digest, []))
-        found |= dict.fromkeys(rows[file] if file else (), entry)
+    found = {row: entry for entry, rows in _located(entries, samples) for row in rows}
     return {row: entry for row, entry in found.items() if entry.label is not None}
+
+
+def _located(
+    entries: Iterable[Decision], samples: Sequence[Sample]
+) -> Iterator[tuple[Decision, list[int]]]:
+    """Each entry with its file's rows, which are several if several tables list it."""
+    copies, rows, tails = _by_digest(samples), defaultdict(list), defaultdict(list)
+    for row, sample in enumerate(samples):
+        rows[sample.file].append(row)
+        tails[tail(sample.file)].append(sample.file)
+    for entry in entries:
+        file: str | None = entry.file
+        if not (rows[entry.file] and _is_same(entry, samples[rows[entry.file][0]])):
+            file = _moved(entry, copies.get(entry.digest, []))
+            if not entry.digest and len(alike := tails[tail(entry.file)]) == 1:
+                file = alike[0]
+        yield entry, rows[file] if file else []
 
 
 def _is_same(entry: Decision, sample: Sample) -> bool:
@@ -142,24 +154,20 @@ def _by_digest(samples: Sequence[Sample]) -> dict[str, list[str]]:
     return files
 
 
-def _entry(
-    samples: Sequence[Sample],
-    row: int,
-    copies: dict[str, list[str]],
-    label: str | None,
-    at: datetime,
-) -> Decision:
-    sample = samples[row]
+def _tied(entry: Decision, sample: Sample, copies: dict[str, list[str]]) -> Decision:
     twins = tuple(sorted({*copies.get(sample.digest, ())} - {sample.file}))
-    known = {name: getattr(sample, name) for name in ("file", "given", "digest", "key")}
-    return Decision(**known, label=label, at=at, twins=twins)
+    known = {"file": sample.file, "digest": sample.digest, "key": sample.key}
+    return entry.model_copy(update=known | {"twins": twins})
 
 
 def _load(path: Path | None) -> list[Decision]:
     if not (path and path.exists()):
         return []
     header, arrays = storage.load(path, Stored)
-    old = [Decision(file=f, label=label or "") for f, label in header.labels.items()]
+    old = [
+        Decision(file=f, first=f, label=label or "")
+        for f, label in header.labels.items()
+    ]
     return old + (_ENTRIES.validate_json(arrays["log"].tobytes()) if arrays else [])
 
 

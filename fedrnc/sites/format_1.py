@@ -55,4 +55,5 @@ def upgrade(folder: Path, state: SiteState) -> Plan:
         classes = sorted({*task.labels.values()}, key=natural)
         notes.tasks.append(TaskInfo(classes=classes, samples=len(task.labels)))
     state.samples, notes.files = samples, ""
-    return Plan(Outline(root=old.root, settings=Settings(data=old.data)))
+    data = old.data.model_copy(update={"bits": "format-1"})
+    return Plan(Outline(root=old.root, settings=Settings(data=data)))

@@ -25,6 +25,7 @@ class OwnData:
         self.state.samples = self.samples = self.samples + new
         self.state.notes.tasks.append(self.plan.outline.tasks[task])
         self.state.notes.unlearned = False
+        self.state.notes.revision = self.plan.outline.revision
         labels = [self.naming(sample.given) for sample in new]
         return labels, np.array([sample.held_out for sample in new], bool)
 

@@ -1,5 +1,6 @@
 """What a site's last look at its own folder left for the run to learn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -13,6 +14,7 @@ from fedrnc.maths import Array, Arrays
 from fedrnc.protocol.messages import TaskInfo
 from fedrnc.settings.sections import Settings
 from fedrnc.sites.samples import Sample, packed, unpacked
+from fedrnc.sites.state import SiteState
 
 PLAN = "tasks.safetensors"
 KEPT = "kept.safetensors"
@@ -27,7 +29,8 @@ class Outline(BaseModel):
     refits: bool = False  # whether the method begins all tasks anew after a change
     most_tasks: int | None = None  # that the run will learn
     tasks: list[TaskInfo] = []  # as the server is told
-    changed: bool = False  # whether a refit would begin tasks otherwise than they were
+    content: str = ""  # a digest of what a refit learns from, which stays at the site
+    revision: str = ""  # what the server is told in its place
     source: str = ""  # a digest of all that the plan was made from
 
 
@@ -64,7 +67,10 @@ class Plan:
 
 @dataclass
 class Kept:
-    """The samples of tasks whose folders are gone. A refit keeps their features."""
+    """The samples of tasks whose folders are gone. A refit keeps their features.
+
+    While a run starts over, this also holds those of the tasks yet to be begun again.
+    """
 
     samples: list[Sample] = field(default_factory=list)
     features: dict[str, Array] = field(default_factory=dict)  # by key
@@ -77,6 +83,15 @@ class Kept:
         samples = unpacked(arrays["samples"])
         keys = (sample.key for sample in samples)
         return cls(samples, dict(zip(keys, arrays.get("features", ()), strict=False)))
+
+    def including(self, state: SiteState) -> "Kept":
+        """With all that the state has, too."""
+        names = {sample[:2] for sample in self.samples}
+        more = [s for s in state.samples if s.file and s[:2] not in names]
+        return Kept(self.samples + more, self.features | state.features_by_key())
+
+    def only(self, wanted: Callable[[Sample], bool]) -> "Kept":
+        return Kept([*filter(wanted, self.samples)], self.features)
 
     def save(self, folder: Path) -> None:
         arrays = {"samples": packed(self.samples)}

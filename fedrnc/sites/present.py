@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from fedrnc.base.names import loose, natural, some
+from fedrnc.data_prep.own import layouts
 from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
 from fedrnc.data_prep.own.image_cache import sketches_of
 from fedrnc.data_prep.own.survey import Survey, survey
@@ -33,12 +34,15 @@ class Present:
     @classmethod
     def of(cls, home: Home, outline: Outline, state: SiteState | None) -> Self:
         """Look at the folder. If the findings have errors, there are no samples."""
-        learned = [s for s in state.samples if s.file and not s.kept] if state else []
-        kept = Kept.load(home.run).samples
-        known = {sample[:2] for sample in kept}
-        before = kept + [sample for sample in learned if sample[:2] not in known]
-        root, data = outline.root, outline.settings.data
-        found = survey(root, data, home.shared, {sample.task for sample in before})
+        kept = Kept.load(home.run)
+        live = [s for s in state.samples if s.file] if state else []
+        before = [*{sample[:2]: sample for sample in live + kept.samples}.values()]
+        # The empty name stands for tasks that were begun, and have been erased.
+        root, begun = outline.root, {s.task for s in state.samples} if state else set()
+        names = set() if outline.refits else {sample.given for sample in before}
+        begun |= {sample.task for sample in before}
+        found = survey(root, outline.settings, home.shared, begun, names)
+        found.findings.errors += _on_lost_classes(before, found)
         if found.findings.errors:
             return cls(outline, found, [])
         samples = [
@@ -59,7 +63,7 @@ class Present:
 
     def _decide(self, home: Home) -> None:
         samples, overruled = self.samples, []
-        decided = in_force(home.decisions(self.outline).pinned(samples), samples)
+        decided = in_force(home.decisions(self.outline).follow(samples), samples)
         key = Naming(self.outline.settings).key
         spelling = {key(name): name for name in sorted({s.given for s in samples})}
         for row, entry in sorted(decided.items()):
@@ -70,7 +74,7 @@ class Present:
             ):
                 overruled.append(sample.file)
         if overruled:
-            self.found.findings.warnings.append(
+            self.found.findings.notices.append(
                 f"an earlier decision outranks the new label of {some(overruled)}; "
                 "withdraw it with `fedrnc decide` if the folder is right"
             )
@@ -110,6 +114,20 @@ class Present:
         )
 
 
+def _on_lost_classes(before: list[Sample], found: Survey) -> list[str]:
+    """A new subfolder can make the class folders at the top look like tasks."""
+    stray, sizes = layouts.stray(Path(), "a class's"), Counter(s.given for s in before)
+    lost = Counter(
+        s.given for s in before if found.findings.skipped.get(s.file) == stray
+    )
+    if not (names := sorted(name for name in lost if 2 * lost[name] > sizes[name])):
+        return []
+    return [
+        f"the class {some(names)} would be lost, since the folders at the top now look "
+        "like tasks; move the class folders into a task's folder, such as 1/"
+    ]
+
+
 def _of_gone_tasks(before: list[Sample], now: list[Sample], root: Path) -> list[Sample]:
     """A task whose files have mostly turned up elsewhere is renamed, not gone."""
     moved, present = successors(before, now), {sample.task for sample in now}
@@ -124,6 +142,7 @@ def _of_gone_tasks(before: list[Sample], now: list[Sample], root: Path) -> list[
         sample._replace(kept=True, decision=None)
         for row, sample in enumerate(before)
         if sample.task in gone
+        and not (root / sample.file.partition("/")[0]).is_dir()
         and row not in moved
         and (sample.kept or not (root / sample.file).exists())
     ]

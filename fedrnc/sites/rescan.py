@@ -1,11 +1,13 @@
 """Bring a site's plan up to date with its folder and its decisions.
 
-A method that refits gets every task as it is now, and is told if a begun one differs.
+A method that refits gets every task as it is now, under a new revision if any differs.
 Any other keeps the rows that it has, and learns what changed with the next task.
 """
 
 import hashlib
 import logging
+import secrets
+from collections.abc import Collection
 from itertools import chain, groupby
 
 import numpy as np
@@ -15,7 +17,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import natural, printable, some
 from fedrnc.data_prep.own.duplicates import warnings_on
 from fedrnc.data_prep.own.image_cache import ImageCache
-from fedrnc.data_prep.own.site_folder import Findings
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.protocol.messages import Problem, TaskInfo, failing_as
 from fedrnc.sites import format_1
 from fedrnc.sites.home import Home
@@ -33,7 +35,7 @@ def rescan(home: Home, wanted: Outline) -> tuple[Outline, Findings]:
     """Store the new plan unless the folder has errors, and erase what was deleted."""
     with failing_as(Problem.STATE_DAMAGED):
         state, plan = home.load()
-    outline, refits = wanted.model_copy(), wanted.refits
+    outline = wanted.model_copy()
     present = Present.of(home, outline, state)
     findings = present.found.findings
     if findings.errors:
@@ -41,31 +43,28 @@ def rescan(home: Home, wanted: Outline) -> tuple[Outline, Findings]:
 
     _erase_deleted(home, present, state)
     if plan is None or plan.outline.source != _source(present, state):
-        before = state.samples if state and not refits else []
-        samples, copies = present.split(before)
-        if state and not refits:
-            begun = [*state.notes.tasks]
-            tasks = _amend(state, samples, findings, outline.most_tasks)
+        # A new run would lack a gone task, so there is no need to split as it would.
+        fixed = state and (present.kept or not outline.refits)
+        samples, copies = present.split(state.samples if state and fixed else [])
+        if outline.refits:
+            tasks = _for_refit(outline, state, samples, plan)
+        elif state:
+            tasks = _amend(outline, state, samples, findings)
         else:
-            begun, tasks = [], _by_task(samples)
-            learned = [*chain(*tasks[: state.notes.begun])] if state else []
-            outline.changed = bool(state and state.samples != learned)
-        outline.tasks = begun + [_described(task) for task in tasks]
-        if begun and state and state.notes.unlearned and tasks:
-            decided = [s for s in state.samples if s.decision]
-            outline.tasks[len(begun)] = _described(tasks[0], decided)
+            tasks = _by_task(samples)
+            outline.tasks = [*map(_described, tasks)]
         outline.source = _source(present, state)
-        plan = Plan.of(outline, dict(enumerate(tasks, len(begun))), copies)
+        first = len(outline.tasks) - len(tasks)
+        plan = Plan.of(outline, dict(enumerate(tasks, first)), copies)
         plan.save(home.run)
-        if state and not refits:
+        if state:
             state.save(home.run)
     for old in (home.run / format_1.PLAN, home.shared / format_1.CACHE):
         old.unlink(missing_ok=True)
 
-    findings.warnings[:0] = warnings_on(plan.copies)
+    findings.notices += warnings_on(plan.copies)
     if kept := present.kept:
-        findings.warnings.insert(
-            0,
+        findings.notices.append(
             f"the folder of task {some(kept)} is gone; what the site kept of its "
             f"{kept.total():,} images stays in use until `fedrnc forget` drops it",
         )
@@ -85,10 +84,17 @@ def _source(present: Present, state: SiteState | None) -> str:
 
 def _erase_deleted(home: Home, present: Present, state: SiteState | None) -> None:
     """Gone tasks' features are put aside first, since nothing can rebuild them."""
-    kept, samples = Kept.load(home.run), [s for s in present.samples if s.kept]
-    if samples != kept.samples:
+    kept = Kept.load(home.run)
+    if kept.samples or present.kept:
         features = kept.features | (state.features_by_key() if state else {})
-        Kept(samples, features).save(home.run)
+        waiting = {sample[:2]: sample for sample in kept.samples}
+        samples = [
+            s if s.kept else waiting[s[:2]]._replace(kept=False)
+            for s in present.samples
+            if s.kept or (features and s[:2] in waiting and waiting[s[:2]].key == s.key)
+        ]
+        if samples != kept.samples:
+            Kept(samples, features).save(home.run)
     root, frame = present.outline.root, present.outline.settings.data.frame
     ImageCache(home.shared, root, frame).forget_deleted()
     # The image cache may have been cleared, and with it its own record of these.
@@ -106,53 +112,78 @@ def _described(samples: list[Sample], also: list[Sample] | None = None) -> TaskI
     return TaskInfo(classes=sorted(names, key=natural), samples=len(samples))
 
 
-def _amend(
-    state: SiteState, now: list[Sample], findings: Findings, most_tasks: int | None
+def _for_refit(
+    outline: Outline, state: SiteState | None, now: list[Sample], last: Plan | None
 ) -> Tasks:
-    """Enter in the state what can be changed in place, and return the tasks to come.
+    """Fill in the outline for all tasks as they are, and erase what no longer is."""
+    learned = [sample._replace(group=0, kept=False) for sample in now]
+    outline.content = hashlib.sha256(packed(learned).data).hexdigest()
+    same = last and last.outline.content == outline.content
+    outline.revision = last.outline.revision if last and same else secrets.token_hex(8)
+    if state:
+        _withdraw_all_but(state, successors(state.samples, now))
+    outline.tasks = [*map(_described, tasks := _by_task(now))]
+    return tasks
 
-    A file under another label is withdrawn, and comes again as a new sample.
+
+def _withdraw_all_but(state: SiteState, rows: Collection[int]) -> None:
+    state.withdraw(np.setdiff1d(np.arange(len(state.ledger.task)), [*rows]).astype(int))
+
+
+def _amend(
+    outline: Outline, state: SiteState, now: list[Sample], findings: Findings
+) -> Tasks:
+    """Enter in the state what can be changed in place, and fill in the tasks to come.
+
+    A file with another label, or whose decision is withdrawn, comes as a new sample.
     """
     samples, notes = state.samples, state.notes
     changes, places = Changes.between(samples, now), successors(samples, now)
     begun = {s.task for s in samples} | {now[place].task for place in places.values()}
-    places = {i: j for i, j in places.items() if samples[i].given == now[j].given}
-    for row, place in places.items():
-        if samples[row].decision != now[place].decision:
-            state.ledger.undecide(np.array([row]))  # the next step enters a new one
-            notes.unlearned = True
-        samples[row] = now[place]
+    for row, place in [*places.items()]:
+        old, new = samples[row], now[place]
+        undecided = old.decision is not None and new.decision is None
+        if old.given != new.given or (undecided and not new.kept):
+            del places[row]
+            continue
+        if undecided:
+            state.ledger.undecide(np.array([row]))
+        notes.unlearned |= old.decision != new.decision
+        samples[row] = new
     state.samples = samples
-    state.withdraw(np.setdiff1d(np.arange(len(samples)), [*places]).astype(int))
+    _withdraw_all_but(state, places)
     if changes.deleted or changes.relabelled:
-        findings.warnings.insert(
-            0,
+        findings.notices.append(
             f"{changes.deleted + changes.relabelled:,} deleted or relabelled file(s) "
             "have left the buffers, but this method cannot take back what it has "
             "learned from them; the preset photos can",
         )
 
     taken = {*places.values()}
-    new = [s for place, s in enumerate(now) if place not in taken and not s.kept]
-    added = [sample for sample in new if sample.task in begun]
-    tasks = _by_task([sample for sample in new if sample.task not in begun])
+    others = [s for place, s in enumerate(now) if place not in taken and not s.kept]
+    added = [sample for sample in others if sample.task in begun]
+    tasks = _by_task([sample for sample in others if sample.task not in begun])
+    outline.tasks = [*notes.tasks, *map(_described, tasks)]
     if not (added or notes.unlearned):
         return tasks
-    if most_tasks is not None and notes.begun >= most_tasks:
-        findings.warnings.insert(
-            0,
+    if outline.most_tasks is not None and notes.begun >= outline.most_tasks:
+        findings.notices.append(
             "changed files and decisions are learned with a further task, and this "
-            f"run is limited to {most_tasks}; start a new run to learn them",
+            f"run is limited to {outline.most_tasks}; start a new run to learn them",
         )
         return tasks
-    return [[*added, *chain(*tasks[:1])], *tasks[1:]]
+    tasks[:1] = [[*added, *chain(*tasks[:1])]]
+    decided = [sample for sample in state.samples if sample.decision]
+    outline.tasks[notes.begun : notes.begun + 1] = [_described(tasks[0], decided)]
+    return tasks
 
 
 def report(findings: Findings, site: str, most: int | None = None) -> None:
     """Name the problems in the site's own log, and stop at an error."""
-    for warning in findings.warnings[:most]:
+    warnings = findings.warnings
+    for warning in warnings[:most]:
         log.warning("Warning: %s: %s", site, printable(warning))
-    if most and (more := len(findings.warnings[most:])):
+    if most and (more := len(warnings[most:])):
         log.warning("Warning: %s: %d more; `fedrnc check` lists them all", site, more)
     if findings.errors:
         raise UserError(f"{site}: {printable(findings.errors[0])}")

@@ -41,6 +41,11 @@ def unpacked(content: Array) -> list[Sample]:
     return _SAMPLES.validate_json(content.tobytes() or b"[]")
 
 
+def tail(file: str) -> str:
+    """A path below its task's folder: all that format 1 knows of a moved file."""
+    return "/" + file.partition("/")[2]
+
+
 def successors(before: Sequence[Sample], now: Sequence[Sample]) -> dict[int, int]:
     """For each earlier sample whose file is still there or has moved, its place."""
     places = {(s.file, s.task): i for i, s in enumerate(now)}
@@ -53,9 +58,13 @@ def successors(before: Sequence[Sample], now: Sequence[Sample]) -> dict[int, int
     for place, new in reversed([*enumerate(now)]):
         if place not in taken:
             free[new.digest].append(place)
+            free[tail(new.file)].append(place)
     for row, old in enumerate(before):
-        if row not in found and old.digest and free[old.digest]:
-            found[row] = free[old.digest].pop()
+        others = free[old.digest or tail(old.file)] if old.file else []
+        while row not in found and others:
+            if (place := others.pop()) not in taken:
+                found[row] = place
+                taken.add(place)
     return found
 
 

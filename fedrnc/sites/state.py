@@ -37,6 +37,7 @@ class Notes(BaseModel):
     begun: int = 0  # the site's own tasks
     files: str = ""  # a fingerprint of their samples, in a benchmark's shard
     tasks: list[TaskInfo] = []  # the begun ones of its own data, as the server was told
+    revision: str = ""  # of the plan that its last task was begun from
     unlearned: bool = False  # whether decisions have changed since a task last began
     gain: Gain | None = None
     open: bool = False  # whether more is held than the buffers may keep

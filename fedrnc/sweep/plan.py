@@ -149,6 +149,8 @@ def _may_hold(folder: Path, values: Values) -> bool:
         progress = stored_progress(folder)
     if progress:
         stored = config.values_of(progress.settings)
+        if stored["data.bits"] == "format-1":  # it began before there was a choice
+            del stored["data.bits"]
     elif (folder / RESULT).exists():  # there, what was left open is filled in
         stored = config.flatten(json.loads((folder / RESULT).read_bytes())["config"])
         values = {key: value for key, value in values.items() if value is not None}

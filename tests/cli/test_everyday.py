@@ -19,7 +19,6 @@ from fedrnc.launch import flower
 from fedrnc.launch.stream import Stream
 from fedrnc.predict import Model
 from fedrnc.review.verdicts import Status
-from fedrnc.settings.sections import Data
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 from tests import farm
@@ -92,7 +91,7 @@ def test_check_names_duplicates_and_test_images_in_training(command, capsys, tmp
         "near-duplicates have conflicting labels: blue/a.png (blue), red/b.jpg (red)",
         "2 files are in 1 set(s) of exact copies, such as blue/blue-0.png, "
         "blue/copy.png",
-        "the test image red/red-2.png is also in training, as red/red-2.png",
+        "the test image red/red-2.png: it is also in training, as 'red/red-2.png'",
     ]
 
 
@@ -135,7 +134,7 @@ def test_labels_come_out_as_a_table_that_a_site_can_read(command, farm_copy):
         ["red", "red", "given"],
     ]
     shutil.copy(farm_copy / "labels.csv", root)
-    labels = survey(root, Data(size=16), None).labels
+    labels = survey(root, build_settings({}), None).labels
     assert (len(labels), {*labels.values()}) == (
         51,
         {"red", "blue", "007", farm.FORMULA},

@@ -20,7 +20,7 @@ def test_each_value_becomes_a_site_with_its_rows_and_their_labels(tmp_path):
     assert run(tmp_path / "run", values, DirectGrid.simulating(2))["sites"] == 2
     few, many = (Shard(tmp_path / f"run/data/site-{n}") for n in (1, 2))
     assert (few.begin(0)[0], few.truth()) == (["7"] * 5, [truth[-5:]])
-    assert many.labels(0) == truth[:-5]
+    assert many.begin(0)[0] == truth[:-5]
     (tmp_path / "t.csv").unlink()
     run(tmp_path / "run", values, DirectGrid.simulating(2), resume=True)
 

@@ -72,7 +72,10 @@ def test_every_method_takes_a_decision_without_a_new_task(tmp_path, method):
 
     farm.decide(tmp_path, north(tmp_path), [f"{farm.PLANTED[0]},withdraw,"])
     assert farm.train(tmp_path, values, resume=True)["left_out"] == {}
-    assert StoredSite(north(tmp_path)).state.ledger.decided.sum() == 3
+    site = StoredSite(north(tmp_path))
+    [row] = [v.row for v in site.verdicts() if v.file == farm.PLANTED[0]]
+    assert not site.state.ledger.decided[row]
+    assert result["classes"][site.state.ledger.given[row]] == "red"
 
 
 def test_a_run_with_no_task_left_says_that_it_cannot_learn_a_change(tmp_path, caplog):

@@ -273,3 +273,84 @@ def test_the_caches_keep_to_their_limit(tmp_path, frozen, monkeypatch):
     pixels = farm.square("green", 11).tobytes()[:200]
     assert has(unlimited.state, pixels) and not has(limited.state, pixels)
     assert len(SiteState.load(limited.state).by_row["features"]) == 28
+
+
+def test_a_site_that_deletes_everything_is_erased_and_stays_so(life):
+    for file in life.north.rglob("*.png"):
+        file.unlink()
+    emptied = life.resume()
+    assert not has(life.state, b"green-0.png")
+    for task in life.north.iterdir():
+        shutil.rmtree(task)
+    assert life.resume()["work"] == emptied["work"]
+    shutil.rmtree(life.north)
+    assert life.fresh()["weights_sha256"] == emptied["weights_sha256"]
+
+
+def test_a_sites_only_task_can_be_forgotten(life, command):
+    for folder in (life.sites / "west").iterdir():
+        shutil.rmtree(folder)
+    assert command("forget run/sites/west 1") == 0
+    assert not has(life.out / "sites", b"only-here/")
+    assert not has(life.out / "sites/west", farm.square("grey", 40).tobytes()[:200])
+    assert "navy" not in life.resume()["classes"]
+
+
+def test_freeing_the_disk_changes_nothing(life):
+    farm.add(life.north / "2/red", "red", 12, start=200)
+    before = life.resume()
+    shutil.rmtree(life.north / "2")
+    assert life.resume()["work"] == before["work"]
+
+
+def test_a_site_that_lost_its_state_is_fitted_anew(life):
+    shutil.rmtree(life.out / "sites/south")
+    for i in range(5):
+        farm.move(life.sites / "south/1", f"blue/blue-{i}.png", f"red/{i}.png")
+    assert life.resume_as_fresh()["weights_sha256"] != life.first["weights_sha256"]
+
+
+def test_a_subfolder_does_not_turn_plain_classes_into_tasks(life):
+    farm.add(life.sites / "west/navy/march", "blue", 5, start=200)
+    assert "march" not in life.resume_as_fresh()["classes"]
+    for file in (life.sites / "west/navy").glob("*.png"):
+        file.rename(file.parent / "march" / file.name)
+    with pytest.raises(UserError, match="the class only-here would be lost"):
+        life.resume()
+
+
+def test_a_task_outlasts_its_folder_while_the_run_starts_over(life):
+    def stop(message, answer):
+        if (order := order_in(message)) and order.phase == "start":
+            raise KeyboardInterrupt
+        return answer()
+
+    with pytest.raises(KeyboardInterrupt):
+        life.resume({"federation.forget": "west"}, intercept=stop)
+    shutil.rmtree(life.north / "2")
+    assert "green" in life.resume({"federation.forget": "west"})["classes"]
+
+
+def test_the_whole_first_task_may_be_dropped(life):
+    result = life.resume_as_fresh({"classes.drop": "red,blue,navy,only-here"})
+    assert result["classes"] == ["green"]
+    assert "accuracy means nothing" in result["warnings"][0]
+
+
+def test_changed_test_images_are_scored_again(life):
+    farm.add(life.folder / "test/red", "red", 2, start=200)
+    farm.add(life.folder / "test/red", "green", 2, start=200)
+    values, out = {"data.test": str(life.folder / "test")}, life.folder / "tested"
+    assert life.run(out, values)["accuracy"] == 50
+    for file in life.folder.glob("test/red/green*"):
+        file.unlink()
+    assert life.run(out, values, resume=True)["accuracy"] == 100
+
+
+def test_a_decision_follows_a_file_that_is_saved_anew_and_then_moved(life):
+    life.decide(f"{NORTH[0]},retype,blue")
+    farm.square("blue", 100).save(life.north / NORTH[0], compress_level=0)
+    life.resume()
+    farm.move(life.north, NORTH[0], "1/red/renamed.png")
+    life.resume()
+    assert farm.verdicts(life.state)["1/red/renamed.png"].status == Status.DECIDED

@@ -35,7 +35,7 @@ from fedrnc.settings.values import PATH_KEYS, Values, values_of
 
 log = logging.getLogger(__name__)
 
-RECIPE = ("seed", "tasks", "data.size", "data.crop", "split.", "noise.")
+RECIPE = ("seed", "tasks", "data.size", "data.crop", "data.bits", "split.", "noise.")
 TYPICAL = 100  # images behind a class's mean, for lookalike noise
 
 

@@ -12,24 +12,32 @@ from fedrnc.data_prep.own import duplicates, lookalikes
 from fedrnc.data_prep.own.image_cache import ImageCache, Picture, sketches_of
 from fedrnc.data_prep.own.site_folder import looks_like_sites
 from fedrnc.data_prep.own.survey import Survey, site_folders, survey
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.maths import likeness, twins
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 
 Report = dict[str, Any]  # as `--json` prints it
+UNSURE = "the folders at the top were read as tasks; if they are sites, add --sites"
 
 
 def check(folder: Path, settings: Settings, several: bool | None) -> Report:
     """If it is not said whether the folder holds `several` sites, its depth decides."""
-    if several is None:
-        several = folder.is_dir() and looks_like_sites(folder)
+    if guessed := several is None:
+        several = folder.is_dir() and looks_like_sites(folder, settings.data)
     if several:
         return _of_sites(folder, settings)
-    found = survey(folder, settings.data, cache=None)
+    found = survey(folder, settings, cache=None)
     report = _of_site(found, Naming(settings))
     report["warnings"] += Naming(settings).unused({*found.labels.values()})
     report["warnings"] += _on_test_images(found.pictures, settings)
+    if (
+        guessed
+        and len(found.tasks) > 1
+        and not all(t[:1].isdigit() for t in found.tasks)
+    ):
+        report["warnings"].append(UNSURE)
     return report
 
 
@@ -47,7 +55,9 @@ def _of_site(found: Survey, naming: Naming) -> Report:
             for task, count in counts.items()
         },
         "errors": found.findings.errors,
-        "warnings": duplicates.warnings_on(sets) + found.findings.warnings,
+        "warnings": found.findings.warnings + duplicates.warnings_on(sets),
+        "skipped": found.findings.skipped,
+        "remarks": found.findings.remarks,
         "duplicates": [
             {"files": one.labels, "exact": one.exact, "conflict": one.conflict}
             for one in sets
@@ -61,7 +71,7 @@ def _of_sites(folder: Path, settings: Settings) -> Report:
     except UserError as error:
         return {"sites": {}, "classes": {}, "errors": [str(error)], "warnings": []}
     naming = Naming(settings)
-    found = {name: survey(folder / name, settings.data, cache=None) for name in names}
+    found = {name: survey(folder / name, settings, cache=None) for name in names}
     sites = {name: _of_site(one, naming) for name, one in found.items()}
     errors = [f"{name}: {e}" for name, site in sites.items() for e in site["errors"]]
 
@@ -113,7 +123,11 @@ def _on_test_images(training: dict[str, Picture], settings: Settings) -> list[st
         *(sketches_of([*one.values()]) for one in (test, training))
     )
     tested, trained = [*test], [*training]
-    return [
-        f"the test image {tested[i]} is also in training, as {trained[found[i]]}"
+    remarks = [
+        (
+            f"the test image {tested[i]}",
+            f"it is also in training, as {trained[found[i]]!r}",
+        )
         for i in np.flatnonzero(found >= 0)
     ]
+    return Findings(remarks=remarks).warnings

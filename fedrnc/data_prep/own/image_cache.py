@@ -20,7 +20,7 @@ from fedrnc.settings.sections import Frame
 CACHE = "images-2.sqlite"  # the number is the format
 TABLES = (
     "files (file PRIMARY KEY, stamp, digest)",
-    "images (digest, frame, key, sketch, pixels, PRIMARY KEY (digest, frame))",
+    "images (digest, frame, key, sketch, notes, pixels, PRIMARY KEY (digest, frame))",
 )
 CHUNK = 64
 
@@ -31,6 +31,7 @@ class Picture(NamedTuple):
     digest: str  # of its bytes
     key: str  # of its pixels, which names its feature
     sketch: bytes
+    notes: str  # from decoding it, one on each line
 
 
 def sketches_of(pictures: Sequence[Picture]) -> Array:
@@ -45,7 +46,7 @@ class ImageCache:
     def __init__(self, folder: Path | None, root: Path, frame: Frame) -> None:
         self.path = folder / CACHE if folder else None
         self.root, self.frame = root, frame
-        self._frame = f"{frame.size} {frame.crop:g}"
+        self._frame = f"{frame.size} {frame.crop:g} {frame.bits}"
 
     def scan(self, files: Sequence[str]) -> tuple[dict[str, Picture], dict[str, str]]:
         """Each good file's picture, and why each other is bad. Decodes what is new."""
@@ -115,7 +116,7 @@ class ImageCache:
         return images[:count], found
 
     def _known(self, db: sqlite3.Connection) -> dict[str, Picture]:
-        query = "SELECT digest, key, sketch FROM images WHERE frame = ?"
+        query = "SELECT digest, key, sketch, notes FROM images WHERE frame = ?"
         return {row[0]: Picture(*row) for row in db.execute(query, [self._frame])}
 
     def _store(
@@ -133,19 +134,21 @@ class ImageCache:
             )
             fits = db.execute(query).fetchone()[0] + len(pixels) <= cache_limit()
             row = [picture.digest, self._frame, *picture[1:], pixels if fits else b""]
-            db.execute("REPLACE INTO images VALUES (?, ?, ?, ?, ?)", row)
+            db.execute("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def _stamp(self, file: str) -> str:
         status = (self.root / file).stat()
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     def _digest(self, file: str) -> str:
-        with opened(self.root / file):  # a long video is refused before it is read
-            pass
-        with (self.root / file).open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()[:32]
+        digest = hashlib.sha256()
+        with opened(self.root / file) as content:  # a long video is refused unread
+            while block := content.read(2**20):
+                digest.update(block)
+        return digest.hexdigest()[:32]
 
     def _decode(self, file: str, digest: str) -> tuple[Picture, bytes]:
-        pixels = read_image(self.root / file, self.frame)
+        notes: list[str] = []
+        pixels = read_image(self.root / file, self.frame, notes)
         key, sketch = image_key(pixels).hex(), likeness.sketch(pixels).tobytes()
-        return Picture(digest, key, sketch), pixels.tobytes()
+        return Picture(digest, key, sketch, "\n".join(notes)), pixels.tobytes()

@@ -1,21 +1,22 @@
 """Go through a site's folder: its usable samples, and everything that is wrong."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import MAX_NAME, SITE_NAME, loose, tidy
+from fedrnc.base.names import SITE_NAME
+from fedrnc.data_prep.own.class_names import read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Picture
-from fedrnc.data_prep.own.site_folder import Findings, Labels, Layout
+from fedrnc.data_prep.own.layouts import Labels, Reader
+from fedrnc.data_prep.own.site_folder import Tasks, read_tasks
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import entries
 from fedrnc.protocol.messages import MAX_CLASSES
-from fedrnc.settings.sections import Data
-
-Tasks = dict[str, Labels]
+from fedrnc.settings.naming import Naming
+from fedrnc.settings.sections import Data, Settings
 
 
 @dataclass
@@ -49,18 +50,27 @@ def site_folders(root: Path, forgotten: Collection[str] = ()) -> list[str]:
 
 
 def survey(
-    root: Path, data: Data, cache: Path | None, begun: Collection[str] = ()
+    root: Path,
+    settings: Settings,
+    cache: Path | None,
+    begun: Collection[str] = (),
+    known: Collection[str] = (),
 ) -> Survey:
-    """Look at the folder as it is now. A site that has `begun` tasks may be empty."""
+    """Look at the folder as it is now.
+
+    A site that has `begun` tasks may be empty. `known` class names stay as they are.
+    """
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
-    findings = Findings()
+    reader, data = Reader(root, settings.data, begun), settings.data
+    findings, tasks = reader.findings, read_tasks(reader)
+    written = {label for labels in tasks.values() for label in labels.values()}
+    names, problems = read_names(written, known, Naming(settings), findings)
     tasks = {
         # The name finds the folder again, so only what cannot be stored is replaced.
-        name.encode(errors="replace").decode(): _tidied(name, labels, findings)
-        for name, labels in Layout(root, findings, begun).read().items()
+        _storable(task): _usable(labels, names, problems, findings)
+        for task, labels in tasks.items()
     }
-    _check_names(tasks, data, findings)
     findings.errors += (excess := _excess(tasks, data))
     # Refuse before the slow part. A check goes on, unless there is too much to read.
     if excess or (findings.errors and cache):
@@ -68,8 +78,8 @@ def survey(
 
     files = [*Survey(findings, tasks).labels]
     pictures, problems = ImageCache(cache, root, data.frame).scan(files)
-    for file, problem in problems.items():
-        findings.skip(file, problem)
+    findings.skipped = problems | findings.skipped
+    findings.remark_on({file: one.notes.splitlines() for file, one in pictures.items()})
     found = Survey(findings, pictures=pictures)
     for name, labels in tasks.items():
         if usable := {f: label for f, label in labels.items() if f in pictures}:
@@ -77,47 +87,32 @@ def survey(
         elif name not in begun:
             findings.skip(f"task {name}", "it has no usable image")
     if not (found.tasks or begun or findings.errors):
+        cause = next(
+            (f" ({what}: {why})" for what, why in findings.skipped.items()), ""
+        )
         findings.errors.append(
-            f"{root} has no usable image; arrange them as <class>/<image> or "
+            f"{root} has no usable image{cause}; arrange them as <class>/<image> or "
             "<task>/<class>/<image>, or give each task a table of file and label"
         )
     return found
 
 
-def _tidied(name: str, labels: Labels, findings: Findings) -> Labels:
-    for label in sorted({*labels.values()}):
-        if tidy(label) != label:
-            findings.warnings.append(
-                f"task {name}: class {label!r} is read as {tidy(label)!r}"
-            )
+def _usable(
+    labels: Labels, names: dict[str, str], problems: dict[str, str], findings: Findings
+) -> Labels:
     usable = {}
     for file, label in labels.items():
-        if tidy(label):
-            usable[file] = tidy(label)
+        if _storable(file + label) != file + label:
+            findings.skip(_storable(file), "its name or its label is not UTF-8")
+        elif label in problems:
+            findings.skip(file, problems[label])
         else:
-            findings.skip(file, "its class has a blank name")
+            usable[file] = names[label]
     return usable
 
 
-def _classes(tasks: Tasks) -> list[str]:
-    return sorted({name for labels in tasks.values() for name in labels.values()})
-
-
-def _check_names(tasks: Tasks, data: Data, findings: Findings) -> None:
-    alike = defaultdict(list)
-    for name in _classes(tasks):
-        alike[loose(name)].append(repr(name))
-        if len(name) > MAX_NAME:
-            findings.errors.append(
-                f"the class name {name[:30]!r}... is over the limit of {MAX_NAME} "
-                "characters"
-            )
-    for names in alike.values():
-        if len(names) > 1 and not data.case_sensitive:
-            findings.errors.append(
-                f"the classes {' and '.join(names)} differ only in letter case; rename "
-                "one, or keep them apart with --set data.case-sensitive=true"
-            )
+def _storable(name: str) -> str:
+    return name.encode(errors="replace").decode()
 
 
 def _excess(tasks: Tasks, data: Data) -> list[str]:
@@ -127,6 +122,7 @@ def _excess(tasks: Tasks, data: Data) -> list[str]:
         for task, labels in tasks.items()
         if len(labels) * data.size**2 * 3 > MAX_BYTES
     ]
-    if (count := len(_classes(tasks))) > MAX_CLASSES:
+    count = len({name for labels in tasks.values() for name in labels.values()})
+    if count > MAX_CLASSES:
         errors.append(f"there are {count:,} classes, over the limit of {MAX_CLASSES:,}")
     return errors

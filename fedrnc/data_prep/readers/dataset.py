@@ -1,6 +1,5 @@
 """Labelled images in memory, which is what every data source turns into."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -12,11 +11,10 @@ import numpy as np
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
 from fedrnc.base.progress import counted
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.maths import Array
 from fedrnc.settings.sections import Frame
-
-log = logging.getLogger(__name__)
 
 MAX_BYTES = 8 * 2**30
 
@@ -85,10 +83,15 @@ def decode(
     """Decode up to `count` (where, file, class) entries. Name and skip bad ones."""
     images = empty_images(count, frame.size)
     names: list[str] = []
+    findings, notes = Findings(), dict[str, list[str]]()
     for where, file, name in counted(files, count, "reading images"):
         try:
-            images[len(names)] = read_image(file, frame)
+            images[len(names)] = read_image(
+                file, frame, notes.setdefault(str(where), [])
+            )
             names.append(name)
         except UnreadableImageError as error:
-            log.warning("Skipped %s: %s", where, error)
+            findings.skip(str(where), str(error))
+    findings.remark_on(notes)
+    findings.log()
     return LabelledImages.named(images[: len(names)], names)

@@ -1,17 +1,19 @@
 """Images in folders: one folder per class, or Tiny-ImageNet's own layout."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural, tidy
 from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, decode
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.settings.sections import Frame
 
-log = logging.getLogger(__name__)
-
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+CLUTTER = {
+    *("__macosx", "thumbs.db", "desktop.ini", "icon\r", "__pycache__", "lost+found"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot"),
+    *("$recycle.bin", "recycler", "system volume information"),
+}
 
 
 def entries(folder: Path) -> list[Path]:
@@ -42,14 +44,15 @@ def subfolder(folder: Path, *names: str) -> Path | None:
 
 def read_class_folders(folder: Path, frame: Frame) -> LabelledImages:
     """Read `<class>/<image>`. A folder without a readable image makes no class."""
-    files = []
+    files, findings = [], Findings()
     for path in entries(folder):
         if not path.is_dir():
-            log.warning("Skipped %s: it is not in a class's folder", path)
+            findings.skip(str(path), "it is not in a class's folder")
         elif inside := [(file, file, tidy(path.name)) for file in files_below(path)]:
             files += inside
         else:
-            log.warning("Skipped %s: the folder is empty", path)
+            findings.skip(str(path), "the folder is empty")
+    findings.log()
     return decode(files, len(files), frame)
 
 

@@ -1,19 +1,31 @@
 """Decode one image, however it was saved, into what the models take."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
+from fedrnc.data_prep.readers import deep_images
+from fedrnc.data_prep.readers.deep_images import UnreadableImageError, check_size
+from fedrnc.data_prep.readers.levels import to_levels
 from fedrnc.maths import Array
 from fedrnc.settings.sections import Frame
 
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
-MAX_PIXELS = 150_000_000
+__all__ = ["UnreadableImageError", "is_image", "opened", "read_image", "to_pixels"]
+
+FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF"]
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"),
+    *(".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif"),
+    *(".dcm", ".dicom"),
+}
+HEIF = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+BLANK = "it comes out blank, or nearly so"
 # By EXIF orientation. Pillow's own helper rewrites all tags, and fails on odd ones.
 TURNS: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -25,59 +37,160 @@ TURNS: dict[object, Image.Transpose] = {
     8: Image.Transpose.ROTATE_90,
 }
 
+Reader = Callable[[BinaryIO, int | None, list[str]], Image.Image | None]
+
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # it starts lower
-
-
-class UnreadableImageError(Exception):
-    """The message says what is wrong with the file."""
+PngImagePlugin.MAX_TEXT_CHUNK = 2**24  # this also limits a colour profile
 
 
 def is_image(path: Path) -> bool:
     """Whether a file is named like an image that we read."""
-    return Image.registered_extensions().get(path.suffix.lower()) in FORMATS
+    return path.suffix.lower() in SUFFIXES
 
 
-def read_image(file: Path | BytesIO, frame: Frame) -> Array:
-    """The upright picture as uint8 RGB of (size, size, 3)."""
-    with opened(file) as image:
-        image.draft(None, (2 * frame.size,) * 2)  # large JPEGs decode much faster
-        return to_pixels(image, frame)
+def read_image(
+    file: Path | BytesIO, frame: Frame, notes: list[str] | None = None
+) -> Array:
+    """The upright picture as uint8 RGB of (size, size, 3).
 
-
-@contextmanager
-def opened(file: Path | BytesIO) -> Iterator[Image.Image]:
-    """An image whose pixels are not read yet. A failure is an UnreadableImageError."""
-    too_large = f"it has more than {MAX_PIXELS:,} pixels"
-    if isinstance(file, Path) and not file.is_file():  # a pipe would block
-        raise UnreadableImageError("it is not a file")
-    try:
-        with Image.open(file, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError as error:
-        raise UnreadableImageError(too_large) from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImageError("it is not an image of a known format") from error
-    except Exception as error:  # a decoder fails in many ways on damaged bytes
-        raise UnreadableImageError(f"it cannot be decoded ({error})") from error
+    What its owner should know of it is added to `notes`.
+    """
+    notes = [] if notes is None else notes
+    with opened(file) as content:
+        pixels = _framed_upright(_decoded(content, frame, notes), frame)
+    if np.ptp(pixels.reshape(-1, 3), axis=0).max() < 8 or pixels.max() < 16:
+        notes.append(BLANK)
+    return pixels
 
 
 def to_pixels(image: Image.Image, frame: Frame) -> Array:
-    """Convert any mode to uint8 RGB at (size, size), upright and on white."""
+    """As `read_image`, for an image that Pillow has opened or made."""
+    name, unread = getattr(image, "filename", ""), getattr(image, "tile", None)
+    if name and unread and image.format in ("TIFF", "PNG") and not image.tell():
+        return read_image(Path(name), frame)  # Pillow might lose some of its bits
+    return _framed_upright(_in_levels(image, frame, []), frame)
+
+
+@contextmanager
+def opened(file: Path | BytesIO) -> Iterator[BinaryIO]:
+    """The bytes of a file that starts as an image does, or an UnreadableImageError."""
+    if isinstance(file, Path) and not file.is_file():  # a pipe would block
+        broken = file.is_symlink() and not file.exists()
+        raise UnreadableImageError(
+            "it is a link to something that is missing"
+            if broken
+            else "it is not a file"
+        )
+    try:
+        # Given a path, Pillow maps the file, and scrambles some TIFFs that it turns.
+        with file.open("rb") if isinstance(file, Path) else file as content:
+            if _reader_of(content) is None:
+                _with_pillow(content)
+                content.seek(0)
+            yield content
+    except UnreadableImageError:
+        raise
+    except Image.DecompressionBombError as error:
+        limit = deep_images.MAX_PIXELS
+        raise UnreadableImageError(f"it has more than {limit:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError("it is not an image of a known format") from error
+    except Exception as error:  # a decoder fails in many ways on damaged bytes
+        reason = " ".join(str(error).split())[:300]
+        raise UnreadableImageError(f"it cannot be decoded ({reason})") from error
+
+
+def _reader_of(content: BinaryIO) -> Reader | None:
+    start = content.read(132)
+    content.seek(0)
+    if start[128:] == b"DICM":
+        return deep_images.read_dicom
+    if start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
+        return deep_images.read_tiff
+    return deep_images.read_png if start[:8] == b"\x89PNG\r\n\x1a\n" else None
+
+
+def _with_pillow(content: BinaryIO) -> Image.Image:
+    content.seek(0)
+    start, formats = content.read(32), FORMATS
+    if start[4:8] == b"ftyp" and start[8:12] in HEIF and b"avif" not in start:
+        deep_images.need("pillow_heif", "HEIC")
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        formats = ["HEIF"]
+    image = Image.open(content, formats=formats)
+    check_size(image.width * image.height)
+    return image
+
+
+def _decoded(content: BinaryIO, frame: Frame, notes: list[str]) -> Image.Image:
+    if frame.bits == "format-1":  # all that Pillow could open was left to it
+        with suppress(UnidentifiedImageError):
+            return _by_pillow(content, frame, notes)
+        content.seek(0)
+    reader, bits = (
+        _reader_of(content),
+        frame.bits if isinstance(frame.bits, int) else None,
+    )
+    if image := reader and reader(content, bits, notes):
+        return _in_levels(image, frame, notes)
+    return _by_pillow(content, frame, notes)
+
+
+def _by_pillow(content: BinaryIO, frame: Frame, notes: list[str]) -> Image.Image:
+    image = _with_pillow(content)
+    if image.format in ("GIF", "WEBP", "PNG", "AVIF") and getattr(
+        image, "is_animated", False
+    ):
+        deep_images.first_only("several", notes)
+    image.draft(None, (2 * frame.size,) * 2)  # large JPEGs decode much faster
+    return _in_levels(image, frame, notes)
+
+
+def _in_levels(image: Image.Image, frame: Frame, notes: list[str]) -> Image.Image:
+    """The image in 8 bits and without transparency, with its orientation."""
     image.load()  # this turns a TIFF upright already
-    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):  # these have no fixed range
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-        values = (values - values.min()) / (np.ptp(values) or 1)
-        image = Image.fromarray(np.rint(255 * values).astype(np.uint8))
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    if image.mode.startswith("I") or image.mode == "F":
+        values, bits = (
+            np.asarray(image),
+            frame.bits if isinstance(frame.bits, int) else None,
+        )
+        old = frame.bits == "format-1"
+        image = Image.fromarray(
+            _as_format_1(values) if old else to_levels(values, notes, bits)
+        )
     elif image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    resized = _framed(image.convert("RGB"), frame)
-    return np.asarray(resized if turn is None else resized.transpose(turn))
+        image = image.convert("RGBA")
+        ground = (
+            "white" if frame.bits == "format-1" or not _is_white(image) else "black"
+        )
+        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
+    else:
+        return image
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image
+
+
+def _as_format_1(values: Array) -> Array:
+    if values.itemsize == 2:
+        return (values >> 8).astype(np.uint8)
+    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    levels: Array = np.rint(255 * ((values - values.min()) / (np.ptp(values) or 1)))
+    return levels.astype(np.uint8)
+
+
+def _is_white(image: Image.Image) -> bool:
+    """Whether what is drawn would vanish on a white ground."""
+    counts = image.convert("L").histogram(mask=image.getchannel("A"))
+    return sum(counts[224:]) > 0.95 * sum(counts)
+
+
+def _framed_upright(image: Image.Image, frame: Frame) -> Array:
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    framed = _framed(image.convert("RGB"), frame)
+    return np.asarray(framed if turn is None else framed.transpose(turn))
 
 
 def _framed(image: Image.Image, frame: Frame) -> Image.Image:

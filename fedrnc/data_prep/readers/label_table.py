@@ -1,103 +1,165 @@
-"""A table of file and label, whose paths are matched to the files of a site."""
+"""Find the columns of a label table: which names the file, and which the label."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from posixpath import normpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
-from fedrnc.base.names import loose, tidy
-from fedrnc.base.tables import NotThatTableError, Row, read_table, read_text
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import some
+from fedrnc.base.tables import (
+    TITLE_LINES,
+    Grid,
+    NotThatTableError,
+    Row,
+    heading_of,
+    places_of,
+    rows_under,
+)
+from fedrnc.data_prep.readers.grids import READERS
+from fedrnc.settings.sections import Data
 
-COLUMNS = {
-    "file": (
-        *("file", "filename", "filepath", "path"),
-        *("image", "imagepath", "imagefile", "imagename", "img", "photo"),
-    ),
-    "label": ("label", "class", "classname", "labelname", "labels", "category"),
-    "decision": ("decision",),
-}
-MISSING = "does not exist"
-LISTED = re.compile(r"(?i)(.+\.(?:jpe?g|png|tiff?|webp|bmp|gif))[\s,;|]+(\d{1,9})")
-
-
-def is_list(path: Path) -> bool:
-    """Whether a text file is a list like Clothing1M's, and not somebody's notes."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line.strip() for line in file.read(4096).splitlines() if line.strip()]
-    return 0 < len(lines) <= 2 * sum(bool(LISTED.fullmatch(line)) for line in lines)
-
-
-def _read_list(path: Path) -> list[Row]:
-    rows = []
-    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
-        if match := LISTED.fullmatch(line):
-            rows.append((number, {"file": match[1], "label": str(int(match[2]))}))
-        elif line:  # it is reported as naming no file
-            rows.append((number, {"file": line, "label": ""}))
-    return rows
+FILES = (
+    *("file", "filename", "filepath", "path", "image", "imagepath", "imagefile"),
+    *("imagename", "img", "photo", "imagefilename", "imgpath", "imgname", "picture"),
+    *("location", "imageid", "imgid", "photoid", "idcode", "id", "name"),
+)
+LABELS = (
+    *("label", "class", "classname", "labelname", "labels", "category", "species"),
+    *("choice", "choices", "commonname", "scientificname", "speciesname", "breed"),
+    *("diagnosis", "dx", "categoryname", "target", "classid", "labelid", "categoryid"),
+)
+FOLDERS = ("relativepath", "directory", "folder")  # as camera-trap programs have them
+SPLITS = ("split", "subset", "set", "partition")
+TICKS = {"1": True, "1.0": True, "true": True}
+TICKS |= {"0": False, "0.0": False, "false": False, "": False}
 
 
-def read_label_table(path: Path) -> list[Row]:
-    """Read a CSV table or a `.txt` list. A table of review decisions is refused."""
-    if path.suffix.lower() == ".txt":
-        return _read_list(path)
-    rows = read_table(path, COLUMNS, needed=("file", "label"))
-    if any(row["decision"] for _, row in rows):
-        raise NotThatTableError(f"{path} holds decisions; give it to `fedrnc decide`")
-    return rows
+class DecisionsError(UserError):
+    """A table from the review, which looks like a label table and is none."""
 
 
-class FileIndex:
-    """The files of a site, by their paths from its folder. A table names only these."""
+@dataclass
+class LabelTable:
+    """Each row has `label`, `split`, and a cell under each heading in `files`."""
 
-    def __init__(self, root: Path, files: Iterable[str]) -> None:
-        self.root, self.real_root = root.absolute(), root.resolve()
-        self.alike: dict[str, list[str]] = defaultdict(list)
-        for file in files:
-            self.alike[loose(file)].append(file)
+    rows: list[Row]
+    files: list[str]  # the columns that may name the files, the likeliest first
+    notices: list[str] = field(default_factory=list)
+    plain: bool = True  # whether its headings can hardly mean anything else
 
-    def match(
-        self, rows: list[Row], task: str
-    ) -> tuple[dict[str, str], dict[int, str]]:
-        """Each file's label, and why the other lines are of no use."""
-        lines: dict[str, list[Row]] = defaultdict(list)
-        labels, problems = {}, {}
-        for number, row in rows:
-            try:
-                lines[self._find(row["file"], task)].append((number, row))
-            except LookupError as reason:
-                problems[number] = f"{row['file']!r} {reason}"
-        for file, found in lines.items():
-            names = {tidy(row["label"]) for _, row in found} - {""}
-            if len(names) == 1:
-                labels[file] = names.pop()
-            else:
-                problems[found[0][0]] = (
-                    f"{file!r} has {'several labels' if names else 'no label'}"
-                )
-        return labels, problems
 
-    def _find(self, written: str, task: str) -> str:
-        """The file that a table means: in the task's folder, or else the site's."""
-        path = PurePosixPath(written.replace("\\", "/"))
-        if path.is_relative_to(self.root):
-            choices = [str(path.relative_to(self.root))]
-        elif path.is_absolute() or PureWindowsPath(written).drive:
-            raise LookupError(
-                "is a full path elsewhere; write it from the task's folder"
-            )
-        else:
-            choices = [normpath(f"{task}/{path}"), normpath(path)]
-        for choice in choices:
-            alike = self.alike.get(loose(choice), [])
-            alike = [choice] if choice in alike else alike
-            if len(alike) > 1:
-                raise LookupError("fits several files that differ in letter case")
-            if alike and (self.root / alike[0]).resolve().is_relative_to(
-                self.real_root
-            ):
-                return alike[0]
-            if alike or choice.startswith("../"):
-                raise LookupError("is outside the site's folder")
-        raise LookupError(MISSING)
+def read_label_table(path: Path, data: Data, name: str) -> LabelTable:
+    """Read a table that messages call `name`.
+
+    A NotThatTableError means that the file may well be about something else.
+    """
+    seen: list[str] = []
+    for lines in _grids(path):
+        for _, header in islice(lines, TITLE_LINES):
+            files = _among(header, data.file_column, FILES)
+            labels = _among(header, data.label_column, LABELS)
+            if labels := [label for label in labels if [label] != files]:
+                if files := [file for file in files if file != labels[0]]:
+                    return _by_column(path, name, header, lines, files, labels)
+            elif files and len(others := [*filter(str.strip, header)]) > 1:
+                seen = seen or others
+                if not data.label_column and (
+                    table := _one_hot(path, header, lines, files)
+                ):
+                    return table
+                break
+    if seen:
+        wanted = f" {data.label_column!r}" if data.label_column else " that we know"
+        raise NotThatTableError(
+            f"{name} has no label column{wanted}, only {some(seen, 8)}; name the "
+            "right one as data.label-column"
+        )
+    raise NotThatTableError(
+        f"{name} has no header line with the columns {data.file_column or 'file'} and "
+        f"{data.label_column or 'label'}; add one, or set data.file-column and "
+        "data.label-column"
+    )
+
+
+def _grids(path: Path) -> Iterator[Grid]:
+    if path.suffix.lower() not in READERS:
+        raise NotThatTableError(
+            f"{path} is of a kind that is not read; export it as CSV"
+        )
+    try:
+        yield from READERS[path.suffix.lower()](path)
+    except (UserError, OSError) as error:
+        raise NotThatTableError(str(error)) from error
+
+
+def _among(header: list[str], chosen: str, usual: Sequence[str]) -> list[str]:
+    """The header's cells with the chosen heading, or else usual ones, best first."""
+    cells = {heading_of(cell): cell.strip() for cell in header}
+    return [
+        cells[key]
+        for key in ([heading_of(chosen)] if chosen else usual)
+        if key in cells
+    ]
+
+
+def _read(
+    path: Path, header: list[str], lines: Grid, files: list[str], others: dict[str, str]
+) -> tuple[list[Row], list[str]]:
+    """The rows, with `others` under new names, and the ways to a row's file."""
+    columns = {f"file {cell}": [heading_of(cell)] for cell in files}
+    ways = [*columns]
+    columns |= {name: [heading_of(cell)] for name, cell in others.items()}
+    columns |= {"folder": [*FOLDERS], "split": [*SPLITS], "decision": ["decision"]}
+    places = places_of(path, header, columns)
+    rows = [*rows_under(path, header, lines, places)]
+    if "folder" in places:
+        for _, row in rows:
+            row["joined"] = f"{row['folder']}/{row[ways[0]]}".removeprefix("/")
+        ways.insert(1, "joined")
+    return rows, ways
+
+
+def _by_column(
+    path: Path,
+    name: str,
+    header: list[str],
+    lines: Grid,
+    files: list[str],
+    labels: list[str],
+) -> LabelTable:
+    rows, ways = _read(path, header, lines, files, {"label": labels[0]})
+    if any(row.get("decision") for _, row in rows):
+        raise DecisionsError("it holds decisions; give it to `fedrnc decide`")
+    plain = heading_of(files[0]) in FILES[:10] and heading_of(labels[0]) in LABELS[:6]
+    table = LabelTable(rows, ways, plain=plain)
+    if labels[1:]:
+        table.notices.append(
+            f"{name} has the columns {' and '.join(map(repr, labels))}, and its labels "
+            f"are taken from {labels[0]!r}; to choose, set data.label-column"
+        )
+    return table
+
+
+def _one_hot(
+    path: Path, header: list[str], lines: Grid, files: list[str]
+) -> LabelTable | None:
+    """A column of 0 and 1 for each class, if most rows have exactly one 1."""
+    cells = [cell.strip() for cell in header if heading_of(cell)]
+    cells = [
+        c for c in cells if c not in files and heading_of(c) not in FOLDERS + SPLITS
+    ]
+    try:
+        rows, ways = _read(path, header, lines, files, {f"is {c}": c for c in cells})
+    except UserError:
+        return None
+    ticked = [c for c in cells if all(r[f"is {c}"].lower() in TICKS for _, r in rows)]
+    counts: Counter[int] = Counter()
+    for _, row in rows:
+        names = [cell for cell in ticked if TICKS[row[f"is {cell}"].lower()]]
+        row["label"] = "|".join(names)
+        counts[len(names)] += 1
+    if len(ticked) < 2 or counts[1] < 0.75 * len(rows) or not rows:
+        return None
+    return LabelTable(rows, ways, plain=False)

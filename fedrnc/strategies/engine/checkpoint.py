@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from fedrnc import learning
 from fedrnc.base import storage
@@ -20,6 +20,7 @@ from fedrnc.settings.design import Design, Pretrained
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
+from fedrnc.strategies.catalogue import refits
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -28,6 +29,7 @@ class Member(BaseModel):
     """A site that has joined the run."""
 
     tasks: list[TaskInfo]
+    revision: str = ""  # of its data, if the method refits
     due: int = 0  # how many of its tasks the federation has reached
     answered: int = 0  # what `due` was at its last reply
     last_step: int = 0
@@ -91,6 +93,14 @@ class Progress(BaseModel):
     seconds: float = 0
     bytes_up: int = 0
     bytes_down: int = 0
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _as_it_was(cls, settings: Any) -> Any:
+        """A run of format 1 goes on scaling its images as it did."""
+        if isinstance(settings, dict):
+            return settings | {"data": {"bits": "format-1"} | settings.get("data", {})}
+        return settings
 
     @property
     def design(self) -> Design:
@@ -159,14 +169,13 @@ class Progress(BaseModel):
                 f"the sites have more than the limit of {MAX_CLASSES:,} classes"
             )
         self.classes, self.visible = list(classes.values()), list(visible)
-        if (
-            moving
-            and self.own_data
-            and not any(self.classes_of(m.tasks) for m in members.values())
-        ):
-            raise UserError(
-                "no class is left to learn; check classes.drop and the decisions"
-            )
+        if moving and not classes:
+            later = (self.classes_of(member.tasks) for member in members.values())
+            if not (refits(self.settings.method) and any(later)):
+                raise UserError(
+                    "the first task has no class left; check classes.drop and the "
+                    "decisions"
+                )
         if moving:
             self.open_task()
         return bool(moving)
@@ -185,7 +194,10 @@ class Progress(BaseModel):
 
         The scores of earlier tasks remain as history, and those tasks are not redone.
         """
-        self.members = {name: Member(tasks=m.tasks) for name, m in self.members.items()}
+        self.members = {
+            name: Member(tasks=m.tasks, revision=m.revision)
+            for name, m in self.members.items()
+        }
         self.classes, self.visible, self.cohort, self.dropped = [], [], None, []
         tasks = max(map(self.tasks_left, self.active().values()), default=0)
         del self.scores[max(tasks - 1, 0) :]

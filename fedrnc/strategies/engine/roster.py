@@ -166,12 +166,12 @@ class Roster:
                 )
         member = self.progress.members.get(hello.name, Member(tasks=[]))
         if refits(self.progress.settings.method) and not (hello.recipe and member.due):
-            differs = hello.changed or hello.tasks != member.tasks
+            differs = (hello.revision, hello.tasks) != (member.revision, member.tasks)
             active = hello.name not in self.progress.settings.federation.removed
             self.progress.stale |= differs and active and bool(self.progress.classes)
         elif not self._continues(hello, member):
             raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
-        member.tasks = hello.tasks
+        member.tasks, member.revision = hello.tasks, hello.revision
         self.progress.members[hello.name] = member
         self.progress.recipe |= hello.recipe
 

@@ -74,6 +74,9 @@ class ContinualStrategy(Strategy):
                 self._fit_again()
             else:
                 warn("nothing has changed at any site, so there is nothing to learn")
+                if progress.scores and progress.own_data and self.settings.data.test:
+                    progress.scores[-1] = self.score(self.checkpoint)  # it may differ
+                    self.save(self.checkpoint)
         while self._has_open_task():
             records["weights"] = grow_head(records["weights"], len(progress.classes))
             self.save(self.checkpoint)

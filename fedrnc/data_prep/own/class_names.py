@@ -1,0 +1,110 @@
+"""Tell the classes in a site's labels from their respellings and their gaps.
+
+A name that the run has already learned from this site is `known`, and stays as it is.
+"""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+
+from fedrnc.base.names import MAX_NAME, clean, loose, tidy
+from fedrnc.data_prep.readers.findings import Findings
+from fedrnc.settings.naming import Naming
+
+NO_LABEL = re.compile(
+    r"NA|<NA>|NaN|nan|[-?]*|\[\s*\]|#[A-Z/0]+[!?]?"
+    r"|(?i:n/a|null|no[ _-]?label|unlabell?ed)"
+)
+BETWEEN_WORDS = r"(?<=[^\W\d_])[ _-](?=[^\W\d_])"
+LISTED = re.compile(r"""(?:\{"choices": *)?\[(.*)\]\}?""")
+QUOTED = re.compile(r"""(["'])(.*?)\1""")
+
+
+def read_names(
+    labels: Collection[str], known: Collection[str], naming: Naming, findings: Findings
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The class that each label means, and why the other labels name none."""
+    names = {
+        label: tidy(label) if tidy(label) in known else _plain(label)
+        for label in labels
+    }
+    problems, classes = {}, {*names.values()}
+    for label, name in names.items():
+        if name not in known and NO_LABEL.fullmatch(name):
+            problems[label] = (
+                f"it has no label, but {name!r}" if name else "it has no label"
+            )
+        elif name not in known and _is_several(name, classes):
+            problems[label] = f"it has several labels, {name!r}; keep one"
+    names = {label: name for label, name in names.items() if label not in problems}
+
+    if naming.key is not str:
+        merged = _merged({*names.values()}, known)
+        names = {label: merged.get(name, name) for label, name in names.items()}
+    for label, name in sorted(names.items()):
+        if label != name:
+            findings.remarks.append((f"the class {label!r}", f"it is read as {name!r}"))
+    _ask({*names.values()}, known, naming, findings)
+    return names, problems
+
+
+def _plain(label: str) -> str:
+    """Without what cannot be seen, and without the brackets of an exported list."""
+    name = clean(label)
+    if (inside := LISTED.fullmatch(name)) and (parts := QUOTED.findall(inside[1])):
+        return "|".join(clean(text) for _, text in parts)
+    return name
+
+
+def _is_several(name: str, classes: Collection[str]) -> bool:
+    parts = [part.strip() for part in re.split(r"[;,/+&]| and ", name)]
+    return "|" in name or (len(parts) > 1 and all(part in classes for part in parts))
+
+
+def _merged(names: set[str], known: Collection[str]) -> dict[str, str]:
+    """`1.0` is `1`, and `red_fox` is `red fox`, if the site has both."""
+
+    merged: dict[str, str] = {}
+    for group in _alike([*names, *known], _certain_form):
+        best = min(group, key=lambda name: (name not in known, len(name), name))
+        merged |= {name: best for name in group if name not in known}
+    return merged
+
+
+def _ask(
+    names: set[str], known: Collection[str], naming: Naming, findings: Findings
+) -> None:
+    """Refuse names that may or may not be one class, unless the settings have said."""
+    findings.errors += [
+        f"the class name {name[:30]!r}... is over the limit of {MAX_NAME} characters"
+        for name in sorted(names)
+        if len(name) > MAX_NAME
+    ]
+    if naming.key is str:
+        return
+
+    for group in _alike(names, _likely_form):
+        if len({*map(naming, group)} - {""}) > 1 and not {*group} <= {*known}:
+            how = "letter case" if len({*map(loose, group)}) == 1 else "their spelling"
+            rule = ",".join(f"{name}={group[-1]}" for name in group[:-1])
+            findings.errors.append(
+                f"the classes {' and '.join(map(repr, group))} differ only in {how}; "
+                f"merge them with --set {shlex.quote(f'classes.rename={rule}')}, "
+                "or keep them apart with --set data.case-sensitive=true"
+            )
+
+
+def _certain_form(name: str) -> str:
+    return re.sub(BETWEEN_WORDS, " ", re.sub(r"^(\d+)\.0+$", r"\1", name))
+
+
+def _likely_form(name: str) -> str:
+    return re.sub(r"^0+(?=\d+$)", "", _certain_form(loose(name)))
+
+
+def _alike(names: Iterable[str], form: Callable[[str], str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in sorted({*names}):
+        groups[form(name)].append(name)
+    return [group for group in groups.values() if group[1:]]
