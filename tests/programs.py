@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from textwrap import dedent
 
 import psutil
 
@@ -58,3 +59,18 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def under_a_memory_cap(code, folder):
+    """The lines that some code prints, with 500 MB to spend. It can use `folder`."""
+    start = f"""
+        import resource, psutil, pathlib
+        import fedrnc.data_prep.own.check, imagecodecs, openpyxl, pillow_heif, pydicom
+        folder = pathlib.Path({str(folder)!r})
+        cap = psutil.Process().memory_info().vms + 500 * 2**20
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    """
+    command = [sys.executable, "-c", dedent(start) + dedent(code)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 
 from fedrnc.predict import Model
@@ -115,3 +116,21 @@ def test_a_provisioned_folder_has_its_files_where_they_were(stored, command):
     assert command("provision keys --site north south --host server.example") == 0
     for file in expected(stored, "provisioned"):
         assert (stored / "keys" / file).is_file()
+
+
+def test_a_model_and_a_run_keep_their_scaling(stored):
+    dim = np.arange(256, dtype=np.uint16).reshape(16, 16) * 16
+    model, pictures = Model(stored / "farm/run"), (dim, (dim >> 8).astype(np.uint8))
+    deep, as_it_was = model.probabilities(map(Image.fromarray, pictures))
+    assert np.allclose(deep, as_it_was, atol=1e-6)
+    assert resume(stored / "benchmark")["config"]["data"]["bits"] == "format-1"
+
+
+def test_decisions_follow_a_task_that_is_renamed_before_the_first_resume(stored):
+    sites = stored / "farm/sites"
+    (sites / "north/1").rename(sites / "north/May")
+    resume(stored / "farm/run", **{"data.sites": str(sites)})
+    found = farm.verdicts(stored / "farm/run/sites/north")
+    assert {verdict.task for verdict in found.values()} == {"May"}
+    statuses = [found[file.replace("1/", "May/")].status for file in farm.PLANTED]
+    assert statuses == ["decided"] * 3 + ["excluded"]

@@ -172,8 +172,10 @@ def by_table(
     labels, several = None, sum(path.is_dir() for path in inside) > 1
     for table in tables_among(reader, inside):
         name = reader.name(table)
-        if table.suffix.lower() == ".txt" and several and loose(table.stem) != "labels":
-            reader.unread[table] = f"to use {name} as the list, name it labels.txt"
+        is_list = (content := reader.table(table)) and content.headless
+        if is_list and several and loose(table.stem) != "labels":
+            advice = f"name it labels{table.suffix.lower()}"
+            reader.unread[table] = f"to use {name} as the list, {advice}"
         elif labels is not None and is_copy(table):
             reader.findings.skip(name, "another table labels this task")
         elif (found := reader.match(table, folder, task)) is not None:

@@ -15,6 +15,7 @@ from fedrnc.data_prep.readers.images import SUFFIXES
 
 MAX_BYTES = 50 * 2**20  # of JSON, and of a workbook when it is unpacked
 MAX_CELLS = 20_000_000
+HEADLESS = -1  # the line number of the header that a list is given
 MAX_ROWS = 2**20  # of a sheet, as in Excel
 IMAGE = rf".+?\.(?i:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})"
 NUMBERED = re.compile(rf"({IMAGE})[\s,;|]+0*(\d{{1,9}})")
@@ -27,8 +28,12 @@ def of_text(path: Path) -> Iterator[Grid]:
     lines = [(n, t.strip()) for n, t in enumerate(read_text(path).splitlines(), 1)]
     lines = [(number, text[:2000]) for number, text in lines if text]
     first = [_listed(text) for _, text in lines[:200]]
-    if 0 < len(first) <= 2 * sum(bool(cells[1:]) for cells in first):
-        yield iter([(0, ["file", "label"]), *((n, _listed(t)) for n, t in lines)])
+    fits = [bool(cells[1:]) for cells in first]
+    # Only a .txt file may have a title. Elsewhere it is a header that we do not know.
+    if 0 < len(fits) <= 2 * sum(fits) and (fits[0] or path.suffix.lower() == ".txt"):
+        yield iter(
+            [(HEADLESS, ["file", "label"]), *((n, _listed(t)) for n, t in lines)]
+        )
 
 
 def _listed(line: str) -> list[str]:

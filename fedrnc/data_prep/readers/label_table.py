@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from fedrnc.base.tables import (
     places_of,
     rows_under,
 )
-from fedrnc.data_prep.readers.grids import READERS
+from fedrnc.data_prep.readers.grids import HEADLESS, READERS
 from fedrnc.settings.sections import Data
 
 FILES = (
@@ -47,6 +47,7 @@ class LabelTable:
     rows: list[Row]
     files: list[str]  # the columns that may name the files, the likeliest first
     notices: list[str] = field(default_factory=list)
+    headless: bool = False
     plain: bool = True  # whether its headings can hardly mean anything else
 
 
@@ -57,7 +58,12 @@ def read_label_table(path: Path, data: Data, name: str) -> LabelTable:
     """
     seen: list[str] = []
     for lines in _grids(path):
-        for _, header in islice(lines, TITLE_LINES):
+        for number, header in islice(lines, TITLE_LINES):
+            if number == HEADLESS and seen:
+                break
+            if number == HEADLESS:
+                table = _by_column(path, name, header, lines, ["file"], ["label"])
+                return replace(table, headless=True)
             files = _among(header, data.file_column, FILES)
             labels = _among(header, data.label_column, LABELS)
             if labels := [label for label in labels if [label] != files]:
@@ -66,9 +72,9 @@ def read_label_table(path: Path, data: Data, name: str) -> LabelTable:
             elif files and len(others := [*filter(str.strip, header)]) > 1:
                 seen = seen or others
                 if not data.label_column and (
-                    table := _one_hot(path, header, lines, files)
+                    ticked := _one_hot(path, header, lines, files)
                 ):
-                    return table
+                    return ticked
                 break
     if seen:
         wanted = f" {data.label_column!r}" if data.label_column else " that we know"
