@@ -25,22 +25,28 @@ class NotThatTableError(UserError):
     """A file that is not the table in question at all."""
 
 
-def read_text(path: Path) -> str:
+def read_lines(path: Path) -> Iterator[str]:
     """Read UTF-8 text of at most MAX_BYTES, and drop any byte order mark."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield from file
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
 
 
+def read_text(path: Path) -> str:
+    return "".join(read_lines(path))
+
+
 def csv_grids(path: Path, separators: str = ",;\t|") -> Iterator[Grid]:
     """The file's lines as cells, once for each separator that it might have."""
-    text = read_text(path)
 
     def lines(separator: str) -> Grid:
-        reader = csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            read_lines(path), delimiter=separator, skipinitialspace=True
+        )
         try:
             yield from ((reader.line_num, cells) for cells in reader)
         except csv.Error as error:
@@ -114,7 +120,7 @@ def rows_under(
         if any((cells := cells[named:])[width:]):
             raise UserError(
                 f"line {number} of {path} has more cells than the header; put quotes "
-                "around a value that holds the separator"
+                "around a value that holds the separator, or in R set row.names=FALSE"
             )
         row = {
             name: _text(cells[i]) if i < len(cells) else ""

@@ -71,6 +71,12 @@ FORMS = {
     "planes": lambda: tiff(
         deep(12, RGB).transpose(2, 0, 1), planarconfig=2, photometric=2
     ),
+    "12-bit alpha": lambda: tiff(np.dstack([deep(12, RGB), deep(12) * 0 + 4095])),
+    "JPEG 2000 TIFF": lambda: tiff(RGB, compression="jpeg2000"),
+    "dead pixel": lambda: tiff(np.where(GREY == 3, 0, GREY * np.uint16(3) + 29_000)),
+    "DICOM shown inverted": lambda: dicom(
+        4095 - deep(12), PresentationLUTShape="INVERSE"
+    ),
     "narrow thermal range": lambda: tiff(GREY.astype(np.uint16) * 3 + 29_000),
     "turned grey TIFF": lambda: png(np.rot90(GREY), "TIFF", tiffinfo={274: 6}),
     "turned deep TIFF": lambda: tiff(deep(12, np.rot90(GREY)), extratags=TURNED),

@@ -47,7 +47,7 @@ def test_what_is_transparent_is_white():
 
 
 def test_a_float_image_is_stretched_to_the_full_range():
-    picture = Image.fromarray(np.eye(16, dtype=np.float32) / 2)
+    picture = Image.fromarray(np.eye(16, dtype=np.float32) * 2.5)
     assert (read(encoded(picture, "TIFF"))[:, :, 0] == 255 * np.eye(16)).all()
 
 

@@ -98,11 +98,26 @@ def with_labels(root, *names, **values):
 
 def test_gaps_and_pairs_are_no_classes(tmp_path):
     none = ["NA", "nan", "#N/A", "NULL", "[]", "no_label", "", "fox|owl", "owl, fox"]
-    real = ["fox", "owl", "Na", "None", "007", "2.0", "fox, red", "C++"]
+    real = [
+        "fox",
+        "owl",
+        "Na",
+        "None",
+        "007",
+        "2.0",
+        "fox, red",
+        "C++",
+        "3+4",
+        "3",
+        "4",
+    ]
     labels, findings = with_labels(tmp_path, *none, *real)
     assert labels == [None] * len(none) + real
-    assert [w.count("1/img/") for w in findings.warnings if "but" in w] == [3]
-    assert "(6 in all)" in findings.warnings[0]
+    assert with_labels(tmp_path, "NA", "a|b", classes__rename="NA=NA")[0] == [
+        "NA",
+        None,
+    ]
+    assert any("(5 in all): it has no label" in w for w in findings.warnings)
 
 
 def test_certain_spellings_merge_and_others_are_asked_about(tmp_path):
@@ -196,7 +211,10 @@ def test_test_folders_are_not_trained_on(tmp_path, task):
 
 def test_test_rows_are_not_trained_on_and_a_train_may_be_a_class(tmp_path):
     images(tmp_path / "a/1/img")
-    put(tmp_path / "a/1/a.csv", lines("file,label,split", "{}.png,{},") + b"test")
+    put(
+        tmp_path / "a/1/a.csv",
+        lines("file,label,split", "{}.png,{},train")[:-5] + b"test",
+    )
     assert [*look(tmp_path / "a")[0]] == [*RIGHT][:3]
     for name in ("train", "valid", "bus"):
         put(tmp_path / "b" / name / f"{name}.png", gradient())
@@ -272,3 +290,36 @@ def test_too_large_a_table_is_refused_under_a_cap_on_memory(tmp_path):
     """
     said = under_a_memory_cap(code, tmp_path)
     assert ["over the limit of" in line for line in said] == [True] * len(READERS)
+
+
+def test_a_row_number_never_stands_in_for_a_mistyped_file(tmp_path):
+    images(tmp_path / "1/img")
+    text = "id,file,label\n4,img/001.png,fox\n3,img/002.png,fox\n2,img/oo3.png,owl"
+    put(tmp_path / "1/labels.csv", text.encode())
+    assert look(tmp_path)[0] == {"001.png": "fox", "002.png": "fox"}
+
+
+def test_a_line_on_a_missing_file_labels_no_other(tmp_path):
+    images(tmp_path / "1/CAM1")
+    rows = ["File,RelativePath,Species", "001.png,CAM1,fox", "002.png,CAM2,owl"]
+    put(tmp_path / "1/trap.csv", "\n".join(rows).encode())
+    assert look(tmp_path)[0] == {"001.png": "fox"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [lines("filename,species", "{}.png,tomato"), lines("file,day,night", "{}.png,1,0")],
+)
+def test_a_table_that_may_only_describe_class_folders_is_asked_about(tmp_path, content):
+    class_folders(tmp_path / "1")
+    put(tmp_path / "1/plants.csv", content)
+    assert "unclear whether 1/plants.csv or the folders" in look(tmp_path)[1].errors[0]
+    labels, findings = look(tmp_path, known={"fox", "owl"})
+    assert (labels, findings.errors) == (RIGHT, [])
+
+
+def test_stray_images_do_not_make_a_task_a_class(tmp_path):
+    class_folders(tmp_path / "1")
+    for i in range(3):
+        put(tmp_path / f"1/stray-{i}.png", gradient())
+    assert look(tmp_path)[0] == RIGHT

@@ -12,31 +12,42 @@ from fedrnc.base.names import MAX_NAME, clean, loose, tidy
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.settings.naming import Naming
 
-NO_LABEL = re.compile(
-    r"NA|<NA>|NaN|nan|[-?]*|\[\s*\]|#[A-Z/0]+[!?]?"
-    r"|(?i:n/a|null|no[ _-]?label|unlabell?ed)"
+NO_VALUE = re.compile(
+    r"NA|<NA>|NaN|nan|[-?]+|\[\s*\]|#[A-Z][A-Z/0]+[!?]?|(?i:n/a|null)"
 )
+UNLABELLED = re.compile(r"(?i)no[ _-]?label|unlabell?ed")
+IF_A_CLASS = "; if that is a class, name it in classes.rename"
 BETWEEN_WORDS = r"(?<=[^\W\d_])[ _-](?=[^\W\d_])"
 LISTED = re.compile(r"""(?:\{"choices": *)?\[(.*)\]\}?""")
 QUOTED = re.compile(r"""(["'])(.*?)\1""")
 
 
 def read_names(
-    labels: Collection[str], known: Collection[str], naming: Naming, findings: Findings
+    labels: Collection[str],
+    folders: Collection[str],
+    known: Collection[str],
+    naming: Naming,
+    findings: Findings,
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The class that each label means, and why the other labels name none."""
+    """The class that each label means, and why the other labels name none.
+
+    `folders` are those of the labels that are the names of folders.
+    """
     names = {
         label: tidy(label) if tidy(label) in known else _plain(label)
         for label in labels
     }
     problems, classes = {}, {*names.values()}
+    meant = {*known, *(old for old, _ in naming.rules.rename)}
     for label, name in names.items():
-        if name not in known and NO_LABEL.fullmatch(name):
-            problems[label] = (
-                f"it has no label, but {name!r}" if name else "it has no label"
-            )
-        elif name not in known and _is_several(name, classes):
-            problems[label] = f"it has several labels, {name!r}; keep one"
+        # Somebody has chosen a folder's name. A table's cell may be a program's.
+        in_table = name not in meant and label not in folders
+        if not name or (name not in meant and UNLABELLED.fullmatch(name)):
+            problems[label] = "it has no label"
+        elif in_table and NO_VALUE.fullmatch(name):
+            problems[label] = f"it has no label, but {name!r}{IF_A_CLASS}"
+        elif in_table and _is_several(name, classes):
+            problems[label] = f"it has several labels, {name!r}{IF_A_CLASS}"
     names = {label: name for label, name in names.items() if label not in problems}
 
     if naming.key is not str:
@@ -52,14 +63,17 @@ def read_names(
 def _plain(label: str) -> str:
     """Without what cannot be seen, and without the brackets of an exported list."""
     name = clean(label)
-    if (inside := LISTED.fullmatch(name)) and (parts := QUOTED.findall(inside[1])):
-        return "|".join(clean(text) for _, text in parts)
+    if inside := LISTED.fullmatch(name):
+        if re.fullmatch(r"[\d, ]+", inside[1]):
+            return "|".join(re.findall(r"\d+", inside[1]))
+        if parts := QUOTED.findall(inside[1]):
+            return "|".join(clean(text) for _, text in parts)
     return name
 
 
 def _is_several(name: str, classes: Collection[str]) -> bool:
-    parts = [part.strip() for part in re.split(r"[;,/+&]| and ", name)]
-    return "|" in name or (len(parts) > 1 and all(part in classes for part in parts))
+    among = [part.strip() in classes for part in re.split(r"[;,]", name)]
+    return "|" in name or (len(among) > 1 and (any if ";" in name else all)(among))
 
 
 def _merged(names: set[str], known: Collection[str]) -> dict[str, str]:

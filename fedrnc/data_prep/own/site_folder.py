@@ -4,13 +4,15 @@ A task is a folder in one of the layouts, or a table `<task>.csv` at the top. A 
 plain class folders is one task.
 """
 
+from itertools import islice
 from pathlib import Path
 
 from fedrnc.base.names import natural, some
 from fedrnc.data_prep.own import layouts
-from fedrnc.data_prep.own.layouts import Labels, Reader
+from fedrnc.data_prep.own.folder_names import TEST, TRAIN, is_any
+from fedrnc.data_prep.own.reader import Labels, Reader
 from fedrnc.data_prep.own.sidecars import check_folder_labels
-from fedrnc.data_prep.readers.folders import entries
+from fedrnc.data_prep.readers.folders import entries, files_below
 from fedrnc.data_prep.readers.images import is_image
 from fedrnc.settings.sections import Data
 
@@ -49,7 +51,7 @@ def _of_tables(reader: Reader, top: list[Path]) -> Tasks:
         task = table.stem
         if (labels := reader.match(table, reader.root / task, task)) is None:
             continue
-        if layouts.is_copy(table) and any(
+        if layouts.yields(reader, table) and any(
             labels.keys() & one for one in tasks.values()
         ):
             reader.findings.skip(table.name, "another table labels its files")
@@ -66,10 +68,14 @@ def _holds_classes(reader: Reader, top: list[Path]) -> bool:
     for folder in filter(Path.is_dir, top):
         inside = entries(folder)
         # A task may have a stray image, and a class a folder beside its images.
-        enough = 3 if any(map(Path.is_dir, inside)) else 1
-        if sum(map(is_image, inside)) >= enough and not reader.holds_a_task(folder):
+        folders, own = [*filter(Path.is_dir, inside)], sum(map(is_image, inside))
+        below = (file for one in folders for file in files_below(one))
+        most = (
+            own >= 3 if len(folders) == 1 else own > sum(1 for _ in islice(below, own))
+        )
+        if most and not reader.holds_a_task(folder):
             classes.append(folder.name)
-        elif reader.holds_a_task(folder) or enough > 1:
+        elif reader.holds_a_task(folder) or folders:
             tasks.append(folder)
     if len(classes) <= len(tasks):
         return False
@@ -87,11 +93,9 @@ def looks_like_sites(root: Path, data: Data) -> bool:
 
     Sites of plain class folders are as deep as one site's tasks, so the name decides.
     """
-    reader, top = Reader(root, data, ()), entries(root)
+    reader, top = Reader(root, data), entries(root)
     tops = [path for path in top if path.is_dir()]
-    if any(map(reader.table, top)) or any(
-        layouts.TRAIN.fullmatch(t.name) for t in tops
-    ):
+    if any(map(reader.table, top)) or any(TRAIN.fullmatch(t.name) for t in tops):
         return False
     if root.resolve().name.lower().endswith("sites") and any(
         map(reader.holds_a_task, tops)
@@ -101,8 +105,5 @@ def looks_like_sites(root: Path, data: Data) -> bool:
         inside for inside in map(entries, tops) if not any(map(reader.table, inside))
     )
     seconds = [path for inside in insides for path in inside if path.is_dir()]
-    split = all(
-        layouts.TRAIN.fullmatch(p.name) or layouts.TEST.fullmatch(p.name)
-        for p in seconds
-    )
+    split = all(is_any(p.name, TRAIN, TEST) for p in seconds)
     return not split and 2 * sum(map(reader.holds_a_task, seconds)) > len(seconds)

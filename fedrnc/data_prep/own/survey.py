@@ -9,7 +9,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import SITE_NAME
 from fedrnc.data_prep.own.class_names import read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Picture
-from fedrnc.data_prep.own.layouts import Labels, Reader
+from fedrnc.data_prep.own.reader import Labels, Reader
 from fedrnc.data_prep.own.site_folder import Tasks, read_tasks
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
 from fedrnc.data_prep.readers.findings import Findings
@@ -62,10 +62,11 @@ def survey(
     """
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
-    reader, data = Reader(root, settings.data, begun), settings.data
+    reader, data = Reader(root, settings.data, begun, known), settings.data
     findings, tasks = reader.findings, read_tasks(reader)
     written = {label for labels in tasks.values() for label in labels.values()}
-    names, problems = read_names(written, known, Naming(settings), findings)
+    folders = {label for labels in reader.by_folders for label in labels.values()}
+    names, problems = read_names(written, folders, known, Naming(settings), findings)
     tasks = {
         # The name finds the folder again, so only what cannot be stored is replaced.
         _storable(task): _usable(labels, names, problems, findings)
@@ -86,6 +87,11 @@ def survey(
             found.tasks[name] = usable
         elif name not in begun:
             findings.skip(f"task {name}", "it has no usable image")
+    classes = len({*found.labels.values()})
+    if classes > 0.8 * len(found.labels) >= 8:
+        findings.notices.append(
+            "nearly every image has a class of its own; check the labels"
+        )
     if not (found.tasks or begun or findings.errors):
         cause = next(
             (f" ({what}: {why})" for what, why in findings.skipped.items()), ""

@@ -20,6 +20,7 @@ MAX_PIXELS = 150_000_000
 MAX_BYTES = 600_000_000  # of one image's samples
 ORIENTATION, NO_DATA = 274, 42113  # TIFF tags
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB = 0, 1, 2
+NEWER = (33003, 33004, 33005, 34712, 34887, 50001, 50002)  # JPEG 2000 to JPEG XL
 DEFLATED = "1.2.840.10008.1.2.1.99"
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a failure is reported anyway
@@ -47,7 +48,7 @@ def need(package: str, kind: str) -> None:
 
 
 def first_only(count: int | str, notes: list[str]) -> None:
-    notes.append(f"only the first of its {count} pages is used; save each as a file")
+    notes.append(f"only the first of its {count} pages or channels is used")
 
 
 def read_tiff(file: BinaryIO, bits: int | None, notes: list[str]) -> Image.Image | None:
@@ -65,6 +66,9 @@ def read_tiff(file: BinaryIO, bits: int | None, notes: list[str]) -> Image.Image
         colours, bands = 3 if page.photometric == RGB else 1, page.samplesperpixel
         alpha = bands == colours + 1 and any(page.extrasamples)
         plain = page.dtype in (np.uint8, bool) and bands == colours + alpha
+        plain &= page.dtype == bool or not (
+            tiff.is_bigtiff or page.compression in NEWER
+        )
         if plain or page.photometric not in (WHITE_IS_ZERO, BLACK_IS_ZERO, RGB):
             return None
         assert page.dtype is not None
@@ -128,18 +132,33 @@ def read_dicom(file: BinaryIO, bits: int | None, notes: list[str]) -> Image.Imag
     if (frames := int(data.get("NumberOfFrames") or 1)) > 1:
         first_only(frames, notes)
     file.seek(0)
-    values, kind = pixel_array(file, index=0), data.PhotometricInterpretation
+    try:
+        values, kind = pixel_array(file, index=0), data.PhotometricInterpretation
+    except RuntimeError as error:
+        raise UnreadableImageError(
+            f"it is DICOM in {data.file_meta.TransferSyntaxUID.name}, which cannot be "
+            "decoded here; pip install python-gdcm may help"
+        ) from error
+    inverted = kind == "MONOCHROME1" or data.get("PresentationLUTShape") == "INVERSE"
     if kind == "PALETTE COLOR":
         return _image(to_levels(apply_color_lut(values, data), notes))
-    if values.ndim == 2 and data.get("WindowWidth") and "WindowCenter" in data:
+    if (
+        values.ndim == 2
+        and data.get("WindowWidth")
+        and data.get("WindowCenter") is not None
+    ):
         centre, width = (
             _first(data[key].value) for key in ("WindowCenter", "WindowWidth")
         )
         shares = (apply_modality_lut(values, data) - centre) / width + 0.5
         levels = np.rint(255 * np.clip(shares, 0, 1)).astype(np.uint8)
     else:
-        levels = to_levels(values, notes, bits, declared=data.BitsStored)
-    return _image(255 - levels if kind == "MONOCHROME1" else levels)
+        padding = data.get("PixelPaddingValue")
+        levels = to_levels(
+            values, notes, bits, declared=data.BitsStored, no_data=padding
+        )
+        inverted ^= (data.get("RescaleSlope") or 1) < 0
+    return _image(255 - levels if inverted else levels)
 
 
 def _first(numbers: Any) -> float:

@@ -11,7 +11,8 @@ from fedrnc.base.names import clean, loose
 from fedrnc.data_prep.readers.images import is_image
 
 MISSING = "it names no file of the site"
-LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/([0-9a-f]{8}-)?|local-files/\?d=)")
+LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/|local-files/\?d=)")
+UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # what it puts before a file's name
 Parts = tuple[str, ...]
 
 
@@ -21,19 +22,31 @@ class FileIndex:
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self.root = root.absolute()
         self.by_path: dict[Parts, list[str]] = defaultdict(list)
-        self.by_name: dict[str, list[tuple[Parts, str]]] = defaultdict(list)
+        self.by_name: dict[Parts, list[tuple[Parts, str]]] = defaultdict(list)
         for file in files:
             parts = _parts(file)
             self.by_path[parts].append(file)
             if is_image(path := Path(parts[-1])):
-                for name in {path.name, path.stem, _number(path.stem)} - {""}:
-                    self.by_name[name].append((parts[:-1], file))
+                names = {
+                    path.name,
+                    path.stem,
+                    _number(path.stem),
+                    UPLOADED.sub("", path.name),
+                }
+                for name in names - {""}:
+                    for key in {(name,), (*parts[-2:-1], name)}:
+                        self.by_name[key].append((parts[:-1], file))
 
-    def find(self, written: str, base: str) -> str:
-        """The file, or a LookupError. `base` is the folder that the table is about."""
+    def find(self, written: str, base: str, *, by_end: bool) -> str:
+        """The file, or a LookupError. `base` is the folder that the table is about.
+
+        The cell is its path, or with `by_end` only ends as that does.
+        """
         path = written.replace("\\", "/")
         if LABEL_STUDIO.match(path):
-            path = unquote(LABEL_STUDIO.sub("", path))
+            path = UPLOADED.sub("", unquote(LABEL_STUDIO.sub("", path)))
+        elif "://" in path:
+            path = unquote(path.partition("?")[0])
         if PurePosixPath(path).is_relative_to(self.root):
             path, base = str(PurePosixPath(path).relative_to(self.root)), ""
         choices = normpath(f"{base}/{path}".lstrip("/")), normpath(path)
@@ -42,9 +55,7 @@ class FileIndex:
                 raise LookupError("it leads outside the site's folder")
             if alike := self.by_path.get(_parts(choice)):
                 return self._only([choice] if choice in alike else alike)
-        if found := self._by_its_end(
-            _parts(normpath(path)), _parts(base) if base else ()
-        ):
+        if by_end and (found := self._by_its_end(_parts(normpath(path)), base)):
             return self._only(found)
         if path.startswith("/") or re.match(r"\w+:/", path):
             raise LookupError(
@@ -52,17 +63,21 @@ class FileIndex:
             )
         raise LookupError(MISSING)
 
-    def _by_its_end(self, written: Parts, base: Parts) -> list[str]:
+    def _by_its_end(self, written: Parts, start: str) -> list[str]:
         """Either path ends as the other does. The cell may lack the extension."""
-        *folders, name = written
+        folders, base = written[:-1], _parts(start) if start else ()
+        name = written[-1] if written[-1:] in self.by_name else _number(written[-1])
         found = []
-        for own, file in self.by_name.get(name) or self.by_name.get(_number(name), []):
-            if own[: len(base)] == base:
+        for key in (
+            {(*folders[-1:], name), (*base[-1:], name)} if folders else [(name,)]
+        ):
+            for own, file in self.by_name.get(key, ()):
                 shared = min(len(folders), len(own) - len(base))
-                if not shared or own[-shared:] == (*folders[-shared:],):
+                same_end = not shared or own[-shared:] == folders[-shared:]
+                if own[: len(base)] == base and same_end:
                     found.append((shared, file))
         most = max((shared for shared, _ in found), default=0)
-        return [file for shared, file in found if shared == most]
+        return sorted({file for shared, file in found if shared == most})
 
     def _only(self, files: list[str]) -> str:
         if files[1:]:

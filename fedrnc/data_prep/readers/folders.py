@@ -12,7 +12,13 @@ from fedrnc.settings.sections import Frame
 CLUTTER = {
     *("__macosx", "thumbs.db", "desktop.ini", "icon\r", "__pycache__", "lost+found"),
     *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot"),
-    *("$recycle.bin", "recycler", "system volume information"),
+    *(
+        "$recycle.bin",
+        "@__thumb",
+        "@transcode",
+        "network trash folder",
+        "system volume information",
+    ),
 }
 
 

@@ -5,12 +5,12 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.tables import Grid, csv_grids, read_text
+from fedrnc.base.tables import Grid, csv_grids, read_lines, read_text
 from fedrnc.data_prep.readers.images import SUFFIXES
 
 MAX_BYTES = 50 * 2**20  # of JSON, and of a workbook when it is unpacked
@@ -19,21 +19,21 @@ HEADLESS = -1  # the line number of the header that a list is given
 MAX_ROWS = 2**20  # of a sheet, as in Excel
 IMAGE = rf".+?\.(?i:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})"
 NUMBERED = re.compile(rf"({IMAGE})[\s,;|]+0*(\d{{1,9}})")
-NAMED = re.compile(rf'"?({IMAGE})"?(?: *[\t,;|]\s*"?([^\t,;"]*)"?| +(\S+))')
+NAMED = re.compile(rf'"?({IMAGE})"?(?: *[\t,;|]\s*"?([^\t,;"]*)"?| +([^\s,]+))')
 
 
 def of_text(path: Path) -> Iterator[Grid]:
     """A table under a header, or else a list of a file and a label on each line."""
     yield from csv_grids(path, ",;\t| ")
-    lines = [(n, t.strip()) for n, t in enumerate(read_text(path).splitlines(), 1)]
-    lines = [(number, text[:2000]) for number, text in lines if text]
-    first = [_listed(text) for _, text in lines[:200]]
-    fits = [bool(cells[1:]) for cells in first]
+
+    def listed() -> Grid:
+        lines = enumerate(map(str.strip, read_lines(path)), 1)
+        return ((number, _listed(text[:2000])) for number, text in lines if text)
+
+    fits = [bool(cells[1:]) for _, cells in islice(listed(), 200)]
     # Only a .txt file may have a title. Elsewhere it is a header that we do not know.
     if 0 < len(fits) <= 2 * sum(fits) and (fits[0] or path.suffix.lower() == ".txt"):
-        yield iter(
-            [(HEADLESS, ["file", "label"]), *((n, _listed(t)) for n, t in lines)]
-        )
+        yield chain([(HEADLESS, ["file", "label"])], listed())
 
 
 def _listed(line: str) -> list[str]:
@@ -88,6 +88,10 @@ def _cell(value: Any) -> str:
         "choices"
     ]:  # Label Studio's, if several
         value = value["choices"]
+    if isinstance(value, dict) or (
+        isinstance(value, list) and dict in map(type, value)
+    ):
+        return ""  # such as boxes, which are no class
     if isinstance(value, list):
         return "|".join(str(one) for one in value)
     if isinstance(value, float) and value.is_integer():
@@ -120,4 +124,3 @@ READERS: dict[str, Callable[[Path], Iterator[Grid]]] = {
     ".json": of_json,
     ".xlsx": of_workbook,
 }
-"""If two tables label the same files, that of the earlier kind is the one in use."""

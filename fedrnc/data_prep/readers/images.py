@@ -157,12 +157,17 @@ def _in_levels(image: Image.Image, frame: Frame, notes: list[str]) -> Image.Imag
             np.asarray(image),
             frame.bits if isinstance(frame.bits, int) else None,
         )
-        old = frame.bits == "format-1"
+        old, bits = frame.bits == "format-1", None if image.format == "PPM" else bits
         image = Image.fromarray(
             _as_format_1(values) if old else to_levels(values, notes, bits)
         )
     elif image.has_transparency_data:
         image = image.convert("RGBA")
+        if (
+            frame.bits != "format-1"
+            and 0 < np.asarray(image.getchannel("A")).max() < 250
+        ):
+            image.putalpha(255)  # with nothing opaque, it is some other band
         ground = (
             "white" if frame.bits == "format-1" or not _is_white(image) else "black"
         )

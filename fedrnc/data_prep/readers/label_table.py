@@ -23,15 +23,25 @@ from fedrnc.settings.sections import Data
 FILES = (
     *("file", "filename", "filepath", "path", "image", "imagepath", "imagefile"),
     *("imagename", "img", "photo", "imagefilename", "imgpath", "imgname", "picture"),
-    *("location", "imageid", "imgid", "photoid", "idcode", "id", "name"),
+    *("location", "imageid", "imageindex", "imgid", "photoid", "idcode", "id", "name"),
 )
 LABELS = (
     *("label", "class", "classname", "labelname", "labels", "category", "species"),
     *("choice", "choices", "commonname", "scientificname", "speciesname", "breed"),
-    *("diagnosis", "dx", "categoryname", "target", "classid", "labelid", "categoryid"),
+    *(
+        "diagnosis",
+        "dx",
+        "findinglabels",
+        "categoryname",
+        "target",
+        "classid",
+        "labelid",
+        "categoryid",
+    ),
 )
 FOLDERS = ("relativepath", "directory", "folder")  # as camera-trap programs have them
-SPLITS = ("split", "subset", "set", "partition")
+SPLITS = ("split", "subset", "set", "partition", "dataset")
+FROM_REVIEW = "it is from the review; give any decisions in it to `fedrnc decide`"
 TICKS = {"1": True, "1.0": True, "true": True}
 TICKS |= {"0": False, "0.0": False, "false": False, "": False}
 
@@ -46,9 +56,10 @@ class LabelTable:
 
     rows: list[Row]
     files: list[str]  # the columns that may name the files, the likeliest first
+    heading: str = ""  # of the label's column, if there is one
     notices: list[str] = field(default_factory=list)
     headless: bool = False
-    plain: bool = True  # whether its headings can hardly mean anything else
+    plain: bool = False  # whether its headings can hardly mean anything else
 
 
 def read_label_table(path: Path, data: Data, name: str) -> LabelTable:
@@ -56,48 +67,65 @@ def read_label_table(path: Path, data: Data, name: str) -> LabelTable:
 
     A NotThatTableError means that the file may well be about something else.
     """
-    seen: list[str] = []
-    for lines in _grids(path):
-        for number, header in islice(lines, TITLE_LINES):
-            if number == HEADLESS and seen:
-                break
-            if number == HEADLESS:
+    seen, plain = list[str](), False
+    try:
+        for header, lines, headless in _headers(path):
+            if {"suggestedlabel", "labelledas"} & {*map(heading_of, header)}:
+                raise DecisionsError(FROM_REVIEW)
+            if headless and not seen:
                 table = _by_column(path, name, header, lines, ["file"], ["label"])
                 return replace(table, headless=True)
             files = _among(header, data.file_column, FILES)
-            labels = _among(header, data.label_column, LABELS)
-            if labels := [label for label in labels if [label] != files]:
-                if files := [file for file in files if file != labels[0]]:
-                    return _by_column(path, name, header, lines, files, labels)
-            elif files and len(others := [*filter(str.strip, header)]) > 1:
-                seen = seen or others
+            labels = [
+                c for c in _among(header, data.label_column, LABELS) if [c] != files
+            ]
+            files = [cell for cell in files if cell not in labels[:1]]
+            if files and labels and not headless:
+                plain = (
+                    heading_of(files[0]) in FILES[:10]
+                    and heading_of(labels[0]) in LABELS[:6]
+                )
+                table = _by_column(path, name, header, lines, files, labels)
+                return replace(table, plain=plain)
+            if files and _is_parted(header) and not seen:
+                seen = [*filter(str.strip, header)]
                 if not data.label_column and (
-                    ticked := _one_hot(path, header, lines, files)
+                    hot := _one_hot(path, header, lines, files)
                 ):
-                    return ticked
-                break
-    if seen:
-        wanted = f" {data.label_column!r}" if data.label_column else " that we know"
-        raise NotThatTableError(
-            f"{name} has no label column{wanted}, only {some(seen, 8)}; name the "
-            "right one as data.label-column"
+                    return hot
+    except (UserError, OSError) as error:
+        if plain or isinstance(error, DecisionsError):
+            raise
+        raise NotThatTableError(str(error)) from error
+    raise NotThatTableError(f"{name} {_lack(seen, data)}")
+
+
+def _headers(path: Path) -> Iterator[tuple[list[str], Grid, bool]]:
+    """Each line that may be the header, the lines below, and whether it is made up."""
+    for lines in READERS[path.suffix.lower()](path):
+        for number, header in islice(lines, TITLE_LINES):
+            yield header, lines, number == HEADLESS
+
+
+def _is_parted(header: list[str]) -> bool:
+    """Whether a line was split at its own separator."""
+    return bool(header[1:]) and not any(mark in "".join(header) for mark in ",;\t")
+
+
+def _lack(header: list[str], data: Data) -> str:
+    if {"annotations", "data"} <= {*header}:
+        return "is Label Studio's full export; export JSON-MIN or CSV instead"
+    if header:
+        wanted = repr(data.label_column) if data.label_column else "that we know"
+        return (
+            f"has no label column {wanted}, only {some(header, 8)}; name the right "
+            "one as data.label-column"
         )
-    raise NotThatTableError(
-        f"{name} has no header line with the columns {data.file_column or 'file'} and "
+    return (
+        f"has no header line with the columns {data.file_column or 'file'} and "
         f"{data.label_column or 'label'}; add one, or set data.file-column and "
         "data.label-column"
     )
-
-
-def _grids(path: Path) -> Iterator[Grid]:
-    if path.suffix.lower() not in READERS:
-        raise NotThatTableError(
-            f"{path} is of a kind that is not read; export it as CSV"
-        )
-    try:
-        yield from READERS[path.suffix.lower()](path)
-    except (UserError, OSError) as error:
-        raise NotThatTableError(str(error)) from error
 
 
 def _among(header: list[str], chosen: str, usual: Sequence[str]) -> list[str]:
@@ -114,16 +142,20 @@ def _read(
     path: Path, header: list[str], lines: Grid, files: list[str], others: dict[str, str]
 ) -> tuple[list[Row], list[str]]:
     """The rows, with `others` under new names, and the ways to a row's file."""
-    columns = {f"file {cell}": [heading_of(cell)] for cell in files}
-    ways = [*columns]
-    columns |= {name: [heading_of(cell)] for name, cell in others.items()}
-    columns |= {"folder": [*FOLDERS], "split": [*SPLITS], "decision": ["decision"]}
-    places = places_of(path, header, columns)
+    headings = [*map(heading_of, header)]
+    needed = {f"file {files[0]}": files[0]} | others
+    places = places_of(path, header, {k: [heading_of(c)] for k, c in needed.items()})
+    optional = {f"file {cell}": [heading_of(cell)] for cell in files[1:]}
+    optional |= {"folder": [*FOLDERS], "split": [*SPLITS], "decision": ["decision"]}
+    for name, choices in optional.items():
+        if found := [headings.index(one) for one in choices if one in headings]:
+            places[name] = found[0]
     rows = [*rows_under(path, header, lines, places)]
+    ways = [f"file {cell}" for cell in files]
     if "folder" in places:
         for _, row in rows:
             row["joined"] = f"{row['folder']}/{row[ways[0]]}".removeprefix("/")
-        ways.insert(1, "joined")
+        ways.insert(0, "joined")
     return rows, ways
 
 
@@ -137,9 +169,8 @@ def _by_column(
 ) -> LabelTable:
     rows, ways = _read(path, header, lines, files, {"label": labels[0]})
     if any(row.get("decision") for _, row in rows):
-        raise DecisionsError("it holds decisions; give it to `fedrnc decide`")
-    plain = heading_of(files[0]) in FILES[:10] and heading_of(labels[0]) in LABELS[:6]
-    table = LabelTable(rows, ways, plain=plain)
+        raise DecisionsError(FROM_REVIEW)
+    table = LabelTable(rows, ways, labels[0])
     if labels[1:]:
         table.notices.append(
             f"{name} has the columns {' and '.join(map(repr, labels))}, and its labels "
@@ -168,4 +199,4 @@ def _one_hot(
         counts[len(names)] += 1
     if len(ticked) < 2 or counts[1] < 0.75 * len(rows) or not rows:
         return None
-    return LabelTable(rows, ways, plain=False)
+    return LabelTable(rows, ways)

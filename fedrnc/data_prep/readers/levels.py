@@ -31,6 +31,7 @@ def to_levels(
     sample = np.sort(sample[_present(sample, no_data)]).astype(np.float64)
     if not len(sample):
         return np.zeros(values.shape, np.uint8)
+    sample = _without_marks(sample, values.dtype)
     stray = len(sample) // 10_000  # such as hot pixels
     black, white, how = _range(
         sample[stray : len(sample) - stray], values.dtype, bits, declared
@@ -50,6 +51,16 @@ def _present(values: Array, no_data: float | None) -> Array:
     if values.dtype.kind == "f" and values.itemsize > 2:
         present &= np.abs(values) < 1e30
     return present if no_data is None else present & (values != no_data)
+
+
+def _without_marks(ordered: Array, kind: np.dtype) -> Array:
+    """Less a border of zeros or a burnt-in scale bar that lies far from the rest."""
+    top = np.iinfo(kind).max if kind.kind in "iu" else np.inf
+    rest = ordered[(ordered != 0) & (ordered != top)]
+    if 2 * len(rest) < len(ordered) or not (far := 8 * (rest[-1] - rest[0])):
+        return ordered
+    near: Array = ordered[(ordered >= rest[0] - far) & (ordered <= rest[-1] + far)]
+    return near
 
 
 def _range(
