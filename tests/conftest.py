@@ -97,3 +97,31 @@ def frozen(vit, tmp_path_factory, monkeypatch):
     """The settings for a frozen backbone, whose features the tests share."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     return {"model.name": vit}
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    from playwright.sync_api import sync_playwright
+
+    from tests.tools import launch
+
+    with sync_playwright() as playwright:
+        yield (launched := launch(playwright, request.param))
+        launched.close()
+
+
+@pytest.fixture
+def tab(browser):
+    """Opens an address in a new tab of one window. No page may raise an error."""
+    window, errors = browser.new_context(viewport={"width": 1280, "height": 900}), []
+
+    def open_tab(address):
+        page = window.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(address)
+        return page
+
+    yield open_tab
+    window.close()
+    assert errors == []

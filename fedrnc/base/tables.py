@@ -16,6 +16,12 @@ MAX_BYTES = 200 * 2**20
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 TITLE_LINES = 50
 FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # how a cell starts that a spreadsheet runs
+REWRITTEN = re.compile(  # what it may take for a number, a date or a truth value
+    r"'*(?!(0|[1-9]\d{0,14})$)(true|false|[$€£(.]*\d[\d\W_]*(e[-+]?\d+|[ap]m?)?"
+    r"|[\d\W]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d[\d\W]*"
+    r"|\d+\W*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)",
+    re.IGNORECASE | re.ASCII,  # so that the review page can use it too
+)
 
 Row = tuple[int, dict[str, str]]  # a line number, and the cells by column
 Grid = Iterator[tuple[int, list[str]]]  # numbered lines of cells
@@ -153,5 +159,11 @@ def save_table(
     write_atomically(path, text.getvalue().encode("utf-8-sig"))
 
 
+def kept_as_text(name: str) -> str:
+    """For a table that goes through a spreadsheet: `007` gets an apostrophe too."""
+    return f"'{name}" if REWRITTEN.fullmatch(name) and not FORMULA.match(name) else name
+
+
 def _text(cell: str) -> str:
-    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+    guarded = FORMULA.match(cell) or REWRITTEN.fullmatch(cell)
+    return cell.removeprefix("'") if guarded else cell

@@ -142,26 +142,45 @@ def status(
 def review(
     state_dir: SiteState,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the page and the table.")
-    ],
+        Path | None,
+        typer.Option(metavar="DIR", help="For a page to hand over, and tables."),
+    ] = None,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Open a page that saves as you go.")
+    ] = False,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The site's images, if they moved."),
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For --serve, on loopback; 0 is any.")
+    ] = 0,
+    tasks: Annotated[
+        bool, typer.Option("--label-studio", help="Also write tasks for Label Studio.")
+    ] = False,
 ) -> None:
     """Show a site's suspect labels, for a person to decide on."""
-    from fedrnc.cli import own_data
+    from fedrnc.cli import review
 
-    own_data.review(state_dir, out)
+    if not out and (tasks or not serve):
+        raise UserError("name a folder for the files with --out, or use --serve alone")
+    if out:
+        review.review(state_dir, out, data, tasks)
+    if serve:
+        review.serve(state_dir, data, port)
 
 
 @app.command()
 def decide(
     state_dir: SiteState,
     decisions: Annotated[
-        Path, typer.Argument(help="The CSV saved from the review page.")
+        Path, typer.Argument(help="The review's CSV, or Label Studio's JSON.")
     ],
 ) -> None:
     """Take in a person's decisions on labels. They outrank the model from then on."""
-    from fedrnc.cli import own_data
+    from fedrnc.cli import review
 
-    own_data.decide(state_dir, decisions)
+    review.decide(state_dir, decisions)
 
 
 @app.command()
@@ -170,9 +189,9 @@ def labels(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
 ) -> None:
     """Write a site's corrected labels as file,given,label,source."""
-    from fedrnc.cli import own_data
+    from fedrnc.cli import review
 
-    own_data.labels(state_dir, out)
+    review.labels(state_dir, out)
 
 
 @app.command()

@@ -1,8 +1,8 @@
-"""What the commands for a site's own data print."""
+"""What `fedrnc forget` and `fedrnc predict` print."""
 
 import logging
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,40 +14,10 @@ from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.maths import Array
-from fedrnc.review.decisions import take_decisions
-from fedrnc.review.labels import write_labels
-from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.sites.forget import forget_tasks
 
 log = logging.getLogger(__name__)
-
-
-def review(state: Path, out: Path) -> None:
-    """Write a site's review page and table, and print the count of each status."""
-    verdicts = write_review(StoredSite(state), out)
-    counts = Counter(verdict.status for verdict in verdicts).most_common()
-    print(f"{len(verdicts):,} labels:", ", ".join(f"{n:,} {s}" for s, n in counts))
-    print(f"Open {out / 'review.html'}; the table is {out / 'review.csv'}")
-
-
-def decide(state: Path, table: Path) -> None:
-    """Store a table's decisions, and name any label that is not a class yet."""
-    site = StoredSite(state)
-    taken = take_decisions(site, table)
-    print(f"Stored {len(taken):,} decision(s). They take effect at the next resume.")
-    known = {site.naming.key(name) for name in site.state.notes.classes}
-    for name, count in Counter(site.naming(n) for n in taken.values() if n).items():
-        if name and site.naming.key(name) not in known:
-            log.warning("Warning: %r is a new class, of %d image(s)", name, count)
-
-
-def labels(state: Path, out: Path) -> None:
-    counts = write_labels(StoredSite(state), out)
-    print(
-        f"Wrote {counts.total():,} labels to {out}: {counts['person']:,} by a person, "
-        f"{counts['model']:,} by the model, and the rest as given."
-    )
 
 
 def forget(state: Path, tasks: list[str]) -> None:

@@ -8,7 +8,8 @@ import scipy
 from fedrnc.learning import training
 from fedrnc.maths import Array, Arrays, intervals, metrics
 from fedrnc.maths.verdicts import rivals
-from fedrnc.protocol.messages import Problem, failing_as
+from fedrnc.protocol.messages import MAX_CONFUSIONS, Doubts, Problem, failing_as
+from fedrnc.sites.ledger import Ledger
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.state import Gain
 from fedrnc.strategies.catalogue import refits
@@ -20,13 +21,13 @@ from fedrnc.strategies.interface.sums import add_up
 CHUNK = 2048  # images in memory at once
 
 
-def judge_all(site: Site, data: OwnData, method: Method) -> Array:
+def judge_all(site: Site, data: OwnData, method: Method) -> dict[str, object]:
     """Score every sample that still has an image or a feature, with the final model.
 
-    Returns the `intervals.tally` of the held-out ones.
+    Returns the counts that the server is told, as fields of a Summary.
     """
     if not site.classes:  # a later task brings some
-        return np.zeros((0, 6), int)
+        return {}
     ledger, model = site.ledger, site.model(final_weights(site.received))
     live = np.flatnonzero([bool(sample.file) for sample in data.samples])
     predicted, doubt = np.full(len(ledger.given), -1), method.worth_a_look or np.inf
@@ -43,7 +44,26 @@ def judge_all(site: Site, data: OwnData, method: Method) -> Array:
     data.state.notes.gain = _gain(site, method, rows, predicted[rows])
     disputed = (ledger.score[rows] >= doubt) & ~ledger.decided[rows]
     right = predicted[rows] == labels
-    return intervals.tally(labels, right, disputed, np.array(groups, int), site.classes)
+    tally = intervals.tally(
+        labels, right, disputed, np.array(groups, int), site.classes
+    )
+    return {
+        "held_out": [tuple(row[:2]) for row in tally.tolist()],
+        "spread": [tuple(row[2:]) for row in tally.tolist()],
+        "confusions": metrics.confusions(labels, predicted[rows], MAX_CONFUSIONS),
+        "doubts": _doubts(ledger, live),
+    }
+
+
+def _doubts(ledger: Ledger, rows: Array) -> Doubts:
+    decided, trusted = ledger.decided[rows], ledger.trusted[rows]
+    masks = {
+        "changed": ~decided & trusted & (ledger.label != ledger.given)[rows],
+        "set_aside": ~decided & ~trusted,
+        "decided": decided & trusted,
+        "excluded": decided & ~trusted,
+    }
+    return Doubts(**{name: int(mask.sum()) for name, mask in masks.items()})
 
 
 def _inputs(site: Site, data: OwnData, rows: Array) -> tuple[Array, Array]:

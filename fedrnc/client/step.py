@@ -49,9 +49,9 @@ def take_step(
     tasks.reach(order.due)
     if phase.after_task:
         tasks.end()
-    tested = []
+    counts: dict[str, object] = {}
     if phase is CLOSING and isinstance(data, OwnData):
-        tested = judge_all(site, data, method).tolist()
+        counts = judge_all(site, data, method)
         if notes.begun == len(data.plan.outline.tasks):  # the state has all the others
             Kept.load(node.home.run).only(lambda one: one.kept).save(node.home.run)
     site.seed(order.task, order.phase, order.round)
@@ -59,12 +59,10 @@ def take_step(
     if not {*reply.records} <= {*phase.sends}:
         raise RuntimeError(f"{phase.name} would send a record it does not declare")
 
-    counts: dict[str, object] = {
-        "work": site.work,
-        "labels": score_labels(state.ledger, truth, order.classes) if truth else None,
-        "held_out": [tuple(row[:2]) for row in tested],
-        "spread": [tuple(row[2:]) for row in tested],
-    }
+    counts["work"] = site.work
+    counts["labels"] = (
+        score_labels(state.ledger, truth, order.classes) if truth else None
+    )
     if phase is CLOSING:
         counts["lost"] = state.ledger.lost_classes().tolist()
     if _weighs_by_samples(phase) and "samples" not in reply.summary.model_fields_set:

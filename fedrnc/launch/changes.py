@@ -98,6 +98,11 @@ def _rename(progress: Progress, old: Naming, new: Naming) -> None:
     progress.visible = [*map(renamed, progress.visible)]
     for score in progress.scores:
         score.accuracy = {renamed(name): x for name, x in score.accuracy.items()}
+        if detail := score.breakdown:
+            detail.classes = {renamed(name): x for name, x in detail.classes.items()}
+            detail.confusions = [
+                (renamed(a), renamed(b), n) for a, b, n in detail.confusions
+            ]
 
 
 def check_without(progress: Progress, stored: Values, sites: Collection[str]) -> None:

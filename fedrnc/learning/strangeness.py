@@ -63,11 +63,11 @@ def arrays_for(records: Records, moments: Array | None = None) -> Arrays:
     return {name: value.astype(np.float32) for name, value in arrays.items()}
 
 
-def summed_measures(records: Records, features: Array) -> Array:
-    """(2, 2): the sums of each measure and of its square, over (samples, features)."""
+def measures_of(records: Records, features: Array) -> Array:
+    """(samples, 2): both measures of (samples, features), as they come."""
     measures = Distance(arrays_for(records)).measures(torch.from_numpy(features))
-    values = measures.numpy().astype(np.float64)
-    return np.stack([values.sum(axis=0), np.square(values).sum(axis=0)])
+    values: Array = measures.numpy().astype(np.float64)
+    return values
 
 
 def judged(logits: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:

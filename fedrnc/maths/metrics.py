@@ -4,6 +4,8 @@ A history is a (tasks, classes) matrix of test accuracies, NaN where a class was
 yet visible or has no test image. A measure with nothing to average is None.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from fedrnc.maths import Array
@@ -58,3 +60,11 @@ def _seen_before(history: Array) -> Array:
 
 def _mean_over_tasks(history: Array) -> float | None:
     return mean(np.array([mean(row) for row in history], dtype=float))
+
+
+def confusions(
+    labels: Array, predicted: Array, most: int
+) -> list[tuple[int, int, int]]:
+    """The commonest misses in two (samples,): a label, a prediction and their count."""
+    misses = Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
+    return [(a, b, count) for (a, b), count in misses.most_common() if a != b][:most]

@@ -17,6 +17,7 @@ from fedrnc.settings.sections import Settings
 
 MAX_SAMPLES = 10**8  # in one task
 MAX_CLASSES = 10_000
+MAX_CONFUSIONS = 100  # of a site's held-out images: a label, a prediction and a count
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 ClassNames = Annotated[
@@ -114,6 +115,15 @@ class LabelCounts(Strict):
     trusted_right: Count = 0
 
 
+class Doubts(Strict):
+    """How many of a site's own labels stand where, as a task closes."""
+
+    changed: Count = 0  # by the method
+    set_aside: Count = 0  # by the method
+    decided: Count = 0  # by a person
+    excluded: Count = 0  # by a person, or with their class
+
+
 class Summary(Strict):
     """The numbers that go with every reply."""
 
@@ -123,6 +133,10 @@ class Summary(Strict):
     labels: LabelCounts | None = None
     held_out: list[tuple[Count, Count]] = []  # by class: right, of how many
     spread: list[tuple[Count, Count, Count, Count]] = []  # see maths.intervals.tally
+    confusions: list[tuple[Count, Count, Count]] = Field(
+        default=[], max_length=MAX_CONFUSIONS
+    )
+    doubts: Doubts | None = None
     lost: list[Count] = []  # as a task closes: classes of which it trusts hardly any
 
 

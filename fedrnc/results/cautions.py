@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedrnc.base.names import some
 from fedrnc.data_prep.own import lookalikes
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.readers.dataset import indices
@@ -24,6 +25,18 @@ def on_rules(progress: Progress) -> list[str]:
     """The parts of `classes.rename` and `classes.drop` that do nothing."""
     tasks = (task for member in progress.members.values() for task in member.tasks)
     return Naming(progress.settings).unused({c for task in tasks for c in task.classes})
+
+
+def on_absence(progress: Progress) -> list[str]:
+    """Say so if the accuracy rests on the held-out images of only some sites."""
+    detail = progress.scores[-1].breakdown
+    if progress.settings.data.test or not (detail and detail.absent):
+        return []
+    return [
+        f"The accuracy rests on the images of {some(detail.sites) or 'no site'} only, "
+        f"since {some(detail.absent)} missed the closing round. Do not compare it with "
+        "a figure from all sites."
+    ]
 
 
 def on_classes(checkpoint: Checkpoint) -> list[str]:
@@ -71,7 +84,7 @@ def on_overlap(progress: Progress, folder: Path, test: Array | None) -> list[str
                 parts.append(
                     cache.sketches([s.digest for s in samples if s.held_out == side])
                 )
-    training, held_out = map(np.concatenate, sides)
+    training, held_out = (rows[rows.any(axis=1)] for rows in map(np.concatenate, sides))
     tested = held_out if test is None else test
     if not (count := np.count_nonzero(likeness.also_in(tested, training) >= 0)):
         return []

@@ -1,5 +1,6 @@
 """Score the global model on test images, which steer nothing."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,21 @@ from fedrnc.learning import training
 from fedrnc.learning.devices import server_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.models import load_model
-from fedrnc.maths import Array, intervals, likeness
+from fedrnc.maths import Array, intervals, likeness, metrics
 from fedrnc.results.result import HELD_OUT
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Data
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress, Score
+from fedrnc.strategies.engine.checkpoint import (
+    Breakdown,
+    Checkpoint,
+    Progress,
+    Score,
+    Tested,
+)
 from fedrnc.strategies.interface.records import final_weights
+
+CONFUSIONS = 15  # the commonest, which a result lists
+Pair = tuple[int, int]
 
 
 def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":
@@ -36,12 +46,22 @@ class HeldOut:
     def score(self, checkpoint: Checkpoint) -> Score:
         """Give each class's accuracy over the sites in the last round."""
         progress = checkpoint.progress
-        counts = np.zeros((len(progress.classes), 6), dtype=int)
-        for member in progress.members.values():
+        counts, misses = np.zeros((len(progress.classes), 6), int), Counter[Pair]()
+        sites: dict[str, Tested] = {}
+        for name, member in progress.members.items():
             if member.held_out and member.last_step == len(progress.rounds):
-                counts[:, :2] += member.held_out
-                counts[:, 2:] += member.spread or 0
-        return _score(progress, progress.classes, counts)
+                tally = np.hstack(
+                    [member.held_out, member.spread or _singly(member.held_out)]
+                )
+                counts += tally
+                misses.update({(a, b): count for a, b, count in member.confusions})
+                sites |= {name: _tested(tally)} if tally.any() else {}
+        return _score(progress, progress.classes, counts, misses, sites)
+
+
+def _singly(held_out: list[tuple[int, int]]) -> list[tuple[int, int, int, int]]:
+    """The rest of a tally from format 1, which knew no groups."""
+    return [(0, right, right, total) for right, total in held_out]
 
 
 class TestSet:
@@ -83,16 +103,49 @@ class TestSet:
         counts = intervals.tally(
             labels[rows], right, np.zeros_like(right), self.groups[rows], classes
         )
-        return _score(progress, progress.visible, counts)
+        found = metrics.confusions(labels[rows], predicted, CONFUSIONS)
+        misses = Counter({(a, b): count for a, b, count in found})
+        return _score(progress, progress.visible, counts, misses, {})
 
 
-def _score(progress: Progress, classes: list[str], counts: Array) -> Score:
+def _score(
+    progress: Progress,
+    classes: list[str],
+    counts: Array,
+    misses: Counter[Pair],
+    sites: dict[str, Tested],
+) -> Score:
     """From an `intervals.tally` of these classes."""
-    by_class = zip(classes, counts.tolist(), strict=True)
+    by_class = {
+        n: _tested(counts[c, None]) for c, n in enumerate(classes) if counts[c, 1]
+    }
+    commonest = misses.most_common(CONFUSIONS)
     return Score(
-        accuracy={name: 100 * right / n for name, (right, n, *_) in by_class if n},
+        accuracy={name: one.accuracy for name, one in by_class.items()},
         labels=progress.label_counts(),
         interval=intervals.interval(counts),
+        breakdown=Breakdown(
+            classes=by_class,
+            sites=sites,
+            absent=_absent(progress) if progress.own_data else [],
+            confusions=[(classes[a], classes[b], n) for (a, b), n in commonest],
+        ),
+    )
+
+
+def _absent(progress: Progress) -> list[str]:
+    """Sites that were not drawn for this task are absent too."""
+    last, members = len(progress.rounds), progress.active()
+    return [name for name, m in members.items() if m.due and m.last_step != last]
+
+
+def _tested(tally: Array) -> Tested:
+    right, images = tally[tally[:, 1] > 0, :2].T
+    return Tested(
+        right=right.sum(),
+        images=images.sum(),
+        accuracy=np.mean(100 * right / images),
+        interval=intervals.interval(tally),
     )
 
 

@@ -1,8 +1,10 @@
 """`report.html`: one page that needs no other file."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from io import BytesIO
+from itertools import groupby
 
 import numpy as np
 from jinja2 import Environment
@@ -12,19 +14,24 @@ from matplotlib.ticker import MaxNLocator
 from fedrnc.maths import metrics
 from fedrnc.results.report_page import PAGE
 from fedrnc.results.result import Result
-from fedrnc.results.summary import label_story, percent
-from fedrnc.settings.values import flatten
+from fedrnc.results.summary import drift, label_story, percent
+from fedrnc.results.used_settings import used_settings
 from fedrnc.strategies.engine.checkpoint import Round
 
-COLOURS = ("#1f6feb", "#d9730d", "#1a7f37")
+COLOURS = ("#2f81f7", "#d9730d", "#2da44e")
+INK = "#768390"  # legible on a light and on a dark page
 
 
 def render_report(result: Result, rounds: list[Round]) -> str:
     """Return the HTML of `report.html`, with its charts."""
     tasks = result["per_task"]
     numbers = [task["task"] for task in tasks]
-    charts = {"Accuracy after each task": _chart("Task", numbers, _accuracies(result))}
-    if "labels" in result:
+    charts = {}
+    if tasks[1:]:
+        charts["Accuracy after each task"] = _chart(
+            "Task", numbers, _accuracies(result)
+        )
+    if "labels" in result and tasks[1:]:
         curves = {
             key.capitalize(): [task.get("labels", {}).get(key) for task in tasks]
             for key in ("precision", "recall")
@@ -39,17 +46,37 @@ def render_report(result: Result, rounds: list[Round]) -> str:
     )
 
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["percent"] = percent
+    environment.filters |= {"percent": percent, "drift": drift}
     return environment.from_string(PAGE).render(
         result=result,
         story=label_story(result),
         charts=charts,
-        settings={
-            k: v
-            for k, v in flatten(result["config"]).items()
-            if v not in (None, "", [])
-        },
+        settings=used_settings(result),
+        missed=_missed(rounds),
     )
+
+
+def _missed(rounds: list[Round]) -> list[tuple[str, str, str]]:
+    """Each site that was left out, why, and of which exchanges."""
+    steps = defaultdict(list)
+    for one in rounds:
+        for site, reason in one.left_out.items():
+            steps[site, reason].append(one)
+    return [(*key, _spans(steps[key])) for key in sorted(steps)]
+
+
+def _spans(rounds: list[Round]) -> str:
+    """It reads like `task 1, train 2 to 5; task 1, closing 1`."""
+    spans = []
+    places = groupby(
+        enumerate(rounds), lambda at: (at[1].task, at[1].phase, at[1].round - at[0])
+    )
+    for (task, phase, _), run in places:
+        first, *rest = (one.round for _, one in run)
+        spans.append(
+            f"task {task}, {phase} {first}" + (f" to {rest[-1]}" if rest else "")
+        )
+    return "; ".join(spans)
 
 
 def _accuracies(result: Result) -> dict[str, list[float | None]]:
@@ -90,9 +117,13 @@ def _chart(
         axes.set_ylim(0, 100)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", alpha=0.25)
+    axes.spines[:].set_color(INK)
+    axes.tick_params(colors=INK)
+    for label in (axes.xaxis.label, axes.yaxis.label):
+        label.set_color(INK)
+    axes.grid(axis="y", color=INK, alpha=0.25)
     if len(curves) > 1:
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, labelcolor=INK)
     file = BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None})
+    figure.savefig(file, format="svg", transparent=True, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,80 +1,145 @@
 """The report's template. Flower's app bundle carries no .html file."""
 
-PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>FedRNC: {{ result.config.method }}, {{ result.accuracy | percent }}</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
-       max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+STYLE = """
+:root { color-scheme: light dark; --text: #1f2328; --quiet: #59636e; --ground: #fff;
+        --line: #d1d9e0 }
+@media (prefers-color-scheme: dark) {
+  :root { --text: #e6edf3; --quiet: #9ba7b4; --ground: #0d1117; --line: #3d444d }
+}
+body { font: 15px/1.5 system-ui, sans-serif; color: var(--text); max-width: 72rem;
+       background: var(--ground); margin: 2rem auto; padding: 0 1rem;
+       overflow-wrap: anywhere }
 h1 { margin-bottom: 0 }
-h2 { font-size: 1.05rem; margin: 1.5rem 0 .5rem }
-small, .quiet { color: #59636e }
+h2, summary { font-size: 1.05rem; font-weight: 600; margin: 1.5rem 0 .5rem }
+summary { cursor: pointer }
+small, .quiet { color: var(--quiet) }
 .row { display: grid; gap: 1rem;
-       grid-template-columns: repeat(auto-fit, minmax(10rem, 1fr)) }
-.charts { grid-template-columns: repeat(auto-fit, minmax(19rem, 1fr)) }
-.tile { border: 1px solid #d1d9e0; border-radius: 8px; padding: .7rem 1rem }
+       grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)) }
+.wide { grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)) }
+.wide > * { min-width: 0 }
+.tile { border: 1px solid var(--line); border-radius: 8px; padding: .7rem 1rem }
 .tile b { display: block; font-size: 1.7rem }
 .warning { border-left: 4px solid #d9730d; padding-left: .7rem }
-img { width: 100% }
-summary { font-weight: 600; margin: 1.5rem 0 .5rem; cursor: pointer }
+img { width: 100%; max-width: 34rem }
+.table { overflow: auto; max-height: 27rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15rem .9rem; text-align: left; overflow-wrap: anywhere }
+th, td { padding: .15rem .5rem; text-align: right; white-space: nowrap;
+         border-bottom: 1px solid var(--line) }
+thead th { position: sticky; top: 0; background: var(--ground) }
+th:first-child, .words { text-align: left; white-space: normal; min-width: 6rem }
 tbody th { font-weight: 400 }
-.scores td { text-align: right; border: 1px solid #fff }
-</style>
+"""
+
+PARTS = """
+{% macro tile(name, value, meaning) %}
+<div class="tile">{{ name }}<b>{{ value }}</b><small>{{ meaning }}</small></div>
+{% endmacro %}
+{% macro ends(interval) %}
+{{ "%.0f to %.0f" | format(*interval) if interval }}
+{% endmacro %}
+{% macro table(id) %}
+<div class="table" tabindex="0"><table id="{{ id }}"><thead><tr>
+{% for heading in varargs %}<th>{{ heading }}</th>{% endfor %}
+</tr></thead><tbody>{{ caller() }}</tbody></table></div>
+{% endmacro %}
+{% macro worst_first(id, heading, tested) %}
+{% call table(id, heading, "Right", "Accuracy", "95% interval") %}
+{% for name, one in tested.items() | sort(attribute="1.accuracy") %}
+<tr><th>{{ name }}</th><td>{{ one.right }} of {{ one.images }}</td>
+<td>{{ one.accuracy | percent }}</td><td>{{ ends(one.interval) }}</td></tr>
+{% endfor %}
+{% endcall %}
+{% endmacro %}
+"""
+
+BODY = """
+<title>FedRNC: {{ result.config.method }}, {{ result.accuracy | percent }}</title>
+{% set detail = result.breakdown or {} %}
 <h1>Run report: {{ result.config.method }}</h1>
 <p class="quiet">{{ result.sites }} sites, {{ result.per_task | length }} tasks,
 {{ result.classes | length }} classes, seed {{ result.config.seed }}.
 It took {{ result.seconds | round | int }} s,
 with {{ result.bytes_up | filesizeformat }} up and
-{{ result.bytes_down | filesizeformat }} down. Tested on {{ result.test_split }}.
+{{ result.bytes_down | filesizeformat }} down.</p>
+<p id="tested">Tested on {{ result.test_split }}.
+{% if detail.classes %}
+That is {{ detail.classes.values() | sum(attribute="images") }} images
+{%- if detail.sites %}, from {{ detail.sites | sort | join(", ") }}{% endif %}.
+{% endif %}
 {% if result.untested %}
 The figures leave out classes without a test image: {{ result.untested | join(", ") }}.
 {% endif %}</p>
-{% macro tile(name, value, meaning) %}
-<div class="tile">{{ name }}<b>{{ value | percent }}</b>
-<small>{{ meaning }}</small></div>
-{% endmacro %}
 <div class="row">
-{% set ends = result.interval | map("percent") | join(" to ") if result.interval %}
-{{ tile("Accuracy", result.accuracy,
-        "final, the mean over classes" ~ ("; 95% interval " ~ ends if ends else "")) }}
-{{ tile("Forgetting", result.forgetting, "drop from each class's best") }}
-{{ tile("Stability", result.stability, "accuracy on earlier classes") }}
-{{ tile("Plasticity", result.plasticity, "accuracy on new classes") }}
+{{ tile("Accuracy", result.accuracy | percent, "the mean over classes" ~
+        ("; 95% interval " ~ ends(result.interval) if result.interval else "")) }}
+{% if result.forgetting is not none %}
+{{ tile("Forgetting", "%.1f points" | format(result.forgetting)
+        if result.forgetting > 0 else "None",
+        "earlier classes ended " ~ result.forgetting | drift) }}
+{{ tile("Stability", result.stability | percent, "accuracy on earlier classes") }}
+{{ tile("Plasticity", result.plasticity | percent, "accuracy on new classes") }}
+{% endif %}
 {% if result.labels %}
-{{ tile("Label precision", result.labels.precision, "of trusted labels are right") }}
-{{ tile("Label recall", result.labels.recall, "of all are trusted and right") }}
+{{ tile("Label precision", result.labels.precision | percent,
+        "of trusted labels are right") }}
+{{ tile("Label recall", result.labels.recall | percent,
+        "of all are trusted and right") }}
 {% endif %}
 </div>
-{% for warning in result.warnings %}
-<p class="warning">{{ warning }}</p>
-{% endfor %}
+{% for warning in result.warnings %}<p class="warning">{{ warning }}</p>{% endfor %}
 {% for site, day in result.forgotten.items() %}
 <p>The site {{ site }} was forgotten on {{ day }}. Nothing here rests on it.</p>
 {% endfor %}
 {% if story %}<p>{{ story }}</p>{% endif %}
-{% if result.left_out %}
-<p>Rounds missed:
-{% for site, rounds in result.left_out.items() %}
-{{ site }} ({{ rounds }}){{ "." if loop.last else "," }}
-{% endfor %}
-The reasons are in rounds.jsonl.</p>
+
+<div class="row wide">
+{% if detail.classes %}
+<section><h2>Classes, the worst first</h2>
+{{ worst_first("classes", "Class", detail.classes) }}</section>
 {% endif %}
-<div class="row charts">
+{% if detail.confusions %}
+<section><h2>The commonest confusions</h2>
+{% call table("confusions", "Labelled", "Predicted", "Images") %}
+{% for label, predicted, count in detail.confusions %}
+<tr><th>{{ label }}</th><td class="words">{{ predicted }}</td>
+<td>{{ count }} of {{ detail.classes.get(label, {}).images }}</td></tr>
+{% endfor %}
+{% endcall %}</section>
+{% endif %}
+{% if detail.sites %}
+<section><h2>Sites, the worst first</h2>
+{{ worst_first("sites", "Site", detail.sites) }}
+<small>Each is the mean over that site's own classes.</small></section>
+{% endif %}
+{% if result.doubts %}
+<section><h2>Labels</h2>
+{% call table("labels", "Site", "Changed", "Set aside", "Decided", "Excluded") %}
+{% for site, counts in result.doubts | dictsort %}
+<tr><th>{{ site }}</th>
+{% for count in counts.values() %}<td>{{ count }}</td>{% endfor %}</tr>
+{% endfor %}
+{% endcall %}
+<small>The method changes labels or sets them aside in training. People decide or
+exclude them, and each site's review has the images.</small></section>
+{% endif %}
+{% if missed %}
+<section><h2>Missed rounds</h2>
+{% call table("missed", "Site", "Rounds", "Why") %}
+{% for site, reason, rounds in missed %}
+<tr><th>{{ site }}</th><td class="words">{{ rounds }}</td>
+<td class="words">{{ reason }}</td></tr>
+{% endfor %}
+{% endcall %}</section>
+{% endif %}
 {% for title, url in charts.items() %}
 <section><h2>{{ title }}</h2><img src="{{ url }}" alt="{{ title }}"></section>
 {% endfor %}
 </div>
+
+{% if result.per_task | length > 1 or not detail.classes %}
 <details {{ "open" if result.classes | length <= 20 }}>
 <summary>Accuracy by class after each task, %</summary>
-<table class="scores">
-<thead><tr><th>Class</th>
-{% for task in result.per_task %}<th>Task {{ task.task }}</th>{% endfor %}
-</tr></thead>
-<tbody>
+{% call table("history", "Class", *result.per_task | map(attribute="task")) %}
 {% for name in result.per_task[-1].class_accuracy %}
 <tr><th>{{ name }}</th>
 {% for task in result.per_task %}
@@ -86,17 +151,23 @@ The reasons are in rounds.jsonl.</p>
 {% endfor %}
 </tr>
 {% endfor %}
-</tbody>
-</table>
+{% endcall %}
 </details>
+{% endif %}
 <details>
-<summary>Settings</summary>
-<table><tbody>
+<summary>Settings that the run used</summary>
+{% call table("settings") %}
 {% for key, value in settings.items() %}
-<tr><th>{{ key }}</th><td>{{ value }}</td></tr>
+<tr><th>{{ key }}</th><td class="words">{{ value }}</td></tr>
 {% endfor %}
-<tr><th>weights (SHA-256)</th><td>{{ result.weights_sha256 }}</td></tr>
-</tbody></table>
+<tr><th>weights (SHA-256)</th><td class="words">{{ result.weights_sha256 }}</td></tr>
+{% endcall %}
 </details>
-</html>
+"""
+
+PAGE = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>{STYLE}</style>{PARTS}{BODY}</html>
 """

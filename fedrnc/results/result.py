@@ -33,7 +33,7 @@ def build_result(
     checkpoint: Checkpoint, test_split: str, warnings: list[str]
 ) -> Result:
     """Sum up a run that has finished a task. `test_split` describes its test images."""
-    progress = checkpoint.progress
+    progress, last = checkpoint.progress, checkpoint.progress.scores[-1]
     history = np.array(
         [[s.accuracy.get(c, np.nan) for c in progress.visible] for s in progress.scores]
     )
@@ -57,7 +57,7 @@ def build_result(
             c for c in progress.visible if c not in progress.scores[-1].accuracy
         ],
         "accuracy": metrics.mean(history[-1]),
-        "interval": progress.scores[-1].interval,
+        "interval": last.interval,
         "forgetting": metrics.forgetting(history),
         "stability": metrics.stability(history),
         "plasticity": metrics.plasticity(history),
@@ -65,6 +65,12 @@ def build_result(
         "noise_rate": _noise_rate(progress),
         "per_task": per_task,
         "left_out": Counter(site for one in progress.rounds for site in one.left_out),
+        "breakdown": last.breakdown and last.breakdown.model_dump(mode="json"),
+        "doubts": {
+            name: member.doubts.model_dump()
+            for name, member in progress.active().items()
+            if member.doubts
+        },
         "forgotten": progress.forgotten,
         "warnings": warnings,
         "weights_sha256": weights_sha256(final_weights(checkpoint.records)),

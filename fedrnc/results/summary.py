@@ -10,6 +10,12 @@ def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1f}%"
 
 
+def drift(forgetting: float) -> str:
+    """Forgetting in words, since a negative amount of it is a gain."""
+    way = "below" if forgetting >= 0 else "above"
+    return f"{abs(forgetting):.1f} points {way} their earlier best"
+
+
 def label_story(result: Result) -> str | None:
     """What became of the wrong labels, where the truth is known."""
     if "labels" not in result:
@@ -32,9 +38,10 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
     last = result["per_task"][-1]
     lines = [
         f"Accuracy {percent(result['accuracy'])} over {len(last['class_accuracy'])} "
-        f"classes after {last['task']} task(s), "
-        f"forgetting {percent(result['forgetting'])}."
+        f"classes after {last['task']} task(s)."
     ]
+    if result["forgetting"] is not None:
+        lines.append(f"Earlier classes ended {drift(result['forgetting'])}.")
     if "noise" not in result["config"] and (ends := result["interval"]):
         lines.append(
             f"Its 95% interval is {percent(ends[0])} to {percent(ends[1])}, on "

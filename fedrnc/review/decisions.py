@@ -1,68 +1,105 @@
-"""`fedrnc decide`: take in what a person decided about labels."""
+"""`fedrnc decide`: read a table of decisions, from the page or from a spreadsheet."""
 
+import re
+from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import MAX_NAME, clean, loose
 from fedrnc.base.tables import read_table
+from fedrnc.review import label_studio
+from fedrnc.review.rulings import Outcome, Ruling, hand_in
 from fedrnc.review.verdicts import StoredSite
+from fedrnc.sites.decisions import LONG_AGO
 
 COLUMNS = {
     "file": ("file",),
     "decision": ("decision",),
     "label": ("label", "newlabel"),
+    "given": ("givenlabel",),
     "suggested": ("suggestedlabel", "suggested"),
+    "by": ("by",),
+    "stamp": ("stamp",),
 }
+# The file's digest, the version shown, the browser, and the time in milliseconds.
+STAMP = re.compile(r"s/([0-9a-f]{0,32})/(none|\d{1,20})/(\w{0,64})/(\d{0,14})")
 
 
-def take_decisions(site: StoredSite, table: Path) -> dict[str, str | None]:
-    """Store the table's decisions, all or none, over earlier ones on the same files.
+def take_decisions(site: StoredSite, path: Path) -> Outcome:
+    """Store a table's decisions, or Label Studio's. If one is unclear, none is."""
+    if path.suffix.lower() == ".json":
+        rows = label_studio.read_export(path)
+    else:
+        lines = read_table(path, COLUMNS, needed=("file", "decision"))
+        rows = [(f"line {number} of {path}", row) for number, row in lines]
+    if not (rulings := [*_rulings(site, rows)]):
+        raise UserError(f"{path} holds no decision; fill in its `decision` column")
+    outcome = hand_in(site, rulings)
+    if len(outcome.missing) == len(rulings):
+        raise UserError(f"this site has none of the files in {path}; is it another's?")
+    return outcome
 
-    Returns each file's label. It is "" if the file is excluded, and None if its
-    decision is withdrawn.
-    """
-    verdicts = {verdict.file: verdict for verdict in site.verdicts()}
-    spelling = _spellings(site)
-    taken: dict[str, str | None] = {}
-    for number, row in read_table(table, COLUMNS, needed=("file", "decision")):
+
+def _rulings(
+    site: StoredSite, rows: list[tuple[str, dict[str, str]]]
+) -> Iterator[Ruling]:
+    own = {sample.given for sample in site.samples} | {*site.classes}
+    numbers = {name: float(name) for name in own if _is_number(name)}
+    for where, cells in rows:
+        row = dict.fromkeys(COLUMNS, "") | cells
         if not row["decision"] and not row["label"]:
             continue
-        where, file = f"line {number} of {table}", row["file"]
-        file = file if file in verdicts else file.replace("\\", "/")
-        if file not in verdicts:
+        file, stamp = row["file"], _stamp(row["stamp"], where)
+        file = file.replace("\\", "/") if site.files.named(file) is None else file
+        place = site.files.named(file)
+        if place is None and not stamp:
             raise UserError(
                 f"{where}: this site has no file {file!r}; is it another's table?"
             )
-        label, key = _label(row, verdicts[file].given, where), site.naming.key
-        if label and key(label) == key(verdicts[file].given):
-            label = site.samples[verdicts[file].row].given
-        elif label:
-            label = spelling.get(key(label), label)
-        if taken.setdefault(file, label) != label:
-            raise UserError(
-                f"{where}: {file!r} is decided twice, differently; keep one"
-            )
-    if not taken:
-        raise UserError(f"{table} holds no decision; fill in its `decision` column")
-    site.log.add(site.samples, {verdicts[f].row: label for f, label in taken.items()})
-    return taken
+        if place is not None and not (stamp and row["given"]):
+            given = site.samples[place].given
+            row["given"] = site.naming(given) or given
+        for column in ("label", "given", "suggested"):
+            if row[column] not in own:
+                row[column] = _as_it_was(clean(row[column]), numbers, where)
+        yield Ruling(
+            file=file, label=_label(row, where), by=row["by"][:MAX_NAME], **stamp
+        )
 
 
-def _spellings(site: StoredSite) -> dict[str, str]:
-    """The site's own name for each class, so that a decision outlasts a renaming."""
-    key, own = site.naming.key, sorted({sample.given for sample in site.samples})
-    return (
-        {key(name): name for name in site.state.notes.classes}
-        | {key(site.naming(name)): name for name in own}
-        | {key(name): name for name in own}
-    )
+def _stamp(cell: str, where: str) -> dict[str, Any]:
+    if not cell:
+        return {}
+    if not (match := STAMP.fullmatch(cell)):
+        raise UserError(f"{where}: its stamp is damaged; empty that cell, or save anew")
+    made = LONG_AGO + timedelta(milliseconds=int(match[4])) if match[4] else None
+    return {"digest": match[1], "seen": match[2], "source": match[3], "made": made}
 
 
-def _label(row: dict[str, str], given: str, where: str) -> str | None:
-    decision, typed = loose(row["decision"]) or "retype", clean(row["label"])
+def _is_number(name: str) -> bool:
+    return bool(re.fullmatch(r"\d+(\.\d+)?", name, re.ASCII))
+
+
+def _as_it_was(typed: str, numbers: dict[str, float], where: str) -> str:
+    """A spreadsheet turns a typed `007` into `7`."""
+    alike = [
+        n for n, value in numbers.items() if _is_number(typed) and value == float(typed)
+    ]
+    if alike[1:]:
+        raise UserError(
+            f"{where}: {typed!r} may be {alike[0]!r} or {alike[1]!r}; type an "
+            "apostrophe before it"
+        )
+    return alike[0] if alike else typed
+
+
+def _label(row: dict[str, str], where: str) -> str | None:
+    decision, typed = loose(row["decision"]) or "retype", row["label"]
     labels = {
-        "accept": clean(row["suggested"]) or typed,
-        "reject": given,
+        "accept": row["suggested"] or typed,
+        "reject": row["given"],
         "retype": typed,
         "exclude": "",
         "withdraw": None,

@@ -1,113 +1,89 @@
-"""`fedrnc review`: the verdicts as a table, and the doubted ones as a page."""
+"""`fedrnc review --out`: the verdicts as tables, and the work as files to hand over."""
 
-import base64
+import json
 import math
-from collections import defaultdict
+import shlex
 from collections.abc import Iterator
-from io import BytesIO
+from itertools import islice
 from pathlib import Path
 
-from jinja2 import Environment
-from PIL import Image
-
 from fedrnc.base.storage import write_atomically
-from fedrnc.base.tables import save_table
+from fedrnc.base.tables import FORMULA, REWRITTEN, kept_as_text, save_table
 from fedrnc.data_prep.own.duplicates import Copies
-from fedrnc.maths import Array
-from fedrnc.review.verdicts import Status, StoredSite, Verdict
+from fedrnc.review import label_studio
+from fedrnc.review.desk import Desk
+from fedrnc.review.pictures import data_urls
+from fedrnc.review.rulings import NONE
+from fedrnc.review.verdicts import StoredSite, Verdict
 
 COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
 DUPLICATES = ("set", "kind", "agreement", "file", "labelled as")
 MOST_ON_PAGE = 10_000
-EXAMPLES = 4
-THUMBNAIL = 96
-CHUNK = 500
+EXAMPLES, EXAMPLE_SIDE = 3000, 128  # over all classes
 
 
-def write_review(site: StoredSite, out: Path) -> list[Verdict]:
-    """Write the page and its two tables into `out`, and return all verdicts."""
+def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Verdict]:
+    """Write the page, its two tables and, if asked, Label Studio's `tasks`."""
     site.forget_deleted()
     verdicts = site.verdicts()
     save_table(out / "review.csv", COLUMNS, map(_cells, verdicts))
     save_table(out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies))
-    write_atomically(out / "review.html", _page(site, verdicts).encode())
+
+    desk = Desk(site, max(EXAMPLES // max(len(site.classes), 1), 4))
+    doubted, decisions = [v for v in verdicts if v.doubted], desk.decisions()
+    copies = (file for files in desk.conflicts for file in files)
+    wanted = dict.fromkeys([*(v.file for v in doubted), *copies, *reversed(decisions)])
+    shown = {*islice(wanted, MOST_ON_PAGE)}
+    files = [file for file in desk.cards if file in shown]
+    near = {file: desk.near(file) for file in files}
+    examples = (other for both in near.values() for one in both for other in one)
+    sides = {desk.cards[file].row: EXAMPLE_SIDE for file in examples}
+    sides |= {desk.cards[file].row: _side(len(files)) for file in files}
+    pictures = data_urls(site, sides)
+    command = shlex.join(["fedrnc", "decide", str(site.home.run), "decisions.csv"])
+    beyond = len(wanted) - len(files)
+    page = desk.page(
+        files,
+        near=near,
+        pictures=pictures,
+        command=command,
+        beyond=beyond,
+        formula=FORMULA.pattern,
+        rewritten=REWRITTEN.pattern,
+    )
+    write_atomically(out / "review.html", page.encode(errors="replace"))
+
+    if tasks:
+        made = [
+            label_studio.task(
+                v,
+                pictures[v.file],
+                f"s/{site.samples[v.row].digest}/"
+                f"{decisions.get(v.file, {}).get('version', NONE)}//",
+            )
+            for v in doubted[:MOST_ON_PAGE]
+            if v.file in pictures
+        ]
+        write_atomically(out / "label-studio.json", json.dumps(made).encode())
+        write_atomically(
+            out / "label-studio.xml", label_studio.config(site.classes).encode()
+        )
     return verdicts
+
+
+def _side(cards: int) -> int:
+    """In pixels, so that the cards' pictures take about 60 MB at most."""
+    return min(1024, int(16_000 / math.sqrt(cards)))
 
 
 def _cells(v: Verdict) -> list[str]:
     score = "" if math.isnan(v.score) else f"{v.score:.4f}"
-    return [v.file, v.task, v.given, v.suggested, score, v.status]
+    return [v.file, v.task, *map(kept_as_text, (v.given, v.suggested)), score, v.status]
 
 
 def _duplicates(sets: list[Copies]) -> Iterator[list[str]]:
     for number, one in enumerate(sets, 1):
-        kind, labels = (
-            "exact" if one.exact else "near",
-            "conflict" if one.conflict else "agree",
-        )
+        kind = "exact" if one.exact else "near"
+        agreement = "conflict" if one.conflict else "agree"
         for file, label in one.labels.items():
-            yield [str(number), kind, labels, file, label]
-
-
-def _page(site: StoredSite, verdicts: list[Verdict]) -> str:
-    doubted = [verdict for verdict in verdicts if verdict.doubted]
-    shown = doubted[:MOST_ON_PAGE]
-    examples = _examples(
-        site, verdicts, {c for v in shown for c in (v.given, v.suggested)}
-    )
-    rows = [v.row for v in shown] + [row for rows in examples.values() for row in rows]
-    pictures = {
-        row: _thumbnail(image)
-        for start in range(0, len(rows), CHUNK)
-        for row, image in site.images(rows[start : start + CHUNK]).items()
-    }
-    notes = site.state.notes
-    data = {
-        "site": notes.site,
-        "key": f"fedrnc {notes.site} {notes.run}",
-        "classes": notes.classes,
-        "seen": len(verdicts),
-        "doubted": len(doubted),
-        "examples": [
-            [c, [pictures.get(r) for r in rows]] for c, rows in examples.items()
-        ],
-        "samples": [
-            [
-                v.file,
-                v.task,
-                v.given,
-                v.suggested,
-                round(v.score, 2),
-                pictures.get(v.row),
-            ]
-            for v in shown
-        ],
-    }
-    template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    return Environment(autoescape=True).from_string(template).render(data=data)
-
-
-def _examples(
-    site: StoredSite, verdicts: list[Verdict], classes: set[str]
-) -> dict[str, list[int]]:
-    """For each class, the site's least suspect samples that still have a picture."""
-    examples: dict[str, list[int]] = defaultdict(list)
-    for verdict in reversed(verdicts):
-        sure = (
-            verdict.status in (Status.OK, Status.DECIDED)
-            and verdict.suggested in classes
-        )
-        if (
-            sure
-            and len(examples[verdict.suggested]) < EXAMPLES
-            and site.exists(verdict.row)
-        ):
-            examples[verdict.suggested].append(verdict.row)
-    return examples
-
-
-def _thumbnail(pixels: Array) -> str:
-    image, file = Image.fromarray(pixels), BytesIO()
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(file, "JPEG", quality=90)
-    return base64.b64encode(file.getvalue()).decode()
+            yield [str(number), kind, agreement, file, kept_as_text(label)]

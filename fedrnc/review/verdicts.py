@@ -1,8 +1,9 @@
 """A site's stored verdicts, by file name."""
 
-import logging
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,10 @@ import numpy as np
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose
 from fedrnc.data_prep.own.image_cache import ImageCache
-from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.settings.naming import Naming
-from fedrnc.sites.decisions import in_force
+from fedrnc.sites.decisions import Files
 from fedrnc.sites.home import Home
-
-log = logging.getLogger(__name__)
 
 
 class Status(StrEnum):
@@ -48,90 +46,83 @@ class Verdict:
         """Whether the label is waiting for a person's decision."""
         return self.status in (Status.SUSPECT, Status.UNKNOWN, Status.LOOK)
 
+    def urgency(self) -> tuple[bool, bool, float]:
+        """A sort key that puts the most suspect first."""
+        score = 0 if math.isnan(self.score) else self.score
+        return not self.doubted, self.status == Status.LOOK, -score
+
 
 class StoredSite:
     """A site's state in one run. Given a deployed site's folder, in its latest run."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, root: Path | None = None) -> None:
+        """`root` is where the site's images are, if they have moved since the run."""
         self.home = Home.find(folder)
         state, plan = self.home.load()
         if not (state and plan):
             raise UserError(
                 f"{folder} is from a benchmark; only own data has files to review"
             )
+        if root and not root.is_dir():
+            raise UserError(f"--data: {root} is not a folder; give the site's images")
         self.state, self.plan, self.samples = state, plan, state.samples
-        self.root, self.settings = plan.outline.root, plan.outline.settings
+        self.root = root.resolve() if root else plan.outline.root
+        self.settings = plan.outline.settings
         self.log, self.naming = self.home.decisions(plan.outline), Naming(self.settings)
         self.cache = ImageCache(self.home.shared, self.root, self.settings.data.frame)
 
-    def verdicts(self) -> list[Verdict]:
-        """One for every sample that the site has, the most suspect first."""
-        ledger, decisions = self.state.ledger, in_force(self.log.read(), self.samples)
+    @cached_property
+    def files(self) -> Files:
+        return Files(self.samples)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The federation's, under names that may be newer than the last step."""
         classes = [self.naming(name) or name for name in self.state.notes.classes]
-        for sample, given in zip(self.samples, ledger.given.tolist(), strict=True):
-            name = self.naming(sample.given)  # it may be newer than the last step
-            if (
-                name
-                and sample.decision is None
-                and loose(name) != loose(classes[given])
-            ):
+        rows = zip(self.samples, self.state.ledger.given.tolist(), strict=True)
+        for own, given in {(s.given, given) for s, given in rows if s.decision is None}:
+            if (name := self.naming(own)) and loose(name) != loose(classes[given]):
                 classes[given] = name
+        return classes
+
+    def judged(self) -> list[Verdict]:
+        """The model's verdict on each sample, whatever a person has decided."""
+        ledger, classes, key = self.state.ledger, self.classes, cache(self.naming.key)
         columns = (ledger.given, ledger.suggested, ledger.rival, ledger.score)
-        verdicts = []
+        verdicts, renamed = [], cache(self.naming)
         for row, (sample, given, index, rival, score) in enumerate(
             zip(self.samples, *map(np.ndarray.tolist, columns), strict=True)
         ):
-            name = self.naming(sample.given)
-            in_table = self.naming.key(classes[given]) == self.naming.key(name)
-            suggested, status = classes[index], Status.SUSPECT
-            if row in decisions or not name:
-                suggested = (
-                    self.naming(decisions[row].label or "") if row in decisions else ""
-                )
-                status = Status.DECIDED if suggested else Status.EXCLUDED
-            elif np.isnan(score) or not in_table:
+            if not sample.file:
+                continue
+            name = renamed(sample.given)
+            if not name:
+                name, suggested, status = sample.given, "", Status.EXCLUDED
+            elif key(classes[given]) != key(name) or math.isnan(score):
                 suggested, status = "", Status.PENDING
             elif index == NO_CLASS:
-                suggested, status = "", Status.UNKNOWN
+                name, suggested, status = classes[given], "", Status.UNKNOWN
             elif index == given and rival != NO_CLASS:
-                suggested, status = classes[rival], Status.LOOK
-            elif index == given:
-                status = Status.OK
-            name = classes[given] if in_table else name or sample.given
-            if sample.file:
-                verdicts.append(
-                    Verdict(
-                        row, sample.file, sample.task, name, suggested, score, status
-                    )
-                )
-        return sorted(
-            verdicts,
-            key=lambda v: (
-                not v.doubted,
-                v.status == Status.LOOK,
-                -np.nan_to_num(v.score),
-            ),
-        )
+                name, suggested, status = classes[given], classes[rival], Status.LOOK
+            else:
+                name, suggested = classes[given], classes[index]
+                status = Status.OK if index == given else Status.SUSPECT
+            verdicts.append(
+                Verdict(row, sample.file, sample.task, name, suggested, score, status)
+            )
+        return verdicts
+
+    def verdicts(self) -> list[Verdict]:
+        """One for every sample, with people's decisions, the most suspect first."""
+        verdicts, decisions = self.judged(), self.files.in_force(self.log.read())
+        for place, verdict in enumerate(verdicts):
+            if verdict.row in decisions:
+                label = self.naming(decisions[verdict.row].label or "")
+                status = Status.DECIDED if label else Status.EXCLUDED
+                verdicts[place] = replace(verdict, suggested=label, status=status)
+        return sorted(verdicts, key=Verdict.urgency)
 
     def forget_deleted(self) -> None:
         """Drop the cached images of deleted files, unless the whole folder is away."""
         if self.root.is_dir():
             self.cache.forget_deleted()
-        else:
-            log.warning("Warning: %s is missing; only buffered images show", self.root)
-
-    def exists(self, row: int) -> bool:
-        """Whether there is still a picture of this sample."""
-        file = self.root / self.samples[row].file
-        return bool(self.state.ledger.buffered[row]) or file.is_file()
-
-    def images(self, rows: list[int]) -> dict[int, Array]:
-        """The pictures that there still are of these samples."""
-        buffered = np.flatnonzero(self.state.ledger.buffered).tolist()
-        buffer = dict(zip(buffered, self.state.buffer, strict=True))
-        others = np.array([r for r in rows if r not in buffer and self.exists(r)], int)
-        images, found = self.cache.read(
-            [(self.samples[r].file, self.samples[r].digest) for r in others]
-        )
-        cached = dict(zip(others[found].tolist(), images, strict=True))
-        return {row: buffer[row] for row in rows if row in buffer} | cached

@@ -16,7 +16,7 @@ from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import likeness
 from fedrnc.maths.hold_out import held_out
 from fedrnc.settings.naming import Naming
-from fedrnc.sites.decisions import in_force
+from fedrnc.sites.decisions import Files
 from fedrnc.sites.home import Home
 from fedrnc.sites.plan import Kept, Outline
 from fedrnc.sites.samples import Sample, successors
@@ -63,7 +63,8 @@ class Present:
 
     def _decide(self, home: Home) -> None:
         samples, overruled = self.samples, []
-        decided = in_force(home.decisions(self.outline).follow(samples), samples)
+        files = Files(samples)
+        decided = files.in_force(home.decisions(self.outline).follow(files))
         key = Naming(self.outline.settings).key
         spelling = {key(name): name for name in sorted({s.given for s in samples})}
         for row, entry in sorted(decided.items()):

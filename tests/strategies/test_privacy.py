@@ -21,6 +21,7 @@ from tests.strategies.test_fedrnc_sums import sums_site
 
 HELLO = {"name", "tasks", "recipe", "problem", "revision"}
 SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
+SUMMARY |= {"confusions", "doubts"}
 COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
 
 

@@ -110,7 +110,7 @@ def _ask(
 
 
 def _certain_form(name: str) -> str:
-    return re.sub(BETWEEN_WORDS, " ", re.sub(r"^(\d+)\.0+$", r"\1", name))
+    return re.sub(BETWEEN_WORDS, " ", re.sub(r"^(\d+)[.,]0+$", r"\1", name))
 
 
 def _likely_form(name: str) -> str:

@@ -82,10 +82,17 @@ class ImageCache:
         return pictures, problems
 
     def sketches(self, digests: Sequence[str]) -> Array:
-        """The sketches of those of the files that the last scan saw."""
+        """A sketch for each file. It is all zeros unless the last scan saw the file."""
         with database(self.path, *TABLES) as db:
             known = self._known(db)
-        return sketches_of([known[digest] for digest in digests if digest in known])
+        unseen = Picture("", "", bytes(likeness.SKETCH), "")
+        return sketches_of([known.get(digest, unseen) for digest in digests])
+
+    def is_unchanged(self, file: str, digest: str) -> bool:
+        """Whether a file still has these bytes, as far as they were noted."""
+        with suppress(UnreadableImageError, OSError):
+            return digest in ("", self._digest(file))
+        return False
 
     def forget_deleted(self) -> None:
         """Erase the copies of files that are gone, and their cached features."""
@@ -108,7 +115,7 @@ class ImageCache:
             for i, (file, digest) in enumerate(each):
                 [pixels] = db.execute(query, [digest, self._frame]).fetchone() or [b""]
                 with suppress(UnreadableImageError, OSError):
-                    if not pixels and digest in ("", self._digest(file)):
+                    if not pixels and self.is_unchanged(file, digest):
                         pixels = read_image(self.root / file, self.frame).tobytes()
                 if pixels:
                     images[count].reshape(-1)[:] = np.frombuffer(pixels, np.uint8)

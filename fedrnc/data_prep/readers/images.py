@@ -16,7 +16,14 @@ from fedrnc.data_prep.readers.levels import to_levels
 from fedrnc.maths import Array
 from fedrnc.settings.sections import Frame
 
-__all__ = ["UnreadableImageError", "is_image", "opened", "read_image", "to_pixels"]
+__all__ = [
+    "UnreadableImageError",
+    "is_image",
+    "opened",
+    "read_image",
+    "read_whole",
+    "to_pixels",
+]
 
 FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF"]
 SUFFIXES = {
@@ -61,6 +68,15 @@ def read_image(
     if np.ptp(pixels.reshape(-1, 3), axis=0).max() < 8 or pixels.max() < 16:
         notes.append(BLANK)
     return pixels
+
+
+def read_whole(file: Path, frame: Frame) -> Image.Image:
+    """The upright picture in its own shape, with at most `frame.size` on a side."""
+    with opened(file) as content:
+        image = _decoded(content, frame, [])
+        turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+        (whole := image.convert("RGB")).thumbnail((frame.size, frame.size))
+    return whole if turn is None else whole.transpose(turn)
 
 
 def to_pixels(image: Image.Image, frame: Frame) -> Array:

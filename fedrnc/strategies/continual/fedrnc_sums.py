@@ -37,6 +37,7 @@ MAX_CLASSES = 2000
 FIRST_RATE = 0.3  # of wrong labels, until the sites have said
 PACE = 0.7  # of the way to their posterior that soft labels move, so the head keeps up
 LEAST_STEPS = 5
+FAR = 1.75  # the distance from which a doubted sample is of no known class
 LOOK = 0.1  # the chance of a wrong label from which it is worth a look
 # A fit ends when the loss per sample can fall by less. Soft labels never quite rest.
 TOLERANCE = {"mending": 5e-5, "given": 1e-7}
@@ -145,8 +146,11 @@ class FedRNCSums(Learner):
             },
         }
         if first:
-            sums = learning.strangeness.summed_measures(site.received, features)
+            measures = own["measures"][own["rows"]]
+            sums = np.stack([measures.sum(axis=0), np.square(measures).sum(axis=0)])
             records["strangeness"] = {"sums": sums}
+        else:
+            own["usual"] = shared["usual"]
         losses = (soft * (partitions - logits)).sum(axis=1)
         loss = float(losses.mean()) if len(losses) else None
         return Reply(records, Summary(samples=len(given), loss=loss))
@@ -210,6 +214,7 @@ class FedRNCSums(Learner):
         if "strangeness" in sums:
             moments = sums["strangeness"]["sums"] / fit["samples"]
             update["strangeness"] = learning.strangeness.arrays_for(records, moments)
+            fit["usual"] = update["strangeness"]["usual"]
         return update | heads(
             records, fit["classes"], space, head, sharpness * balanced
         )
@@ -234,6 +239,11 @@ class FedRNCSums(Learner):
         verdict, score[known] = soft_labels.verdicts(
             soft, given, self.options.confidence
         )
+        if "usual" in own:  # a class that nobody has named passes for the nearest one
+            mean, deviation = own["usual"]
+            far = ((own["measures"][rows] - mean) / deviation).mean(axis=1) > FAR
+            doubted = (score[known] >= LOOK) | (evidence.argmax(axis=1) != given)
+            verdict[far & doubted] = NO_CLASS
         suggested[known] = np.where(verdict == NO_CLASS, NO_CLASS, classes[verdict])
         return suggested, score
 
@@ -304,6 +314,8 @@ def enter_fit(site: Site, features: Array) -> None:
     own["soft"] = one_hot(own["given"], len(classes))
     means = site.received["means"]["features"][own["given"]]
     remoteness = Whitening(**site.received["whitening"]).remoteness(features, means)
+    everything = site.inputs(np.arange(len(site.ledger.given)))
+    own["measures"] = learning.strangeness.measures_of(site.received, everything)
     # Copies of an image under one label pull together, so they are left out together.
     copies = Counter(keys := [*zip(map(bytes, features), own["given"], strict=True)])
     own["remoteness"] = (remoteness * [copies[key] for key in keys]).astype(np.float32)

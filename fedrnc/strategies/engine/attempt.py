@@ -53,10 +53,15 @@ class Attempt:
             len(self.progress.classes),
         }:
             raise wire.NoAnswerError("its held-out counts do not fit the classes")
-        if any(index >= len(self.progress.classes) for index in summary.lost):
-            raise wire.NoAnswerError("its lost classes are not among the classes")
+        named = [*summary.lost, *(c for miss in summary.confusions for c in miss[:2])]
+        if any(index >= len(self.progress.classes) for index in named):
+            raise wire.NoAnswerError(
+                "the classes that it names are not among the classes"
+            )
+        doubts = sum(summary.doubts.model_dump().values()) if summary.doubts else 0
+        misses = sum(count for *_, count in summary.confusions)
         too_right = any(right > total for right, total in summary.held_out)
-        if too_right or max(summary.samples, tested, *labels) > owned:
+        if too_right or max(summary.samples, tested, doubts, misses, *labels) > owned:
             raise wire.NoAnswerError("it counts more samples than it has")
 
     def lost_classes(self) -> list[str]:
@@ -77,7 +82,8 @@ class Attempt:
             member = progress.members[site]
             member.last_step, member.answered = progress.step, member.due
             member.labels, member.held_out = summary.labels, summary.held_out
-            member.spread = summary.spread
+            member.spread, member.confusions = summary.spread, summary.confusions
+            member.doubts = summary.doubts
         samples = sum(summary.samples for summary in summaries)
         losses = [
             s.loss * (s.samples / samples)

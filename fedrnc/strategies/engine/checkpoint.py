@@ -15,7 +15,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
 from fedrnc.maths import Records
 from fedrnc.protocol.events import warn
-from fedrnc.protocol.messages import MAX_CLASSES, LabelCounts, TaskInfo
+from fedrnc.protocol.messages import MAX_CLASSES, Doubts, LabelCounts, TaskInfo
 from fedrnc.settings.design import Design, Pretrained
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
@@ -35,7 +35,9 @@ class Member(BaseModel):
     last_step: int = 0
     labels: LabelCounts | None = None
     held_out: list[tuple[int, int]] = []  # from its last reply
-    spread: list[tuple[int, int, int, int]] = []  # the same
+    spread: list[tuple[int, int, int, int]] = []  # this and the next two as well
+    confusions: list[tuple[int, int, int]] = []
+    doubts: Doubts | None = None
 
     @property
     def samples(self) -> int:
@@ -58,12 +60,31 @@ class Round(BaseModel):
     seconds: float = 0
 
 
+class Tested(BaseModel):
+    """The test images of one class or one site, and the balanced accuracy on them."""
+
+    right: int
+    images: int
+    accuracy: float
+    interval: tuple[float, float] | None
+
+
+class Breakdown(BaseModel):
+    """A score in detail. Only the last task's is kept."""
+
+    classes: dict[str, Tested] = {}
+    sites: dict[str, Tested] = {}  # those whose held-out images it rests on
+    absent: list[str] = []  # the sites that missed the closing round
+    confusions: list[tuple[str, str, int]] = []  # a label, a prediction, how often
+
+
 class Score(BaseModel):
     """How things stood at the end of a task."""
 
     accuracy: dict[str, float]  # by class: the visible ones that have test images
     labels: LabelCounts | None
     interval: tuple[float, float] | None = None  # around their mean
+    breakdown: Breakdown | None = None
 
 
 def _run_name() -> str:

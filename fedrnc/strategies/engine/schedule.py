@@ -85,3 +85,8 @@ class Schedule:
         """Whether a site has come back since the last task, or has been removed."""
         cohort, due = self.progress.cohort, {*self.due()}
         return cohort is not None and {*cohort} != due & {*cohort, *connected}
+
+    def can_close(self, connected: Collection[str]) -> bool:
+        """Whether a site of the last cohort is back that missed its closing round."""
+        cohort, rounds = self.progress.cohort, self.progress.rounds
+        return bool(cohort and {*cohort} & {*rounds[-1].left_out} & {*connected})

@@ -70,7 +70,10 @@ class ContinualStrategy(Strategy):
         progress, records = self.progress, self.checkpoint.records
         ahead = any(map(progress.tasks_left, progress.active().values()))
         if progress.task_start is None and not (ahead or progress.stale):
-            if self.schedule.cohort_has_changed(self.roster.names.values()):
+            connected = self.roster.names.values()
+            if self.schedule.cohort_has_changed(connected) or self.schedule.can_close(
+                connected
+            ):
                 self._fit_again()
             else:
                 warn("nothing has changed at any site, so there is nothing to learn")
@@ -85,6 +88,8 @@ class ContinualStrategy(Strategy):
                 self._run_round(grid)
             if progress.stale:
                 continue
+            for earlier in progress.scores:
+                earlier.breakdown = None
             progress.scores.append(self.score(self.checkpoint))
             progress.task_start = None
             if self.schedule.cohort_has_changed():  # one was removed as the task closed

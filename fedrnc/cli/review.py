@@ -1,0 +1,98 @@
+"""What `fedrnc review`, `decide` and `labels` print."""
+
+import logging
+import os
+import sys
+import webbrowser
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from fedrnc.base.names import printable, some
+from fedrnc.base.storage import write_atomically
+from fedrnc.review.decisions import take_decisions
+from fedrnc.review.labels import write_labels
+from fedrnc.review.outputs import write_review
+from fedrnc.review.verdicts import StoredSite
+
+log = logging.getLogger(__name__)
+
+
+def review(state: Path, out: Path, data: Path | None, tasks: bool) -> None:
+    """Write a site's review page and tables, and print the count of each status."""
+    site = StoredSite(state, data)
+    _note_if_moved(site)
+    verdicts = write_review(site, out, tasks=tasks)
+    counts = Counter(verdict.status for verdict in verdicts).most_common()
+    print(f"{len(verdicts):,} labels:", ", ".join(f"{n:,} {s}" for s, n in counts))
+    print(f"Open {out / 'review.html'}; the table is {out / 'review.csv'}")
+    if tasks:
+        print(f"For Label Studio: {out / 'label-studio.xml'} and label-studio.json")
+
+
+def serve(state: Path, data: Path | None, port: int) -> None:
+    """Serve the review until it is interrupted."""
+    from fedrnc.review.server import Review, listening
+
+    review = Review(state, data)
+    _note_if_moved(review.desk.site)
+    address, server, connection = listening(review, port)
+    print(f"Open {address}\nEach decision is saved at once. Ctrl-C ends.", flush=True)
+    if sys.stdout.isatty():
+        _open_privately(address, review.desk.site.home.run)
+    with suppress(KeyboardInterrupt):
+        server.run([connection])
+
+
+def _open_privately(address: str, folder: Path) -> None:
+    """Other users can read a browser's command line, so the token goes by a file."""
+    page = f'<meta http-equiv="refresh" content="0; url={address}">'
+    write_atomically(folder / "open-review.html", page.encode(), private=True)
+    if (
+        sys.platform == "darwin"
+        or os.environ.get("DISPLAY")
+        or os.environ.get("WAYLAND_DISPLAY")
+    ):
+        webbrowser.open((folder / "open-review.html").as_uri())
+
+
+def _note_if_moved(site: StoredSite) -> None:
+    if not site.root.is_dir():
+        log.warning(
+            "Warning: the site's folder %s is missing, so only small copies are shown; "
+            "if it has moved, give its place with --data",
+            site.root,
+        )
+
+
+def decide(state: Path, table: Path) -> None:
+    """Store a table's decisions, and name those that are stale or make a new class."""
+    site = StoredSite(state)
+    outcome = take_decisions(site, table)
+    stored, replaced = outcome.stored, sum(e.before is not None for e in outcome.stored)
+    over = f", {replaced:,} of them over earlier ones" if replaced else ""
+    print(f"Stored {len(stored):,} decision(s){over}, for the next resume.")
+    for ruling, last in outcome.stale:
+        now = {None: "withdrawn", "": "excluded"}.get(last.label, repr(last.label))
+        who = f"{last.by or 'somebody'} on {last.at.astimezone():%Y-%m-%d %H:%M}"
+        _warn(f"stale, and not applied: {ruling.file} has become {now}, by {who}")
+    if outcome.stale:
+        _warn("to apply a stale decision all the same, empty its cell under `stamp`")
+    if outcome.missing:
+        _warn(f"the site no longer has {some(one.file for one in outcome.missing)}")
+    known = {site.naming.key(name) for name in site.classes}
+    for name, count in Counter(site.naming(e.label) for e in stored if e.label).items():
+        if name and site.naming.key(name) not in known:
+            _warn(f"{name!r} is a new class, of {count} image(s)")
+
+
+def _warn(text: str) -> None:
+    log.warning("Warning: %s", printable(text))
+
+
+def labels(state: Path, out: Path) -> None:
+    counts = write_labels(StoredSite(state), out)
+    print(
+        f"Wrote {counts.total():,} labels to {out}: {counts['person']:,} by a person, "
+        f"{counts['model']:,} by the model, and the rest as given."
+    )

@@ -1,0 +1,50 @@
+"""A sample's picture for a person: the original, if that is still there."""
+
+import base64
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from io import BytesIO
+
+from PIL import Image
+
+from fedrnc.base.progress import counted
+from fedrnc.data_prep.readers.images import UnreadableImageError, read_whole
+from fedrnc.review.verdicts import StoredSite
+
+JPEG = "data:image/jpeg;base64,"
+
+
+def jpeg(site: StoredSite, row: int, side: int) -> bytes | None:
+    """At most `side` pixels wide and high. None if nothing is left of the image."""
+    if (image := _original(site, row, side) or _training_copy(site, row)) is None:
+        return None
+    image.save(file := BytesIO(), "JPEG", quality=92 if side > 1000 else 82)
+    return file.getvalue()
+
+
+def data_urls(site: StoredSite, sides: dict[int, int]) -> dict[str, str]:
+    """By file, the pictures that there are of these rows, each with its side."""
+    with ThreadPoolExecutor() as pool:
+        made = pool.map(lambda row: jpeg(site, row, sides[row]), sides)
+        pairs = counted(zip(sides, made, strict=True), len(sides), "making pictures")
+        return {
+            site.samples[row].file: JPEG + base64.b64encode(content).decode()
+            for row, content in pairs
+            if content
+        }
+
+
+def _original(site: StoredSite, row: int, side: int) -> Image.Image | None:
+    sample, frame = site.samples[row], site.settings.data.frame._replace(size=side)
+    with suppress(UnreadableImageError):
+        if site.cache.is_unchanged(sample.file, sample.digest):
+            return read_whole(site.root / sample.file, frame)
+    return None
+
+
+def _training_copy(site: StoredSite, row: int) -> Image.Image | None:
+    sample, buffered = site.samples[row], site.state.ledger.buffered
+    if buffered[row]:
+        return Image.fromarray(site.state.buffer[buffered[:row].sum()])
+    images, found = site.cache.read([(sample.file, sample.digest)])
+    return Image.fromarray(images[0]) if found[0] else None

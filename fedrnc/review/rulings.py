@@ -1,0 +1,120 @@
+"""Enter what people decided in a site's log, unless somebody has decided since."""
+
+import getpass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from pydantic import AwareDatetime, BaseModel, Field
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import MAX_NAME, clean
+from fedrnc.review.verdicts import StoredSite
+from fedrnc.sites.decisions import LONG_AGO, Decision, next_time
+
+NONE = "none"  # the version of a file that nobody has decided on
+
+
+class Ruling(BaseModel, frozen=True):
+    """A decision on its way in, from a page or a file."""
+
+    file: str
+    label: str | None = Field(max_length=MAX_NAME)  # "" excludes, and None withdraws
+    digest: str = ""
+    seen: str | None = None  # the version that the person was shown, if that is known
+    by: str = Field(default="", max_length=MAX_NAME)
+    made: AwareDatetime | None = None
+    source: str = Field(default="", max_length=64)
+
+
+@dataclass
+class Outcome:
+    """What became of some rulings. One that changes nothing is in no list."""
+
+    stored: list[Decision] = field(default_factory=list)
+    stale: list[tuple[Ruling, Decision]] = field(default_factory=list)  # and what holds
+    missing: list[Ruling] = field(default_factory=list)
+
+
+def version_of(entry: Decision | None) -> str:
+    """Changes with every decision on a file."""
+    return str((entry.at - LONG_AGO) // timedelta(microseconds=1)) if entry else NONE
+
+
+def user_name() -> str:
+    """Who is at this machine, if it can tell."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
+def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
+    """Store the rulings together, under the site's lock."""
+    outcome, spelled, labels = Outcome(), _Spelling(site), dict[int, str | None]()
+    with site.log.editing() as entries:
+        latest, at, user = site.files.latest(entries), next_time(entries), user_name()
+        for ruling in rulings:
+            entry = Decision(file=ruling.file, digest=ruling.digest, label=None)
+            if not (rows := site.files.rows_of(entry)):
+                outcome.missing.append(ruling)
+                continue
+            sample, last = site.samples[rows[0]], latest.get(rows[0])
+            label, before = (
+                spelled(ruling.label, sample.given),
+                last.label if last else None,
+            )
+            repeated = rows[0] in labels
+            if labels.setdefault(rows[0], label) != label:
+                raise UserError(
+                    f"{sample.file!r} is decided twice, differently; keep one"
+                )
+            if repeated or label == before:
+                continue
+            if last and _is_stale(ruling, last):
+                outcome.stale.append((ruling, last))
+                continue
+            entry = Decision(
+                file=sample.file,
+                first=sample.file,
+                given=sample.given,
+                label=label,
+                before=before,
+                at=at,
+                by=clean(ruling.by) or user,
+                made=ruling.made,
+                source=ruling.source,
+            )
+            outcome.stored.append(site.files.tied(entry, rows[0]))
+        entries += outcome.stored
+    return outcome
+
+
+def _is_stale(ruling: Ruling, last: Decision) -> bool:
+    """A person may change their own mind on a page that was made before either."""
+    if ruling.source and ruling.source == last.source:
+        return (ruling.made or LONG_AGO) <= (last.made or LONG_AGO)
+    return ruling.seen not in (None, version_of(last))
+
+
+class _Spelling:
+    """The site's own name for each class, so that a decision outlasts a renaming."""
+
+    def __init__(self, site: StoredSite) -> None:
+        self.naming = naming = site.naming
+        own = sorted({sample.given for sample in site.samples})
+        self.names = (
+            {naming.key(name): name for name in site.classes}
+            | {naming.key(naming(name)): name for name in own}
+            | {naming.key(name): name for name in own}
+        )
+
+    def __call__(self, label: str | None, given: str) -> str | None:
+        if not label:
+            return label
+        if self.naming.key(label) not in self.names and not (label := clean(label)):
+            raise UserError("a label is blank; exclude the image, or name its class")
+        key = self.naming.key(label)
+        if key in map(self.naming.key, (given, self.naming(given))):
+            return given
+        return self.names.get(key, label)
