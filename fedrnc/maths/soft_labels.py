@@ -107,11 +107,19 @@ def _usual(soft: Array, own: Array, likeness: Array, rate: float) -> Array:
     return prior
 
 
-def of_others(evidence: Array, given: Array, soft: Array, labels: Array) -> Array:
-    """The posterior of samples outside a fit, whose samples had `soft` and `labels`."""
-    classes = evidence.shape[1]
-    counts = one_hot(labels, classes).T @ soft + np.eye(classes) + UNSEEN / classes
-    return _normalized(evidence * counts[given])
+def of_others(
+    evidence: Array, given: Array, soft: Array, labels: Array, confusions: Array
+) -> Array:
+    """The posterior of samples outside a fit, whose samples had `soft` and `labels`.
+
+    The prior is what those turned out to be, shrunk towards the federation's
+    `confusions` at the site's noise rate.
+    """
+    own = np.eye(evidence.shape[1])
+    counts = one_hot(labels, len(own)).T @ soft
+    rate = max(1 - np.trace(counts) / max(counts.sum(), 1), 10 * LEAST_RATE)
+    usual = (1 - rate) * own + rate * _normalized((confusions + UNSEEN) * (1 - own))
+    return _normalized(evidence * (counts + FEDERATION * usual)[given])
 
 
 def verdicts(soft: Array, given: Array, confidence: float) -> tuple[Array, Array]:

@@ -121,6 +121,8 @@ class FedRNCSums(Learner):
         unseen -= shared["offsets"]  # as if all classes were equally common
         sharpness = float(shared["sharpness"])
         evidence = scipy.special.softmax(sharpness * unseen, axis=1) + 1e-12
+        if site.private:  # for its verdicts on the held-out samples
+            own["confusions"] = shared["confusions"]
         if self.options.mend:
             self.mend(site, evidence, first)
 
@@ -233,7 +235,9 @@ class FedRNCSums(Learner):
             suggested[known], score[known] = plain
             return suggested, score
         evidence = probabilities[known][:, classes] + 1e-12
-        soft = soft_labels.of_others(evidence, given, own["soft"], own["given"])
+        soft = soft_labels.of_others(
+            evidence, given, own["soft"], own["given"], own["confusions"]
+        )
         fitted = np.isin(rows, own["rows"])
         soft[fitted] = own["soft"][np.searchsorted(own["rows"], rows[fitted])]
         verdict, score[known] = soft_labels.verdicts(
