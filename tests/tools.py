@@ -33,10 +33,9 @@ def program(*names):
 
 def launch(playwright, name):
     if name == "firefox":
-        return playwright.firefox.launch(
-            channel="moz-firefox",
-            executable_path=program("firefox", "firefox-esr"),
-            firefox_user_prefs=FIREFOX,
-        )
+        if not (path := os.environ.get("FEDRNC_FIREFOX")):
+            pytest.skip("FEDRNC_FIREFOX names no program")
+        options = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX}
+        return playwright.firefox.launch(executable_path=path, **options)
     path = program("chromium", "chromium-browser", "google-chrome")
     return playwright.chromium.launch(executable_path=path, args=CHROMIUM)

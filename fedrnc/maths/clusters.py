@@ -7,7 +7,7 @@ from fedrnc.maths import Array
 from fedrnc.maths.exemplars import normalize
 
 MOST_LINKED = 2000  # samples; the rest join the nearest cluster
-APART = 0.65  # the mean cosine distance from which two clusters stay apart
+APART = 0.45  # the mean cosine distance from which two clusters stay apart
 ALONE = -1
 
 

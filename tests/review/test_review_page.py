@@ -1,114 +1,236 @@
-"""The review page, in a real browser."""
+"""The review page in real browsers, served and as a file."""
 
-import base64
-import shutil
-from io import BytesIO
+import re
+import subprocess
 
 import numpy as np
 import pytest
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.sites.samples import Sample
+from fedrnc.sites.state import SiteState
 from tests import farm
+from tests.review.conftest import FEW, MANY, ODD
+from tests.tools import program
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
+expect.set_options(timeout=20_000)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    if program is None:
-        pytest.skip("no Chromium or Chrome on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+def decided(north):
+    site = StoredSite(north)
+    found = site.files.in_force(site.log.read())
+    return {site.samples[row].file: entry.label for row, entry in found.items()}
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    page, errors = browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("dialog", lambda dialog: dialog.accept())
-
-    def open_page(site):
-        write_review(site, tmp_path / "review")
-        page.goto((tmp_path / "review/review.html").as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert errors == []
+def card(page, file):
+    return page.locator("main .card").filter(has=page.locator(".path", has_text=file))
 
 
-def save(page, site):
+def press(page, keys):
+    for key in keys.split():
+        page.keyboard.press(key)
+
+
+def view(page, name):
+    page.locator("#views button", has_text=name).click()
+
+
+def written(north, name="review"):
+    write_review(StoredSite(north), north.parent / name)
+    return (north.parent / name / "review.html").as_uri()
+
+
+def saved(page, north):
     with page.expect_download() as download:
-        page.get_by_text("Save decisions").click()
-    return take_decisions(site, download.value.path())
+        page.locator("#save").click()
+    download.value.save_as(file := north.parent / "decisions.csv")
+    return file
 
 
-def test_a_person_decides_and_the_saved_file_is_taken_in(show, farm_copy):
-    site = StoredSite(farm_copy / "run/sites/north")
-    ledger, files = site.state.ledger, [sample.file for sample in site.samples]
-    odd, gone = (np.flatnonzero((ledger.given == 0) & ~ledger.buffered)[:2]).tolist()
-    ledger.suggested[[odd, gone]] = 1, -1
-    (farm_copy / "sites/north" / files[gone]).unlink()
-    page = show(site)
+@pytest.fixture(params=["served", "file"])
+def either(request, north, serve, tab):
+    """Opens a tab, and hands in what was decided in one."""
+    address = serve(north) if request.param == "served" else written(north)
 
-    titles = ["red → blue", f"{farm.FORMULA} → red", "Match no known class"]
-    expect(page.locator("summary b")).to_have_text(titles)
-    group = page.locator("details").first
-    expect(group.locator(".examples img")).to_have_count(4)
-    expect(group).to_contain_text("This site has no trusted image of blue")
-    expect(page.locator("details").nth(1).locator(".examples img")).to_have_count(8)
-    expect(page.locator("details").last).to_contain_text("file deleted")
+    def hand_in(page):
+        if request.param == "served":
+            expect(page.locator("#saved")).to_have_text("All saved")
+        else:
+            take_decisions(StoredSite(north), saved(page, north))
+        return decided(north)
 
-    cards = group.locator(".card")
-    jpeg = base64.b64decode(
-        cards.first.locator("img").get_attribute("src").split(",")[1]
-    )
-    assert np.asarray(Image.open(BytesIO(jpeg))).mean((0, 1)).argmax() == 2  # blue
-    names = [cards.nth(i).locator("img").get_attribute("alt") for i in range(4)]
-    cards.first.get_by_text("Accept").click()
-    cards.nth(1).focus()
-    page.keyboard.type("rxt@new, class\n")
-    page.locator("details").nth(1).get_by_text("Reject the rest shown").click()
-    page.reload()
-    expect(page.locator("#count")).to_have_text("5 of 6 decided")
+    return lambda: tab(address), hand_in
 
-    labels = ["blue", "red", "", "@new, class"]
-    assert save(page, site) == {
-        **dict(zip(names, labels, strict=True)),
-        files[odd]: farm.FORMULA,
+
+def test_a_card_shows_the_original_and_why_and_the_keys_reach_every_card(either, north):
+    open_tab, hand_in = either
+    page = open_tab()
+    first = card(page, MANY[0])
+    expect(first).to_contain_text(f"{north.parents[2]}/sites/north/{MANY[0]}")
+    expect(first).to_contain_text("red → blue score 1.00")
+    expect(first.locator(".near img")).to_have_count(6)
+    assert first.locator(".near img").last.get_attribute("alt").startswith("1/blue/")
+    expect(page.locator("main h2").last).to_have_text(f"007 → {farm.FORMULA}")
+
+    press(page, "ArrowRight ArrowDown ArrowUp Space")
+    picture = page.locator("dialog .picture img")
+    expect(picture).to_have_js_property("naturalWidth", 900)
+    expect(picture).to_have_js_property("naturalHeight", 300)
+    press(page, "x Escape")  # decides in the enlarged picture, and goes on to the next
+    expect(card(page, MANY[1])).to_be_focused()
+    press(page, "t w o l f Escape t o w l Enter")
+    press(page, "a " * 28 + "r a x x x")  # past the first page, the group and the end
+    assert hand_in(page) == dict.fromkeys(MANY, "blue") | {
+        MANY[0]: "",
+        MANY[1]: "owl",
+        FEW[0]: "007",
+        FEW[1]: farm.FORMULA,
     }
 
 
-def test_five_thousand_suspects_are_drawn_a_page_at_a_time(show, farm_copy):
-    site, count = StoredSite(farm_copy / "run/sites/north"), 5000
-    ledger, rng = site.state.ledger, np.random.default_rng(0)
-    site.samples += [Sample(f"2/{i}.png", "2", "red") for i in range(count)]
-    rows = ledger.append(1, np.ones(count, int))
-    ledger.suggested[rows], ledger.score[rows] = (
-        rng.choice([0, 2], count),
-        rng.random(count),
-    )
-    ledger.buffered[rows] = True
-    pictures = rng.integers(0, 255, (count, 16, 16, 3), dtype=np.uint8)
-    site.state.buffer = np.concatenate([site.state.buffer, pictures])
-    page = show(site)
+def test_groups_undo_and_past_decisions(either, north):
+    open_tab, hand_in = either
+    page = open_tab()
+    page.locator("#who").fill("Ann <b>")
+    card(page, MANY[1]).get_by_role("button", name="Keep").dblclick()
+    press(page, "Space Escape")
+    page.get_by_role("button", name="Exclude the rest").first.click()
+    page.locator("#undo").click()
+    page.get_by_role("button", name="Accept the rest").first.click()
+    expect(page.locator("main .card")).to_have_count(24 + 2)
 
-    expect(page.locator("#count")).to_have_text("0 of 5004 decided")
-    expect(page.locator(".card")).to_have_count(96)
-    group = page.locator("details").first
-    group.get_by_text("Show more").click()
-    group.get_by_text("Accept the rest shown").click()
-    page.get_by_placeholder("Find a class").fill("BLUE")
-    expect(page.locator("details:visible")).to_have_count(1)
-    assert len(save(page, site)) == 96
+    view(page, "No known class")
+    expect(page.locator("main h2")).to_have_text(["Cluster 1", "Cluster 2"])
+    cluster = page.locator("section").filter(has=page.locator(".path", has_text=ODD[0]))
+    cluster.get_by_placeholder("Name the rest").fill("stone")
+    press(page, "Enter")
+    view(page, "Duplicates")
+    card(page, "1/blue/copy.png").get_by_role("button", name="Exclude").click()
+    view(page, "Worth a look")
+    expect(page.locator("main h2")).to_have_text(["red → blue"])
+    expected = dict.fromkeys(MANY, "blue") | dict.fromkeys(ODD[:3], "stone")
+    expected |= {MANY[1]: "red", "1/blue/copy.png": ""}
+    assert hand_in(page) == expected
+
+    written(north)
+    page.reload()
+    view(page, "Past decisions (34)")
+    page.locator("#search").fill("GREY-50")
+    expect(page.locator("main .card")).to_have_count(1)
+    expect(card(page, ODD[0])).to_contain_text(
+        re.compile(r"Now stone. Ann <b>, .*20\d\d")
+    )
+    card(page, ODD[0]).get_by_role("button", name="Withdraw").click()
+    del expected[ODD[0]]
+    assert hand_in(page) == expected
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_two_tabs_lose_nothing(either):
+    open_tab, hand_in = either
+    one, other = open_tab(), open_tab()
+    card(one, MANY[0]).get_by_role("button", name="Accept").click()
+    card(other, MANY[1]).get_by_role("button", name="Keep").click()
+    expect(card(one, MANY[1])).to_contain_text("Now red")
+    expect(card(other, MANY[0])).to_contain_text("Now blue")
+    assert hand_in(other) == {MANY[0]: "blue", MANY[1]: "red"}
+
+
+def test_an_old_page_reverts_nothing_but_its_own(north, tab, command, caplog):
+    page, site = tab(written(north)), StoredSite(north)
+    press(page, "ArrowRight a a")
+    first = saved(page, north).rename(north.parent / "first.csv")
+    take_decisions(site, first)
+    farm.decide(north.parent, north, [f"{MANY[0]},exclude,"])
+    card(page, MANY[1]).get_by_role("button", name="Keep").click()
+
+    outcome = take_decisions(site, saved(page, north))
+    assert [ruling.file for ruling, _ in outcome.stale] == [MANY[0]]
+    first.rename("first.csv")
+    north.parents[2].rename("farm")
+    assert command("decide farm/run/sites/north first.csv") == 0
+    assert f"stale, and not applied: {MANY[1]} has become 'red'" in caplog.text
+    assert decided(north.parents[3] / "farm/run/sites/north") == {
+        MANY[0]: "",
+        MANY[1]: "red",
+    }
+
+
+def test_what_is_not_handed_in_outlasts_a_new_page(north, tab):
+    page = tab(written(north))
+    expect(page.locator("#about code")).to_have_text(
+        f"fedrnc decide '{north}' decisions.csv"
+    )
+    press(page, "ArrowRight a")
+    state = SiteState.load(north)
+    state.ledger.suggested[:] = state.ledger.given  # the model doubts nothing now
+    state.save(north)
+    written(north)
+    page.reload()
+    view(page, "Past decisions (1)")
+    expect(card(page, MANY[0])).to_contain_text("Now blue")
+    take_decisions(StoredSite(north), saved(page, north))
+    assert decided(north) == {MANY[0]: "blue"}
+
+
+def test_decisions_from_a_page_of_format_1_are_taken_over(north, tab):
+    page, notes = tab(written(north)), StoredSite(north).state.notes
+    old = [[MANY[0], {"decision": "retype", "label": "owl"}]]
+    store = "([key, value]) => localStorage.setItem(key, JSON.stringify(value))"
+    page.evaluate(store, [f"fedrnc north {notes.run}", old])
+    page.reload()
+    take_decisions(StoredSite(north), saved(page, north))
+    assert decided(north) == {MANY[0]: "owl"}
+
+
+def test_names_survive_a_spreadsheet(north, tab):
+    names = ["007", "1.10", "1-2", "1E5", "TRUE", "MARCH1", "=1+1", "50%"]
+    page = tab(written(north))
+    press(page, "ArrowRight")
+    for name in names:
+        press(page, "t")
+        page.keyboard.type(name + "\n")
+    file, convert = saved(page, north), program("ssconvert")
+    for source, target in [(file, "book.xlsx"), ("book.xlsx", "back.csv")]:
+        subprocess.run([convert, source, target], cwd=north.parent, check=True)
+    take_decisions(StoredSite(north), north.parent / "back.csv")
+    assert decided(north) == dict(zip(MANY, names, strict=False))
+
+
+def test_a_folder_that_has_moved_is_named_and_can_be_given(north, serve, tab):
+    root = north.parents[2] / "sites/north"
+    moved = root.rename(root.with_name("moved"))
+    for place, width in [(None, 16), (moved, 640)]:
+        page = tab(serve(north, place))
+        picture = card(page, MANY[0]).locator(".picture img")
+        expect(picture).to_have_js_property("naturalWidth", width)
+        expect(page.locator(".warning")).to_have_count(0 if place else 1)
+
+
+def test_a_decision_that_could_not_be_saved_is_tried_again(north, serve, tab):
+    page, blocked = tab(serve(north)), north / "decisions.safetensors.partial"
+    blocked.mkdir()
+    press(page, "ArrowRight a")
+    expect(page.locator("#alert")).to_contain_text("not being saved")
+    expect(page.locator("#saved")).to_have_text("1 not saved")
+    blocked.rmdir()
+    expect(page.locator("#saved")).to_have_text("All saved")
+    assert decided(north) == {MANY[0]: "blue"}
+
+
+def test_a_large_site_is_drawn_a_little_at_a_time(north, serve, tab):
+    state, count = SiteState.load(north), 20_000
+    rows = state.ledger.append(1, np.zeros(count, int))
+    state.ledger.suggested[rows[::4]], state.ledger.score[rows] = 1, 0.99
+    state.samples += [Sample(f"2/{i}.png", "2", "007") for i in range(count)]
+    state.save(north)
+    page = tab(serve(north))
+    page.get_by_role("button", name="Accept the rest").first.click()
+    expect(page.locator("#saved")).to_have_text("All saved")
+    assert len(decided(north)) >= count // 4
+    page.locator("#search").fill("2/1999")
+    expect(page.locator("main .card")).to_have_count(11)

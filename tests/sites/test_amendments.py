@@ -29,7 +29,7 @@ def test_added_and_relabelled_files_are_learned_and_deleted_ones_leave(
         for row in site.state.ledger.buffered.nonzero()[0]
         if site.samples[row].file not in farm.PLANTED
     )
-    pixels = site.images([buffered])[buffered].tobytes()
+    pixels = site.state.buffer[site.state.ledger.buffered[:buffered].sum()].tobytes()
     (root / site.samples[buffered].file).unlink()
     farm.add(root / "1/grey", "grey")
     farm.move(root, farm.PLANTED[0], "1/blue/a.png")

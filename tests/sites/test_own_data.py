@@ -7,6 +7,7 @@ import pytest
 from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
 from fedrnc.protocol import wire
+from fedrnc.review.pictures import jpeg
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.settings.values import flatten
 from fedrnc.sites.state import SiteState
@@ -90,7 +91,11 @@ def test_resuming_learns_only_what_is_new_after_old_files_are_gone(
     buffered = north.state.ledger.buffered
     for verdict in north.verdicts():
         assert (verdict.score == before[verdict.file].score) != buffered[verdict.row]
-    assert len(north.images(list(range(len(buffered))))) == buffered.sum() == 30
+    assert (
+        sum(bool(jpeg(north, row, 64)) for row in range(len(buffered)))
+        == buffered.sum()
+        == 30
+    )
     assert not north.cache.read([(s.file, s.digest) for s in north.samples])[1].any()
 
 

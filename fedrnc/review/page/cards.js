@@ -83,7 +83,7 @@ function closer(picture, event) {
 
 // An example is only looked at: keys must not decide the card that it was opened from.
 function enlarge(card, example = false) {
-  const dialog = $("#zoom"), close = make("button", { className: "close", onclick: () => dialog.close() }, "Close");
+  const dialog = $("#zoom"), close = make("button", { className: "close", onclick: () => shrink() }, "Close");
   const element = card.given === undefined
     ? make("div", { className: "card", tabIndex: 0 }, make("div", { className: "picture" }, image(card.file, 4096)), `${data.root}/${card.file}`)
     : Object.assign(cardElement(card, true), { example });

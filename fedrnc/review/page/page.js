@@ -127,6 +127,13 @@ function goTo(element) {
   element.scrollIntoView({ block: "nearest" });
 }
 
+// The browser would go back to the card that was enlarged first.
+function shrink() {
+  const reached = place;
+  $("#zoom").close();
+  reached?.focus();
+}
+
 // After the last card the keys rest on the page's end, where they overwrite nothing.
 function decideAndMoveOn(element, label) {
   decide([element.card], () => label);
@@ -139,7 +146,7 @@ function decideAndMoveOn(element, label) {
 }
 
 addEventListener("focusin", ({ target }) => { place = target.closest?.("main .card") ?? place; });
-$("#zoom").onclose = () => { if (document.activeElement !== $("#end")) place?.focus(); };
+$("#zoom").oncancel = (event) => { event.preventDefault(); shrink(); };
 
 addEventListener("keydown", (event) => {
   if (event.target.matches("input") || event.altKey) return;
@@ -149,6 +156,7 @@ addEventListener("keydown", (event) => {
   const labels = element ? { a: element.card.suggested || undefined, r: element.card.given || undefined, x: "" } : {};
   if (command ? key === "z" : key === "u") undo();
   else if (command) return;
+  else if (key === "Escape" && $("#zoom").open) shrink();
   else if (key === "/") $("#search").focus();
   else if (key in moves) {
     const next = element ? moves[key](place) : place ?? $("main .card");
@@ -159,7 +167,7 @@ addEventListener("keydown", (event) => {
   else if (labels[key] !== undefined) decideAndMoveOn(element, labels[key]);
   else if (key === "w") decide([element.card], () => null);
   else if (key === "t") element.box.focus();
-  else if (key === " " || key === "Enter") $("#zoom").open ? $("#zoom").close() : enlarge(element.card);
+  else if (key === " " || key === "Enter") $("#zoom").open ? shrink() : enlarge(element.card);
   else return;
   event.preventDefault();
 });

@@ -236,7 +236,11 @@ class FedRNCSums(Learner):
             return suggested, score
         evidence = probabilities[known][:, classes] + 1e-12
         soft = soft_labels.of_others(
-            evidence, given, own["soft"], own["given"], own["confusions"]
+            evidence,
+            given,
+            own["soft"],
+            own["given"],
+            own.get("confusions", np.zeros(())),
         )
         fitted = np.isin(rows, own["rows"])
         soft[fitted] = own["soft"][np.searchsorted(own["rows"], rows[fitted])]
