@@ -69,14 +69,15 @@ def decide(state: Path, table: Path) -> None:
     """Store a table's decisions, and name those that are stale or make a new class."""
     site = StoredSite(state)
     outcome = take_decisions(site, table)
-    stored, replaced = outcome.stored, sum(e.before is not None for e in outcome.stored)
-    over = f", {replaced:,} of them over earlier ones" if replaced else ""
-    print(f"Stored {len(stored):,} decision(s){over}, for the next resume.")
+    stored = outcome.stored
+    print(f"Stored {len(stored):,} decision(s), for the next resume.")
+    if replaced := [entry.file for entry in stored if entry.before is not None]:
+        print(printable(f"They replace earlier ones on {some(replaced)}."))
     for ruling, last in outcome.stale:
         now = {None: "withdrawn", "": "excluded"}.get(last.label, repr(last.label))
         who = f"{last.by or 'somebody'} on {last.at.astimezone():%Y-%m-%d %H:%M}"
         _warn(f"stale, and not applied: {ruling.file} has become {now}, by {who}")
-    if outcome.stale:
+    if outcome.stale and table.suffix.lower() != ".json":
         _warn("to apply a stale decision all the same, empty its cell under `stamp`")
     if outcome.missing:
         _warn(f"the site no longer has {some(one.file for one in outcome.missing)}")

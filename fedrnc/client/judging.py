@@ -7,7 +7,7 @@ import scipy
 
 from fedrnc.learning import training
 from fedrnc.maths import Array, Arrays, intervals, metrics
-from fedrnc.maths.verdicts import rivals
+from fedrnc.maths.verdicts import NO_CLASS, rivals
 from fedrnc.protocol.messages import MAX_CONFUSIONS, Doubts, Problem, failing_as
 from fedrnc.sites.ledger import Ledger
 from fedrnc.sites.own_data import OwnData
@@ -56,10 +56,15 @@ def judge_all(site: Site, data: OwnData, method: Method) -> dict[str, object]:
 
 
 def _doubts(ledger: Ledger, rows: Array) -> Doubts:
+    """As the site's review and its table of labels have them."""
     decided, trusted = ledger.decided[rows], ledger.trusted[rows]
+    other, none = (
+        (ledger.suggested != ledger.given)[rows],
+        ledger.suggested[rows] == NO_CLASS,
+    )
     masks = {
-        "changed": ~decided & trusted & (ledger.label != ledger.given)[rows],
-        "set_aside": ~decided & ~trusted,
+        "changed": ~decided & other & ~none,
+        "set_aside": ~decided & none,
         "decided": decided & trusted,
         "excluded": decided & ~trusted,
     }

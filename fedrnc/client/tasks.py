@@ -22,12 +22,14 @@ class SiteTasks:
     ) -> None:
         self.state, self.notes, self.ledger = state, state.notes, state.ledger
         self.site, self.data, self.method = site, data, method
+        self.refits = refits(site.settings.method)
 
     def reach(self, due: int) -> None:
         """Take up the open task, or move on to the federation's new one."""
         ledger, notes = self.ledger, self.notes
-        self._apply_decisions()
-        self._fetch_images()
+        if not self.refits:  # its decisions change only by starting over
+            self._apply_decisions()
+            self._fetch_images()
         if notes.task == self.site.task:
             return
         self.end()
@@ -36,7 +38,7 @@ class SiteTasks:
             self._begin(notes.begun)
         # What a person corrected is worth learning for as long as its file exists.
         corrected = ledger.decided & (ledger.label != ledger.given) & ~ledger.held_out
-        if corrected.any() and not refits(self.site.settings.method):
+        if corrected.any() and not self.refits:
             ledger.held |= corrected
             notes.open = True
             self._fetch_images()
@@ -53,7 +55,7 @@ class SiteTasks:
         ledger.given[rows[given < 0]] = ledger.label[rows[given < 0]]
         if not ledger.decided[rows[given < 0]].all():
             raise SiteError(Problem.DATA)  # it changed after the server was told
-        if refits(self.site.settings.method):
+        if self.refits:
             ledger.held[rows] = False
             self._keep_features(rows)
         else:

@@ -118,8 +118,8 @@ class LabelCounts(Strict):
 class Doubts(Strict):
     """How many of a site's own labels stand where, as a task closes."""
 
-    changed: Count = 0  # by the method
-    set_aside: Count = 0  # by the method
+    changed: Count = 0  # by the method: the suspects
+    set_aside: Count = 0  # by the method: those of no known class
     decided: Count = 0  # by a person
     excluded: Count = 0  # by a person, or with their class
 

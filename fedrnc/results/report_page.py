@@ -119,8 +119,8 @@ The figures leave out classes without a test image: {{ result.untested | join(",
 {% for count in counts.values() %}<td>{{ count }}</td>{% endfor %}</tr>
 {% endfor %}
 {% endcall %}
-<small>The method changes labels or sets them aside in training. People decide or
-exclude them, and each site's review has the images.</small></section>
+<small>The method changes the suspects' labels, and sets aside the images of no known
+class. People decide or exclude. Each site's review has the images.</small></section>
 {% endif %}
 {% if missed %}
 <section><h2>Missed rounds</h2>

@@ -24,7 +24,7 @@ COLUMNS = {
     "stamp": ("stamp",),
 }
 # The file's digest, the version shown, the browser, and the time in milliseconds.
-STAMP = re.compile(r"s/([0-9a-f]{0,32})/(none|\d{1,20})/(\w{0,64})/(\d{0,14})")
+STAMP = re.compile(r"s/([0-9a-fx]{0,33})/(none|\d{1,20})/(\w{0,64})/(\d{0,14})")
 
 
 def take_decisions(site: StoredSite, path: Path) -> Outcome:

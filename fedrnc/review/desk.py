@@ -9,8 +9,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup
 
+from fedrnc.base.tables import FORMULA, REWRITTEN
 from fedrnc.review.likeness import Likeness
-from fedrnc.review.rulings import version_of
+from fedrnc.review.rulings import content_of, version_of
 from fedrnc.review.verdicts import Status, StoredSite, Verdict
 from fedrnc.sites.decisions import LONG_AGO, Decision
 
@@ -60,11 +61,13 @@ class Desk:
                 [
                     *(card.file, card.task, card.given, card.suggested, card.status),
                     None if math.isnan(card.score) else round(card.score, 2),
-                    site.samples[card.row].digest,
+                    content_of(site, card.row),
                     clusters.get(card.row, -1),
                 ]
                 for card in cards
             ],
+            "formula": FORMULA.pattern,
+            "rewritten": REWRITTEN.pattern,
             "conflicts": self.conflicts,
             "decisions": self.decisions(),
         }

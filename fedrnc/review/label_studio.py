@@ -1,15 +1,22 @@
 """Doubted images as Label Studio's tasks, and its export as rows of decisions."""
 
+import hashlib
 import json
+import logging
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import printable, some
 from fedrnc.base.tables import read_text
 from fedrnc.review.verdicts import Verdict
+
+log = logging.getLogger(__name__)
 
 EXCLUDE = "(exclude this image)"
 
@@ -18,14 +25,15 @@ def config(classes: Iterable[str]) -> str:
     """The labelling interface, for a project's settings."""
     view, about = ElementTree.Element("View"), {"toName": "image"}
     ElementTree.SubElement(view, "Text", name="about", value="$about")
-    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
+    ElementTree.SubElement(view, "Header", value="Choose its class, or type a new one")
     choices = ElementTree.SubElement(
         view, "Choices", about, name="label", layout="select"
     )
-    for name in (*classes, EXCLUDE):
+    for name in (EXCLUDE, *classes):
         ElementTree.SubElement(choices, "Choice", value=name)
     hint = {"placeholder": "A new class", "maxSubmissions": "1", "rows": "1"}
     ElementTree.SubElement(view, "TextArea", about | hint, name="new_label")
+    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"
 
@@ -34,6 +42,9 @@ def task(verdict: Verdict, picture: str, stamp: str) -> dict[str, Any]:
     """`picture` is a data URL, so that Label Studio needs no access to the files."""
     score = None if math.isnan(verdict.score) else round(verdict.score, 4)
     about = f"{verdict.file} is labelled {verdict.given} ({verdict.status})."
+    about += f" Suggested: {verdict.suggested}, score {score}." * bool(
+        verdict.suggested
+    )
     data = {"image": picture, "about": about, "file": verdict.file, "stamp": stamp}
     data |= {"given": verdict.given, "suggested": verdict.suggested}
     if not verdict.suggested:
@@ -60,26 +71,39 @@ def read_export(path: Path) -> list[tuple[str, dict[str, str]]]:
         ) from error
     if not rows:
         raise UserError(f"{path} holds no annotation; export it after submitting some")
-    return rows
+    labels = Counter(
+        file for file, _ in {(row["file"], row["label"]) for _, row in rows}
+    )
+    if split := sorted(file for file, count in labels.items() if count > 1):
+        log.warning(
+            "Warning: skipped, since its annotations differ: %s", printable(some(split))
+        )
+    return [(where, row) for where, row in rows if labels[row["file"]] == 1]
 
 
 def _rows(one: Mapping[str, Any]) -> Iterable[dict[str, str]]:
-    data = one.get("data", one)
-    answers: list[tuple[Mapping[str, Any], Any]]
-    answers = [] if "data" in one else [(one, one.get("annotator"))]
+    """JSON-MIN has one flat object for each annotation."""
+    flat = [] if "data" in one else [one]
     for annotation in one.get("annotations", ()) if "data" in one else ():
-        values = {r["from_name"]: r["value"] for r in annotation["result"]}
+        values = {part["from_name"]: part["value"] for part in annotation["result"]}
         if not annotation.get("was_cancelled"):
-            answers.append((values, annotation.get("completed_by")))
-    for answer, person in answers:
-        label = _text(answer.get("new_label")) or _text(answer.get("label"))
+            who = {"annotator": annotation.get("completed_by")}
+            flat.append(one["data"] | annotation | values | who)
+    for answer in flat:
+        chosen, person = _text(answer.get("label")), answer.get("annotator")
+        label = "" if chosen == EXCLUDE else _text(answer.get("new_label")) or chosen
         person = person.get("email") if isinstance(person, dict) else person
-        if label:
+        stamp = str(answer["stamp"])
+        if when := answer.get("updated_at"):  # so that a person can correct themselves
+            source = hashlib.sha256(str(person).encode()).hexdigest()[:12]
+            made = round(1000 * datetime.fromisoformat(when).timestamp())
+            stamp = f"{stamp.rstrip('/')}/ls{source}/{made}"
+        if label or chosen:
             yield {
-                "file": str(data["file"]),
-                "stamp": str(data["stamp"]),
-                "decision": "exclude" if label == EXCLUDE else "retype",
-                "label": "" if label == EXCLUDE else label,
+                "file": str(answer["file"]),
+                "stamp": stamp,
+                "decision": "retype" if label else "exclude",
+                "label": label,
                 "by": f"Label Studio user {person}" if person else "Label Studio",
             }
 

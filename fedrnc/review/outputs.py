@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 from fedrnc.base.storage import write_atomically
-from fedrnc.base.tables import FORMULA, REWRITTEN, kept_as_text, save_table
+from fedrnc.base.tables import kept_as_text, save_table
 from fedrnc.data_prep.own.duplicates import Copies
 from fedrnc.review import label_studio
 from fedrnc.review.desk import Desk
 from fedrnc.review.pictures import data_urls
-from fedrnc.review.rulings import NONE
+from fedrnc.review.rulings import NONE, content_of
 from fedrnc.review.verdicts import StoredSite, Verdict
 
 COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
@@ -48,8 +48,6 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
         pictures=pictures,
         command=command,
         beyond=beyond,
-        formula=FORMULA.pattern,
-        rewritten=REWRITTEN.pattern,
     )
     write_atomically(out / "review.html", page.encode(errors="replace"))
 
@@ -58,7 +56,7 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
             label_studio.task(
                 v,
                 pictures[v.file],
-                f"s/{site.samples[v.row].digest}/"
+                f"s/{content_of(site, v.row)}/"
                 f"{decisions.get(v.file, {}).get('version', NONE)}//",
             )
             for v in doubted[:MOST_ON_PAGE]

@@ -12,6 +12,7 @@ from fedrnc.base.names import MAX_NAME, clean
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.sites.decisions import LONG_AGO, Decision, next_time
 
+COPIED = "x"
 NONE = "none"  # the version of a file that nobody has decided on
 
 
@@ -20,7 +21,7 @@ class Ruling(BaseModel, frozen=True):
 
     file: str
     label: str | None = Field(max_length=MAX_NAME)  # "" excludes, and None withdraws
-    digest: str = ""
+    digest: str = ""  # as `content_of` gives it
     seen: str | None = None  # the version that the person was shown, if that is known
     by: str = Field(default="", max_length=MAX_NAME)
     made: AwareDatetime | None = None
@@ -41,6 +42,12 @@ def version_of(entry: Decision | None) -> str:
     return str((entry.at - LONG_AGO) // timedelta(microseconds=1)) if entry else NONE
 
 
+def content_of(site: StoredSite, row: int) -> str:
+    """A file's digest, marked if other files have it too."""
+    digest = site.samples[row].digest
+    return digest + COPIED * site.files.has_copies(digest)
+
+
 def user_name() -> str:
     """Who is at this machine, if it can tell."""
     try:
@@ -55,8 +62,7 @@ def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
     with site.log.editing() as entries:
         latest, at, user = site.files.latest(entries), next_time(entries), user_name()
         for ruling in rulings:
-            entry = Decision(file=ruling.file, digest=ruling.digest, label=None)
-            if not (rows := site.files.rows_of(entry)):
+            if not (rows := _rows_of(site, ruling)):
                 outcome.missing.append(ruling)
                 continue
             sample, last = site.samples[rows[0]], latest.get(rows[0])
@@ -69,7 +75,9 @@ def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
                 raise UserError(
                     f"{sample.file!r} is decided twice, differently; keep one"
                 )
-            if repeated or label == before:
+            # A withdrawal is kept, or an older file from that page could undo it.
+            first_word = ruling.source and label is None and last is None
+            if repeated or (label == before and not first_word):
                 continue
             if last and _is_stale(ruling, last):
                 outcome.stale.append((ruling, last))
@@ -90,10 +98,21 @@ def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
     return outcome
 
 
+def _rows_of(site: StoredSite, ruling: Ruling) -> list[int]:
+    """Where a file had copies, one of those is not that file after a move."""
+    digest = ruling.digest.removesuffix(COPIED)
+    rows = site.files.rows_of(Decision(file=ruling.file, digest=digest, label=None))
+    ends = (
+        file.split("/")[-2:]
+        for file in (ruling.file, *(site.samples[r].file for r in rows))
+    )
+    return rows if digest == ruling.digest or len({*map(tuple, ends)}) == 1 else []
+
+
 def _is_stale(ruling: Ruling, last: Decision) -> bool:
     """A person may change their own mind on a page that was made before either."""
     if ruling.source and ruling.source == last.source:
-        return (ruling.made or LONG_AGO) <= (last.made or LONG_AGO)
+        return (ruling.made or LONG_AGO) < (last.made or LONG_AGO)
     return ruling.seen not in (None, version_of(last))
 
 

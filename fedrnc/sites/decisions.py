@@ -79,6 +79,9 @@ class Files:
         """The row of the sample with this path, if the site has one."""
         return self._rows[file][0] if file in self._rows else None
 
+    def has_copies(self, digest: str) -> bool:
+        return bool(digest) and len(self._copies[digest]) > 1
+
     def tied(self, entry: Decision, row: int) -> Decision:
         """The entry, with all that identifies this sample's file."""
         file, _, _, digest, key, *_ = self.samples[row]

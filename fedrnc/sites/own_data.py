@@ -1,5 +1,7 @@
 """A site's own folder as the data of one run."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fedrnc.data_prep.own.image_cache import ImageCache
@@ -7,6 +9,7 @@ from fedrnc.maths import Array
 from fedrnc.settings.naming import Naming
 from fedrnc.sites.home import Home
 from fedrnc.sites.plan import Plan
+from fedrnc.sites.samples import Sample
 from fedrnc.sites.state import SiteState
 
 
@@ -18,7 +21,11 @@ class OwnData:
         settings = plan.outline.settings
         self.naming = Naming(settings)
         self.cache = ImageCache(home.shared, plan.outline.root, settings.data.frame)
-        self.samples = state.samples
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Most steps of a refit never ask for them."""
+        return self.state.samples
 
     def begin(self, task: int) -> tuple[list[str], Array]:
         new = self.plan.samples(task)
@@ -30,9 +37,8 @@ class OwnData:
         return labels, np.array([sample.held_out for sample in new], bool)
 
     def images(self, rows: Array) -> tuple[Array, Array]:
-        return self.cache.read(
-            [(s.file, s.digest) for s in map(self.samples.__getitem__, rows)]
-        )
+        samples = (self.samples[row] for row in rows)
+        return self.cache.read([(sample.file, sample.digest) for sample in samples])
 
     def withdraw(self, rows: Array) -> None:
         """Erase the samples at `rows`, whose files went before they were read."""

@@ -4,12 +4,14 @@ import json
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import openpyxl
 import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.outputs import write_review
+from fedrnc.review.rulings import Outcome, Ruling, content_of, hand_in
 from fedrnc.review.verdicts import StoredSite
 from tests import farm
 from tests.pictures import put
@@ -49,7 +51,7 @@ def test_tasks_go_to_label_studio_and_come_back_as_decisions(north, tmp_path):
     tasks = json.loads((tmp_path / "label-studio.json").read_text())
     tasks = {task["data"]["file"]: task for task in tasks}
     choices = ElementTree.parse(tmp_path / "label-studio.xml").iter("Choice")
-    *classes, exclude = (choice.get("value") for choice in choices)
+    exclude, *classes = (choice.get("value") for choice in choices)
     assert (classes, len(tasks)) == (site.classes, 30 + 2 + 6 + 1)
     assert tasks[MANY[0]]["data"]["image"].startswith("data:image/jpeg;base64,/9j/")
 
@@ -75,11 +77,24 @@ def test_tasks_go_to_label_studio_and_come_back_as_decisions(north, tmp_path):
     assert [ruling.file for ruling, _ in outcome.stale] == [MANY[4]]
 
     flat = [tasks[MANY[5]]["data"] | {"label": "blue", "annotator": 1}]
+    flat[0]["updated_at"] = "2026-03-01T10:00:00.5Z"
     outcome = take_decisions(site, put(tmp_path / "b.json", json.dumps(flat).encode()))
     assert (stored(outcome), outcome.stored[0].by) == (
         {MANY[5]: "blue"},
         "Label Studio user 1",
     )
+    flat[0] |= {"label": "red", "updated_at": "2026-03-01T11:00:00Z"}
+    outcome = take_decisions(site, put(tmp_path / "b.json", json.dumps(flat).encode()))
+    assert stored(outcome) == {MANY[5]: "red"}  # a person may correct themselves
     for content in (b"{", b"[1]", b'[{"label": "x"}]'):
         with pytest.raises(UserError, match="not Label Studio's JSON export"):
             take_decisions(site, put(tmp_path / "c.json", content))
+
+
+def test_a_decision_on_a_deleted_copy_does_not_reach_the_other(north):
+    site = StoredSite(north)
+    row = site.files.named("1/blue/copy.png")
+    ruling = Ruling(file="1/blue/copy.png", digest=content_of(site, row), label="")
+    site.state.withdraw(np.array([row]))
+    site.state.save(north)
+    assert hand_in(StoredSite(north), [ruling]) == Outcome(missing=[ruling])

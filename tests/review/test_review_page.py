@@ -81,7 +81,10 @@ def test_a_card_shows_the_original_and_why_and_the_keys_reach_every_card(either,
     expect(picture).to_have_js_property("naturalHeight", 300)
     press(page, "x Escape")  # decides in the enlarged picture, and goes on to the next
     expect(card(page, MANY[1])).to_be_focused()
-    press(page, "t w o l f Escape t o w l Enter")
+    press(page, "t w o l f Escape")
+    expect(card(page, MANY[1])).to_be_focused()
+    expect(page.locator(".decided")).to_have_count(1)
+    press(page, "t o w l Enter")
     press(page, "a " * 28 + "r a x x x")  # past the first page, the group and the end
     assert hand_in(page) == dict.fromkeys(MANY, "blue") | {
         MANY[0]: "",
@@ -217,6 +220,7 @@ def test_a_decision_that_could_not_be_saved_is_tried_again(north, serve, tab):
     press(page, "ArrowRight a")
     expect(page.locator("#alert")).to_contain_text("not being saved")
     expect(page.locator("#saved")).to_have_text("1 not saved")
+    assert MANY[0] in saved(page, north).read_text()
     blocked.rmdir()
     expect(page.locator("#saved")).to_have_text("All saved")
     assert decided(north) == {MANY[0]: "blue"}
@@ -234,3 +238,30 @@ def test_a_large_site_is_drawn_a_little_at_a_time(north, serve, tab):
     assert len(decided(north)) >= count // 4
     page.locator("#search").fill("2/1999")
     expect(page.locator("main .card")).to_have_count(11)
+
+
+def test_an_old_page_knows_what_was_handed_in_from_it(north, tab):
+    old = tab(written(north, "review"))
+    press(old, "ArrowRight x")
+    take_decisions(StoredSite(north), saved(old, north))
+    first = (north.parent / "review/review.html").read_bytes()
+    new = tab(written(north, "review"))
+    expect(new.locator("#saved")).to_have_text("0 to hand in")
+    (north.parent / "review/review.html").write_bytes(first)
+    old.reload()
+    old.get_by_role("button", name="Accept the rest").first.click()
+    take_decisions(StoredSite(north), saved(old, north))
+    assert decided(north) == dict.fromkeys(MANY, "blue") | {MANY[0]: ""}
+
+
+def test_undoing_a_past_group_leaves_what_others_decided_since(north, serve, tab):
+    page = tab(serve(north))
+    page.get_by_role("button", name="Accept the rest").last.click()
+    expect(page.locator("#saved")).to_have_text("All saved")
+    view(page, "Past decisions")
+    farm.decide(north.parent, north, [f"{FEW[0]},exclude,"])
+    expect(card(page, FEW[0])).to_contain_text("Excluded")
+    page.get_by_role("button", name="Undo these").click()
+    expect(page.locator("#alert")).to_contain_text("1 had been changed since")
+    expect(page.locator("#saved")).to_have_text("All saved")
+    assert decided(north) == {FEW[0]: ""}

@@ -18,10 +18,11 @@ function labelBox(placeholder, typed) {
   const box = make("input", { placeholder, ariaLabel: placeholder, maxLength: 200 });
   box.setAttribute("list", "classes");
   box.onkeydown = (event) => {
-    if (event.key === "Enter" && box.value.trim() && !event.isComposing) typed(box.value.trim());
-    else if (event.key === "Escape") (box.closest(".card") ?? box.closest("section").querySelector(".card")).focus();
-    else return;
-    box.value = "";
+    const label = box.value.trim();
+    if (event.isComposing || !(event.key === "Escape" || (event.key === "Enter" && label))) return;
+    box.value = ""; // first, or leaving the box would count as a change
+    if (event.key === "Enter") typed(label);
+    else (box.closest(".card") ?? box.closest("section").querySelector(".card")).focus();
     event.preventDefault();
     event.stopPropagation();
   };
@@ -38,7 +39,7 @@ async function showNearest(card, holder, side) {
   const near = await store.near(card.file);
   holder.replaceChildren(...[card.given, card.suggested].flatMap((name, i) => !name || !near ? [] : [
     make("div", {}, make("small", { title: name }, near[i].length ? `Nearest ${name}` : `No trusted ${name} here`),
-      ...near[i].map((file) => image(file, side, { onclick: () => enlarge(cards.get(file) ?? { file }, true) })))]));
+      ...near[i].map((file) => image(file, side, { onclick: () => enlarge({ file, example: name }) })))]));
 }
 
 const inSight = new IntersectionObserver((entries) => {
@@ -51,7 +52,9 @@ function cardElement(card, large = false) {
     Object.assign(make("button", { tabIndex: -1, title: label ?? "", onclick() { decide([card], () => label); element.focus(); } }, text), { label }));
   const box = labelBox("Other label", (label) => decideAndMoveOn(element, label));
   box.tabIndex = -1;
-  box.onchange = () => { if (box.value.trim()) decide([card], () => box.value.trim()); box.value = ""; };
+  box.onchange = () => { // a class from the list counts at once, and anything else needs Enter
+    if (offered.has(box.value) && box.value) { decide([card], () => box.value); box.value = ""; }
+  };
   const near = make("div", { className: "near" }), ruled = make("small", { className: "ruled" });
   const picture = make("div", { className: "picture", onclick: (event) => large ? closer(picture, event) : enlarge(card) },
     image(card.file, large ? 4096 : 640));
@@ -66,7 +69,9 @@ function cardElement(card, large = false) {
       if (button.label === null) button.disabled = label === null;
       else button.ariaPressed = button.label === label;
     }
-    ruled.textContent = label === null ? "" : `${label ? `Now ${label}` : "Excluded"}. ${whoAndWhen(store.decision(card.file))}`;
+    const decision = store.decision(card.file), was = decision?.before == null ? "" : `, after ${decision.before || "being excluded"}`;
+    ruled.textContent = label === null && !was ? ""
+      : `${label ? `Now ${label}` : label === null ? "Withdrawn" : "Excluded"}${was}. ${whoAndWhen(decision)}`;
   };
   element.redraw();
   near.oncesight = () => showNearest(card, near, large ? 320 : 128);
@@ -82,11 +87,12 @@ function closer(picture, event) {
 }
 
 // An example is only looked at: keys must not decide the card that it was opened from.
-function enlarge(card, example = false) {
+function enlarge(card) {
   const dialog = $("#zoom"), close = make("button", { className: "close", onclick: () => shrink() }, "Close");
-  const element = card.given === undefined
-    ? make("div", { className: "card", tabIndex: 0 }, make("div", { className: "picture" }, image(card.file, 4096)), `${data.root}/${card.file}`)
-    : Object.assign(cardElement(card, true), { example });
+  const element = card.example
+    ? make("div", { className: "card", tabIndex: 0 }, make("div", { className: "picture" }, image(card.file, 4096)), 
+      `A trusted ${card.example}: ${data.root}/${card.file}`)
+    : cardElement(card, true);
   dialog.replaceChildren(element, close);
   if (!dialog.open) dialog.showModal();
   element.focus();

@@ -4,17 +4,21 @@ const undos = [];
 let view = VIEWS.find((one) => one.cards().some(isOpen)) ?? VIEWS[0], chosen = view;
 let groups = [], drawn = 0, place = null; // `place` is the card in the page that the keys are at
 
+// An alarm stays until it is dismissed, and a note until the next decision.
 function alarm(text) {
-  Object.assign($("#alert"), { textContent: text, hidden: !text });
+  $("#alert span").textContent = text;
+  $("#alert").hidden = !text;
 }
+const note = (text) => { $("#note").textContent = text; };
 
 function decide(some, labelFor, undoable = true) {
   const changes = some.map((card) => [card, labelFor(card)]).filter(([card, label]) => label !== labelOf(card));
   if (!changes.length) return;
   if (undoable) undos.push(changes.map(([card, label]) => ({ card, label, before: labelOf(card) })));
-  alarm("");
+  const labels = [...new Set(changes.map(([, label]) => label))], fresh = labels.filter((label) => label && !offered.has(label));
+  note(fresh.length ? `"${fresh[0]}" is a new class. If that was a slip, press u.` : "");
   store.put(changes);
-  for (const label of new Set(changes.map(([, label]) => label))) offer(label);
+  labels.forEach(offer);
   changed(changes.map(([card]) => card.file));
 }
 
@@ -23,16 +27,29 @@ function undo() {
   const step = undos.pop() ?? [], ours = step.filter(({ card, label }) => labelOf(card) === label);
   const before = new Map(ours.map(({ card, before }) => [card, before]));
   decide([...before.keys()], (card) => before.get(card), false);
-  if (ours.length < step.length) alarm(`${step.length - ours.length} had been changed by somebody else, and stay so.`);
+  sayUndone([...before.keys()], step.length);
   changed([]);
   const element = [...document.querySelectorAll("main .card")].find((one) => before.has(one.card));
   if (element) goTo(element);
+}
+
+function sayUndone(undone, asked) {
+  if (undone.length) note(`Undone: ${some(undone.map((card) => card.file))}.`);
+  if (undone.length < asked) alarm(`${asked - undone.length} had been changed since, and stay so.`);
+}
+
+function undoGroup(shown) {
+  const ours = [...shown.keys()].filter((card) => ["made", "label"].every((key) => store.decision(card.file)[key] === shown.get(card)[key]));
+  decide(ours, (card) => shown.get(card).before);
+  sayUndone(ours, shown.size);
 }
 
 function changed(files) {
   const names = new Set(files);
   for (const element of document.querySelectorAll(".card")) if (names.has(element.card?.file)) element.redraw();
   $("#saved").textContent = store.status();
+  $("#save").disabled = !store.canSave();
+  $("#save").hidden = Boolean(data.served) && !store.canSave();
   $("#undo").disabled = undos.length === 0;
   if (files.length) count();
 }
@@ -57,11 +74,11 @@ function offer(label) {
 function section(group) {
   const open = () => group.cards.filter(isOpen), progress = make("small", {}), holder = make("div", { className: "cards" });
   const forOpen = (text, labelFor) => make("button", { onclick: () => decide(open(), labelFor) }, text);
-  const earlier = new Map(group.past ? group.cards.map((card) => [card, store.decision(card.file).before]) : []);
-  const actions = group.past ? [make("button", { onclick: () => decide(group.cards, (card) => earlier.get(card)) }, "Undo these")] : [
+  const earlier = new Map(group.past ? group.cards.map((card) => [card, store.decision(card.file)]) : []);
+  const actions = group.past ? [make("button", { onclick: () => undoGroup(earlier) }, "Undo these")] : [
     ...(group.cards.every((card) => card.suggested) ? [forOpen("Accept the rest", (card) => card.suggested)] : []),
     forOpen("Keep the rest", (card) => card.given), forOpen("Exclude the rest", () => ""),
-    labelBox("Name the rest", (label) => decide(open(), () => label))];
+    labelBox("Name the rest", (label) => { decide(open(), () => label); holder.firstChild.focus(); })];
   const more = make("button", { onclick: () => draw() }, "Show more");
 
   function draw() {
@@ -137,9 +154,14 @@ function shrink() {
 // After the last card the keys rest on the page's end, where they overwrite nothing.
 function decideAndMoveOn(element, label) {
   decide([element.card], () => label);
-  if (element.example) return element.focus();
+  const passed = (one) => one && !view.past && !isOpen(one.card);
   let next = after(place);
-  while (next && !view.past && !isOpen(next.card)) next = after(next);
+  for (let steps = 0; passed(next) && steps < 2 * CARDS; steps++) next = after(next);
+  if (passed(next)) { // rather than draw thousands of decided cards, leave them out
+    $("#all").checked = false;
+    show(view);
+    next = [...document.querySelectorAll("main .card")].find((one) => isOpen(one.card));
+  }
   if (next) return goTo(next);
   $("#zoom").close();
   $("#end").focus();
@@ -149,7 +171,7 @@ addEventListener("focusin", ({ target }) => { place = target.closest?.("main .ca
 $("#zoom").oncancel = (event) => { event.preventDefault(); shrink(); };
 
 addEventListener("keydown", (event) => {
-  if (event.target.matches("input") || event.altKey) return;
+  if (event.target.matches("input:not([type=checkbox])") || event.altKey) return;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key, command = event.ctrlKey || event.metaKey;
   const element = event.target.matches(".card") && event.target.card ? event.target : null;
   const moves = { ArrowRight: after, ArrowLeft: before, ArrowDown: (one) => across(one, after), ArrowUp: (one) => across(one, before) };
@@ -176,16 +198,26 @@ for (const one of VIEWS) {
   one.button = make("button", { onclick() { $("#search").value = ""; show(chosen = one); } });
   $("#views").append(one.button);
 }
-let typing;
-$("#search").oninput = ({ target }) => {
+let typing = null;
+
+function search() {
   clearTimeout(typing);
-  typing = setTimeout(() => show(target.value.trim() ? searchFor(target.value.trim()) : chosen), 150);
+  typing = null;
+  show($("#search").value.trim() ? searchFor($("#search").value.trim()) : chosen);
+}
+$("#search").oninput = () => { clearTimeout(typing); typing = setTimeout(search, 150); };
+$("#search").onkeydown = (event) => {
+  if (!["Enter", "ArrowDown", "Escape"].includes(event.key)) return;
+  if (typing) search();
+  ($("main .card") ?? $("#end")).focus();
+  event.preventDefault();
 };
-$("#search").onkeydown = (event) => { if (["Enter", "ArrowDown"].includes(event.key)) { $("main .card")?.focus(); event.preventDefault(); } };
 $("#who").value = memory.get("fedrnc name") ?? data.user ?? "";
 $("#who").oninput = ({ target }) => memory.set("fedrnc name", target.value);
 $("#all").onchange = () => show(view);
 $("#undo").onclick = undo;
+$("#save").onclick = () => store.save();
+$("#alert button").onclick = () => alarm("");
 addEventListener("beforeunload", (event) => { if (store.unsaved()) event.preventDefault(); });
 const atTheEnd = new IntersectionObserver(([{ isIntersecting }]) => {
   if (!isIntersecting || drawn === groups.length) return;

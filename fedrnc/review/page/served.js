@@ -43,7 +43,7 @@ const store = (() => {
       } while (waiting.size);
     } catch (error) {
       failure = error instanceof TypeError ? "the review's server does not answer" : error.message;
-      alarm(`Decisions are not being saved: ${failure}. This page keeps trying.`);
+      alarm(`Decisions are not being saved: ${failure}. This page keeps trying, or you can save them as a file for "fedrnc decide".`);
       changed([]);
     }
     busy = false;
@@ -61,5 +61,7 @@ const store = (() => {
     near: (file) => fetch("near?" + new URLSearchParams({ file })).then((response) => response.ok ? response.json() : null, () => null),
     status: () => !waiting.size ? "All saved" : failure ? `${waiting.size} not saved` : "Saving",
     unsaved: () => waiting.size > 0,
+    canSave: () => Boolean(failure) && waiting.size > 0,
+    save: () => download(waiting.values(), source),
   };
 })();

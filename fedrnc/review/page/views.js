@@ -36,9 +36,11 @@ function whoAndWhen({ by, made }) {
   return `${by || "Unnamed"}, ${when}`;
 }
 
-function byMinute(some) {
-  const made = (card) => store.decision(card.file).made, title = (card) => whoAndWhen(store.decision(card.file));
-  const key = (card) => `${Math.floor(made(card) / 60000)} ${store.decision(card.file).by}`;
+// A step over many cards is a group of its own. Single ones go together by the minute.
+function byStep(some) {
+  const made = (card) => store.decision(card.file).made, title = (card) => whoAndWhen(store.decision(card.file)), sizes = new Map();
+  for (const card of some) sizes.set(made(card), (sizes.get(made(card)) ?? 0) + 1);
+  const key = (card) => `${sizes.get(made(card)) > 1 ? made(card) : Math.floor(made(card) / 60000)} ${store.decision(card.file).by}`;
   return grouped([...some].sort((a, b) => made(b) - made(a)), key, title).map((group) => ({ ...group, past: true }));
 }
 
@@ -54,7 +56,7 @@ const VIEWS = [
     groups: () => conflicts.filter((set) => $("#all").checked || set.some(isOpen))
       .map((set) => ({ title: [...new Set(set.map((card) => card.given))].join(" or "), cards: set })) },
   { name: "Past decisions", meaning: "You can change or withdraw any of these.", whole: true, past: true,
-    cards: () => [...store.decided()].map((file) => cards.get(file)).filter((card) => card && !isOpen(card)), groups: byMinute },
+    cards: () => [...store.decided()].map((file) => cards.get(file)).filter((card) => card && !isOpen(card)), groups: byStep },
 ];
 
 function searchFor(text) {
