@@ -112,7 +112,8 @@ class Dispatcher:
     def _outcome(self, reply: Message) -> RecordDict | str:
         if reply.has_content():
             return reply.content
-        if problem := Problem.__members__.get(reply.error.reason or ""):
+        code = (reply.error.reason or "").partition(":")[0]  # the rest is never shown
+        if problem := Problem.__members__.get(code):
             return problem.value
         if self.simulated and reply.error.code == ErrorCode.UNKNOWN:
             # Flower would keep handing it messages, so sites would drop out at random.
