@@ -1,74 +1,17 @@
-"""A real SuperLink and real SuperNodes on loopback, with TLS and node keys."""
+"""A whole run on a real SuperLink and real SuperNodes, through kills."""
 
-import os
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from fedrnc.base.processes import free_port, kill_tree, running
-from fedrnc.data_prep.benchmark.split import write_shards
+from fedrnc.base.processes import kill_tree
 from fedrnc.deploy.provision import provision
-from fedrnc.strategies.checks import build_settings
-from tests.grid import TINY
-from tests.programs import (
-    FEDRNC,
-    descendant,
-    fedrnc,
-    result_in,
-    rounds_done,
-    sets,
-    wait_for,
-)
+from tests.deploy.federation import SHORT, Federation
+from tests.programs import descendant, fedrnc, result_in, rounds_done, sets, wait_for
 
 pytestmark = pytest.mark.flower
-
-SHORT = {"clients": 2, "tasks": 1, "federation.quorum": 1}
-
-
-class Federation(ExitStack):
-    def __init__(self, folder):
-        super().__init__()
-        self.folder, self.port, self.control_port = folder, free_port(), free_port()
-        self.operator = os.environ | {"FLWR_HOME": str(folder / "server")}
-        write_shards(build_settings(TINY | SHORT), folder / "data")
-        provision(folder / "keys", ["site-1", "site-2", "stranger"], [])
-
-    def start(self, name, *arguments):
-        log = self.enter_context((self.folder / f"{name}.log").open("a"))
-        command = [*FEDRNC, *map(str, arguments), f"--state={self.folder / name}"]
-        return self.enter_context(running(command, os.environ, log))
-
-    def log(self, name):
-        return (self.folder / f"{name}.log").read_text()
-
-    def start_server(self):
-        ready = self.folder / "server" / "ready"
-        ready.unlink(missing_ok=True)
-        ports = (
-            f"--address=127.0.0.1:{self.port}",
-            f"--control-port={self.control_port}",
-        )
-        server = self.start("server", "server", self.folder / "keys/server", *ports)
-        wait_for(lambda: ready.exists() or server.poll() is not None)
-        assert server.poll() is None, self.log("server")
-        return server
-
-    def start_site(self, name, shard=None):
-        return self.start(
-            name,
-            "site",
-            self.folder / "keys/sites" / name,
-            f"--server=127.0.0.1:{self.port}",
-            f"--data={self.folder / 'data' / (shard or name)}",
-            f"--port={free_port()}",
-        )
-
-    def start_run(self, *arguments):
-        out = self.folder / "run"
-        command = [*FEDRNC, "run", "--superlink=federation", f"--out={out}", *arguments]
-        return self.enter_context(running(command, self.operator, subprocess.PIPE))
 
 
 def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import fedrnc as package
 from tests import farm
-from tests.deploy.test_deployment import Federation
+from tests.deploy.federation import Federation
 from tests.grid import TINY, DirectGrid, run
 from tests.programs import fedrnc, result_in, sets
 
