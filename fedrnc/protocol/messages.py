@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedrnc.base.errors import DISK_FULL, UserError
 from fedrnc.base.names import MAX_NAME, SITE_NAME
 from fedrnc.maths import Records
+from fedrnc.protocol.masked import Card, Invitation, Masking, Survivors
 from fedrnc.settings.design import Design, Pretrained
 from fedrnc.settings.sections import Settings
 
@@ -42,7 +43,29 @@ class Problem(StrEnum):
     DIVERGED = "its training diverged; lower train.lr, in a new run"
     UNSUITED = "the method and its settings do not suit its data; see its log"
     TOO_MANY = "the method would remember more samples than buffer.size"
+    OVERFLOW = "its values are not finite, or too large for a secure sum"
+    KEYS = "a secure sum needs its provisioned key; start it with `fedrnc site`"
+    STRANGER = "another site's keys for the secure sum are not authentic; see its log"
+    PROTOCOL = "it refuses this step of the secure sum; see its log"
+    CODE = "it has not approved this code; its operator can, with `fedrnc approve`"
+    TASK = "it runs no such kind of task"
+    POLICY_FILE = "its policy file cannot be read; see its log"
+    POLICY_METHOD = "its policy does not allow this method"
+    POLICY_BACKBONE = "its policy does not allow this model.name"
+    POLICY_PATH = "the settings name a path at the site, which its policy does not list"
+    POLICY_COLUMN = "its policy does not list this data.label-column or file-column"
+    POLICY_SAMPLES = "its policy wants more samples behind a record (min-samples)"
+    POLICY_SECURE = "its policy requires privacy.secure-sum=true"
+    POLICY_PEERS = "its policy requires more peers in a secure sum"
+    POLICY_NOISE = "its policy requires a privacy.epsilon within its budget"
+    POLICY_IMAGES = "its policy does not allow images to be rebuilt"
+    BUDGET_SPENT = "its privacy budget is spent, or too little of it is left"
     OTHER = "its step failed; see its log"
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the site has decided against the run, so that waiting is no use."""
+        return self.name.startswith(("CODE", "TASK", "POLICY", "BUDGET"))
 
 
 class Strict(BaseModel):
@@ -76,6 +99,16 @@ class Order(Greeting):
     phase: str
     round: int  # within the phase, from 0
     classes: list[str]
+    noise: float = Field(default=0, ge=0)  # under a budget: σ, in units of a bound
+    masking: Masking | None = None
+
+
+class Request(Greeting):
+    """The server asks a site to help with one secure sum, and to prepare the next."""
+
+    confirm: Survivors | None = None
+    unmask: Survivors | None = None
+    invitation: Invitation | None = None
 
 
 class Runtime(Strict):
@@ -101,6 +134,7 @@ class Hello(Strict):
     recipe: dict[str, Scalar] = {}  # the settings behind a benchmark's shard
     problem: Problem | None = None  # why it cannot take part
     revision: str = Field(default="", max_length=32)  # random, and new after a change
+    card: Card | None = Field(default=None, exclude_if=lambda card: card is None)
 
 
 class LabelCounts(Strict):

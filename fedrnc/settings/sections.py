@@ -16,6 +16,7 @@ from pydantic import (
 from fedrnc.base.names import MAX_NAME, listed
 
 DEFAULT_CLIENTS = 3
+DELTA = 1e-5
 BUILT_IN = (
     "cnn",
     "cnn-gn",
@@ -31,6 +32,8 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
+Epsilon = Annotated[float, Field(ge=1e-3, le=1e9)]
+Delta = Annotated[float, Field(ge=1e-15, le=0.1)]
 Bits = Literal["auto", "format-1"] | Annotated[int, Field(ge=8, le=32)]
 DataName = Literal[
     "digits",
@@ -228,6 +231,7 @@ class Federation(Section):
     patience: float | None = Field(default=None, ge=0)
     without: str = ""
     forget: str = ""
+    max_share: Share = 1
 
     @field_validator("without", "forget", mode="before")
     @classmethod
@@ -243,6 +247,19 @@ class Federation(Section):
     def forgotten(self) -> set[str]:
         """These are the site names in `forget`."""
         return {*listed(self.forget)}
+
+
+class Privacy(Section):
+    """Says what hides a site's replies. docs/privacy.md has what each achieves."""
+
+    secure_sum: bool = False
+    epsilon: Epsilon | None = None
+    delta: Delta = DELTA
+
+    @property
+    def hides(self) -> bool:
+        """Whether the server is denied a site's exact records and counts."""
+        return self.secure_sum or self.epsilon is not None
 
 
 class Simulation(Section):
@@ -282,6 +299,7 @@ class Settings(Open):
     buffer: Buffer = Buffer()
     plugin: dict[str, JsonValue] = {}
     federation: Federation = Federation()
+    privacy: Privacy = Privacy()
     simulation: Simulation = Simulation()
 
     @property

@@ -1,0 +1,60 @@
+"""What a site's operator lets the server ask. docs/site-control.md has the keys."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import PositiveInt, field_validator
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import listed
+from fedrnc.settings.sections import DELTA, Delta, Epsilon, Section
+from fedrnc.settings.values import naming_the_key, no_such_setting, read_toml
+
+POLICY = "policy.toml"
+TEMPLATE = """\
+# What the server may ask of this site. While this file exists, the site runs only its
+# installed FedRNC and what `fedrnc approve` allows. Changes apply to the next message.
+
+# methods = ["fedrnc-sums"]               # by default, any that is built in or approved
+# backbones = ["facebook/dinov2-small"]   # by default, any but a folder at this site
+# columns = ["species"]                   # of label tables, for the server to choose
+# min-samples = 5                         # the fewest images behind a record
+# secure-sum = true                       # send nothing but masked sums
+# min-peers = 4                           # the fewest other sites in such a sum
+# epsilon = 4                             # the privacy budget, over all runs
+# delta = 1e-5
+rebuild-images = false                    # true allows the method glfc
+"""
+
+
+class Policy(Section):
+    """A key that is left out takes the value here."""
+
+    methods: list[str] | None = None
+    backbones: list[str] | None = None
+    columns: list[str] = []
+    min_samples: PositiveInt = 1
+    secure_sum: bool = False
+    min_peers: PositiveInt = 1
+    epsilon: Epsilon | None = None
+    delta: Delta = DELTA
+    rebuild_images: bool = False
+
+    @field_validator("methods", "backbones", "columns", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        return listed(value) if isinstance(value, str | list) else value
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """A misspelt key would allow what it was meant to forbid, so it is refused."""
+        values = read_toml(path)
+        known = [field.alias or "" for field in cls.model_fields.values()]
+        try:
+            for key in values:
+                if key not in known:
+                    raise no_such_setting(key, known)
+            with naming_the_key():
+                return cls.model_validate(values)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
