@@ -1,9 +1,8 @@
 """How many cores this process may use."""
 
-import os
-
 
 def count_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """No more than its affinity and its container's CPU quota allow."""
+    from joblib import cpu_count
+
+    return int(cpu_count())

@@ -24,15 +24,39 @@ QUIET = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")  # all that httpx accepts
+LONGEST_RAY_FOLDER = 35  # bytes: Ray adds 68, and a socket's path may have 103
 
 
 def quiet_environment() -> dict[str, str]:
     """Our environment, with Flower's programs on the path and their calls home off."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    direct = f"{getproxies().get('no', 'localhost')},127.0.0.1"
-    ours = {"PATH": path, "no_proxy": direct, "PYTHONUNBUFFERED": "1"}
+    ours = {"PATH": path, "PYTHONUNBUFFERED": "1", **usable_proxies()}
     # NumPy and SciPy would each start a thread per core, beside PyTorch's `threads`.
     return {"OPENBLAS_NUM_THREADS": "1", **os.environ, **QUIET, **ours}
+
+
+def usable_proxies() -> dict[str, str]:
+    """The variables that keep loopback clear of the user's proxies, and mend those.
+
+    httpx fails on a kind of proxy that it does not know, even if it need not use it.
+    """
+    proxies = getproxies()
+    direct = proxies.get("no", "localhost")
+    mended = {"no_proxy": direct if direct == "*" else f"{direct},127.0.0.1"}
+    for kind in ("http", "https", "all"):
+        scheme, found, address = proxies.get(kind, "").partition("://")
+        if found and scheme.lower() not in PROXY_SCHEMES:
+            usable = f"socks5://{address}" if scheme.lower() == "socks" else ""
+            mended[f"{kind}_proxy"] = usable  # it overrides the name in capitals
+    return mended
+
+
+def ray_folder() -> dict[str, str]:
+    """The variable that moves Ray's files, if its sockets' paths would be too long."""
+    folder = os.environ.get("RAY_TMPDIR", os.environ.get("TMPDIR", ""))
+    fits = os.name == "nt" or len(os.fsencode(folder)) <= LONGEST_RAY_FOLDER
+    return {} if fits else {"RAY_TMPDIR": "/tmp"}
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -51,7 +75,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "USERPROFILE": str(home),
         "FLWR_HOME": str(home),
     }
-    return defaults | quiet_environment() | private
+    return defaults | quiet_environment() | ray_folder() | private
 
 
 def free_port() -> int:
@@ -98,9 +122,9 @@ def superlink(
         raise UserError(f"port {port} is in use; stop that program, or choose another")
     command = ["flower-superlink", *options, "--host=127.0.0.1", f"--port={port}"]
     with running(command, environment, log) as process:
-        deadline = time.monotonic() + 120
+        tries = iter(range(1200, -1, -1))  # two minutes, of which a pause uses none
         while not is_listening(port):
-            if process.poll() is not None or time.monotonic() > deadline:
+            if process.poll() is not None or not next(tries):
                 raise UserError(f"Flower's SuperLink did not start; see {log.name}")
             time.sleep(0.1)
         yield process

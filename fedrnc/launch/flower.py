@@ -59,6 +59,11 @@ def stage_app(
     shutil.copytree(package, folder / "fedrnc", ignore=shutil.ignore_patterns("*.pyc"))
     for warning in stage_plugins(methods, folder):
         listener(Note(kind="warning", text=warning))
+    configure_app(scratch, config)
+
+
+def configure_app(scratch: Path, config: dict[str, str]) -> None:
+    """Give the staged app its run config."""
     project = {
         "name": "fedrnc",
         "version": fedrnc.__version__,
@@ -74,7 +79,7 @@ def stage_app(
         "config": config | {"events": "json"},
     }
     text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    (folder / "pyproject.toml").write_text(text, encoding="utf-8")
+    (scratch / "app" / "pyproject.toml").write_text(text, encoding="utf-8")
 
 
 @contextmanager

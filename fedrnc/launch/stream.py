@@ -1,12 +1,13 @@
 """Follow Flower's log of a run: our events go to a listener, and the rest to a file."""
 
+import time
 from collections.abc import Callable, Iterable
 from typing import IO
 
 from click import unstyle
 
 from fedrnc.base import progress
-from fedrnc.protocol.events import Event, Finished, Note, event_in
+from fedrnc.protocol.events import Event, Finished, Note, Started, event_in
 
 Listener = Callable[[Event], None]
 ACCEPTED = "Successfully started run "  # all that `flwr run --stream` says of the id
@@ -22,6 +23,8 @@ class Stream:
     def __init__(self, log: IO[str], listener: Listener) -> None:
         self.log, self.listener = log, listener
         self.run_id: str | None = None
+        self.accepted = 0.0  # when it got its id, by the wall clock
+        self.started = False
         self.error: str | None = None
         self.finished: Finished | None = None
         self._last_line = ""
@@ -37,6 +40,7 @@ class Stream:
             elif line.strip():
                 if self.run_id is None and ACCEPTED in line:
                     self.run_id = line.partition(ACCEPTED)[2].split()[0]
+                    self.accepted = time.time()
                 self._last_line = line.strip(" \n│╭╮╰╯─") or self._last_line
                 self.log.write(line)
                 self.log.flush()
@@ -45,6 +49,8 @@ class Stream:
         """Pass an event to the listener, and keep it if it tells how the run ended."""
         if isinstance(event, Finished):
             self.finished = event
+        elif isinstance(event, Started):
+            self.started = True
         elif isinstance(event, Note) and event.kind == "error":
             self.error = event.text
         self.listener(event)

@@ -11,6 +11,7 @@ from fedrnc.base.errors import UserError, describe
 from fedrnc.base.storage import write_atomically
 from fedrnc.launch import flower
 from fedrnc.launch.job import Jobs, exclusive
+from fedrnc.launch.pauses import CARRYING_ON, Watch
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol.events import CellEnded, Event, Note, RoundEnded
 from fedrnc.results.result import RESULT
@@ -79,15 +80,21 @@ class Sweep:
 
     def _finish(self, cells: list[Cell], at_once: int) -> None:
         while cells:
-            self._launch(cells, at_once)
+            watch = Watch()
+            stream = self._launch(cells, at_once)
             cells = [cell for cell in cells if cell in self.waiting]
+            if cells and watch.paused_here():
+                self._listener(CARRYING_ON)
+                continue
+            if stream.run_id is None:
+                raise UserError(stream.failure())
             # Any that are left met a dead process. One at a time shows whose fault.
             if cells and at_once == 1:
                 cause = f"a process died; see {self.out / 'flower.log'}"
                 self._settle(cells.pop(0), cause)
             at_once = 1
 
-    def _launch(self, cells: list[Cell], at_once: int) -> None:
+    def _launch(self, cells: list[Cell], at_once: int) -> Stream:
         def listen(event: Event) -> None:
             if isinstance(event, CellEnded):
                 self._settle(cells[event.number], event.failure)
@@ -107,8 +114,7 @@ class Sweep:
                 Path(scratch), config, {s.method for s in runs}, self._warn
             )
             flower.simulate(Path(scratch), runs, stream := Stream(log, listen), at_once)
-        if stream.run_id is None:
-            raise UserError(stream.failure())
+        return stream
 
     def _warn(self, note: Note) -> None:
         """Many cells have the same warning, which is passed on once."""

@@ -9,11 +9,14 @@ from itertools import islice
 from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
+from flwr.superlink.grid import HttpGrid
 
 from fedrnc.base.errors import WorkerLostError
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Problem
 from fedrnc.settings.sections import Federation
+from fedrnc.strategies.engine.clock import clock
+from fedrnc.strategies.engine.inbox import Inbox
 
 PAUSE = 0.02  # seconds between two looks for replies
 LATE = "it did not reply in time (federation.deadline)"
@@ -59,6 +62,7 @@ class Dispatcher:
         self.rules, self.simulated = rules, simulated
         self.bytes_up = self.bytes_down = 0
         self._awaited: dict[str, Request] = {}  # by message id
+        self._inbox = Inbox(grid) if isinstance(grid, HttpGrid) else None
 
     def message(self, node: int, kind: str, content: RecordDict) -> Message:
         """Address a message that outlives the deadline. `kind` is its Flower type."""
@@ -78,6 +82,7 @@ class Dispatcher:
             if not window:
                 return
             self._wait_for(window[0])
+            clock().recover()  # if the pause has ended the run, nobody is left out
             yield window.popleft().reply()
 
     def _send(self, messages: Iterable[Message]) -> list[Request]:
@@ -89,25 +94,31 @@ class Dispatcher:
                 name = request.message.metadata.message_id
                 request.outcome = None if name in accepted else GONE
                 if name in accepted:
-                    request.sent, self._awaited[name] = time.monotonic(), request
+                    request.sent, self._awaited[name] = clock().now(), request
                     self.bytes_down += wire.size(request.message.content)
+                    if self._inbox:
+                        self._inbox.expect(name)
         return requests
 
     def _wait_for(self, request: Request) -> None:
         while request.outcome is None:
             self._collect()
-            waited = time.monotonic() - request.sent
+            waited = clock().now() - request.sent
             if request.outcome is not None or waited > self.rules.deadline:
                 return
-            # Asking costs next to nothing in simulation, and a request otherwise.
-            time.sleep(PAUSE if self.simulated else min(PAUSE + waited / 50, 1))
+            time.sleep(PAUSE)
 
     def _collect(self) -> None:
         """Match replies by what they answer: Flower's own bear another sender."""
-        for reply in self.grid.pull_messages([*self._awaited]) if self._awaited else ():
+        for reply in self._arrivals() if self._awaited else ():
             if request := self._awaited.pop(reply.metadata.reply_to_message_id, None):
                 self.bytes_up += wire.size(reply.content) if reply.has_content() else 0
                 request.outcome = self._outcome(reply)
+
+    def _arrivals(self) -> Iterable[Message]:
+        if self._inbox:
+            return self._inbox.take()
+        return self.grid.pull_messages([*self._awaited])
 
     def _outcome(self, reply: Message) -> RecordDict | str:
         if reply.has_content():

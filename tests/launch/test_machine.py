@@ -1,0 +1,115 @@
+"""What a user's machine may have: a proxy, a long TMPDIR, a CPU quota."""
+
+import builtins
+import io
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from fedrnc.base.cores import count_cores
+from fedrnc.base.processes import free_port, quiet_environment, ray_folder
+from tests.programs import ROOT, fedrnc, sets
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """A listening socket, and its address. No proxy is set so far."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener, f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def assert_unused(listener):
+    listener.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        listener.accept()
+
+
+@pytest.fixture
+def long_tmpdir(tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 20)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+
+
+@pytest.mark.flower
+def test_a_run_minds_neither_a_socks_proxy_nor_a_long_tmpdir(
+    tmp_path, proxy, long_tmpdir, monkeypatch
+):
+    listener, address = proxy
+    monkeypatch.setenv("ALL_PROXY", f"socks://{address}")
+    monkeypatch.setenv("http_proxy", f"socks5h://{address}")
+    done = fedrnc("run", f"--out={tmp_path / 'run'}", *sets({"tasks": 1}))
+    assert done.returncode == 0, done.stderr
+    assert_unused(listener)
+
+
+@pytest.mark.parametrize("name", ["all_proxy", "ALL_PROXY", "HTTP_PROXY"])
+@pytest.mark.parametrize("scheme", ["socks", "socks4", "socks5", "socks5h", "http"])
+def test_loopback_is_reached_directly(proxy, monkeypatch, name, scheme):
+    listener, address = proxy
+    monkeypatch.setenv(name, f"{scheme}://{address}")
+    monkeypatch.setattr(os, "environ", quiet_environment())
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(f"http://127.0.0.1:{free_port()}")
+    assert_unused(listener)
+
+
+def test_other_hosts_are_reached_through_the_proxy(proxy, monkeypatch):
+    listener, address = proxy
+    monkeypatch.setenv("ALL_PROXY", f"socks://{address}/")
+    monkeypatch.setattr(os, "environ", quiet_environment())
+    listener.settimeout(10)
+    with suppress(httpx.HTTPError), ThreadPoolExecutor() as pool:
+        pool.submit(httpx.get, f"http://127.0.0.2:{listener.getsockname()[1]}")
+        with listener.accept()[0] as connection:
+            assert connection.recv(1) == b"\x05"  # SOCKS5's greeting
+
+
+def test_a_short_tmpdir_is_kept(monkeypatch):
+    monkeypatch.setenv("TMPDIR", "/scratch/me")
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    assert ray_folder() == {}
+
+
+def test_plain_flwr_gets_the_same_help(tmp_path, proxy, long_tmpdir):
+    (tmp_path / "bin").mkdir()
+    for name, line in {
+        "python": f'exec "{sys.executable}" "$@"',
+        "flwr": 'echo "$1" $all_proxy $no_proxy $RAY_TMPDIR',
+    }.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    given = {"VIRTUAL_ENV": str(tmp_path), "ALL_PROXY": f"socks://{proxy[1]}"}
+    said = subprocess.check_output(
+        [ROOT / "scripts/quiet/flwr", "a b"], env=os.environ | given, text=True
+    )
+    assert said == f"a b socks5://{proxy[1]} localhost,127.0.0.1 /tmp\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "250000 100000"},
+        {"cpu/cpu.cfs_quota_us": "250000", "cpu/cpu.cfs_period_us": "100000"},
+    ],
+    ids=["v2", "v1"],
+)
+def test_a_containers_quota_bounds_the_cores(monkeypatch, files):
+    count_cores()  # its imports need the real files
+    texts = {str(Path("/sys/fs/cgroup", name)): text for name, text in files.items()}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "cpu_count", lambda: 64)
+        patch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+        patch.setattr(os.path, "exists", texts.__contains__)
+        patch.setattr(builtins, "open", lambda name: io.StringIO(texts[name]))
+        cores = count_cores()
+    assert cores == 3
