@@ -16,10 +16,13 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
+from race.apps import stage
 from race.turns import race
 
 from fedrnc.base.processes import free_port, running
 from fedrnc.data_prep.benchmark.split import write_shards
+from fedrnc.deploy.app_code import AppCode
+from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision
 from fedrnc.strategies.checks import build_settings
 
@@ -38,6 +41,9 @@ def federation(folder: Path) -> Iterator[dict[str, str]]:
     """Yields the environment of its operator."""
     write_shards(build_settings(ONE_BATCH), folder / "data")
     provision(folder / "keys", ["site-1"], [])
+    race_code = Path(__file__).parent / "race"
+    for app in (race_code, stage(folder / "empty", "race.empty", {})):
+        Approvals(folder / "site").add(AppCode.from_paths([app]))
     address = f"127.0.0.1:{free_port()}"
     with ExitStack() as stack:
 

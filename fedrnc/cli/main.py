@@ -274,8 +274,9 @@ class SeveralValues(TyperCommand):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
+        several = ["--site"], ["--host"], ["--key"]
         for word in args:
-            if not word.startswith("-") and spread[-2:-1] in (["--site"], ["--host"]):
+            if not word.startswith("-") and spread[-2:-1] in several:
                 spread.append(spread[-2])
             spread.append(word)
         return super().parse_args(ctx, spread)
@@ -285,23 +286,34 @@ class SeveralValues(TyperCommand):
 def provision(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     site: Annotated[
-        list[str], typer.Option(metavar="NAME...", help="The sites' names.")
-    ],
+        list[str] | None, typer.Option(metavar="NAME...", help="The sites' names.")
+    ] = None,
     host: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME...", help="The names that sites reach the server by."
         ),
     ] = None,
+    key: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="NAME.pub...", help="Sites that made their own keys."),
+    ] = None,
 ) -> None:
-    """Make a deployment's certificates and keys. Run it again to add to them."""
-    from fedrnc.deploy.provision import provision
+    """Make a deployment's certificates and keys. Run it again to add or to renew."""
+    from fedrnc.cli import deployment
 
-    hosts = provision(folder, site, host or [])
-    print(f"For the server ({', '.join(hosts)}): {folder / 'server'}")
-    for name in site:
-        print(f"For {name} alone: {folder / 'sites' / name}")
-    print(f"To keep safe, on no running machine: {folder / 'ca'}")
+    deployment.provision(folder, site or [], host or [], key or [])
+
+
+@app.command()
+def keygen(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    site: Annotated[str, typer.Option(metavar="NAME", help="This site's name.")],
+) -> None:
+    """Make a site's private key at the site, and a public file for `provision`."""
+    from fedrnc.cli import deployment
+
+    deployment.keygen(folder, site)
 
 
 @app.command()
@@ -331,11 +343,44 @@ def site(
     port: Annotated[
         int, typer.Option(help="For the node's own use, on loopback.")
     ] = 9094,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="By default, the bundle's policy.toml."),
+    ] = None,
 ) -> None:
     """Run one site of a deployment, as a SuperNode."""
     from fedrnc.deploy.supernode import join
 
-    join(bundle, server, data, state, device, port)
+    join(bundle, server, data, state, device, port, policy)
+
+
+@app.command()
+def policy() -> None:
+    """Print the policy that a new site starts with."""
+    from fedrnc.sites.policy import TEMPLATE
+
+    print(TEMPLATE, end="")
+
+
+@app.command()
+def approve(
+    state_dir: Annotated[Path, typer.Argument(help="The site's --state folder.")],
+    bundles: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="BUNDLE...",
+            help="A .fab file, an app's folder, or the plug-ins of one method.",
+        ),
+    ],
+    withdraw: Annotated[
+        bool,
+        typer.Option("--withdraw", help="Take it back. BUNDLE may then be a digest."),
+    ] = False,
+) -> None:
+    """Let a site run code other than its installed FedRNC."""
+    from fedrnc.cli import deployment
+
+    (deployment.withdraw if withdraw else deployment.approve)(state_dir, bundles)
 
 
 def main() -> None:

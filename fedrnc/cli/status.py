@@ -7,9 +7,11 @@ from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import printable, some
+from fedrnc.cli import oversight
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.results.summary import percent
 from fedrnc.review.status import site_status
+from fedrnc.sites.home import Home
 from fedrnc.sites.state import STATE
 from fedrnc.strategies.engine.checkpoint import Progress, stored_progress
 
@@ -20,11 +22,19 @@ def show(folder: Path, as_json: bool) -> None:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give a run's, or a site's state")
     progress = stored_progress(folder)
-    status = _run_status(progress, folder) if progress else site_status(folder)
+    status = _run_status(progress, folder) if progress else _site_status(folder)
     if as_json:
         print(json.dumps(status, indent=2))
     else:
         print(*map(printable, _run(status) if progress else _site(status)), sep="\n")
+
+
+def _site_status(folder: Path) -> Status:
+    """A site that has only refused so far has a log, but no state."""
+    trained = (folder / STATE).exists() or any(folder.glob(f"*/{STATE}"))
+    if not trained and (status := oversight.status(folder)):
+        return status
+    return site_status(folder) | oversight.status(Home.find(folder).shared)
 
 
 def _run_status(progress: Progress, folder: Path) -> Status:
@@ -88,7 +98,8 @@ def _run(status: Status) -> Iterator[str]:
 
 
 def _site(status: Status) -> Iterator[str]:
-    yield from _facts(status)
+    yield from _facts(status) if "site" in status else ["The site has taken no step."]
+    yield from oversight.lines(status)
     if "resume" in status:
         yield f"A resume would {status['resume'] or 'find no change here'}."
 

@@ -1,91 +1,112 @@
 """`fedrnc provision`: the keys of a federation, one bundle for each machine.
 
 ca/            the authority's key, which no running machine needs
-server/        the TLS key and certificate, and each site's public key
-sites/NAME/    that site's key, its name, and the authority's certificate
+server/        the TLS key and certificate, and each site's public key and certificate
+sites/NAME/    that site's key, name and policy, and the authority's certificate
 """
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    PublicFormat,
-    load_pem_private_key,
-)
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import SITE_NAME, loose
+from fedrnc.base.names import loose
 from fedrnc.base.storage import write_atomically
-from fedrnc.deploy import certificates
+from fedrnc.deploy import certificates, keys
+from fedrnc.deploy.certificates import ISSUED_DAYS, Key, PublicKey
+from fedrnc.sites.policy import POLICY, TEMPLATE
 
 # The SuperLink dials itself on loopback, and compose calls it `superlink`.
 ALWAYS = ["127.0.0.1", "localhost", "superlink"]
 
 
-def provision(folder: Path, sites: list[str], hosts: list[str]) -> list[str]:
-    """Make what is missing and renew the server's certificate. Keys never change.
+def provision(
+    folder: Path, sites: list[str], hosts: list[str], own_keys: Sequence[Path] = ()
+) -> list[str]:
+    """Make what is missing, and renew the certificates. Keys never change.
 
-    Returns the host names that the certificate holds.
+    `own_keys` are the NAME.pub files of sites that keep their private keys to
+    themselves. Returns the host names that the server's certificate holds.
     """
     server = folder / "server"
-    _check_names(sites, [path.stem for path in server.glob("sites/*.pub")])
+    known = {path.stem: keys.read_public(path) for path in server.glob("sites/*.pub")}
+    brought = _read_own_keys(own_keys, known)
+    _check_names([*sites, *brought], [*known])
     if (server / "server.crt").exists():
-        issued = x509.load_pem_x509_certificate((server / "server.crt").read_bytes())
-        hosts = certificates.hosts_of(issued) + hosts
+        hosts = certificates.hosts_of(certificates.read(server / "server.crt")) + hosts
         if not (folder / "ca" / "ca.key").exists():
             raise UserError(f"{folder / 'ca'} is missing; put it back to make changes")
     hosts = list(dict.fromkeys(host.lower() for host in ALWAYS + hosts))
 
-    authority = _lasting_key(folder / "ca" / "ca.key")
-    if not (folder / "ca" / "ca.crt").exists():
-        root = certificates.authority_certificate(authority)
-        write_atomically(folder / "ca" / "ca.crt", root.public_bytes(Encoding.PEM))
-    trust = (folder / "ca" / "ca.crt").read_bytes()
-
-    key = _lasting_key(server / "server.key")
-    issued = certificates.server_certificate(key, authority, hosts)
-    write_atomically(server / "server.crt", issued.public_bytes(Encoding.PEM))
-    write_atomically(server / "ca.crt", trust)
-    for name in sites:
-        if not (public := server / "sites" / f"{name}.pub").exists():
-            write_atomically(public, _make_bundle(folder / "sites" / name, trust))
+    authority = keys.lasting_key(folder / "ca" / "ca.key")
+    root = _root(folder, authority)
+    key = keys.lasting_key(server / "server.key")
+    _write(
+        server / "server.crt", certificates.server_certificate(key, authority, hosts)
+    )
+    _write(server / "ca.crt", root)
+    for name in sorted({*sites, *brought} - {*known}):
+        known[name] = _make_bundle(folder / "sites" / name, root, brought.get(name))
+        keys.write_public(server / "sites" / f"{name}.pub", known[name])
+    for name, public in known.items():
+        issued = certificates.site_certificate(public, authority, name)
+        _write(server / "sites" / f"{name}.crt", issued)
+    for path in server.glob("sites/*.crt"):
+        if path.stem not in known:
+            path.unlink()
     return hosts
+
+
+def _read_own_keys(
+    paths: Sequence[Path], known: dict[str, PublicKey]
+) -> dict[str, PublicKey]:
+    brought: dict[str, PublicKey] = {}
+    for path in paths:
+        name, key = path.stem, keys.read_public(path)
+        for other, its_key in (known | brought).items():
+            if other == name and its_key != key:
+                raise UserError(f"--key: {name} has another key; remove the site first")
+            if other != name and its_key == key:
+                raise UserError(f"--key: {path} is the key of {other}; make a new one")
+        brought[name] = key
+    return brought
 
 
 def _check_names(new: list[str], known: list[str]) -> None:
     spelling = {loose(name): name for name in known}
     for name in new:
-        if not re.fullmatch(SITE_NAME, name):
-            raise UserError(
-                f"--site: {name!r} is not a plain name; use at most 64 letters, "
-                "digits, spaces, dots and hyphens"
-            )
+        keys.check_name(name)
         if (other := spelling.setdefault(loose(name), name)) != name:
             raise UserError(f"--site: {name!r} is too like {other!r}; choose another")
 
 
-def _make_bundle(bundle: Path, trust: bytes) -> bytes:
+def _root(folder: Path, authority: Key) -> x509.Certificate:
+    """The authority's certificate, renewed when what it issues would outlast it."""
+    path = folder / "ca" / "ca.crt"
+    if (
+        not path.exists()
+        or certificates.time_left(certificates.read(path)).days < ISSUED_DAYS
+    ):
+        root = certificates.authority_certificate(authority)
+        for copy in [*folder.glob("sites/*/ca.crt"), path]:
+            _write(copy, root)
+    return certificates.read(path)
+
+
+def _make_bundle(
+    bundle: Path, root: x509.Certificate, own_key: PublicKey | None
+) -> PublicKey:
     """Write a site's bundle, and return its public key."""
-    key = certificates.new_key()
-    _write_secret(bundle / "node.key", key, PrivateFormat.OpenSSH)
-    write_atomically(bundle / "ca.crt", trust)
+    (bundle / "node.key").unlink(missing_ok=True)  # of a site that was removed
+    key = own_key or keys.new_site_key(bundle)
+    _write(bundle / "ca.crt", root)
     write_atomically(bundle / "name", bundle.name.encode() + b"\n")
-    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
-
-
-def _lasting_key(path: Path) -> certificates.Key:
-    if not path.exists():
-        _write_secret(path, certificates.new_key(), PrivateFormat.PKCS8)
-    key = load_pem_private_key(path.read_bytes(), password=None)
-    assert isinstance(key, certificates.Key)
+    if not (bundle / POLICY).exists():
+        write_atomically(bundle / POLICY, TEMPLATE.encode())
     return key
 
 
-def _write_secret(path: Path, key: certificates.Key, layout: PrivateFormat) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(path, key.private_bytes(Encoding.PEM, layout, NoEncryption()))
-    path.chmod(0o600)
+def _write(path: Path, certificate: x509.Certificate) -> None:
+    write_atomically(path, certificate.public_bytes(Encoding.PEM))

@@ -1,0 +1,52 @@
+"""The part of `fedrnc status` on a site's log, approved code and privacy budget."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fedrnc.base.names import some
+from fedrnc.deploy.approvals import Approvals
+from fedrnc.sites import audit, budget
+
+
+def status(state: Path) -> dict[str, Any]:
+    """Each key is there only if the site has such a thing."""
+    found: dict[str, Any] = {}
+    if (state / audit.LOG).exists():
+        found["log"] = audit.summary(state)
+    if approved := Approvals(state).all():
+        found["approved"] = [
+            a.model_dump(mode="json", exclude={"format"}) for a in approved
+        ]
+    if (spent := budget.spent(state)) is not None:
+        found["budget"] = {"epsilon": spent.epsilon, "delta": spent.delta}
+    return found
+
+
+def lines(status: dict[str, Any]) -> Iterator[str]:
+    if log := status.get("log"):
+        yield from _log(log)
+    for approval in status.get("approved", []):
+        yield (
+            f"Approved on {approval['time'][:10]}: {approval['digest']} "
+            f"({some(approval['modules']) or approval['entry']})."
+        )
+    if spent := status.get("budget"):
+        yield (
+            f"Privacy budget spent: epsilon {spent['epsilon']:.3g} "
+            f"at delta {spent['delta']:.3g}."
+        )
+
+
+def _log(log: dict[str, Any]) -> Iterator[str]:
+    span = f", from {log['first']} to {log['last']}" if log["first"] else ""
+    yield (
+        f"Log: {log['messages']:,} message(s) in ({log['bytes_in']:,} bytes) and "
+        f"{log['replies']:,} out ({log['bytes_out']:,} bytes){span}."
+    )
+    if sent := log["records_sent"].most_common():
+        yield f"  Records sent: {', '.join(f'{n:,} {name}' for name, n in sent)}."
+    for reason, count in log["errors"].most_common():
+        yield f"  Refused or failed {count:,} time(s): {reason}"
+    if log["unreadable"]:
+        yield f"  {log['unreadable']:,} line(s) are damaged, or from a newer FedRNC."

@@ -1,0 +1,91 @@
+"""A deployed site's log of every message and reply: one JSON line each, appended."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+LOG = "messages.jsonl"
+
+
+class Part(BaseModel):
+    """A header or a record, without its values."""
+
+    bytes: int
+    sha256: str
+    shapes: dict[str, int] | None = None  # how many arrays have each, as "64x3"
+
+
+class Entry(BaseModel):
+    format: Literal[1] = 1
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    way: Literal["in", "out"]
+    message: str  # the start of Flower's id for the server's message
+    type: str
+    run: str  # as the header names it, or else Flower's number
+    phase: str | None = None
+    code: str | None = None  # the digest of what answered, unless the installed app did
+    header: Part | None = None
+    records: dict[str, Part] = {}
+    error: str | None = None  # all that the server was told instead of a reply
+
+    @property
+    def size(self) -> int:
+        return sum(part.bytes for part in [self.header, *self.records.values()] if part)
+
+
+def append(state: Path, entry: Entry) -> None:
+    """The entry is on the disk when this returns."""
+    line = entry.model_dump_json(exclude_none=True).encode() + b"\n"
+    flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
+    with os.fdopen(os.open(state / LOG, flags, 0o600), "a+b") as file:
+        if end := file.seek(0, os.SEEK_END):
+            file.seek(end - 1)
+            line = line if file.read(1) == b"\n" else b"\n" + line  # after a torn one
+        file.write(line)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def entries(state: Path) -> Iterator[Entry | None]:
+    """In order, with None for a line that cannot be read."""
+    with (state / LOG).open("rb") as file:
+        for line in file:
+            try:
+                yield Entry.model_validate_json(line)
+            except ValidationError:
+                yield None
+
+
+def summary(state: Path) -> dict[str, Any]:
+    """As `fedrnc status --json` prints it."""
+    counts, records, errors = Counter[str](), Counter[str](), Counter[str]()
+    runs, first, last = Counter[str](), None, None
+    for entry in entries(state):
+        counts[entry.way if entry else "unreadable"] += 1
+        if entry is None:
+            continue
+        first, last = first or entry.time, entry.time
+        counts[f"bytes {entry.way}"] += entry.size
+        if entry.way == "in":
+            runs[entry.run] += 1
+        elif entry.error is None:
+            records.update([*entry.records])
+        else:
+            errors[entry.error] += 1
+    return {
+        "first": first and first.isoformat(timespec="seconds"),
+        "last": last and last.isoformat(timespec="seconds"),
+        "messages": counts["in"],
+        "replies": counts["out"],
+        "bytes_in": counts["bytes in"],
+        "bytes_out": counts["bytes out"],
+        "runs": runs,
+        "records_sent": records,
+        "errors": errors,
+        "unreadable": counts["unreadable"],
+    }
