@@ -15,9 +15,19 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from fedrnc.base import progress
+from fedrnc.client import guard, outbox, secure
 from fedrnc.client.node import Node, simulated_nodes
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Greeting, Order, Problem, Runtime, problem_of
+from fedrnc.protocol.messages import (
+    Greeting,
+    Hello,
+    Order,
+    Problem,
+    Request,
+    Runtime,
+    SiteError,
+    problem_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +62,11 @@ def hello(message: Message, context: Context) -> Message:
     """Answer the server's greeting with the site's name and its tasks."""
     greeting = wire.read_header(message, Greeting)
     node = Node.from_config(context.node_config, greeting)
-    answer = node.introduce(greeting.settings)
+    try:
+        answer = outbox.introduction(node, guard.admitted(node, greeting))
+    except SiteError as error:
+        log.error("FedRNC stays out of the run: %s", error.__cause__ or error)
+        answer = Hello(name=node.name, tasks=[], problem=error.problem)
     return Message(wire.content(answer, {}), reply_to=message)
 
 
@@ -61,6 +75,7 @@ def train(message: Message, context: Context) -> Message:
     """Do what the order asks, once: a repeat gets the stored reply."""
     order = wire.read_header(message, Order)
     node = Node.from_config(context.node_config, order)
+    order = guard.admitted(node, order)
     with node.home.locked():
         state = node.open_state(order)
         if (state.notes.edition, state.notes.step) < (order.edition, order.step):
@@ -69,9 +84,19 @@ def train(message: Message, context: Context) -> Message:
 
             state = take_step(state, node, order, wire.read_records(message.content))
             node.save_state(state, order)
-    reply = state.reply
-    content = wire.content(reply.summary, wire.array_records(reply.records))
+        content = outbox.outgoing(node, order, message.content, state.reply)
     return Message(content, reply_to=message)
+
+
+@app.query("secure")
+def secure_sum(message: Message, context: Context) -> Message:
+    """Help to unmask a secure sum, or to prepare one."""
+    request = wire.read_header(message, Request)
+    node = Node.from_config(context.node_config, request)
+    request = guard.admitted(node, request)
+    with node.home.locked():
+        answer = secure.answer(node, request)
+    return Message(wire.content(answer, {}), reply_to=message)
 
 
 @cache

@@ -131,5 +131,5 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
         warnings = cautions.on_rules(progress) + cautions.on_classes(checkpoint)
         warnings += cautions.on_absence(progress)
         warnings += cautions.on_overlap(progress, job.out, examiner.sketches)
-        warnings += [] if settings.data.test else [cautions.HOLD_OUT]
+        warnings += cautions.on_testing(settings)
     return checkpoint, build_result(checkpoint, examiner.test_split, warnings)

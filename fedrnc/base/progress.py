@@ -17,12 +17,14 @@ log.propagate = False
 
 def counted(items: Iterable[Item], total: int, doing: str) -> Iterator[Item]:
     """Yield the items, and log a line now and then. A short step logs nothing."""
-    last = time.monotonic()
+    last = began = time.monotonic()
     for done, item in enumerate(items):
         if time.monotonic() - last >= SECONDS:
             log.info("%s: %d%%", doing, 100 * done // max(total, 1))
             last = time.monotonic()
         yield item
+    if last != began:  # or the last line would stand for whatever comes next
+        log.info("%s: done", doing)
 
 
 @contextmanager

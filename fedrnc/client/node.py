@@ -3,13 +3,13 @@
 import logging
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from fedrnc import learning
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import SITE_NAME
+from fedrnc.base.names import SITE_NAME, listed
 from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard, site_name
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import (
@@ -23,10 +23,12 @@ from fedrnc.protocol.messages import (
 )
 from fedrnc.settings.design import Design
 from fedrnc.settings.sections import Settings
+from fedrnc.sites.budget import Budget
 from fedrnc.sites.data import SiteData
 from fedrnc.sites.home import Home
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.plan import Outline, Plan
+from fedrnc.sites.policy import Policy
 from fedrnc.sites.rescan import report, rescan
 from fedrnc.sites.state import STATE, SiteState
 from fedrnc.strategies.catalogue import refits, sees_the_truth, specs_of
@@ -34,6 +36,7 @@ from fedrnc.strategies.catalogue import refits, sees_the_truth, specs_of
 log = logging.getLogger(__name__)
 
 NodeConfig = Mapping[str, bool | int | float | str]
+OPTIONAL = ("keys", "policy")  # paths in it
 
 
 def simulated_nodes(config: NodeConfig) -> int:
@@ -49,6 +52,10 @@ class Node:
     data: Path
     home: Home
     device: str | None = None  # overrides the run's setting
+    simulated: bool = True
+    keys: Path | None = None  # its bundle from `fedrnc provision`
+    policy: Policy | None = None
+    plugins: set[str] = field(default_factory=set)  # the modules that it has approved
 
     @classmethod
     def from_config(cls, config: NodeConfig, greeting: Greeting) -> Self:
@@ -65,7 +72,26 @@ class Node:
             raise SiteError(Problem.CONFIG)
         data, home = (Path(str(config[key])).expanduser() for key in ("data", "state"))
         device = str(config.get("device", "")) or None
-        return cls(name, data, Home(home, home / greeting.run), device)
+        keys, file = (Path(str(config[k])) if k in config else None for k in OPTIONAL)
+        with failing_as(Problem.POLICY_FILE):
+            policy = Policy.load(file) if file else None
+        plugins = {*listed(str(config.get("plugins", "")))}
+        folders = Home(home, home / greeting.run)
+        return cls(name, data, folders, device, False, keys, policy, plugins)
+
+    @property
+    def least_peers(self) -> int:
+        """The fewest other sites with which it enters a secure sum."""
+        return self.policy.min_peers if self.policy else 1
+
+    def budget(self, settings: Settings) -> Budget:
+        """For all its runs together: its policy's, or else that of this run."""
+        source = (
+            self.policy if self.policy and self.policy.epsilon else settings.privacy
+        )
+        if source.epsilon is None:
+            raise SiteError(Problem.POLICY_NOISE)
+        return Budget(source.epsilon, source.delta)
 
     def open_state(self, order: Order) -> SiteState:
         """The stored state, if it is the one that the server expects."""

@@ -12,7 +12,7 @@ from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.plan import Kept
 from fedrnc.sites.state import SiteState
-from fedrnc.strategies.catalogue import build_method, seeded_for
+from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, Phase
 from fedrnc.strategies.interface.site import Site
@@ -44,8 +44,7 @@ def take_step(
     notes.edition, notes.step, notes.classes = order.edition, order.step, order.classes
     tasks = SiteTasks(state, site, data, method)
 
-    with seeded_for(settings, "phases"):  # as at the server
-        phase = next(p for p in (*method.phases(), CLOSING) if p.name == order.phase)
+    phase = next(p for p in phases_of(method) if p.name == order.phase)
     tasks.reach(order.due)
     if phase.after_task:
         tasks.end()

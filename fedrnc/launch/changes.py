@@ -26,6 +26,7 @@ MAY_CHANGE = {
     "federation.batch",
     "federation.deadline",
     "federation.forget",
+    "federation.max-share",
     "federation.patience",
     "federation.quorum",
     "federation.without",
@@ -52,6 +53,8 @@ def counts_clients(method: str) -> bool:
 def refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     """Name the first setting that a resumed run cannot take."""
     free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
+    if stored["privacy.epsilon"] and asked["privacy.epsilon"]:
+        free.add("privacy.epsilon")
     if (stored["data.sites"] or not simulated) and not counts_clients(stored["method"]):
         free.add("clients")
     for key in stored | asked:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedrnc.maths import Arrays
+from fedrnc.maths import Array, Arrays
 
 
 def mean_like(current: Arrays, sums: Arrays, weight: float) -> Arrays:
@@ -20,3 +20,18 @@ def mean_like(current: Arrays, sums: Arrays, weight: float) -> Arrays:
         rounded = mean if like.dtype.kind == "f" else np.rint(mean)
         means[key] = np.asarray(rounded, dtype=like.dtype)
     return means
+
+
+def within_share(sizes: Array, share: float) -> Array:
+    """(sites,): a factor on each size, so that none exceeds `share` of their sum.
+
+    The largest are cut to one level. With too few sites for that, all count alike.
+    """
+    ordered = np.sort(sizes[sizes > 0])[::-1].astype(float)
+    level = ordered[-1] if len(ordered) else 1
+    for cut, size in enumerate(ordered):  # the first `cut` are at the level
+        if share * cut < 1 and size * (1 - share * cut) <= share * ordered[cut:].sum():
+            level = share * ordered[cut:].sum() / (1 - share * cut)
+            break
+    factors: Array = np.minimum(1, level / np.maximum(sizes, 1))
+    return factors

@@ -79,3 +79,14 @@ class Answer(Binary):
     signature: Short | None = None
     shares: dict[str, Short] | None = None
     deal: Deal | None = None
+
+
+class Unmasking(Binary):
+    """What the server stores beside a masked total. It is never sent."""
+
+    terms: Terms
+    size: int
+    question: bytes
+    keys: dict[str, bytes]  # of all sites that dealt
+    survivors: list[str]
+    left_out: dict[str, str]

@@ -125,6 +125,11 @@ class TaskInfo(Strict):
     wrong: Count | None = None  # how many labels are wrong, where that is known
     hidden: ClassNames = []  # told only when the method is the oracle
 
+    def rounded(self) -> "TaskInfo":
+        """With its number of samples raised to a power of two."""
+        samples = 1 << max(self.samples - 1, 0).bit_length()
+        return self.model_copy(update={"samples": min(samples, MAX_SAMPLES)})
+
 
 class Hello(Strict):
     """A site answers the greeting."""

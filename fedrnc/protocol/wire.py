@@ -1,5 +1,7 @@
 """Put a header and arrays into a Flower message, and take them out with checks."""
 
+import hashlib
+import json
 from typing import TypeVar
 
 import numpy as np
@@ -46,6 +48,17 @@ def content(header: BaseModel | None, records: dict[str, ArrayRecord]) -> Record
 def size(content: RecordDict) -> int:
     """Count the bytes of a message's header and records."""
     return sum(record.count_bytes() for record in content.values())
+
+
+def question(order: RecordDict) -> bytes:
+    """A digest of an order's content, without the parts that differ between sites."""
+    header = json.loads(str(order.config_records[HEADER]["json"]))
+    shared = {
+        k: v for k, v in header.items() if k not in ("last_step", "due", "masking")
+    }
+    for name, record in order.array_records.items():
+        shared[f"record {name}"] = hashlib.sha256(record[PACKED].data).hexdigest()
+    return hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).digest()
 
 
 def read_header(message: Message, kind: type[Header]) -> Header:

@@ -11,6 +11,7 @@ from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Array, likeness, twins
 from fedrnc.settings.naming import Naming
+from fedrnc.settings.sections import Settings
 from fedrnc.sites.state import STATE, SiteState
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
 
@@ -19,6 +20,17 @@ HOLD_OUT = (
     "images, and their labels may be wrong. Accuracy elsewhere can be far lower; only "
     "images from there, as data.test, can tell."
 )
+UNTESTED = (
+    "Under a privacy budget the sites report no test of their own. To see an accuracy, "
+    "give the server test images as data.test."
+)
+
+
+def on_testing(settings: Settings) -> list[str]:
+    """What the accuracy rests on, unless the server has test images."""
+    if settings.data.test:
+        return []
+    return [UNTESTED if settings.privacy.epsilon else HOLD_OUT]
 
 
 def on_rules(progress: Progress) -> list[str]:

@@ -48,6 +48,9 @@ class HeldOut:
         progress = checkpoint.progress
         counts, misses = np.zeros((len(progress.classes), 6), int), Counter[Pair]()
         sites: dict[str, Tested] = {}
+        if (pooled := progress.pooled) and pooled.held_out:
+            counts += np.hstack([pooled.held_out, pooled.spread])
+            misses.update({(a, b): count for a, b, count in pooled.confusions})
         for name, member in progress.members.items():
             if member.held_out and member.last_step == len(progress.rounds):
                 tally = np.hstack(

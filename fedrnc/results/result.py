@@ -8,6 +8,7 @@ import numpy as np
 
 from fedrnc import __version__
 from fedrnc.maths import Arrays, metrics
+from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
 from fedrnc.settings.values import values_of
 from fedrnc.strategies.checks import build_settings
@@ -66,11 +67,8 @@ def build_result(
         "per_task": per_task,
         "left_out": Counter(site for one in progress.rounds for site in one.left_out),
         "breakdown": last.breakdown and last.breakdown.model_dump(mode="json"),
-        "doubts": {
-            name: member.doubts.model_dump()
-            for name, member in progress.active().items()
-            if member.doubts
-        },
+        "doubts": _doubts(progress),
+        **_spent(progress),
         "forgotten": progress.forgotten,
         "warnings": warnings,
         "weights_sha256": weights_sha256(final_weights(checkpoint.records)),
@@ -88,6 +86,22 @@ def _config(progress: Progress) -> dict[str, Any]:
     if progress.own_data:  # nothing was split, and no noise added
         del config["split"], config["noise"]
     return config
+
+
+def _doubts(progress: Progress) -> dict[str, dict[str, int]]:
+    """A secure sum tells only those of all sites together, under a name of no site."""
+    sources = {"(all)": progress.pooled} if progress.pooled else progress.active()
+    return {
+        name: one.doubts.model_dump() for name, one in sources.items() if one.doubts
+    }
+
+
+def _spent(progress: Progress) -> dict[str, Any]:
+    if not progress.spent:
+        return {}
+    delta = progress.settings.privacy.delta
+    epsilon = round(epsilon_of(sum(progress.spent.values()), delta), 6)
+    return {"privacy": {"epsilon": epsilon, "delta": delta}}
 
 
 def _labels(counts: LabelCounts | None) -> dict[str, Any]:

@@ -55,6 +55,11 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         lines.append(
             f"Trusted labels: precision {percent(precision)}, recall {percent(recall)}."
         )
+    if spent := result.get("privacy"):
+        lines.append(
+            f"Privacy spent on each image: ε = {spent['epsilon']:g} at δ = "
+            f"{spent['delta']:g}."
+        )
     if result["left_out"]:
         missed = [f"{site} ({rounds})" for site, rounds in result["left_out"].items()]
         more = " and others" if len(missed) > 10 else ""

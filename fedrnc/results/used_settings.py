@@ -21,7 +21,9 @@ def used_settings(result: Result) -> Values:
         unused |= {"train", "buffer", "federation.per-round"}
     if "/" in values["model.name"] and values["model.frozen"] is not False:
         unused |= {"train.shift", "train.flip", "train.mixed-precision"}
-    if values["data.test"] or not own:
+    if not (noisy := values.get("privacy.epsilon")):
+        unused.add("privacy.delta")
+    if values["data.test"] or noisy or not own:
         unused.add("data.hold-out")
     if not own:
         noise = ("kind", *NOISE.get(values["noise.kind"], ("rate", "max-rate")))

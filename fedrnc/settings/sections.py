@@ -307,6 +307,11 @@ class Settings(Open):
         """Whether `method` names a user's own class, by its import path."""
         return ":" in self.method
 
+    @property
+    def hold_out(self) -> float:
+        """The share of own images to test on. A budget does not cover such a test."""
+        return 0 if self.data.test or self.privacy.epsilon else self.data.hold_out
+
     def section(self, name: str) -> dict[str, Any]:
         """The values of a method's section, or of `plugin`, by their keys."""
         if name == "plugin":

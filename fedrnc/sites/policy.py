@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import listed
@@ -32,7 +32,7 @@ class Policy(Section):
 
     methods: list[str] | None = None
     backbones: list[str] | None = None
-    columns: list[str] = []
+    columns: list[str] = Field(default=[])
     min_samples: PositiveInt = 1
     secure_sum: bool = False
     min_peers: PositiveInt = 1

@@ -101,7 +101,7 @@ class Present:
             labels,
             np.array([int(sample.digest[:8], 16) / 2**32 for sample in files]),
             np.array([sides.get(row, -1) for row in rows], int),
-            0 if settings.data.test else settings.data.hold_out,
+            settings.hold_out,
             settings.section("fedrnc").get("min-samples", 1),
         )
         names: dict[int, int] = {}  # that no group of a gone task has

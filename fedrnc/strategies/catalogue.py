@@ -19,6 +19,7 @@ from fedrnc.strategies.interface.method import (
     is_ours,
     spec_owner,
 )
+from fedrnc.strategies.interface.phase import CLOSING, Phase
 from fedrnc.strategies.interface.spec import Spec
 
 
@@ -92,6 +93,12 @@ def build_method(settings: Settings, design: Design) -> Method:
             assert issubclass(kind, Denoiser) and isinstance(method, Learner)
             method = kind(method)
     return method
+
+
+def phases_of(method: Method) -> list[Phase]:
+    """All phases of a task, the same at the server and at every site."""
+    with seeded_for(method.settings, "phases"):
+        return [*method.phases(), CLOSING]
 
 
 def seeded_for(settings: Settings, *purpose: str | int) -> AbstractContextManager[None]:

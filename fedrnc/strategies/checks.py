@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from fedrnc.base.errors import UserError
+from fedrnc.settings.design import Design
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import (
@@ -17,8 +18,10 @@ from fedrnc.settings.values import (
     values_of,
 )
 from fedrnc.strategies.catalogue import (
+    build_method,
     built_in,
     classes_of,
+    phases_of,
     sees_the_truth,
     specs_of,
 )
@@ -104,6 +107,27 @@ def check_method(settings: Settings, *, own_data: bool) -> None:
             "method: only a benchmark has the true labels that it needs; use another"
         )
     check_tasks(settings, settings.tasks or 1)
+    _check_privacy(settings)
+
+
+def _check_privacy(settings: Settings) -> None:
+    privacy, method = settings.privacy, settings.method
+    kinds = classes_of(method)
+    if privacy.epsilon and not all(is_ours(k) and k.spec.clips for k in kinds):
+        raise UserError(
+            f"privacy.epsilon: {method} does not bound what one image adds; use the "
+            "method fedrnc-sums"
+        )
+    if not privacy.secure_sum:
+        return
+    for phase in phases_of(build_method(settings, Design.of(settings))):
+        if phase.sees_replies or phase.ragged or {*phase.sends} != {*phase.sums}:
+            raise UserError(
+                f"privacy.secure-sum: {method} needs single sites' records in its "
+                f"phase {phase.name!r}; use one that only adds up, such as fedrnc-plus"
+            )
+    if 1 in (settings.clients, settings.federation.per_round):
+        raise UserError("privacy.secure-sum: a round needs at least two sites")
 
 
 def check_benchmark(settings: Settings, *, own_data: bool) -> None:

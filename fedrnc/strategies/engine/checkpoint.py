@@ -15,7 +15,8 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
 from fedrnc.maths import Records
 from fedrnc.protocol.events import warn
-from fedrnc.protocol.messages import MAX_CLASSES, Doubts, LabelCounts, TaskInfo
+from fedrnc.protocol.masked import Unmasking
+from fedrnc.protocol.messages import MAX_CLASSES, Doubts, LabelCounts, Summary, TaskInfo
 from fedrnc.settings.design import Design, Pretrained
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
@@ -111,6 +112,9 @@ class Progress(BaseModel):
     dropped: list[str] = []  # the sites that left that cohort
     rounds: list[Round] = []
     scores: list[Score] = []
+    unmasking: Unmasking | None = None  # the next round's secure sum, once it is masked
+    pooled: Summary | None = None  # of the last round's sites, with secure sums
+    spent: dict[str, float] = {}  # of the privacy budget, by edition and step
     seconds: float = 0
     bytes_up: int = 0
     bytes_down: int = 0
@@ -220,6 +224,7 @@ class Progress(BaseModel):
             for name, m in self.members.items()
         }
         self.classes, self.visible, self.cohort, self.dropped = [], [], None, []
+        self.unmasking = self.pooled = None
         tasks = max(map(self.tasks_left, self.active().values()), default=0)
         del self.scores[max(tasks - 1, 0) :]
         for _ in self.scores:
@@ -228,6 +233,8 @@ class Progress(BaseModel):
 
     def label_counts(self) -> LabelCounts | None:
         """The sum over the sites, if any of them knows its true labels."""
+        if self.pooled:
+            return self.pooled.labels
         known = [m.labels.model_dump() for m in self.members.values() if m.labels]
         if not known:
             return None

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.identity import registered
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import say, warn
-from fedrnc.protocol.messages import Greeting, Hello, Runtime
+from fedrnc.protocol.masked import Card
+from fedrnc.protocol.messages import Greeting, Hello, Problem, Runtime
 from fedrnc.settings.values import values_of
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Member, Progress
@@ -20,6 +22,7 @@ PATIENCE = 600  # seconds, in a deployment
 START_UP = 120  # for Flower to bring its nodes up
 BARRED = 600  # before a refused node is greeted again unasked
 EXPIRY = 90  # for Flower to notice that a node has gone
+REFUSALS = tuple(problem.value for problem in Problem if problem.is_refusal)
 
 
 def attempts(seconds: float) -> Iterator[None]:
@@ -36,14 +39,19 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
     """Ask any node how many Flower simulates; 0 means a deployment."""
     patience = dispatcher.rules.patience
     seconds = PATIENCE if patience is None else max(patience, START_UP)
+    reasons: dict[int, str] = {}
     for _ in attempts(seconds):
-        for node in list(dispatcher.grid.get_node_ids()):
+        for node in (nodes := list(dispatcher.grid.get_node_ids())):
             question = dispatcher.message(node, "query.runtime", wire.content(None, {}))
             [reply] = dispatcher.exchange([question])
             try:
                 return wire.read_header(reply, Runtime).simulated
             except wire.NoAnswerError as reason:
-                warn(f"node {node} did not answer: {reason}")
+                if reasons.get(node) != str(reason):
+                    warn(f"node {node} did not answer: {reason}")
+                reasons[node] = str(reason)
+        if nodes and all(reasons[node].endswith(REFUSALS) for node in nodes):
+            raise UserError(f"every site refuses the run: {reasons[nodes[0]]}")
     raise UserError(
         f"no node answered within {seconds:g} s; start the sites' SuperNodes"
     )
@@ -72,6 +80,8 @@ class Roster:
             pretrained=progress.pretrained,
         )
         self.names: dict[int, str] = {}
+        self.cards: dict[str, Card] = {}  # for secure sums
+        self.register = None if simulated else registered()
         self.refused: dict[int, str] = {}  # the last reason, which is said once
         self._barred: dict[int, float] = {}  # until when
         patience = dispatcher.rules.patience
@@ -81,7 +91,7 @@ class Roster:
     def gather(self) -> None:
         """Wait for the sites that the run starts with."""
         settings = self.progress.settings
-        wanted = settings.clients or 1
+        wanted = settings.clients or (2 if settings.privacy.secure_sum else 1)
         if self.simulated:
             for _ in attempts(START_UP):
                 if len(list(self.dispatcher.grid.get_node_ids())) >= wanted:
@@ -95,13 +105,12 @@ class Roster:
         for _ in attempts(self.patience):
             if len(self.refresh(retry=True)) >= wanted:
                 return
+            reasons = (self.refused[node] for node in self._barred)
+            if len(self.names) + sum(r.endswith(REFUSALS) for r in reasons) >= wanted:
+                break
         if len(self.names) < quorum(self.dispatcher.rules.quorum, wanted):
-            reasons = "".join(
-                f"; one was refused: {r}" for r in {*self.refused.values()}
-            )
-            raise UserError(
-                f"clients: only {len(self.names)} of {wanted} joined{reasons}"
-            )
+            why = "".join(f"; one was refused: {r}" for r in {*self.refused.values()})
+            raise UserError(f"clients: only {len(self.names)} of {wanted} joined{why}")
         warn(f"starting with {len(self.names)} of {wanted} sites")
 
     def refresh(self, *, retry: bool = False) -> dict[str, int]:
@@ -134,7 +143,9 @@ class Roster:
             node = reply.metadata.src_node_id
             try:
                 hello = wire.read_header(reply, Hello)
+                card = self._identify(node, hello)
                 self._enter(hello)
+                self.cards |= {hello.name: card} if card else {}
                 self.names[node] = hello.name
             except wire.NoAnswerError as reason:
                 if self.refused.get(node) != str(reason):
@@ -142,6 +153,24 @@ class Roster:
                 self.refused[node] = str(reason)
                 if str(reason) not in PASSING:
                     self._barred[node] = time.monotonic() + BARRED
+
+    def _identify(self, node: int, hello: Hello) -> Card | None:
+        """Hold a node to its key's name, and add its certificate to its card."""
+        known = (self.register or {}).get(node)
+        if self.register is not None and (not known or known.name != hello.name):
+            raise wire.NoAnswerError(f"its key is not that of the site {hello.name!r}")
+        if hello.problem or not self.progress.settings.privacy.secure_sum:
+            return None
+        if not hello.card:
+            raise wire.NoAnswerError(f"{hello.name} has sent no keys for a secure sum")
+        if self.simulated:
+            return hello.card
+        if not (known and known.certificate):
+            raise wire.NoAnswerError(
+                f"{hello.name}: a secure sum needs its certificate at the server; run "
+                "`fedrnc provision` again, and restart `fedrnc server` with its folder"
+            )
+        return hello.card.model_copy(update={"certificate": known.certificate})
 
     def _enter(self, hello: Hello) -> None:
         if hello.name in self.progress.settings.federation.forgotten:

@@ -41,8 +41,8 @@ class Schedule:
         members = self.progress.active()
         return sorted((name for name in members if members[name].due), key=natural)
 
-    def participants(self, phase: Phase, index: int) -> list[str]:
-        """The sites of one round, in site order."""
+    def participants(self, phase: Phase, index: int, later: int = 0) -> list[str]:
+        """The sites of one round, in site order, in the open task or a `later` one."""
         progress, sites = self.progress, self.due()
         if self.fixed_sites and phase.after_task:
             return sorted({*sites} & {*(progress.cohort or sites)}, key=natural)
@@ -53,8 +53,16 @@ class Schedule:
             return [s for s in sites if progress.members[s].last_step > start]
         settings = progress.settings
         count = settings.federation.per_round or max(len(sites), 1)
-        rng = partial(generator, settings.seed, progress.task, phase.name)
+        rng = partial(generator, settings.seed, progress.task + later, phase.name)
         return phase.choose(Draw(sites, count, index, self.records, rng))
+
+    def upcoming(self, sites: list[str]) -> list[str]:
+        """A guess at the sites of the round after the next, which has these."""
+        if not (later := self.remaining()[1:]):
+            ahead = any(map(self.progress.tasks_left, self.progress.active().values()))
+            return self.participants(*self.rounds[0], later=1) if ahead else []
+        phase, index = later[0]
+        return self.participants(phase, index) + (sites if phase.after_task else [])
 
     def quorum(self, phase: Phase, sites: list[str]) -> int:
         """How many must answer. A cohort must be a quorum of all sites."""

@@ -4,27 +4,31 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import some
 from fedrnc.maths import Records
 from fedrnc.maths.head import HEAD, grow_head
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import RoundEnded, emit, say, warn
+from fedrnc.protocol.masked import Masking
 from fedrnc.protocol.messages import Order, Reply
-from fedrnc.strategies.catalogue import refits, seeded_for, specs_of
+from fedrnc.strategies.catalogue import phases_of, refits, seeded_for, specs_of
 from fedrnc.strategies.checks import check_phases
+from fedrnc.strategies.engine import spending
 from fedrnc.strategies.engine.attempt import Attempt
 from fedrnc.strategies.engine.checkpoint import Checkpoint, Score
 from fedrnc.strategies.engine.roster import Roster, attempts
 from fedrnc.strategies.engine.schedule import Schedule
+from fedrnc.strategies.engine.secure_sum import SecureSum
 from fedrnc.strategies.interface.method import Method
-from fedrnc.strategies.interface.phase import CLOSING
 from fedrnc.strategies.interface.sums import Totals, add_up
 
 
@@ -48,12 +52,16 @@ class ContinualStrategy(Strategy):
         self.score, self.save = score, save
         specs = specs_of(self.settings.method)
         self.one_task = any(spec.one_task for spec in specs)
-        with seeded_for(self.settings, "phases"):
-            phases = (*method.phases(), CLOSING)
+        phases, privacy = phases_of(method), self.settings.privacy
         check_phases(self.settings.method, phases)
-        fixed_sites = any(spec.fixed_sites for spec in specs)
+        # What a fit has spent of a budget is gone, so it never begins again.
+        fixed_sites = any(spec.fixed_sites for spec in specs) and not privacy.epsilon
         self.schedule = Schedule(phases, checkpoint, fixed_sites)
-        self._outcome: Totals | Records = {}
+        self.secure = (
+            SecureSum(checkpoint, roster, save) if privacy.secure_sum else None
+        )
+        self.noise = 0.0  # of the round
+        self._outcome: Totals | Records | None = None
         self._lost: set[str] = set()
 
     def summary(self) -> None:
@@ -110,6 +118,11 @@ class ContinualStrategy(Strategy):
     def _has_open_task(self) -> bool:
         """Begin the next task if none is open, after starting over if need be."""
         progress, records = self.progress, self.checkpoint.records
+        ahead = any(map(progress.tasks_left, progress.active().values()))
+        if self.settings.privacy.epsilon and (
+            progress.stale or (ahead and progress.task_start is None)
+        ):
+            spending.cost_left(progress)  # while the last model is still there
         if progress.stale:
             say("fitting anew, on what the sites hold now")
             progress.start_over()
@@ -133,42 +146,67 @@ class ContinualStrategy(Strategy):
         needed = schedule.quorum(self.phase, sites)
         everyone = schedule.needs_everyone(self.phase)
         wanted = len({*sites} & {*progress.active()}) if everyone else needed
-        self._ask(grid, sites, wanted)
+        if self.settings.privacy.epsilon:
+            self.noise = spending.allot(schedule)
+            self.save(self.checkpoint)
+        self._ask(grid, sites, wanted, len(sites) if everyone else needed)
         if progress.stale:
             return
 
         accepted, left_out = self.attempt.accepted, self.attempt.left_out
-        if everyone and not left_out:
-            self.checkpoint.records |= self._update()
-        elif everyone and schedule.restart(
-            left_out, self.roster.names.values(), needed
+        if self._outcome is not None and (
+            not left_out if everyone else len(accepted) >= needed
         ):
-            warn(f"the task's rounds begin again without {', '.join(left_out)}")
-        elif len(accepted) >= needed and not everyone:
             self.checkpoint.records |= self._update()
             schedule.enrol(accepted)
+        elif (
+            everyone
+            and left_out
+            and schedule.restart(left_out, self.roster.names.values(), needed)
+        ):
+            warn(f"the task's rounds begin again without {', '.join(left_out)}")
+        elif not needed or (progress.unmasking and self.noise):
+            if needed:
+                warn(f"the round is lost, since it needs {some(left_out)} to unmask it")
+            self._outcome = add_up(self.phase.sends, self.checkpoint.records, [])
+            self.checkpoint.records |= self._update()
         else:
-            site, reason = next(iter(left_out.items()), ("others", "they dropped out"))
-            raise UserError(
-                f"federation.quorum: {len(accepted)} of {len(sites)} sites answered, "
-                f"but {needed} must ({site}: {reason})"
-            )
+            raise self._too_few(len(sites), needed)
+        if self.secure:
+            self.secure.abandon()
         self.attempt.commit(self.phase.name, self.round, time.monotonic() - started)
         self._warn_of_lost_classes()
         self.save(self.checkpoint)
         self._announce()
 
-    def _warn_of_lost_classes(self) -> None:
-        for name in self.attempt.lost_classes():
-            if name not in self._lost:
-                self._lost.add(name)
-                warn(
-                    "the sites have set aside or relabelled nearly all images of "
-                    f"{name!r}; if that class is rare but real, use another method"
-                )
+    def _too_few(self, sites: int, needed: int) -> UserError:
+        left_out, held = self.attempt.left_out, self.progress.unmasking
+        site, reason = next(iter(left_out.items()), ("others", "they dropped out"))
+        if held:
+            return UserError(
+                f"privacy.secure-sum: {held.terms.threshold} of the sum's sites must "
+                f"help to unmask it ({site}: {reason}); resume when they are back, or "
+                "name them in federation.without"
+            )
+        return UserError(
+            f"federation.quorum: {max(sites - len(left_out), 0)} of {sites} sites "
+            f"answered, but {needed} must ({site}: {reason})"
+        )
 
-    def _ask(self, grid: Grid, sites: list[str], wanted: int) -> None:
-        """Repeat the round until enough answer. Sites answer a repeat from disk."""
+    def _warn_of_lost_classes(self) -> None:
+        if new := [c for c in self.attempt.lost_classes() if c not in self._lost]:
+            self._lost |= {*new}
+            warn(
+                "the sites have set aside or relabelled nearly all images of "
+                f"{some(map(repr, new), 10)}; if such a class is rare but real, use "
+                "another method"
+            )
+
+    def _ask(self, grid: Grid, sites: list[str], wanted: int, needed: int) -> None:
+        """Repeat the round until `wanted` answer. Sites answer a repeat from disk.
+
+        With fewer than `needed`, the round is void.
+        """
         progress = self.progress
         weights = wire.packed(self.checkpoint.records["weights"])
         told = dict(progress.rounds[-1].left_out) if progress.rounds else {}
@@ -179,50 +217,76 @@ class ContinualStrategy(Strategy):
                 return
             nodes = {site: nodes[site] for site in progress.active() if site in nodes}
             self.attempt = Attempt(progress, sites, nodes)
-            messages = self.configure_train(
-                progress.step, weights, ConfigRecord(), grid
-            )
-            self.aggregate_train(progress.step, self.dispatcher.exchange(messages))
+            if self.secure:
+                self._sum_securely(self.secure, weights, sites, needed)
+            else:
+                step, config = progress.step, ConfigRecord()
+                messages = self.configure_train(step, weights, config, grid)
+                self.aggregate_train(step, self.dispatcher.exchange(messages))
             for site, reason in self.attempt.left_out.items():
                 if told.get(site) != reason:
                     warn(f"{site} is left out: {reason}")
             told |= self.attempt.left_out
-            if len(self.attempt.accepted) >= wanted:
+            if len(self.attempt.accepted) >= wanted or wanted < needed:
                 return
+
+    def _sum_securely(
+        self, secure: SecureSum, weights: ArrayRecord, sites: list[str], needed: int
+    ) -> None:
+        order = partial(self._order, self._records(weights))
+        upcoming = self.schedule.upcoming(sites)
+        sums = secure.take(self.attempt, self.phase, order, needed, upcoming)
+        self._outcome = None
+        if sums is not None and (pooled := self.attempt.pooled):
+            classes = self.progress.classes
+            self._outcome = Totals(sums, pooled.samples, [], classes, self.noise)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterator[Message]:
         """One order for each connected site of the round, in site order."""
-        progress, held = self.progress, self.checkpoint.records
-        extras = {name: held[name] for name in self.phase.receives if name in held}
-        records = {"weights": arrays, **wire.array_records(extras)}
+        records = self._records(arrays)
         for node, site in self.attempt.asked.items():
-            order = Order(
-                **dict(self.roster.greeting),
-                edition=progress.edition,
-                step=server_round,
-                last_step=progress.members[site].last_step,
-                task=progress.task,
-                due=progress.members[site].due,
-                phase=self.phase.name,
-                round=self.round,
-                classes=progress.classes,
-            )
-            yield self.dispatcher.message(node, "train", wire.content(order, records))
+            yield self.dispatcher.message(node, "train", self._order(records, site))
+
+    def _records(self, weights: ArrayRecord) -> dict[str, ArrayRecord]:
+        held = self.checkpoint.records
+        extras = {name: held[name] for name in self.phase.receives if name in held}
+        return {"weights": weights, **wire.array_records(extras)}
+
+    def _order(
+        self, records: dict[str, ArrayRecord], site: str, masking: Masking | None = None
+    ) -> RecordDict:
+        progress = self.progress
+        order = Order(
+            **dict(self.roster.greeting),
+            edition=progress.edition,
+            step=progress.step,
+            last_step=progress.members[site].last_step,
+            task=progress.task,
+            due=progress.members[site].due,
+            phase=self.phase.name,
+            round=self.round,
+            classes=progress.classes,
+            noise=self.noise,
+            masking=masking,
+        )
+        return wire.content(order, records)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[None, None]:
         """Add up the sound replies as they come. The result waits for the quorum."""
         phase, records = self.phase, self.checkpoint.records
-        sound = self.attempt.check(replies, phase, records)
+        checked = self.attempt.check(replies, phase, records, self.noise)
+        sound = self.attempt.capped(checked, phase)
         if phase.sees_replies:
             with ExitStack() as seeded:
                 self._outcome = phase.combine(records, self._paced(sound, seeded))
         else:
             totals = add_up(phase.sends, records, sound)
-            self._outcome = replace(totals, classes=self.progress.classes)
+            noise = self.noise * len(self.attempt.accepted) ** 0.5  # each adds its own
+            self._outcome = replace(totals, classes=self.progress.classes, noise=noise)
         for _ in sound:  # a method need not read them, but each must be counted
             pass
         return None, None
@@ -230,7 +294,7 @@ class ContinualStrategy(Strategy):
     def _update(self) -> Records:
         """What the round changes. A method sees no totals of a round that is void."""
         if not isinstance(self._outcome, Totals):
-            return self._outcome
+            return self._outcome or {}
         with self._seeded():
             return self.phase.update(self.checkpoint.records, self._outcome)
 

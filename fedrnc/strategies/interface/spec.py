@@ -45,6 +45,9 @@ class Spec:
     refits: bool = False
     """Whether its model is a function of what the sites hold now. A site then keeps
     each frozen feature and no image, and the run starts over after any change."""
+    clips: bool = False
+    """Whether, under `privacy.epsilon`, it sends only sums with a bound, to which each
+    sample adds what depends on nothing but that sample and the server's records."""
     counts_clients: bool = False
     """Whether the number of its rounds depends on `clients`."""
     true_labels: bool = False

@@ -46,10 +46,12 @@ class Sum:
             else:
                 yield key, value
 
-    def allows(self, record: Arrays, samples: int, owned: int) -> bool:
+    def allows(
+        self, record: Arrays, samples: int, owned: int, noise: float = 0
+    ) -> bool:
         """Whether a site that owns so many samples could have sent this record.
 
-        Its arrays must already have the template's shapes.
+        Its arrays must already have the template's shapes. `noise` is in bounds.
         """
         if self.weight and self.weight != SAMPLES and (record[self.weight] < 0).any():
             return False
@@ -57,7 +59,9 @@ class Sum:
             return True
         parts = self.weighted(record, samples)
         squares = sum(np.square(part, dtype=np.float64).sum() for _, part in parts)
-        return bool(squares <= (1.001 * self.bound * owned) ** 2)
+        size = sum(value.size for value in record.values())
+        longest = owned + noise * (size**0.5 + 8)  # noise exceeds that once in 1e14
+        return bool(squares <= (1.001 * self.bound * longest) ** 2)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,27 @@ class Totals:
     """By site, the records that are not sums. Empty if the phase has none."""
     classes: list[str] = field(default_factory=list)
     """The classes' names, by their rows in the head."""
+    noise: float = 0
+    """Under a privacy budget, the noise on each value, in its record's bounds."""
+
+
+def lessened(reply: Reply, sums: Mapping[str, Sum], weight: float) -> Reply:
+    """The reply as if each of its site's samples counted only for `weight`.
+
+    Where no record has a bound, a sum without a weight counts each site once.
+    """
+    if weight == 1:
+        return reply
+    records = dict(reply.records)
+    if any(how.bound for how in sums.values()):
+        for name, how in sums.items():
+            records[name] = {
+                key: np.asarray(a * weight, a.dtype) if how.weight in (None, key) else a
+                for key, a in records[name].items()
+            }
+    samples = int(reply.summary.samples * weight + 1e-6)
+    summary = reply.summary.model_copy(update={"samples": samples})
+    return Reply(records, summary, reply.site)
 
 
 def add_up(

@@ -1,0 +1,90 @@
+"""Hold each message to the site's policy, before anything that it names is opened."""
+
+import re
+from collections.abc import Iterator
+from typing import TypeVar
+
+from fedrnc import learning
+from fedrnc.client.node import Node
+from fedrnc.protocol.messages import (
+    Greeting,
+    Order,
+    Problem,
+    Reply,
+    SiteError,
+    failing_as,
+)
+from fedrnc.settings.sections import BUILT_IN, Settings
+from fedrnc.sites.policy import Policy
+from fedrnc.strategies.catalogue import is_plugin, parts_of
+
+HUB_NAME = r"\w[\w.-]*/\w[\w.-]*"
+RUN_NAME = r"\d{8}-\d{6}-[0-9a-f]{8}"  # so it is no other folder of the site's state
+Asked = TypeVar("Asked", bound=Greeting)
+
+
+def admitted(node: Node, asked: Asked) -> Asked:
+    """The message without the server's paths, or a SiteError."""
+    if node.policy is None:
+        return asked
+    if problem := next(_objections(node.policy, node.plugins, asked), None):
+        raise SiteError(problem)
+    changes: dict[str, object] = {"settings": _without_paths(asked.settings)}
+    if isinstance(asked, Order) and asked.design.tuned:
+        # The server's description of a network could name files, or code to download.
+        with failing_as(Problem.MODEL):
+            changes["pretrained"] = learning.pretrained.checked_backbone(
+                asked.design
+            ).spec
+    return asked.model_copy(update=changes)
+
+
+def check_samples(node: Node, reply: Reply) -> None:
+    """Refuse to send what was trained on fewer samples than the policy wants."""
+    if node.policy and 0 < reply.summary.samples < node.policy.min_samples:
+        raise SiteError(Problem.POLICY_SAMPLES)
+
+
+def _objections(
+    policy: Policy, plugins: set[str], asked: Greeting
+) -> Iterator[Problem]:
+    settings, privacy = asked.settings, asked.settings.privacy
+    parts = parts_of(settings.method)
+    methods = {part for method in policy.methods or () for part in parts_of(method)}
+    for part in {*parts} - methods:
+        unapproved = is_plugin(part) and re.split(r"[.:]", part)[0] not in plugins
+        if unapproved or policy.methods is not None:
+            yield Problem.POLICY_METHOD
+
+    if (model := settings.model.name) not in (policy.backbones or ()):
+        if model not in BUILT_IN and not re.fullmatch(HUB_NAME, model):
+            yield Problem.POLICY_PATH
+        if policy.backbones is not None:
+            yield Problem.POLICY_BACKBONE
+    digest = asked.pretrained.digest if asked.pretrained else "0"  # names a cache
+    if not (re.fullmatch(RUN_NAME, asked.run) and digest.isalnum()):
+        yield Problem.POLICY_PATH
+
+    # Another column's values would reach the server as the names of classes.
+    columns = {settings.data.label_column, settings.data.file_column} - {""}
+    if not {*map(str.casefold, columns)} <= {*map(str.casefold, policy.columns)}:
+        yield Problem.POLICY_COLUMN
+    rebuilds = "glfc" in parts or settings.section("glfc").get("reveal-images", False)
+    if rebuilds and not policy.rebuild_images:
+        yield Problem.POLICY_IMAGES
+    if policy.secure_sum and not privacy.secure_sum:
+        yield Problem.POLICY_SECURE
+    if policy.epsilon and not privacy.epsilon:
+        yield Problem.POLICY_NOISE
+    least = settings.section("fedrnc").get("min-samples", 0)
+    if not (privacy.epsilon or least >= policy.min_samples):
+        yield Problem.POLICY_SAMPLES
+
+
+def _without_paths(settings: Settings) -> Settings:
+    """`data.test` stays: a site only asks whether it is set."""
+    data = settings.data.model_copy(
+        update=dict.fromkeys(("path", "sites", "downloads"))
+    )
+    noise = settings.noise.model_copy(update={"table": None})
+    return settings.model_copy(update={"data": data, "noise": noise})
