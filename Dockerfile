@@ -1,5 +1,5 @@
 ARG BASE_IMAGE=python:3.11-slim
-FROM ${BASE_IMAGE}
+FROM ${BASE_IMAGE} AS dependencies
 
 # Where pip finds wheels. The default has PyTorch's CPU build, "" takes the CUDA build,
 # and "--no-index" uses only those in the folder wheels/.
@@ -15,7 +15,10 @@ print(*p['project']['dependencies'], *p['project']['optional-dependencies']['pre
  && /opt/fedrnc/bin/pip install --no-cache-dir --find-links . ${WHEEL_SOURCE} \
         --constraint constraints.txt --requirement needs.txt
 
-COPY README.md LICENSE /build/
+# A second stage leaves the wheels behind.
+FROM ${BASE_IMAGE}
+COPY --from=dependencies /opt/fedrnc /opt/fedrnc
+COPY pyproject.toml README.md LICENSE /build/
 COPY fedrnc /build/fedrnc
 RUN /opt/fedrnc/bin/pip install --no-cache-dir --no-index --no-deps --no-build-isolation /build \
  && install -d -m 1777 /state
