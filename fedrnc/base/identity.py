@@ -80,7 +80,7 @@ def verify(
         raise UserError(f"{whose} is not from this federation's authority") from error
     if not found.not_valid_before_utc <= datetime.now(UTC) <= found.not_valid_after_utc:
         raise UserError(f"{whose} is out of date; `fedrnc provision` renews it")
-    usage = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.CLIENT_AUTH])
+    usage = x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.CLIENT_AUTH])
     if usage not in [extension.value for extension in found.extensions]:
         raise UserError(f"{whose} is not a site's")
     names = found.subject.get_attributes_for_oid(x509.NameOID.USER_ID)

@@ -120,7 +120,8 @@ def _check_privacy(settings: Settings) -> None:
         )
     if not privacy.secure_sum:
         return
-    for phase in phases_of(build_method(settings, Design.of(settings))):
+    counted = settings.model_copy(update={"clients": settings.clients or 2})
+    for phase in phases_of(build_method(counted, Design.of(settings))):
         if phase.sees_replies or phase.ragged or {*phase.sends} != {*phase.sums}:
             raise UserError(
                 f"privacy.secure-sum: {method} needs single sites' records in its "

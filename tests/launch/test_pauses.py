@@ -25,7 +25,7 @@ from tests.sweep.test_sweep import sweep_file
 
 SHORT_LEASE = """
 import sys
-if any(word.endswith(("flower-superlink", "flwr-simulation")) for word in sys.orig_argv):
+if any(arg.endswith(("flower-superlink", "flwr-simulation")) for arg in sys.orig_argv):
     from flwr.supercore import heartbeat
     from flwr.supercore.corestate import in_memory_corestate, sql_corestate
     heartbeat.HEARTBEAT_DEFAULT_INTERVAL = 6  # a beat a second

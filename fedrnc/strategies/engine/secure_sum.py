@@ -121,13 +121,9 @@ class SecureSum:
         if not cards:
             return None
         least = 1 + max(len(cards) // 2, *(card.peers for card in cards.values()))
-        terms = Terms(
-            session=secrets.token_hex(8),
-            sites=[*cards],
-            threshold=len(cards)
-            if self.noisy
-            else least,  # each adds part of the noise
-        )
+        if self.noisy:  # each site adds a part of the noise
+            least = len(cards)
+        terms = Terms(session=secrets.token_hex(8), sites=[*cards], threshold=least)
         return Invitation(terms=terms, cards=cards)
 
     def _collect(
@@ -194,7 +190,7 @@ class SecureSum:
             unmask=lambda site: named if site in survivors else None,
             invitation=lambda site: invitation if site in invited else None,
         )
-        self._ahead = invitation and _dealt(invitation.terms, answers)
+        self._ahead = _dealt(invitation.terms, answers) if invitation else None
         shares = {
             site: answer.shares
             for site, answer in answers.items()
@@ -220,11 +216,8 @@ class SecureSum:
 
     def _layout(self, terms: Terms, size: int) -> tuple[Layout, Records]:
         """With it, arrays in the shapes of a site's."""
-        progress, records, sums = (
-            self.progress,
-            self.checkpoint.records,
-            self.phase.sums,
-        )
+        progress, records = self.progress, self.checkpoint.records
+        sums = self.phase.sums
         tested = self.phase is CLOSING and progress.own_data
         layout = Layout(
             sums,

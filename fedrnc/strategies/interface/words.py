@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,8 @@ class Layout:
         )
         if not (np.abs(values) < 2**62 / self.sites).all():
             raise SiteError(Problem.OVERFLOW)
-        return np.rint(values).astype(np.int64).view(np.uint64)
+        words: Array = np.rint(values).astype(np.int64).view(np.uint64)
+        return words
 
     def totals(self, words: Array, like: Records) -> tuple[Records, Summary]:
         """Undo `words` for a sum of them. `like` has the shapes of a site's `parts`."""
@@ -133,7 +135,7 @@ def _summary(counts: Arrays) -> Summary:
         raise wire.NoAnswerError("its counts are not whole numbers")
     whole = {key: value.astype(int) for key, value in counts.items()}
     samples, work, lossy = whole["plain"].tolist()
-    found = {
+    found: dict[str, Any] = {
         key: dict(zip(kind.model_fields, whole[key][1:].tolist(), strict=True))
         for key, kind in (("labels", LabelCounts), ("doubts", Doubts))
         if key in whole and whole[key][0]
