@@ -142,8 +142,9 @@ def test_killed_in_every_exchange_it_gives_the_same_weights_under_new_masks(tmp_
         reply, order = answer(), order_in(message)
         if order:
             sessions.append((message.metadata.dst_node_id, order.masking.session))
-        step = Checkpoint.load(tmp_path / "b").progress.step
-        if (place := (step, kind_of(message))) not in seen and "." not in place[1]:
+        if "." in (kind := kind_of(message)):  # a greeting
+            return reply
+        if (place := (Checkpoint.load(tmp_path / "b").progress.step, kind)) not in seen:
             seen.add(place)
             raise KeyboardInterrupt
         return reply
