@@ -25,6 +25,7 @@ from fedrnc.maths.whitening import Whitening, discriminant
 from fedrnc.protocol.events import warn
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.design import FEATURE_LENGTH
+from fedrnc.strategies.continual.private_fit import PrivateFit
 from fedrnc.strategies.interface.class_means import shareable
 from fedrnc.strategies.interface.method import Learner
 from fedrnc.strategies.interface.phase import Phase
@@ -68,15 +69,27 @@ class FedRNCSums(Learner):
             "curvature": "two sums for each class",
             "scalars": "three sums over all samples",
             "strangeness": "four sums of how far its images are from all classes",
+            "census": "under a budget, only a sum of features and each class's count",
+            "clipped": "and then a sum of clipped gradients, and two further sums",
         },
         takes_denoiser=False,
         frozen_only=True,
         fixed_sites=True,
         refits=True,
+        clips=True,
     )
     options: SumsOptions
 
+    @property
+    def private(self) -> PrivateFit | None:
+        """The fit that takes this one's place under a privacy budget."""
+        options = self.options
+        fit = PrivateFit(options.exchanges, options.mend, options.confidence)
+        return fit if self.settings.privacy.epsilon else None
+
     def phases(self) -> list[Phase]:
+        if self.private:
+            return self.private.phases()
         steps = self.options.exchanges - 2
         moments = Phase("moments", 1, send_moments, MOMENTS, update=begin_fit)
         descent = Phase(
@@ -225,6 +238,10 @@ class FedRNCSums(Learner):
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
         """A sample of the fit has its soft label. The model never saw the others."""
+        if self.private and self.options.mend:
+            return self.private.judge(site, rows, probabilities)
+        if self.private:
+            return super().judge(site, rows, probabilities)
         own, suggested = site.stored["fit"], site.ledger.given[rows]
         classes = np.flatnonzero(site.received["classifier"]["head.bias"] != NEVER)
         known = np.isin(suggested, classes)  # nothing can be said of any other label
