@@ -1,0 +1,195 @@
+"""Runs under a privacy budget: the noise, the account, and what else leaves."""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from dp_accounting import GaussianDpEvent
+from dp_accounting.pld import PLDAccountant
+
+from fedrnc.base.errors import UserError
+from fedrnc.privacy.noise import cost_of, secret_noise
+from fedrnc.protocol import wire
+from fedrnc.protocol.messages import Summary
+from fedrnc.sites import budget
+from fedrnc.sites.state import SiteState
+from fedrnc.strategies.continual import private_fit
+from fedrnc.strategies.engine import spending
+from fedrnc.strategies.engine.checkpoint import Checkpoint
+from tests import farm
+from tests.grid import DirectGrid, order_in, run
+from tests.privacy.sites import deployed, train
+from tests.privacy.test_secure_runs import SECOND, SECURE, at_step, failing, kind_of
+
+
+@pytest.fixture
+def private(frozen):
+    fit = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 5}
+    return frozen | fit | {"privacy.epsilon": 4}
+
+
+def spent(state):
+    return budget.spent(state).epsilon
+
+
+@pytest.mark.parametrize(("epsilon", "sigma"), [(0.5, 7.03), (1, 3.73), (8, 0.60)])
+def test_one_release_needs_the_known_noise(epsilon, sigma):
+    assert cost_of(epsilon, 1e-5) ** -0.5 == pytest.approx(sigma, abs=0.005)
+
+
+def test_the_noise_is_normal_and_owes_nothing_to_a_seed():
+    draws = []
+    for _ in range(2):
+        np.random.seed(0)  # noqa: NPY002
+        draws.append(secret_noise((200_000,)))
+    assert abs(np.corrcoef(draws)[0, 1]) < 0.02
+    quantiles = np.quantile(draws, [0.00135, 0.15866, 0.5, 0.97725])
+    np.testing.assert_allclose(quantiles, [-3, -1, 0, 2], atol=0.08)
+
+
+@pytest.mark.parametrize(("values", "parts"), [({}, 3), (SECURE, 1)])
+def test_the_totals_carry_the_noise_that_the_library_asks_for(
+    tmp_path, private, monkeypatch, values, parts
+):
+    errors, descend = [], private_fit._descend
+
+    def measured(records, totals):
+        sites = (SiteState.load(site) for site in (tmp_path / "sites").iterdir())
+        exact = sum(state.sent["clipped"]["gradient"] for state in sites)
+        errors.extend((totals.sums["clipped"]["gradient"] - exact).ravel())
+        return descend(records, totals)
+
+    monkeypatch.setattr(private_fit, "_descend", measured)
+    result = run(tmp_path, private | values, grid := DirectGrid.simulating())
+    orders = {order.step: order for order in map(order_in, grid.sent) if order}
+    noises = [order.noise for order in orders.values() if order.noise]
+    assert len(noises) == 2 * 4
+    accountant = PLDAccountant().compose(GaussianDpEvent(noises[0]), len(noises))
+    assert accountant.get_epsilon(1e-5) == pytest.approx(4, abs=0.01)
+    within = 5 / (2 * len(errors)) ** 0.5
+    assert within < 0.2
+    assert np.std(errors) == pytest.approx(noises[0] * parts**0.5, rel=within)
+    assert result["privacy"] == {"epsilon": 4, "delta": 1e-5}
+    assert spent(tmp_path / "sites/site-1") == pytest.approx(4)
+
+
+def test_own_sites_send_no_count_and_still_review_their_labels(tmp_path, private):
+    farm.first_task(tmp_path / "sites")
+    grid = DirectGrid.simulating(2)
+    values = {"privacy.epsilon": 500, "fedrnc-sums.exchanges": 14}
+    result = farm.train(tmp_path, private | values, grid)
+    for message, reply in zip(grid.sent, grid.received, strict=True):
+        if order_in(message):
+            assert wire.read_header(reply, Summary) == Summary()
+            assert {*wire.read_records(reply.content)} <= {"census", "clipped"}
+    members = Checkpoint.load(tmp_path / "run").progress.members
+    assert [member.samples for member in members.values()] == [64, 64]
+    assert result["accuracy"] is None
+    verdicts = farm.verdicts(tmp_path / "run/sites/north")
+    doubted = sorted(verdicts, key=lambda file: -verdicts[file].score)
+    assert sorted(doubted[: len(farm.PLANTED)]) == farm.PLANTED
+
+
+def test_copies_of_an_image_count_once(tmp_path, private):
+    farm.first_task(tmp_path / "sites")
+    for copy in range(5):
+        farm.add(tmp_path / f"sites/south/1/blue/copy-{copy}", "blue", 1)
+    grid = DirectGrid.simulating(2)
+    farm.train(tmp_path, private | {"privacy.epsilon": 1e4}, grid)
+    counts = Checkpoint.load(tmp_path / "run").records["descent"]["counts"]
+    assert sorted(counts.round()) == [24, 24, 52]
+
+
+@pytest.mark.parametrize("values", [{}, SECURE])
+def test_stops_cost_nothing_and_give_no_second_draw(tmp_path, private, values):
+    seen, sent, result = set(), {}, None
+
+    def stop_once(message, answer):
+        reply, order = answer(), order_in(message)
+        if order and not order.masking:
+            records = wire.read_records(reply.content).values()
+            values = b"".join(a.tobytes() for r in records for a in r.values())
+            place = order.step, message.metadata.dst_node_id
+            assert sent.setdefault(place, values) == values
+        if "." in (kind := kind_of(message)):
+            return reply
+        if (place := (Checkpoint.load(tmp_path).progress.step, kind)) not in seen:
+            seen.add(place)
+            raise KeyboardInterrupt
+        return reply
+
+    while not result:
+        with suppress(KeyboardInterrupt):
+            grid = DirectGrid.simulating(intercept=stop_once)
+            result = run(tmp_path, private | values | {"tasks": 1}, grid, bool(seen))
+    assert len(seen) >= 5
+    assert [*map(spent, (tmp_path / "sites").iterdir())] == pytest.approx([4] * 3)
+
+
+def test_when_a_site_drops_out_the_others_add_its_noise(tmp_path, private):
+    grid = failing([SECOND], at_step(2))
+    result = run(tmp_path, private | SECURE | {"tasks": 1}, grid)
+    assert result["left_out"] == {"site-2": 1}
+    assert "confirm" not in map(kind_of, grid.sent)  # the short sum stays masked
+    assert spent(tmp_path / "sites/site-2") < spent(tmp_path / "sites/site-1") < 4.0001
+
+
+def test_a_round_that_cannot_be_unmasked_is_lost_and_not_repeated(tmp_path, private):
+    def at_second_unmasking(message):
+        step = kind_of(message) == "unmask" and Checkpoint.load(tmp_path).progress.step
+        return step == 2
+
+    grid = failing([SECOND], at_second_unmasking)
+    run(tmp_path, private | SECURE | {"tasks": 1}, grid)
+    assert sum(map(bool, map(at_step(2), grid.sent))) == 3
+    assert spent(tmp_path / "sites/site-1") == pytest.approx(4)
+
+
+def test_the_budget_is_kept_across_runs(tmp_path, private):
+    grid = deployed(tmp_path, "epsilon = 4")
+    for out in "ab":
+        train(tmp_path / out, private | {"privacy.epsilon": 2.5}, grid)
+    assert 3.5 < spent(tmp_path / "state/north") < 4
+    with pytest.raises(UserError, match="budget is spent"):
+        train(tmp_path / "c", private | {"privacy.epsilon": 2.5}, grid)
+    assert spent(tmp_path / "state/north") < 4
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3, 1.5])
+@pytest.mark.parametrize("values", [{}, SECURE])
+def test_a_server_that_asks_for_less_noise_is_stopped(
+    tmp_path, private, monkeypatch, values, noise
+):
+    monkeypatch.setattr(spending, "allot", lambda schedule: noise)
+    grid = deployed(tmp_path, "epsilon = 4", monkeypatch)
+    with suppress(UserError):
+        train(tmp_path / "run", private | values, grid)
+    answered = [
+        reply
+        for message, reply in zip(grid.sent, grid.received, strict=True)
+        if kind_of(message) == ("unmask" if values else "train")
+        and not reply.has_error()
+        and (values or order_in(message).phase != "closing")
+    ]
+    allowed = int(cost_of(4, 1e-5) * noise**2)
+    assert len(budget.Account.load(tmp_path / "state/north").releases) == allowed
+    assert len(answered) <= 2 * (allowed + bool(values))  # closing has no noise
+
+
+def test_new_images_need_a_higher_budget_and_the_model_stays(tmp_path, private):
+    farm.first_task(tmp_path / "sites")
+    first = farm.train(tmp_path, private)
+    farm.add(tmp_path / "sites/north/2/grey", "grey")
+    with pytest.raises(UserError, match="the budget of 4 is spent"):
+        farm.train(tmp_path, private, resume=True)
+    stored = json.loads((tmp_path / "run/result.json").read_text())
+    assert stored["weights_sha256"] == first["weights_sha256"]
+    later = farm.train(tmp_path, private | {"privacy.epsilon": 6}, resume=True)
+    assert later["privacy"]["epsilon"] == 6
+    assert spent(tmp_path / "run/sites/south") == pytest.approx(6)
+
+
+def test_another_method_is_refused_by_name(tmp_path, private):
+    with pytest.raises(UserError, match="fedrnc-plus does not bound what one image"):
+        run(tmp_path, private | {"method": "fedrnc-plus"})
