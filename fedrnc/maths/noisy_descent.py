@@ -47,7 +47,7 @@ class Descent:
         """From all sites' `census`. What an `earlier` fit has paid for is kept."""
         counts = np.maximum(total["counts"] / COUNT, max(noise / COUNT, 0.1))
         summed = total["features"] / CENTRE
-        squares, excess = summed @ summed, len(summed) * (noise / CENTRE) ** 2
+        squares, excess = float(summed @ summed), len(summed) * (noise / CENTRE) ** 2
         centre = summed * max(1 - excess / max(squares, 1e-9), 0) / counts.sum()
         centre = 0.95 * _clipped(centre[None] / 0.95)[0]
         head = np.zeros((len(counts), len(centre) + 1))
@@ -57,7 +57,7 @@ class Descent:
         weight, bias = earlier.plain()
         rows = np.column_stack([weight * new.spread, (bias + weight @ centre) / BIAS])
         head = np.vstack([rows / earlier.sharpness, head[len(rows) :]])
-        return replace(new, head=head, rate=earlier.rate)
+        return replace(new, head=head, rate=earlier.rate, sharpness=earlier.sharpness)
 
     @property
     def spread(self) -> float:

@@ -49,7 +49,10 @@ def right_guesses(folder, values, monkeypatch):
     private = {"method": "fedrnc-sums", "privacy.epsilon": EPSILON}
     farm.train(folder, values | private | {"fedrnc-sums.exchanges": 4})
 
-    design, labels = Checkpoint.load(folder / "run").progress.design, np.arange(CANARIES)
+    design, labels = (
+        Checkpoint.load(folder / "run").progress.design,
+        np.arange(CANARIES),
+    )
     units = [inputs_for(design, part, "cpu") / FEATURE_LENGTH for part in images]
 
     def part(descent, units, labels):

@@ -29,6 +29,10 @@ def private(frozen):
     return frozen | fit | {"privacy.epsilon": 4}
 
 
+def policy(values):
+    return f"epsilon = 4\nbackbones = ['{values['model.name']}']"
+
+
 def spent(state):
     return budget.spent(state).epsilon
 
@@ -41,7 +45,7 @@ def test_one_release_needs_the_known_noise(epsilon, sigma):
 def test_the_noise_is_normal_and_owes_nothing_to_a_seed():
     draws = []
     for _ in range(2):
-        np.random.seed(0)  # noqa: NPY002
+        np.random.seed(0)
         draws.append(secret_noise((200_000,)))
     assert abs(np.corrcoef(draws)[0, 1]) < 0.02
     quantiles = np.quantile(draws, [0.00135, 0.15866, 0.5, 0.97725])
@@ -147,7 +151,7 @@ def test_a_round_that_cannot_be_unmasked_is_lost_and_not_repeated(tmp_path, priv
 
 
 def test_the_budget_is_kept_across_runs(tmp_path, private):
-    grid = deployed(tmp_path, "epsilon = 4")
+    grid = deployed(tmp_path, policy(private))
     for out in "ab":
         train(tmp_path / out, private | {"privacy.epsilon": 2.5}, grid)
     assert 3.5 < spent(tmp_path / "state/north") < 4
@@ -162,7 +166,7 @@ def test_a_server_that_asks_for_less_noise_is_stopped(
     tmp_path, private, monkeypatch, values, noise
 ):
     monkeypatch.setattr(spending, "allot", lambda schedule: noise)
-    grid = deployed(tmp_path, "epsilon = 4", monkeypatch)
+    grid = deployed(tmp_path, policy(private), monkeypatch)
     with suppress(UserError):
         train(tmp_path / "run", private | values, grid)
     answered = [

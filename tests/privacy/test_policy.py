@@ -146,7 +146,9 @@ def test_a_site_cannot_take_the_name_of_one_that_is_away(tmp_path, monkeypatch):
 def test_a_large_site_has_no_more_than_its_share(tmp_path, monkeypatch, values):
     def pull(self, site):
         north = site.name == "north"
-        weights = {k: np.full_like(a, north) for k, a in site.received["weights"].items()}
+        weights = {
+            k: np.full_like(a, north) for k, a in site.received["weights"].items()
+        }
         return Reply({"weights": weights}, Summary(samples=len(site.ledger.given)))
 
     monkeypatch.setattr(fedavg.FedAvg, "train", pull)
@@ -160,7 +162,9 @@ def test_a_large_site_has_no_more_than_its_share(tmp_path, monkeypatch, values):
         return weights["head.bias"][0]
 
     assert share(1) == pytest.approx(452 / 500)
-    assert 0.55 < share(0.6) <= 0.6
+    # Under masks, the shares are those of the announced sizes, which are 512 and 64.
+    north = 452 * 96 / 512 if values else 72
+    assert share(0.6) == pytest.approx(north / (north + 48), abs=0.005)
 
 
 @pytest.mark.parametrize("more", [{}, {"privacy.epsilon": 4}])
