@@ -103,6 +103,8 @@ def test_the_federation_is_closed_and_outlives_a_killed_site(
         "demo",
         "--out=/runs/simulated",
         "--set=clients=3",
+        "--set=privacy.secure-sum=true",
+        "--set=federation.max-share=0.4",
         *short,
     ]
     status, text = server.exec_run(command)

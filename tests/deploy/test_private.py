@@ -1,0 +1,132 @@
+"""Secure sums and a budget on real processes, with all that the server received."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from fedrnc.protocol import wire
+from fedrnc.sites import audit
+from fedrnc.sites.policy import POLICY
+from fedrnc.strategies.interface.words import MASKED
+from tests.deploy.federation import Federation
+from tests.grid import DirectGrid, order_in, run
+from tests.privacy.test_secure_runs import SECURE, assert_close
+from tests.programs import fedrnc, result_in, sets, wait_for
+
+pytestmark = pytest.mark.flower
+
+NAMES = ["site-1", "site-2", "site-3"]
+THREE = {"clients": 3, "tasks": 1, "method": "fedavg", "train.rounds": 1}
+# Every part of every message passes through the SuperLink's object store.
+RECORDER = """
+import pathlib, sys
+
+if any(word.endswith("flower-superlink") for word in sys.orig_argv):
+    from flwr.supercore.object_store.sql_object_store import SqlObjectStore as Store
+
+    def put(self, name, content, put=Store.put):
+        (pathlib.Path(__file__).with_name("received") / name).write_bytes(content)
+        put(self, name, content)
+
+    Store.put = put
+"""
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("private")
+    with Federation(folder, NAMES, THREE) as federation:
+        (folder / "recorder/received").mkdir(parents=True)
+        (folder / "recorder/sitecustomize.py").write_text(RECORDER)
+        federation.start_server({"PYTHONPATH": str(folder / "recorder")})
+        federation.sites = {name: federation.start_site(name) for name in NAMES}
+        yield federation
+
+
+def recorded(federation, out, values, policy=""):
+    """Run under this policy, and return the exit status, the output and the parts."""
+    folder = federation.folder
+    for name in NAMES:
+        (folder / "keys/sites" / name / POLICY).write_text(policy)
+    for path in (folder / "recorder/received").iterdir():
+        path.unlink()
+    process = federation.start_run(*sets(THREE | values), out=out)
+    said = process.stdout.read()
+    parts = [path.read_bytes() for path in (folder / "recorder/received").iterdir()]
+    return process.wait(), said, parts
+
+
+def arrays_in(parts, key):
+    """The arrays under this key, in all packed records."""
+    bodies = (part.partition(b"\0")[2] for part in parts)
+    records = (safetensors.numpy.load(b) for b in bodies if b[8:10] == b'{"')
+    return [record[key] for record in records if key in record]
+
+
+def test_the_server_receives_no_sites_weights(federation, tmp_path):
+    run(tmp_path, THREE, grid := DirectGrid.simulating())
+    heads = [
+        wire.read_records(reply.content)["weights"]["head.weight"].tobytes()
+        for message, reply in zip(grid.sent, grid.received, strict=True)
+        if (order := order_in(message)) and order.phase == "train"
+    ]
+
+    def found(parts):
+        return [any(head[:16] in part for part in parts) for head in heads]
+
+    status, said, parts = recorded(federation, "plain", {})
+    assert status == 0 and found(parts) == [True] * 3, said
+    assert any(b'"loss"' in part for part in parts)
+
+    policy = "secure-sum = true\nmin-peers = 2"
+    status, said, parts = recorded(federation, "refused", {}, policy)
+    assert status == 1 and "requires privacy.secure-sum=true" in said
+    assert found(parts) == [False] * 3
+
+    status, said, parts = recorded(federation, "secure", SECURE, policy)
+    assert status == 0 and found(parts) == [False] * 3, said
+    assert not any(b'"loss"' in part for part in parts)
+    words = [a for a in arrays_in(parts, "words") if a.size > 1000]
+    assert len(words) == 3
+    for total in (*words, words[0] + words[1], words[0] - words[1], sum(words)):
+        bits = np.unpackbits(total.view(np.uint8)).reshape(-1, 64)
+        assert np.abs(bits.mean(axis=0) - 0.5).max() < 3 / len(bits) ** 0.5
+    assert_close(tmp_path, federation.folder / "secure")
+
+
+def test_a_budget_is_spent_once(federation, vit):
+    policy = f"secure-sum = true\nepsilon = 4\nbackbones = ['{vit}']"
+    values = SECURE | {
+        "method": "fedrnc-sums",
+        "model.name": vit,
+        "fedrnc-sums.exchanges": 3,
+        "privacy.epsilon": 4,
+    }
+    status, said, _ = recorded(federation, "first", values, policy)
+    assert status == 0, said
+    site = json.loads(fedrnc("status", federation.folder / "site-1", "--json").stdout)
+    assert site["budget"]["epsilon"] == pytest.approx(4)
+    status, said, parts = recorded(federation, "second", values, policy)
+    assert status == 1 and "budget is spent" in said
+    assert not arrays_in(parts, "words")
+
+
+def test_a_secure_sum_outlives_a_site_that_dies(federation):
+    """The last test, since the site stays away."""
+    folder = federation.folder
+    for name in NAMES:
+        (folder / "keys/sites" / name / POLICY).write_text("secure-sum = true")
+    (folder / "site-3" / audit.LOG).unlink(missing_ok=True)
+    (folder / "site-3" / audit.LOG).touch()
+
+    def has_replied():
+        return any(e and MASKED in e.records for e in audit.entries(folder / "site-3"))
+
+    values = THREE | SECURE | {"train.rounds": 3, "federation.deadline": 30}
+    process = federation.start_run(*sets(values), out="death")
+    wait_for(lambda: has_replied() or process.poll() is not None)
+    federation.sites["site-3"].kill()
+    assert process.wait(timeout=400) == 0, process.stdout.read()
+    assert [*result_in(folder / "death")["left_out"]] == ["site-3"]
