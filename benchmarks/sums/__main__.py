@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from sums.table import Figures, print_table
 
 BENCHMARKS = Path(__file__).parents[1]
 FEDRNC = [sys.executable, "-m", "fedrnc"]
+SUMMING = "fedavg", "replay", "fedrnc", "fedrnc-plus", "fedrnc-sums"
 
 
 def sweep(name: str, file: str, *pairs: str) -> list[Cell]:
@@ -196,7 +198,50 @@ def cost() -> Figures:
         yield f"{500 * each:,} images", costs(out)
 
 
+def secure() -> Figures:
+    """Each method with and without secure sums, on one task of `cifar100-frozen`."""
+    small = "tasks=1", "split.visible=20", "split.hidden=5"
+    cases = [(10, method) for method in SUMMING] + [(100, "fedrnc-sums")]
+    for count, method in cases:
+        pairs = *small, f"clients={count}", f"method={method}"
+        pairs += (f"split.samples={200 // count}",)
+        plain, masked = (
+            read(
+                run(
+                    f"secure-{count}-{method}-{flag}",
+                    "cifar100-frozen",
+                    *pairs,
+                    f"privacy.secure-sum={flag}",
+                )
+            )
+            for flag in ("false", "true")
+        )
+        sent = [one["bytes_up"] + one["bytes_down"] for one in (plain, masked)]
+        figures = {
+            "Accuracy, plain": plain["accuracy"],
+            "Accuracy, secure": masked["accuracy"],
+            "Bytes, % of plain": 100 * sent[1] / sent[0],
+        }
+        yield f"`{method}`, {count} sites", figures
+
+
+def private() -> Figures:
+    """All of CIFAR-100 at 10 sites under a privacy budget."""
+    human = "noise.kind=file", f"noise.table={args.human}"
+    masks = "privacy.secure-sum=true"
+    rows = {
+        "Clean, secure sums": (masks,),
+        "People's labels, secure sums": (masks, *human),
+        "Clean, each site adds all the noise": (),
+    }
+    for (number, row), epsilon, seed in product(enumerate(rows), (1, 4), args.seeds):
+        pairs = "clients=10", f"privacy.epsilon={epsilon}", f"seed={seed}", *rows[row]
+        out = run(f"private-{number}-{epsilon}-{seed}", "many-clients-frozen", *pairs)
+        yield f"ε = {epsilon}", {row: read(out)["accuracy"]}
+
+
 PARTS = [streams, rare, human, larger, clients, exact, photos, crowd, cost]
+PARTS += [secure, private]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -209,7 +254,7 @@ if __name__ == "__main__":
             f"--{option}", type=lambda p: Path(p).resolve(), required=True
         )
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[0, 1, 2], help="for clients and photos"
+        "--seeds", type=int, nargs="+", default=[0, 1, 2], help="for clients, photos and private"
     )
     parser.add_argument(
         "--sites", type=int, nargs="+", default=[1, 10, 1000], help="for exact"
