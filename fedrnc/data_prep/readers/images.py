@@ -65,7 +65,7 @@ def read_image(
     notes = [] if notes is None else notes
     with opened(file) as content:
         pixels = _framed_upright(_decoded(content, frame, notes), frame)
-    if np.ptp(pixels.reshape(-1, 3), axis=0).max() < 8 or pixels.max() < 16:
+    if max(np.ptp(pixels[..., band]) for band in range(3)) < 8 or pixels.max() < 16:
         notes.append(BLANK)
     return pixels
 
