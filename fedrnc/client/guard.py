@@ -76,8 +76,11 @@ def _objections(
         yield Problem.POLICY_SECURE
     if policy.epsilon and not privacy.epsilon:
         yield Problem.POLICY_NOISE
-    least = settings.section("fedrnc").get("min-samples", 0)
-    if not (privacy.epsilon or least >= policy.min_samples):
+    if policy.epsilon and settings.classes.drop:  # it could count each class that way
+        yield Problem.POLICY_DROP
+    # A private fit has no minimum, and only the site's own budget can stand in for one.
+    least = 1 if privacy.epsilon else settings.section("fedrnc").get("min-samples", 0)
+    if not policy.epsilon and least < policy.min_samples:
         yield Problem.POLICY_SAMPLES
 
 

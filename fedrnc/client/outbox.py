@@ -158,6 +158,7 @@ def _masked(node: Node, order: Order, asked: RecordDict, reply: Reply) -> Record
         )
         parts = layout.parts(reply.records, reply.summary)
         words = layout.words(parts, reply.summary.samples)
-        masked = secrets.party.mask(words, masking, wire.question(asked))
+        binding = layout.binding(parts, wire.question(asked))
+        masked = secrets.party.mask(words, masking, binding)
     header = Masked(layout=layout.digest(parts))
     return wire.content(header, wire.array_records({MASKED: {"words": masked}}))

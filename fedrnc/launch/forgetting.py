@@ -10,6 +10,7 @@ from fedrnc.base.names import did_you_mean, listed, some
 from fedrnc.settings.values import Values
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.engine.spending import cost_left
 
 KEY = "federation.forget"
 OUTPUTS = (
@@ -51,6 +52,9 @@ def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -
             f"{some(took_part)}; start a new run with this setting and delete this "
             "one, or use the preset photos, which can"
         )
+
+    if took_part and settings.privacy.epsilon:
+        cost_left(progress)  # while the model is still there
 
     today = time.strftime("%Y-%m-%d")
     progress.forgotten = {n: progress.forgotten.get(n, today) for n in sorted(named)}

@@ -58,6 +58,7 @@ class Problem(StrEnum):
     POLICY_SECURE = "its policy requires privacy.secure-sum=true"
     POLICY_PEERS = "its policy requires more peers in a secure sum"
     POLICY_NOISE = "its policy requires a privacy.epsilon within its budget"
+    POLICY_DROP = "its policy has a budget, so only the site itself may drop a class"
     POLICY_IMAGES = "its policy does not allow images to be rebuilt"
     BUDGET_SPENT = "its privacy budget is spent, or too little of it is left"
     OTHER = "its step failed; see its log"

@@ -38,6 +38,6 @@ def registered(folder, name):
     return Registered(name=name, certificate=found.public_bytes(Encoding.DER))
 
 
-def train(out, values, grid):
+def train(out, values, grid, resume=False):
     own = {"clients": 2, "tasks": None, "federation.patience": 0, "train.rounds": 1}
-    return run(out, own | values, grid)
+    return run(out, own | values, grid, resume)

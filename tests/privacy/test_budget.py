@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from fedrnc.sites.state import SiteState
 from fedrnc.strategies.continual import private_fit
 from fedrnc.strategies.engine import spending
 from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.interface.sums import Sum
+from fedrnc.strategies.interface.words import NOISY_SIZE, Layout
 from tests import farm
 from tests.grid import DirectGrid, order_in, run
 from tests.privacy.sites import deployed, train
@@ -192,6 +195,61 @@ def test_new_images_need_a_higher_budget_and_the_model_stays(tmp_path, private):
     later = farm.train(tmp_path, private | {"privacy.epsilon": 6}, resume=True)
     assert later["privacy"]["epsilon"] == 6
     assert spent(tmp_path / "run/sites/south") == pytest.approx(6)
+
+
+def test_a_site_that_comes_during_a_fit_waits_for_the_next(tmp_path, private):
+    def join(message, answer):
+        if at_step(3)(message):
+            grid.nodes[2] = south
+        return answer()
+
+    grid = deployed(tmp_path, f"backbones = ['{private['model.name']}']", intercept=join)
+    south, values = grid.nodes.pop(2), private | {"clients": 1}
+    assert train(tmp_path / "run", values, grid)["sites"] == 1
+    more = values | {"privacy.epsilon": 6}
+    assert train(tmp_path / "run", more, grid, resume=True)["sites"] == 2
+
+
+def test_forgetting_without_a_budget_for_it_erases_nothing(tmp_path, private):
+    farm.first_task(tmp_path / "sites")
+    farm.train(tmp_path, private)
+    forget = private | {"federation.forget": "south"}
+    with pytest.raises(UserError, match="the budget of 4 is spent"):
+        farm.train(tmp_path, forget, resume=True)
+    assert (tmp_path / "run/model.safetensors").exists()
+    assert (tmp_path / "run/sites/south").exists()
+
+
+def test_a_census_that_cannot_be_unmasked_waits(tmp_path, private):
+    values = private | SECURE | {"tasks": 1}
+    with pytest.raises(UserError, match="3 of the sum's sites must help"):
+        run(tmp_path, values, failing([SECOND], lambda m: kind_of(m) == "unmask"))
+    assert run(tmp_path, values, resume=True)["privacy"]["epsilon"] == 4
+
+
+def test_the_servers_arrays_cannot_count_a_sites_images(tmp_path, private, monkeypatch):
+    def one_for_each_image(records, totals, begin=private_fit._begin):
+        update = begin(records, totals)
+        update["descent"]["rate"] = np.full(52, 0.2)  # as many as north has
+        return update
+
+    monkeypatch.setattr(private_fit, "_begin", one_for_each_image)
+    farm.first_task(tmp_path / "sites")
+    with pytest.raises(UserError, match="0 of 2 sites answered"):
+        farm.train(tmp_path, private)
+
+
+def test_a_stored_reply_of_other_shapes_does_not_cancel_the_masks():
+    """A site's values could then lie where its peers have added no noise."""
+    sums = {"census": Sum(lambda _: {}, bound=1)}
+    layout = Layout(sums, {}, 2, NOISY_SIZE, 3, tested=False)
+
+    def binding(layout, classes):
+        records = {"census": {"counts": np.zeros(classes)}}
+        return layout.binding(layout.parts(records, Summary()), b"one question")
+
+    coarse = replace(layout, size=2 * NOISY_SIZE)
+    assert len({binding(layout, 3), binding(layout, 30), binding(coarse, 3)}) == 3
 
 
 def test_another_method_is_refused_by_name(tmp_path, private):

@@ -21,6 +21,7 @@ from tests.privacy.test_secure_runs import SECURE, SHORT
 
 RUN = "20260101-120000-0123abcd"
 DINO = "facebook/dinov2-small"
+PRIVATE = {"method": "fedrnc-sums", "model.name": DINO, "privacy.epsilon": 4}
 
 
 def admitted(folder, policy, values, run=RUN):
@@ -48,13 +49,10 @@ def admitted(folder, policy, values, run=RUN):
             {"fedrnc.min-samples": 9},
             "SAMPLES",
         ),
+        ("min-samples = 3", PRIVATE | {"privacy.epsilon": 1e4}, {}, "SAMPLES"),
+        ("epsilon = 4", PRIVATE | {"classes.drop": "dog"}, PRIVATE, "DROP"),
         ("secure-sum = true", {}, SECURE, "SECURE"),
-        (
-            "epsilon = 4",
-            {"method": "fedrnc-sums", "model.name": DINO},
-            {"method": "fedrnc-sums", "model.name": DINO, "privacy.epsilon": 4},
-            "NOISE",
-        ),
+        ("epsilon = 4", PRIVATE | {"privacy.epsilon": None}, PRIVATE, "NOISE"),
     ],
 )
 def test_a_key_bounds_what_the_server_may_ask(

@@ -46,10 +46,14 @@ class PrivateFit:
         ]
 
     def _send_gradient(self, site: Site) -> Reply:
-        ledger, rows, descent = site.ledger, _rows(site), site.received["descent"]
+        ledger, rows = site.ledger, _rows(site)
+        units = _units(site, rows)
+        descent = Descent.received(
+            site.received["descent"], site.classes, units.shape[1]
+        )
         labels, sure = ledger.label[rows], ledger.decided[rows] | (not self.mend)
-        record, soft = Descent(**descent).gradient(_units(site, rows), labels, sure)
-        site.stored["fit"] = {"rate": descent["rate"]}
+        record, soft = descent.gradient(units, labels, sure)
+        site.stored["fit"] = {"rate": descent.rate}
         site.work += len(rows)
         verdict, _ = soft_labels.verdicts(soft, labels, self.confidence)
         ledger.correct(rows, np.where(verdict == NO_CLASS, labels, verdict))

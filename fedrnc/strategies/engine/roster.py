@@ -197,7 +197,14 @@ class Roster:
         if refits(self.progress.settings.method) and not (hello.recipe and member.due):
             differs = (hello.revision, hello.tasks) != (member.revision, member.tasks)
             active = hello.name not in self.progress.settings.federation.removed
-            self.progress.stale |= differs and active and bool(self.progress.classes)
+            stale = differs and active and bool(self.progress.classes)
+            fitting = self.progress.task_start is not None and not self.progress.stale
+            if stale and fitting and self.progress.settings.privacy.epsilon:
+                raise wire.NoAnswerError(
+                    f"{hello.name} is new or has changed, and a fit that has spent of "
+                    "the budget cannot begin again; it can join a further fit"
+                )
+            self.progress.stale |= stale
         elif not self._continues(hello, member):
             raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
         member.tasks, member.revision = hello.tasks, hello.revision

@@ -163,7 +163,7 @@ class SecureSum:
             self.progress.unmasking = Unmasking(
                 terms=terms,
                 size=size,
-                question=question,
+                question=layout.binding(like, question),
                 keys={site: deal.key for site, deal in deals.items()},
                 survivors=survivors,
                 left_out=self.attempt.left_out,

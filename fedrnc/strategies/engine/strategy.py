@@ -165,7 +165,7 @@ class ContinualStrategy(Strategy):
             and schedule.restart(left_out, self.roster.names.values(), needed)
         ):
             warn(f"the task's rounds begin again without {', '.join(left_out)}")
-        elif not needed or (progress.unmasking and self.noise):
+        elif not needed or self._may_lose_the_round():
             if needed:
                 warn(f"the round is lost, since it needs {some(left_out)} to unmask it")
             self._outcome = add_up(self.phase.sends, self.checkpoint.records, [])
@@ -178,6 +178,11 @@ class ContinualStrategy(Strategy):
         self._warn_of_lost_classes()
         self.save(self.checkpoint)
         self._announce()
+
+    def _may_lose_the_round(self) -> bool:
+        """A noisy sum is not asked for twice. The fit rests on its first, so that waits."""
+        first = self.phase is self.schedule.rounds[0][0]
+        return bool(self.progress.unmasking and self.noise and not first)
 
     def _too_few(self, sites: int, needed: int) -> UserError:
         left_out, held = self.attempt.left_out, self.progress.unmasking

@@ -51,7 +51,13 @@ class Layout:
     def digest(self, parts: Records) -> str:
         """Equal digests mean equal places in the words."""
         shapes = [(n, k, a.shape, a.dtype.name) for n, k, a, _ in self._each(parts)]
-        return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()
+
+    def binding(self, parts: Records, question: bytes) -> bytes:
+        """What the masks depend on. If it differs between sites, they do not cancel."""
+        return hashlib.sha256(
+            json.dumps([question.hex(), self.digest(parts), self.size]).encode()
+        ).digest()
 
     def length(self, parts: Records) -> int:
         """How many words they take."""
