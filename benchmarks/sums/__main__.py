@@ -9,6 +9,7 @@ stopped ones resume. The parts `crowd` and `cost` are timed, and need an idle ma
 """
 
 import argparse
+import csv
 import json
 import shutil
 import statistics
@@ -227,7 +228,11 @@ def secure() -> Figures:
 
 def private() -> Figures:
     """All of CIFAR-100 at 10 sites under a privacy budget."""
-    human = "noise.kind=file", f"noise.table={args.human}"
+    args.out.mkdir(parents=True, exist_ok=True)
+    table, lines = args.out / "ten-sites.csv", args.human.read_text().splitlines()
+    sites = ["site", *(int(row["worker"]) % 10 for row in csv.DictReader(lines))]
+    table.write_text("\n".join(map("{},{}".format, lines, sites)))
+    human = "noise.kind=file", f"noise.table={table}", "split.by=site"
     masks = "privacy.secure-sum=true"
     rows = {
         "Clean, secure sums": (masks,),
@@ -254,7 +259,11 @@ if __name__ == "__main__":
             f"--{option}", type=lambda p: Path(p).resolve(), required=True
         )
     parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[0, 1, 2], help="for clients, photos and private"
+        "--seeds",
+        type=int,
+        nargs="+",
+        default=[0, 1, 2],
+        help="for clients, photos and private",
     )
     parser.add_argument(
         "--sites", type=int, nargs="+", default=[1, 10, 1000], help="for exact"

@@ -203,7 +203,9 @@ def test_a_site_that_comes_during_a_fit_waits_for_the_next(tmp_path, private):
             grid.nodes[2] = south
         return answer()
 
-    grid = deployed(tmp_path, f"backbones = ['{private['model.name']}']", intercept=join)
+    grid = deployed(
+        tmp_path, f"backbones = ['{private['model.name']}']", intercept=join
+    )
     south, values = grid.nodes.pop(2), private | {"clients": 1}
     assert train(tmp_path / "run", values, grid)["sites"] == 1
     more = values | {"privacy.epsilon": 6}
@@ -215,7 +217,7 @@ def test_forgetting_without_a_budget_for_it_erases_nothing(tmp_path, private):
     farm.train(tmp_path, private)
     forget = private | {"federation.forget": "south"}
     with pytest.raises(UserError, match="the budget of 4 is spent"):
-        farm.train(tmp_path, forget, resume=True)
+        farm.train(tmp_path, forget, DirectGrid.simulating(1), resume=True)
     assert (tmp_path / "run/model.safetensors").exists()
     assert (tmp_path / "run/sites/south").exists()
 

@@ -180,7 +180,7 @@ class ContinualStrategy(Strategy):
         self._announce()
 
     def _may_lose_the_round(self) -> bool:
-        """A noisy sum is not asked for twice. The fit rests on its first, so that waits."""
+        """A noisy sum is never asked for twice, and a fit needs its first one."""
         first = self.phase is self.schedule.rounds[0][0]
         return bool(self.progress.unmasking and self.noise and not first)
 
