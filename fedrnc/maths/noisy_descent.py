@@ -13,10 +13,10 @@ import scipy
 from fedrnc.maths import Array, Arrays
 from fedrnc.maths.class_sums import one_hot
 
-CLIP = 0.5  # the length to which a sample's gradient is cut
+CLIP = 0.35  # the length to which a sample's gradient is cut
 BIAS = 0.1  # the constant input
-STEP, NOISE_STEP = 20.0, 0.5  # without noise; and the most noise, in logits, of a step
-MOMENTUM = 0.7
+STEP, NOISE_STEP = 20.0, 0.2  # without noise; and the most noise, in logits, of a step
+MOMENTUM = 0.5
 FIRST_RATE, LEAST_RATE, MOST_RATE = 0.2, 0.005, 0.9  # of wrong labels
 # How a sample's length is shared out. The squares in each record add up to under 1.
 CENTRE, COUNT = 0.707, 0.707
