@@ -11,6 +11,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode, SubStatus
 from flwr.proto.task_pb2 import Task
 from flwr.supercore.constant import TaskType
+from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
 from flwr.supernode.runtime import run_clientapp as flower
 
 from fedrnc.base.errors import describe
@@ -40,6 +41,8 @@ class Executor:
             if error.response.status_code != httpx.codes.UNAUTHORIZED:
                 raise
             return  # the SuperNode failed to receive the message, and has said so
+        except ObjectPullError:  # the same, a moment before it ends the task
+            return
         reply, context = self.answer(task, fab.content, message, context)
         flower.push_message(client, Message(reply, reply_to=message), context)
         flower.push_task_output(client, context, SubStatus.COMPLETED, "")
