@@ -1,6 +1,7 @@
 """A whole run on a real SuperLink and real SuperNodes, through kills."""
 
 import subprocess
+import time
 from contextlib import suppress
 
 import psutil
@@ -49,8 +50,9 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         assert "To continue: fedrnc run --resume" in first.stdout.read()
 
         # Flower refuses the site until its old connection has expired.
-        second = federation.start_run("--resume")
+        second, end = federation.start_run("--resume"), time.monotonic() + 600
         while second.poll() is None:
+            assert time.monotonic() < end, federation.log("site-1")
             if site.poll() is not None:
                 site = federation.start_site("site-2")
             with suppress(subprocess.TimeoutExpired):
