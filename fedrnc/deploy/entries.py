@@ -11,7 +11,7 @@ from typing import Any
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 
 from fedrnc.base.names import printable
-from fedrnc.protocol.wire import HEADER, PACKED
+from fedrnc.protocol.wire import HEADER, PACKED, record_size
 from fedrnc.sites.audit import Entry, Part
 
 MOST = 100  # letters of a name, shapes of a record, and records from the server
@@ -66,7 +66,7 @@ def _record(record: ArrayRecord | ConfigRecord | MetricRecord) -> Part:
                 data = record[PACKED].data
                 return _part(data, _counted(_packed_shapes(data)))
         shapes = _counted(array.shape for array in record.values())
-    return Part(bytes=record.count_bytes(), sha256=record.object_id, shapes=shapes)
+    return Part(bytes=record_size(record), sha256=record.object_id, shapes=shapes)
 
 
 def _packed_shapes(data: bytes) -> list[Sequence[int]]:

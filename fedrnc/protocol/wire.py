@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 import safetensors.numpy
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from pydantic import BaseModel, ValidationError
 
 from fedrnc import maths
@@ -47,7 +47,14 @@ def content(header: BaseModel | None, records: dict[str, ArrayRecord]) -> Record
 
 def size(content: RecordDict) -> int:
     """Count the bytes of a message's header and records."""
-    return sum(record.count_bytes() for record in content.values())
+    return sum(map(record_size, content.values()))
+
+
+def record_size(record: ArrayRecord | ConfigRecord | MetricRecord) -> int:
+    """Flower's own count fails on an empty text or list."""
+    if isinstance(record, ArrayRecord):
+        return record.count_bytes()
+    return len(record.deflate())
 
 
 def question(order: RecordDict) -> bytes:

@@ -146,3 +146,9 @@ def test_status_shows_the_budget_that_is_spent(tmp_path, command, capsys):
     charge(tmp_path, Release(run="a", cost=cost_of(2, 1e-5)), Budget(4, 1e-5))
     assert command("status .") == 0
     assert "spent: epsilon 2 at delta 1e-05." in capsys.readouterr().out
+
+
+def test_an_empty_value_is_counted_and_logged():
+    content = RecordDict({"odd": ConfigRecord({"text": "", "list": []})})
+    part = entries.of_message(message(content)).records["odd"]
+    assert part.bytes == wire.size(content) > 0
