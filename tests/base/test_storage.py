@@ -47,7 +47,7 @@ def out(unbroken, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("section", "key"), [("privacy", "epsilon"), ("train", "warmth"), ("ewc", "more")]
+    ("section", "key"), [("weather", "rain"), ("train", "warmth"), ("ewc", "more")]
 )
 def test_a_run_with_a_setting_that_we_lack_asks_for_an_upgrade(out, section, key):
     rewrite(

@@ -205,5 +205,9 @@ def test_without_a_terminal_a_long_step_prints_plain_lines(monkeypatch, capsys):
     told, log = [], StringIO()
     with progress.shown_by(logging.StreamHandler(log), f"{progress.MARK}%(message)s"):
         list(progress.counted([1], 1, "computing features"))
-    Stream(StringIO(), told.append).follow([f"(ClientAppActor pid=7) {log.getvalue()}"])
-    assert [note.text for note in told] == ["a site is computing features: 0%"]
+    lines = [f"(ClientAppActor pid=7) {line}" for line in log.getvalue().splitlines()]
+    Stream(StringIO(), told.append).follow(lines)
+    assert [note.text for note in told] == [
+        "a site is computing features: 0%",
+        "a site is computing features: done",
+    ]

@@ -67,6 +67,8 @@ def test_deployed(tmp_path, values):
         federation.start_server()
         names = ("site-1", "site-2", "stranger")
         for name in names:
+            policy = f"backbones = ['{values['model.name']}']"
+            (tmp_path / "keys/sites" / name / "policy.toml").write_text(policy)
             federation.start_site(name, tmp_path / "sites" / name)
         first = federation.start_run(*sets(values | {"fedrnc-sums.exchanges": 2}))
         assert "Accuracy" in (text := first.stdout.read()), text

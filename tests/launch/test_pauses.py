@@ -85,7 +85,7 @@ def test_a_sweep_blames_no_cell_for_a_pause(
     monkeypatch.setattr(flower, "simulate", simulate)
     monkeypatch.setattr(plots, "draw_plots", lambda figures: {})
     sweep_file(tmp_path, 'method = ["replay"]')
-    assert command("sweep s.toml --out out --at-once 1") == 0
+    assert command("sweep s.toml --out out --jobs 1") == 0
     assert pauses.CARRYING_ON.text in capsys.readouterr().err
 
 
