@@ -30,7 +30,7 @@ def proxy(monkeypatch):
 def assert_unused(listener):
     listener.setblocking(False)
     with pytest.raises(BlockingIOError):
-        listener.accept()
+        pytest.fail(f"the proxy was sent {listener.accept()[0].recv(200)}")
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from fedrnc.learning.inversion import Encoder, perturbed
 from fedrnc.maths.exemplars import first_of_each, herding
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.design import Design
+from fedrnc.settings.sections import Frame
 from fedrnc.strategies.continual import glfc, icarl
 from fedrnc.strategies.continual.ewc import EWC
 from fedrnc.strategies.continual.fedavg import FedAvg
@@ -201,7 +202,7 @@ def test_glfcs_proxy_outlives_a_round_without_replies():
 
 
 def test_glfcs_gradients_do_reveal_images():
-    digits = read_digits(16).select(np.arange(3))
+    digits = read_digits(Frame(16)).select(np.arange(3))
     encoder = Encoder(Design(model="cnn", size=16), classes=4, seed=0)
     pixels = torch.tensor(digits.images) / 127.5 - 1
     sent = encoder.gradients(pixels, torch.tensor(digits.labels)).numpy()

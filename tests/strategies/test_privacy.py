@@ -57,7 +57,8 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
             elif not phase.ragged:  # no axis runs over the samples
                 axes = {size for shape in shapes(record).values() for size in shape}
                 assert axes <= {2, 3, *model["head.weight"]}
-    assert seen == {"weights"}.union(*(spec.sends for spec in specs))
+    declared = {"weights"}.union(*(spec.sends for spec in specs))
+    assert seen == declared - {"census", "clipped"}  # only under a privacy budget
 
 
 def test_a_gram_matrix_of_few_images_tells_which_they_were():
