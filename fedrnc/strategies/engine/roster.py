@@ -1,6 +1,5 @@
 """Which sites are connected, by name. Flower's node ids do not outlast a restart."""
 
-import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ from fedrnc.settings.values import values_of
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Member, Progress
 from fedrnc.strategies.engine.dispatcher import PASSING, Dispatcher
+from fedrnc.strategies.engine.schedule import quorum
 
 PATIENCE = 600  # seconds, in a deployment
 START_UP = 120  # for Flower to bring its nodes up
@@ -220,8 +220,3 @@ class Roster:
         names = self.progress.classes_of(reached)
         known = indices(names, self.progress.classes, loosely=self.progress.merges_case)
         return len(reached) == member.due and bool((known >= 0).all())
-
-
-def quorum(share: float, sites: int) -> int:
-    """How many of a round's sites must reply: the share, rounded up."""
-    return math.ceil(share * sites - 1e-9)

@@ -1,5 +1,6 @@
 """Which round comes next in a task, and who takes part in it."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import dropwhile
@@ -7,9 +8,13 @@ from itertools import dropwhile
 from fedrnc.base.names import natural
 from fedrnc.base.seeding import generator
 from fedrnc.strategies.engine.checkpoint import Checkpoint
-from fedrnc.strategies.engine.roster import quorum
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import Draw
+
+
+def quorum(share: float, sites: int) -> int:
+    """How many of a round's sites must reply: the share, rounded up."""
+    return math.ceil(share * sites - 1e-9)
 
 
 class Schedule:
