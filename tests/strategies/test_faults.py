@@ -13,7 +13,7 @@ from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.protocol import wire
 from fedrnc.sites.state import STATE, SiteState
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.engine import roster
+from fedrnc.strategies.engine import schedule
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests.grid import TINY, DirectGrid, order_in, run
 
@@ -285,7 +285,7 @@ def test_sites_are_added_and_removed_on_resume(tmp_path, deployed):
     ("share", "sites", "needed"), [(0.5, 3, 2), (0.7, 10, 7), (0.01, 3, 1)]
 )
 def test_the_quorum_rounds_up(share, sites, needed):
-    assert roster.quorum(share, sites) == needed
+    assert schedule.quorum(share, sites) == needed
 
 
 def test_a_refused_node_is_greeted_again_only_at_a_new_task(tmp_path, deployed):
