@@ -1,0 +1,1 @@
+"""The benchmark of real images. See __main__.py."""

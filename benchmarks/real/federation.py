@@ -1,0 +1,109 @@
+"""One task of a method's own phases, on images that are already in memory.
+
+The benchmark has thousands of runs, so it calls the sites directly, without Flower,
+files or a hold-out. A test holds the outcome to that of a run on the same folders.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.metrics import recall_score
+
+from fedrnc.learning import training
+from fedrnc.maths import Array, Records
+from fedrnc.maths.head import grow_head
+from fedrnc.protocol.messages import Order
+from fedrnc.settings.design import Pretrained
+from fedrnc.settings.values import Values
+from fedrnc.sites.state import SiteState
+from fedrnc.strategies.catalogue import build_method, first_weights
+from fedrnc.strategies.checks import build_settings
+from fedrnc.strategies.interface.records import final_weights
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import add_up
+from real.conditions import Case
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The arrays have a row for each of the case's training images."""
+
+    accuracy: float  # balanced, in percent
+    suggested: Array
+    score: Array
+    exchanges: int
+    findings: list[list]  # by site
+
+
+def balanced_accuracy(truth: Array, predicted: Array) -> float:
+    return 100 * recall_score(
+        truth, predicted, labels=np.unique(truth), average="macro"
+    )
+
+
+class _Site(Site):
+    def __init__(self, name: str, order: Order, inputs: Array, given: Array) -> None:
+        state = SiteState.new(name, order.run, order.settings.data.size)
+        state.ledger.append(0, given)
+        super().__init__(state, order, {}, "cpu", private=True)
+        self._inputs, self.heard = inputs, True
+
+    def inputs(self, rows: Array) -> Array:
+        return self._inputs[rows]
+
+
+def federate(case: Case, values: Values) -> Outcome:
+    """Run the method that these settings name. Inputs of two axes are features."""
+    order, names = _order(case, values), np.unique(case.site)
+    method = build_method(order.settings, order.design)
+    places = [np.flatnonzero(case.site == name) for name in names]
+    sites = [
+        _Site(f"site-{name}", order, case.inputs[rows], case.given[rows])
+        for name, rows in zip(names, places, strict=True)
+    ]
+    for site in sites:
+        method.begin_task(site, site.ledger.clean)
+    weights = grow_head(first_weights(order.settings, order.design), len(order.classes))
+    records: Records = {"weights": weights}
+    exchanges = 1  # the closing one
+    for phase in method.phases():
+        for number in range(phase.rounds):
+            if phase.until(records):
+                break
+            wanted = {"weights", *phase.receives} & {*records}
+            for site in sites:
+                site.received = {name: records[name] for name in wanted}
+                site.phase, site.round, site.penalty = phase.name, number, None
+                site.seed(0, phase.name, number)
+            totals = add_up(phase.sends, records, map(phase.step, sites))
+            records |= phase.update(records, replace(totals, classes=order.classes))
+            exchanges += 1
+
+    model = sites[0].model(final_weights(records))
+    suggested, score = np.zeros(len(case.given), int), np.zeros(len(case.given))
+    for site, rows in zip(sites, places, strict=True):
+        site.received = records
+        probabilities = softmax(training.logits(model, case.inputs[rows]), axis=1)
+        suggested[rows], score[rows] = method.judge(
+            site, np.arange(len(rows)), probabilities
+        )
+    predicted = training.logits(model, case.test_inputs).argmax(axis=1)
+    accuracy = balanced_accuracy(case.test_truth, predicted)
+    return Outcome(accuracy, suggested, score, exchanges, [])
+
+
+def _order(case: Case, values: Values) -> Order:
+    width = case.inputs.shape[1]
+    backbone = Pretrained(
+        config="", size=16, mean=(), std=(), pooled=True, width=width, digest=""
+    )
+    return Order(
+        settings=build_settings(values),
+        pretrained=backbone if case.inputs.ndim == 2 else None,
+        classes=[*map(str, range(max(case.truth.max(), case.given.max()) + 1))],
+        **dict.fromkeys(["step", "last_step", "task", "due", "round"], 0),
+        folder=".",
+        run="run",
+        phase="",
+    )
