@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedrnc.learning import int8
-from fedrnc.learning.preprocessing import Preprocessor, at_length
+from fedrnc.learning.preprocessing import Preprocessor, joined
 from fedrnc.settings.design import Pretrained
 from fedrnc.settings.sections import Precision
 
@@ -44,11 +44,19 @@ def can_run(spec: Pretrained, names: Collection[str]) -> bool:
     return is_plain(spec) and f"encoder.layer.0.{QUERY}.weight" in names
 
 
+def averaged_blocks(spec: Pretrained) -> list[int]:
+    """The blocks, counted from 1, whose mean patches follow the class token."""
+    if not spec.patch_means:
+        return []
+    depth = json.loads(spec.config)["num_hidden_layers"]
+    return [max(3 * depth // 4, 1), max(depth // 2, 1)]
+
+
 class Dinov2(nn.Module):
     """From pixels between -1 and 1 to features, as `pretrained.Backbone`."""
 
     first: Tensor  # the class token
-    places: Tensor  # what is added to each patch
+    places: Tensor  # what is added to each patch, or the grid to draw that from
 
     def __init__(
         self, spec: Pretrained, weights: Weights, precision: Precision = "float32"
@@ -57,10 +65,14 @@ class Dinov2(nn.Module):
         config = json.loads(spec.config)
         self.prepare = Preprocessor(spec)
         self.patch, self.eps = config["patch_size"], config["layer_norm_eps"]
-        parts = _Parts(weights, precision, spec.width)
+        self.any_shape, self.averaged = bool(spec.framed), averaged_blocks(spec)
+        width = spec.width // spec.parts
+        parts = _Parts(weights, precision, width)
         weight, bias = parts.layer("embeddings.patch_embeddings.projection")
         self.embed = _Dense(*parts.writing((weight.flatten(1), bias)))
-        first, places = _positions(weights, spec.size // self.patch)
+        first, places = _positions(weights)
+        if not self.any_shape:
+            places = _stretched(places, [spec.size // self.patch] * 2)
         self.register_buffer("first", parts.turned(first))
         self.register_buffer("places", parts.turned(places))
         self.blocks = nn.ModuleList(
@@ -69,17 +81,26 @@ class Dinov2(nn.Module):
             )
             for i in range(config["num_hidden_layers"])
         )
-        same = torch.eye(spec.width), torch.zeros(spec.width)
+        same = torch.eye(width), torch.zeros(width)
         self.last = _Dense(*parts.reading("layernorm", same))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Turn (batch, 3, size, size) into (batch, features)."""
-        patches = functional.unfold(self.prepare(pixels), self.patch, stride=self.patch)
-        tokens = self.embed(patches.mT.contiguous()) + self.places
+        """Turn (batch, 3, height, width) into (batch, features)."""
+        pixels, places = self.prepare(pixels), self.places
+        if self.any_shape:
+            places = _stretched(places, [n // self.patch for n in pixels.shape[2:]])
+        patches = functional.unfold(pixels, self.patch, stride=self.patch)
+        tokens = self.embed(patches.mT.contiguous()) + places
         tokens = torch.cat([self.first.expand(tokens.shape[0], 1, -1), tokens], dim=1)
-        for block in self.blocks:
-            tokens = block(tokens, 1 if block is self.blocks[-1] else None)
-        return at_length(self.last(_normed(tokens[:, 0], self.eps)))
+        means = {}
+        for number, block in enumerate(self.blocks, 1):
+            if number in self.averaged:
+                tokens = block(tokens, None)
+                means[number] = _normed(tokens[:, 1:], self.eps).mean(dim=1)
+            else:
+                tokens = block(tokens, 1 if block is self.blocks[-1] else None)
+        parts = [_normed(tokens[:, 0], self.eps), *(means[n] for n in self.averaged)]
+        return joined([self.last(part) for part in parts])
 
 
 class _Block(nn.Module):
@@ -161,9 +182,13 @@ def _normed(tokens: Tensor, eps: float) -> Tensor:
     return functional.layer_norm(tokens, tokens.shape[-1:], eps=eps)
 
 
-def _positions(weights: Weights, side: int) -> tuple[Tensor, Tensor]:
-    """The class token in its place, and the patches' places on a grid of this side."""
+def _positions(weights: Weights) -> tuple[Tensor, Tensor]:
+    """The class token in its place, and the patches' places, (patches, width)."""
     [places] = weights["embeddings.position_embeddings"].float()
-    grid = places[1:].T.unflatten(1, (math.isqrt(len(places) - 1), -1))
-    [grid] = functional.interpolate(grid[None], (side, side), mode="bicubic")
-    return weights["embeddings.cls_token"].float() + places[0], grid.flatten(1).T
+    return weights["embeddings.cls_token"].float() + places[0], places[1:]
+
+
+def _stretched(places: Tensor, sides: list[int]) -> Tensor:
+    """From the places of a square grid to those of a grid of (rows, columns)."""
+    grid = places.T.unflatten(1, (math.isqrt(len(places)), -1))
+    return functional.interpolate(grid[None], sides, mode="bicubic")[0].flatten(1).T

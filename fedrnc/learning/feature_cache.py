@@ -11,7 +11,8 @@ from fedrnc.base.caches import FEATURES, database, image_key, trim_features
 from fedrnc.base.cores import count_cores
 from fedrnc.base.folders import cache_folder
 from fedrnc.base.progress import counted
-from fedrnc.learning.feature_pass import FeaturePass
+from fedrnc.learning.feature_pass import CPU_BATCH, FeaturePass
+from fedrnc.learning.preprocessing import padded
 from fedrnc.maths import Array
 from fedrnc.settings.design import Design
 
@@ -23,14 +24,14 @@ IN_MEMORY = 60_000  # features that a process keeps between steps
 def inputs_for(design: Design, images: Array, device: str) -> Array:
     """What the design's network takes: the images, or their frozen features."""
     if not (design.frozen and design.pretrained):
-        return images
+        return padded(images)
     way, keys = FeaturePass.of(design, device), [*map(image_key, images)]
     path = cache_folder() / f"features-{way.name}.sqlite"
     known = _in_memory(path)
     if len(known) > IN_MEMORY:
         _in_memory.cache_clear()
     if not all(map(known.__contains__, keys)):
-        at_once = min(way.batch * BATCHES * count_cores(), MOST_AT_ONCE)
+        at_once = min(max(way.batch, CPU_BATCH) * BATCHES * count_cores(), MOST_AT_ONCE)
         _fetch(path, keys, known, at_once, lambda rows: way(images[rows]))
         trim_features()
     joined = bytearray().join(map(known.__getitem__, keys))

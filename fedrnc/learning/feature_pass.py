@@ -23,6 +23,7 @@ from fedrnc.base.memory import keep_freed_memory
 from fedrnc.learning import dinov2, hub
 from fedrnc.learning.devices import has_bfloat16, upload
 from fedrnc.learning.models import scaled
+from fedrnc.learning.preprocessing import alike, shown
 from fedrnc.learning.pretrained import checked_backbone
 from fedrnc.maths import Array
 from fedrnc.settings.design import Design, Pretrained
@@ -30,6 +31,7 @@ from fedrnc.settings.sections import Precision
 
 CPU_BATCH, GPU_BATCH = 8, 256  # the first keeps a layer's values in the CPU's cache
 GPU_PIXELS = GPU_BATCH * 112**2  # in a batch, so that larger images still fit
+GPU_SHAPED = 32  # of one shape, where pictures have many and each batch is filled up
 INT8_WIDTH = 384  # DINOv2-small's, for which the cost in accuracy has been measured
 _OPENING = Lock()
 
@@ -53,7 +55,8 @@ def precision_on(design: Design, device: str) -> Precision:
         return design.precision
     if has_bfloat16(torch.device(device)) or (device == "cpu" and _cpu_has_bfloat16()):
         return "bfloat16"
-    return "int8" if integers and spec.width == INT8_WIDTH else "float32"
+    measured = spec.width == INT8_WIDTH * spec.parts
+    return "int8" if integers and measured else "float32"
 
 
 def _cpu_has_bfloat16() -> bool:
@@ -82,7 +85,8 @@ class FeaturePass:
         if spec.format_1:
             return f"1-{spec.digest}"
         config = json.loads(spec.config)  # the rest changes with transformers' release
-        recipe = spec.model_dump(exclude={"config", "revision"})
+        unused = {key for key in ("patch_means", "framed") if not getattr(spec, key)}
+        recipe = spec.model_dump(exclude={"config", "revision", *unused})
         recipe |= {key: config.get(key) for key in dinov2.READS}
         digest = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
         return f"2-{digest}-{self.device.partition(':')[0]}-{self.precision}"
@@ -92,12 +96,14 @@ class FeaturePass:
         if self.spec.format_1:
             return 16
         fitting = max(GPU_PIXELS // self.spec.size**2, CPU_BATCH)
+        if self.spec.framed:
+            return 1 if self.device == "cpu" else min(GPU_SHAPED, fitting)
         return CPU_BATCH if self.device == "cpu" else min(GPU_BATCH, fitting)
 
     def __call__(self, images: Array) -> Array:
         """From uint8 (samples, size, size, 3) to (samples, features).
 
-        Rounding depends on a batch's size, so the last one is filled up.
+        Rounding depends on a batch's size, so the last one of a shape is filled up.
         """
         keep_freed_memory()
         with _OPENING:
@@ -112,17 +118,23 @@ class FeaturePass:
             with ExitStack() as stack:
                 if autocast:
                     stack.enter_context(torch.autocast(device.type, torch.bfloat16))
-                batch = upload(torch.from_numpy(images[rows]), device)
+                batch = upload(torch.from_numpy(shown(images[rows], self.spec)), device)
                 return torch.as_tensor(network(scaled(batch)))
 
-        count = -(-len(images) // self.batch)
-        batches = np.resize(np.arange(len(images)), (count, self.batch))
+        batches = np.concatenate(
+            [
+                np.resize(rows, (-(-len(rows) // self.batch), self.batch))
+                for rows in alike(images, self.spec)
+            ]
+        )
         if self.device == "cpu":
-            with _free_cores(count) as lanes, _single_threads(lanes) as pool:
+            with _free_cores(len(batches)) as lanes, _single_threads(lanes) as pool:
                 parts = [*pool.map(compute, batches)]
         else:  # nothing waits for the device until the last batch is queued
             parts = [*map(compute, batches)]
-        return torch.cat(parts)[: len(images)].cpu().numpy()
+        _, firsts = np.unique(batches, return_index=True)
+        features: Array = torch.cat(parts).cpu().numpy()[firsts]
+        return features
 
 
 @lru_cache(maxsize=1)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning import hub
-from fedrnc.learning.preprocessing import Preprocessor, at_length, measured
+from fedrnc.learning import dinov2, hub
+from fedrnc.learning.preprocessing import Preprocessor, joined, measured
 from fedrnc.settings.design import Design, Pretrained
 from fedrnc.settings.sections import Settings
 
@@ -30,13 +30,16 @@ class Backbone(nn.Module):
         stretch = "interpolate_pos_encoding"  # to other sizes than it was trained at
         takes = inspect.signature(network.forward).parameters
         self.options = {stretch: True} if stretch in takes else {}
+        if spec.patch_means:
+            self.options["output_hidden_states"] = True
+        self.averaged = dinov2.averaged_blocks(spec)
         config = json.loads(spec.config)
         # ViT-MAE shuffles its patches even if it hides none, unless it is given noise.
         unmasked = config["model_type"] == "vit_mae" and config["mask_ratio"] == 0
         self.patches = (spec.size // config["patch_size"]) ** 2 if unmasked else 0
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Turn (batch, 3, size, size) into (batch, features)."""
+        """Turn (batch, 3, height, width) into (batch, features)."""
         inputs = {"pixel_values": self.prepare(pixels)}
         if self.patches:
             in_order = torch.arange(self.patches, device=pixels.device)
@@ -46,7 +49,11 @@ class Backbone(nn.Module):
         if found is None:
             last = output.last_hidden_state  # tokens, or a map
             found = last[:, 0] if last.ndim == 3 else last.mean(dim=(2, 3))
-        return at_length(found.flatten(1).float())
+        parts = [found.flatten(1)]
+        for block in self.averaged:
+            norm = self.network.get_submodule("layernorm")
+            parts.append(norm(output.hidden_states[block][:, 1:]).mean(dim=1))
+        return joined([part.float() for part in parts])
 
 
 def blank_backbone(spec: Pretrained) -> Backbone:
@@ -65,9 +72,10 @@ def open_backbone(name: str, size: int, revision: str | None = None) -> Backbone
 
 def describe_backbone(settings: Settings) -> Pretrained:
     """Open the pretrained model, downloading it if need be, and describe it."""
-    model = settings.model
-    size = model.size or settings.data.size
-    return open_backbone(model.name, size, model.revision).spec
+    model, data = settings.model, settings.data
+    plain = open_backbone(model.name, model.size or data.size, model.revision).spec
+    whole = model.fixed and data.crop == "whole"  # training takes batches of one shape
+    return _used(plain, model.patch_means, data.size if whole else None)
 
 
 def checked_backbone(design: Design) -> Backbone:
@@ -76,7 +84,18 @@ def checked_backbone(design: Design) -> Backbone:
     assert spec
     with _OPENING:
         folder = hub.checked_folder(design)
-        return _opened(design.model, folder, spec.size, spec.format_1)
+        plain = _opened(design.model, folder, spec.size, spec.format_1)
+    used = _used(plain.spec, spec.patch_means, design.size if spec.framed else None)
+    return Backbone(plain.network, used).eval()
+
+
+def _used(plain: Pretrained, patch_means: bool, framed: int | None) -> Pretrained:
+    """Other families than DINOv2 take squares, and give their usual feature."""
+    config = json.loads(plain.config)
+    if config["model_type"] != "dinov2" or not isinstance(config["patch_size"], int):
+        return plain
+    spec = plain.model_copy(update={"patch_means": patch_means, "framed": framed})
+    return spec.model_copy(update={"width": plain.width * spec.parts})
 
 
 @lru_cache(maxsize=1)

@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from fedrnc.maths import Array
+from fedrnc.maths.framing import unpack
 
 SIDE, LEVELS = 12, 8  # of a sketch's thumbnail, and of each colour in its histogram
 THUMBNAIL, SKETCH = 3 * SIDE**2, 3 * SIDE**2 + LEVELS**3
@@ -22,10 +23,13 @@ BLOCK = 256
 
 def sketch(pixels: Array) -> Array:
     """From uint8 (size, size, 3), a uint8 (SKETCH,): a thumbnail, then a histogram."""
-    edges = np.linspace(0, len(pixels), SIDE + 1).astype(int)
-    sums = np.add.reduceat(pixels, edges[:-1], axis=0, dtype=np.float32)
-    sums = np.add.reduceat(sums, edges[:-1], axis=1)
-    thumbnail = sums / np.outer(np.diff(edges), np.diff(edges))[..., None]
+    pixels = unpack(pixels)
+    rows, columns = (np.linspace(0, n, SIDE + 1).astype(int) for n in pixels.shape[:2])
+    sums = np.add.reduceat(pixels, rows[:-1], axis=0, dtype=np.float32)
+    sums = np.add.reduceat(sums, columns[:-1], axis=1)
+    # On a side of under SIDE pixels, `reduceat` takes some of them twice.
+    counts = np.outer(np.diff(rows).clip(1), np.diff(columns).clip(1))
+    thumbnail = sums / counts[..., None]
     colours = (pixels // (256 // LEVELS)).reshape(-1, 3) @ [LEVELS**2, LEVELS, 1]
     shares = np.bincount(colours, minlength=LEVELS**3) / len(colours)
     values: Array = np.rint(np.append(thumbnail, 255 * np.sqrt(shares)))

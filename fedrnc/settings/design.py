@@ -23,6 +23,13 @@ class Pretrained(BaseModel, frozen=True):
     revision: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$")  # on the Hub
     bgr: bool = False  # whether it takes blue first
     format_1: bool = True  # that took mean and std as stated, and let ViT-MAE mask
+    patch_means: bool = False  # whether two blocks' mean patches follow the class token
+    framed: int | None = None  # `data.size`, if it takes pictures of any proportions
+
+    @property
+    def parts(self) -> int:
+        """A feature is this many parts in a row, all of one width and one length."""
+        return 3 if self.patch_means else 1
 
 
 class Design(BaseModel, frozen=True):

@@ -35,6 +35,7 @@ Weight = Annotated[float, Field(ge=0)]
 Epsilon = Annotated[float, Field(ge=1e-3, le=1e9)]
 Delta = Annotated[float, Field(ge=1e-15, le=0.1)]
 Bits = Literal["auto", "format-1"] | Annotated[int, Field(ge=8, le=32)]
+Crop = Fraction | Literal["whole"]
 Precision = Literal["float32", "bfloat16", "int8"]
 DataName = Literal[
     "digits",
@@ -61,10 +62,14 @@ class Section(BaseModel):
 
 
 class Frame(NamedTuple):
-    """How a picture of any shape becomes a model's square input."""
+    """How a picture of any shape becomes an array of (size, size, 3).
+
+    `crop` is the central share of the shorter side. 0 stretches all of the picture,
+    and "whole" keeps all of it in its own proportions.
+    """
 
     size: int
-    crop: float = 0  # the central share of the shorter side; 0 stretches all of it
+    crop: Crop = 0.0
     bits: Bits = "auto"  # what is white, in an image of over 8 bits
 
 
@@ -78,7 +83,7 @@ class Data(Section):
     clean: Path | None = None
     downloads: Path | None = None
     size: int = Field(default=32, ge=16, le=512)
-    crop: Fraction = 0
+    crop: Crop = 0.0
     bits: Bits = "auto"
     label_column: str = ""
     file_column: str = ""
@@ -91,8 +96,10 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if 0 < self.crop < 0.25:
-            raise ValueError("data.crop: it must be 0, to stretch, or from 0.25 to 1")
+        if self.crop != "whole" and 0 < self.crop < 0.25:
+            raise ValueError(
+                "data.crop: it must be whole, 0 to stretch, or from 0.25 to 1"
+            )
         if self.sites and (self.path or self.name):
             raise ValueError(
                 "data.sites: data.name or data.path names a benchmark too; leave that "
@@ -182,6 +189,7 @@ class Model(Section):
     size: int | None = Field(default=None, ge=16, le=1024)
     revision: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     precision: Precision | Literal["auto"] = "auto"
+    patch_means: bool = False
 
     @property
     def pretrained(self) -> bool:

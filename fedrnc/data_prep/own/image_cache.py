@@ -47,7 +47,8 @@ class ImageCache:
     def __init__(self, folder: Path | None, root: Path, frame: Frame) -> None:
         self.path = folder / CACHE if folder else None
         self.root, self.frame = root, frame
-        self._frame = f"{frame.size} {frame.crop:g} {frame.bits}"
+        crop = frame.crop if frame.crop == "whole" else f"{frame.crop:g}"
+        self._frame = f"{frame.size} {crop} {frame.bits}"
 
     def scan(
         self, files: Sequence[str], offer: Offer | None = None

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from fedrnc.data_prep.readers import deep_images
 from fedrnc.data_prep.readers.deep_images import UnreadableImageError, check_size
 from fedrnc.data_prep.readers.levels import to_levels
-from fedrnc.maths import Array
+from fedrnc.maths import Array, framing
 from fedrnc.settings.sections import Frame
 
 __all__ = [
@@ -58,7 +58,7 @@ def is_image(path: Path) -> bool:
 def read_image(
     file: Path | BytesIO, frame: Frame, notes: list[str] | None = None
 ) -> Array:
-    """The upright picture as uint8 RGB of (size, size, 3).
+    """The upright picture as uint8 RGB of (size, size, 3), as `framing` has it.
 
     What its owner should know of it is added to `notes`.
     """
@@ -67,7 +67,7 @@ def read_image(
         pixels = _framed_upright(_decoded(content, frame, notes), frame)
     if max(np.ptp(pixels[..., band]) for band in range(3)) < 8 or pixels.max() < 16:
         notes.append(BLANK)
-    return pixels
+    return framing.pack(pixels, frame.size)
 
 
 def read_whole(file: Path, frame: Frame) -> Image.Image:
@@ -84,7 +84,8 @@ def to_pixels(image: Image.Image, frame: Frame) -> Array:
     name, unread = getattr(image, "filename", ""), getattr(image, "tile", None)
     if name and unread and image.format in ("TIFF", "PNG") and not image.tell():
         return read_image(Path(name), frame)  # Pillow might lose some of its bits
-    return _framed_upright(_in_levels(image, frame, []), frame)
+    pixels = _framed_upright(_in_levels(image, frame, []), frame)
+    return framing.pack(pixels, frame.size)
 
 
 @contextmanager
@@ -216,6 +217,9 @@ def _framed_upright(image: Image.Image, frame: Frame) -> Array:
 
 def _framed(image: Image.Image, frame: Frame) -> Image.Image:
     square, (width, height) = (frame.size, frame.size), image.size
+    if frame.crop == "whole":
+        height, width = framing.fitted(height, width, frame.size)
+        return image.resize((width, height), Image.Resampling.BICUBIC)
     if not frame.crop:
         return image.resize(square, Image.Resampling.BILINEAR)
     side = frame.crop * min(width, height)
