@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -76,12 +77,12 @@ def blood(root: Path) -> Iterator[Picture]:
                     yield Picture(file, name, _for_test(source + number), source)
 
 
-def cifar(root: Path) -> Iterator[Picture]:
-    """A tenth of CIFAR-100 (Krizhevsky, 2009), with the labels of Wei et al., 2022."""
+def cifar(root: Path, train: int = 5000, test: int = 2000) -> Iterator[Picture]:
+    """Part of CIFAR-100 (Krizhevsky, 2009), with the labels of Wei et al. (2022)."""
     with (root / "cifar100n-labels.csv").open() as table:
         said = [int(row["label"]) for row in csv.DictReader(table)]
-    yield from _parquet(root / "cifar100", "train", 5000, said)
-    yield from _parquet(root / "cifar100", "test", 2000)
+    yield from _parquet(root / "cifar100", "train", train, said)
+    yield from _parquet(root / "cifar100", "test", test)
 
 
 def aerial(root: Path) -> Iterator[Picture]:
@@ -113,7 +114,7 @@ def letters(root: Path) -> Iterator[Picture]:
 def _parquet(
     folder: Path, part: str, count: int, said: list[int] | None = None
 ) -> Iterator[Picture]:
-    table = pq.read_table(min(folder.glob(f"{part}-*.parquet")))
+    table = pq.read_table(sorted(folder.glob(f"{part}-*.parquet")))
     about = json.loads(table.schema.metadata[b"huggingface"])
     names = about["info"]["features"]["label"]["names"]
     for i, row in enumerate(table.slice(0, count).to_pylist()):
@@ -130,3 +131,4 @@ TUNING: dict[str, Reader] = {f.__name__: f for f in (aerial, brains, smears, let
 REPORTED: dict[str, Reader] = {
     f.__name__: f for f in (solar, tiles, groceries, steel, blood, cifar)
 }
+SETS = TUNING | REPORTED | {"cifar-all": partial(cifar, train=50_000, test=10_000)}
