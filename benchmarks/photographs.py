@@ -20,6 +20,7 @@ from fedrnc.base.folders import cache_folder
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import is_image
 
+SMALL = "--set=data.size=98", "--set=data.crop=0.875", "--set=model.patch-means=false"
 PLAIN = """
 import sys, torch, transformers
 from PIL import Image
@@ -43,7 +44,7 @@ def costs(files: list[Path], scratch: Path) -> dict[str, Cost]:
     out, asked = scratch / "run", files[::2]
     sites = f"--set=data.sites={scratch / 'sites'}"
     return {
-        "First run": measure("run", "photos", sites, f"--out={out}"),
+        "First run": measure("run", "photos", sites, *SMALL, f"--out={out}"),
         "Unchanged resume": measure("run", "--resume", f"--out={out}"),
         "`predict` on half of them": measure("predict", out, *asked),
         "A plain transformers script on those": measure_command(

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.cli.runs import Watcher
-from fedrnc.launch.job import Job, default_folder
-from fedrnc.settings.values import read_values, spelled_keys
+from fedrnc.launch.job import Job
+from fedrnc.settings.values import spelled_keys
 
 if TYPE_CHECKING:
     from fedrnc.predict import Model
@@ -52,11 +52,11 @@ def run(
     if resume and out is None:
         raise UserError("resume: name the run's folder as `out`")
     source = None if preset is None else fspath(preset)
-    values = read_values(source) | {
+    values = {
         key: fspath(value) if isinstance(value, PathLike) else value
         for key, value in spelled_keys(settings or {}).items()
     }
-    job = Job(values=values, out=Path(out or default_folder(source)), resume=resume)
+    job = Job.asking(source, values, Path(out) if out else None, resume)
     watcher = Watcher(job, source, superlink)
     result = watcher.follow()
     same = ("accuracy", "forgetting", "classes", "warnings", "weights_sha256")

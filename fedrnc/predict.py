@@ -13,6 +13,7 @@ from PIL import Image
 from fedrnc.base.memory import keep_freed_memory
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
 from fedrnc.learning.devices import choose_device
+from fedrnc.learning.preprocessing import alike, shown
 from fedrnc.learning.strangeness import UNKNOWN
 from fedrnc.maths import Array
 from fedrnc.results.model_file import open_model
@@ -40,7 +41,7 @@ class Model:
         card, self._network = open_model(Path(path), self._device)
         self.classes: list[str] = card.classes
         self.size: int = card.size
-        self._frame = card.frame
+        self._frame, self._spec = card.frame, card.pretrained
 
     def predict(
         self, images: Iterable[Source], *, unknown: bool = False
@@ -74,15 +75,21 @@ class Model:
     def _outputs(self, pixels: Iterator[Array]) -> tuple[Array, Array]:
         keep_freed_memory()
         parts = [(np.zeros((0, len(self.classes)), "f4"), np.zeros(0, "f4"))]
+        places: list[int] = []
         while batch := list(islice(pixels, BATCH)):
-            shares, *judged = self._network(
-                torch.tensor(np.stack(batch)).to(self._device)
-            )
-            # A model that keeps no measure of its classes has only its confidence.
-            strangeness = judged[0] if judged else 2 * UNKNOWN * (1 - shares.amax(1))
-            parts.append((shares.cpu().numpy(), strangeness.cpu().numpy()))
+            images, start = np.stack(batch), len(places)
+            for rows in alike(images, self._spec):
+                parts.append(self._batch(shown(images[rows], self._spec)))
+                places += (start + rows).tolist()
         probabilities, strange = map(np.concatenate, zip(*parts, strict=True))
-        return probabilities, strange
+        order = np.argsort(places)
+        return probabilities[order], strange[order]
+
+    def _batch(self, images: Array) -> tuple[Array, Array]:
+        shares, *judged = self._network(torch.tensor(images).to(self._device))
+        # A model that keeps no measure of its classes has only its confidence.
+        strangeness = judged[0] if judged else 2 * UNKNOWN * (1 - shares.amax(1))
+        return shares.cpu().numpy(), strangeness.cpu().numpy()
 
     def _read(self, images: Iterable[Source]) -> Iterator[Array]:
         if isinstance(images, str | PathLike | Image.Image):

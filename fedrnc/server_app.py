@@ -95,7 +95,7 @@ def _sweep(grid: Grid, sweep: Jobs) -> None:
 
 
 def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
-    nodes = count_simulated_nodes(Dispatcher(grid, job.check().federation))
+    nodes = count_simulated_nodes(Dispatcher(grid, job.federation()))
     checkpoint = job.open(simulated=nodes > 0, nodes=nodes)
     progress, settings = checkpoint.progress, checkpoint.progress.settings
     began = time.monotonic() - progress.seconds

@@ -3,8 +3,19 @@
 import torch
 import transformers
 
+from fedrnc.learning import pretrained
+from fedrnc.settings.design import Design
+from fedrnc.settings.values import read_values
+from fedrnc.strategies.checks import build_settings
+
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 SMALL |= {"intermediate_size": 16, "image_size": 32, "patch_size": 8}
+
+
+def design_of(name, **values):
+    """That of `photos`, with this backbone."""
+    settings = build_settings(read_values("photos") | {"model.name": name} | values)
+    return Design.of(settings, pretrained.describe_backbone(settings))
 
 
 def save_vit(folder, seed=0):
@@ -18,10 +29,10 @@ def save_vit(folder, seed=0):
     return str(folder)
 
 
-def save_dinov2(folder):
+def save_dinov2(folder, **changes):
     """No norm or layer scale is left at the values that would hide it."""
     torch.manual_seed(0)
-    shape = SMALL | {"hidden_size": 64, "num_hidden_layers": 2}
+    shape = SMALL | {"hidden_size": 64, "num_hidden_layers": 2} | changes
     network = transformers.Dinov2Model(transformers.Dinov2Config(**shape))
     for weight in network.parameters():
         weight.data += torch.randn_like(weight) * (0.2 if weight.ndim == 1 else 0.05)

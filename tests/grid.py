@@ -127,7 +127,9 @@ def order_in(message):
 
 def run(out, values=None, grid=None, resume=False):
     """Run the real ServerApp on the tiny settings, and return `result.json`."""
-    job = Job(values=TINY | (values or {}), out=out, resume=resume)
+    values = TINY | (values or {})
+    own = values.get("data.sites") and not resume  # `photos` would need a download
+    job = Job(values=values, out=out, resume=resume, preset="own-data" if own else None)
     serve({"job": job.model_dump_json()}, grid or DirectGrid.simulating())
     return json.loads((out / "result.json").read_text())
 

@@ -5,6 +5,12 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
+from fedrnc.data_prep.readers.images import to_pixels
+from fedrnc.settings.sections import Frame
+
+WHOLE = Frame(224, "whole")
+SHAPES = [(384, 48), (48, 384), (300, 200), (64, 64), (5000, 3), (1, 1), (300, 200)]
+
 
 def flat(shade, mode="RGB"):
     return Image.new("L", (20, 20), shade).convert(mode)
@@ -15,6 +21,16 @@ def gradient():
     return Image.fromarray(
         np.add.outer(np.arange(40) * 4, np.arange(30) * 2).astype(np.uint8)
     )
+
+
+def noise(width, height, seed=0):
+    pixels = np.random.default_rng(seed).integers(0, 255, (6, 8, 3), np.uint8)
+    return Image.fromarray(pixels).resize((width, height))
+
+
+def mixed_shapes():
+    each = (noise(*shape, seed) for seed, shape in enumerate(SHAPES))
+    return np.stack([to_pixels(picture, WHOLE) for picture in each])
 
 
 def encoded(image, kind="PNG", **options):

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Arrays, Records
 
-FORMAT = 2  # docs/results.md lists what each one changed
+FORMAT = 3  # docs/results.md lists what each one changed
 UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
 Header = TypeVar("Header", bound=BaseModel)
 

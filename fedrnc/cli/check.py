@@ -7,11 +7,12 @@ from pathlib import Path
 from fedrnc.base.names import printable
 from fedrnc.data_prep.own.check import UNSURE, Report, check
 from fedrnc.settings.sections import Settings
+from fedrnc.strategies.catalogue import refits
 
 
 def show(folder: Path, settings: Settings, several: bool | None, as_json: bool) -> bool:
     """Print the tasks and problems, and return whether training could start."""
-    report = check(folder, settings, several)
+    report = check(folder, settings, several, not refits(settings.method))
     if as_json:
         print(json.dumps(report, indent=2))
         return not report["errors"]

@@ -81,12 +81,11 @@ def run(
 ) -> None:
     """Train a federation, and write its results to a folder."""
     from fedrnc.cli import runs
-    from fedrnc.launch.job import Job, default_folder
+    from fedrnc.launch.job import Job
 
     if resume and out is None:
         raise UserError("--resume: name the run's folder with --out")
-    values = read_values(source, pairs or ())
-    job = Job(values=values, out=out or default_folder(source), resume=resume)
+    job = Job.asking(source, read_values(None, pairs or ()), out, resume)
     runs.run(job, source, superlink)
 
 
@@ -121,9 +120,10 @@ def check(
 ) -> None:
     """List the tasks and classes in a folder, and every problem in its data."""
     from fedrnc.cli.check import show
+    from fedrnc.launch.presets import for_own_data
     from fedrnc.strategies.checks import build_settings
 
-    settings = build_settings(read_values("own-data", pairs or ()))
+    settings = build_settings(for_own_data(None, read_values(None, pairs or ())))
     raise typer.Exit(0 if show(folder, settings, several, as_json) else 1)
 
 

@@ -1,7 +1,10 @@
 """Move a site through its own tasks, in order."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
+from fedrnc.base.progress import counted, muted
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Array
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
@@ -12,6 +15,8 @@ from fedrnc.sites.state import SiteState
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.site import Site
+
+CHUNK = 512  # images in memory at once, on their way to features
 
 
 class SiteTasks:
@@ -77,14 +82,20 @@ class SiteTasks:
             for i, row in enumerate(rows):
                 if (feature := known.get(data.samples[row].key)) is not None:
                     features[i], missing[i] = feature, False
-        with failing_as(Problem.DATA):
-            images, found = data.images(rows[missing])
         places = np.flatnonzero(missing)
-        features[places[found]] = self.site.encode(images)
+        # A shard's task is one file, which is read whole.
+        count = -(-len(places) // CHUNK) if isinstance(data, OwnData) else 1
+        chunks = np.array_split(places, max(count, 1))
+        for chunk in counted(chunks, count, "computing features"):
+            with muted() if count > 1 else nullcontext():
+                with failing_as(Problem.DATA):
+                    images, found = data.images(rows[chunk])
+                features[chunk[found]] = self.site.encode(images)
+            missing[chunk[found]] = False
         before = by_row.get("features", features[:0])
         by_row["features"] = np.concatenate([before, features])
-        if isinstance(data, OwnData) and not found.all():
-            data.withdraw(rows[places[~found]])
+        if isinstance(data, OwnData) and missing.any():
+            data.withdraw(rows[missing])
 
     def end(self) -> None:
         """Trim the buffers, if a task is open."""

@@ -19,6 +19,7 @@ from fedrnc.client.node import Node
 from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.data_prep.benchmark.split import owners_of, write_shards
 from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.launch import presets
 from fedrnc.launch.changes import (
     check_without,
     counts_clients,
@@ -34,6 +35,7 @@ from fedrnc.settings.sections import DEFAULT_CLIENTS, Federation, Settings
 from fedrnc.settings.values import (
     Values,
     absolute_paths,
+    read_source,
     read_values,
     values_of,
 )
@@ -73,9 +75,20 @@ def exclusive(folder: Path) -> Iterator[None]:
 class Job(BaseModel):
     """The settings that were asked for, and the folder to run them in."""
 
-    values: Values  # only those that were asked for
+    values: Values  # only those that were asked for, beyond the preset's
     out: Path
     resume: bool = False
+    preset: str | None = None
+    fallback: str | None = None  # the preset if none is named, and the data is not own
+
+    @classmethod
+    def asking(
+        cls, source: str | None, values: Values, out: Path | None, resume: bool
+    ) -> Self:
+        """From a preset or a TOML file, if any, and the values that go over it."""
+        preset, written = read_source(source)
+        out = out or default_folder(source)
+        return cls(values=written | values, out=out, resume=resume, preset=preset)
 
     @classmethod
     def from_run_config(cls, config: Mapping[str, bool | int | float | str]) -> Self:
@@ -85,9 +98,10 @@ class Job(BaseModel):
             job = cls.model_validate_json(str(given["job"]))
         else:
             resume = str(given.pop("resume", "")).lower() == "true"
-            preset = str(given.pop("preset", "" if resume else "demo")) or None
-            out = Path(str(given.pop("out", default_folder(preset))))
-            job = cls(values=read_values(preset) | given, out=out, resume=resume)
+            source = str(given.pop("preset", "")) or None
+            out = Path(str(given.pop("out"))) if "out" in given else None
+            job = cls.asking(source, {**given}, out, resume)
+            job.fallback = "demo"
         return job.anchored()
 
     def anchored(self) -> Self:
@@ -100,11 +114,15 @@ class Job(BaseModel):
         """What a new simulated run would have."""
         return self._settings({}, simulated=True)
 
-    def check(self) -> Settings:
+    def check(self, *, simulated: bool = True) -> Settings:
         """Refuse bad values, without a look at the data. A resumed run has its own."""
         if self.resume:
             self._check_folder()
-        return _checked(self.stored() | self.values)
+        return _checked(self._layers(self.stored(), simulated))
+
+    def federation(self) -> Federation:
+        """How to wait for the nodes, which then tell whether they are simulated."""
+        return build_settings(self._layers(self.stored(), simulated=True)).federation
 
     def stored(self) -> Values:
         """The settings of the run that it resumes, if it does."""
@@ -189,10 +207,17 @@ class Job(BaseModel):
         progress.reopen_missed_tasks()
         return checkpoint
 
+    def _layers(self, stored: Values, simulated: bool) -> Values:
+        if stored:
+            return stored | presets.for_resuming(self.preset) | self.values
+        if presets.is_own_data(read_values(self.preset) | self.values, simulated):
+            return presets.for_own_data(self.preset, self.values)
+        return read_values(self.preset or self.fallback) | self.values
+
     def _settings(
         self, stored: Values, simulated: bool, nodes: int | None = None
     ) -> Settings:
-        values = stored | self.values | still_forgotten(stored, self.values)
+        values = self._layers(stored, simulated) | still_forgotten(stored, self.values)
         if sites := values.get("data.sites"):
             if not simulated:
                 raise UserError(
@@ -200,7 +225,6 @@ class Job(BaseModel):
                 )
             if self.out.is_relative_to(sites):
                 raise UserError("--out: it lies inside data.sites; choose another")
-            values = read_values("own-data") | values
             forgotten = build_settings(values).federation.forgotten
             values["clients"] = len(site_folders(Path(sites), forgotten)) or 1
         elif simulated and values.get("split.by") and not stored:

@@ -83,7 +83,7 @@ def _run_on(superlink: str, job: Job, scratch: Path, listener: Listener) -> Resu
         check_keys(job.values)
         classes_of(method := str(job.values.get("method") or Settings().method))
     else:
-        method = job.check().method
+        method = job.check(simulated=False).method
     flower.stage_app(scratch, {"job": job.model_dump_json()}, [method], listener)
     environment, streams = quiet_environment(), list[Stream]()
 

@@ -190,5 +190,5 @@ def _positions(weights: Weights) -> tuple[Tensor, Tensor]:
 
 def _stretched(places: Tensor, sides: list[int]) -> Tensor:
     """From the places of a square grid to those of a grid of (rows, columns)."""
-    grid = places.T.unflatten(1, (math.isqrt(len(places)), -1))
+    grid = torch.unflatten(places.T, 1, (math.isqrt(len(places)), -1))
     return functional.interpolate(grid[None], sides, mode="bicubic")[0].flatten(1).T

@@ -76,7 +76,7 @@ def require_extra() -> None:
     if importlib.util.find_spec("transformers") is None:
         raise UserError(
             "a pretrained model needs the extra `pretrained`; install it with "
-            "pip install transformers timm"
+            "pip install transformers timm, or do without, as the preset own-data does"
         )
 
 

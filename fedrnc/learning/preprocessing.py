@@ -62,7 +62,7 @@ class Preprocessor(nn.Module):
         if self.framed:  # to the model's scale, and to whole patches
             step = self.framed * self.patch
             counts = ((n * self.size + step // 2) // step for n in pixels.shape[2:])
-            sides = [torch.sym_max(count, 1) * self.patch for count in counts]
+            sides: list[Any] = [torch.sym_max(n, 1) * self.patch for n in counts]
             if torch.compiler.is_exporting() or sides != [*pixels.shape[2:]]:
                 pixels = interpolate(pixels, sides, mode="bicubic")
         elif pixels.shape[-1] != self.size:

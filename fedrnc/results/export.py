@@ -14,11 +14,14 @@ from fedrnc.results.model_file import open_model
 
 
 def export_onnx(source: Path, out: Path) -> None:
-    """From uint8 `images`, (batch, size, size, 3), to `probabilities`, as `predict`."""
+    """From uint8 `images`, (batch, height, width, 3), to what `predict` gives."""
     if importlib.util.find_spec("onnxscript") is None:
         raise UserError("export needs the package onnxscript; install it with pip")
     card, model = open_model(source, "cpu")
-    example = torch.zeros((2, card.size, card.size, 3), dtype=torch.uint8)
+    shape, free = (2, card.size, card.size, 3), {0: "batch"}
+    if card.pretrained and card.pretrained.framed:
+        shape, free = (2, card.size, 2 * card.size, 3), free | {1: "height", 2: "width"}
+    example = torch.zeros(shape, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -26,12 +29,13 @@ def export_onnx(source: Path, out: Path) -> None:
             (example,),
             input_names=["images"],
             output_names=["probabilities", "strangeness"][: 1 + bool(model.judge)],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=(free,),
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     program.model.metadata_props["classes"] = json.dumps(card.classes)
+    program.model.metadata_props["size"] = json.dumps(card.size)
     program.model.metadata_props["crop"] = json.dumps(card.crop)
     for node in program.model.graph:  # these name source files on this machine
         node.metadata_props.clear()

@@ -12,7 +12,7 @@ from fedrnc.learning.strangeness import Distance, judged
 from fedrnc.learning.weight_names import NETWORK
 from fedrnc.maths import Arrays
 from fedrnc.settings.design import Design
-from fedrnc.settings.sections import Bits, Frame
+from fedrnc.settings.sections import Bits, Crop, Frame
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.records import final_weights
@@ -22,10 +22,10 @@ JUDGE = "strangeness."  # starts the names of the arrays that tell unknown class
 
 
 class ModelCard(Design, frozen=True):
-    """Images are upright RGB, cropped or stretched, as (pixel - mean) / std."""
+    """Images are upright RGB, framed as `crop` says, as (pixel - mean) / std."""
 
     classes: list[str]
-    crop: float = 0
+    crop: Crop = 0.0
     bits: Bits = "format-1"
     mean: float = models.PIXEL_MEAN
     std: float = models.PIXEL_STD
@@ -36,7 +36,10 @@ class ModelCard(Design, frozen=True):
 
 
 class Predictor(nn.Module):
-    """From uint8 images to their probabilities, and to their strangeness if it can."""
+    """From uint8 images to their probabilities, and to their strangeness if it can.
+
+    The images are (batch, height, width, 3), as `preprocessing.shown` gives them.
+    """
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_whole
+from fedrnc.maths.framing import unpack
 from fedrnc.review.verdicts import StoredSite
 
 JPEG = "data:image/jpeg;base64,"
@@ -45,6 +46,6 @@ def _original(site: StoredSite, row: int, side: int) -> Image.Image | None:
 def _training_copy(site: StoredSite, row: int) -> Image.Image | None:
     sample, buffered = site.samples[row], site.state.ledger.buffered
     if buffered[row]:
-        return Image.fromarray(site.state.buffer[buffered[:row].sum()])
+        return Image.fromarray(unpack(site.state.buffer[buffered[:row].sum()]))
     images, found = site.cache.read([(sample.file, sample.digest)])
-    return Image.fromarray(images[0]) if found[0] else None
+    return Image.fromarray(unpack(images[0])) if found[0] else None

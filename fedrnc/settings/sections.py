@@ -1,5 +1,6 @@
 """The settings that do not belong to a method. docs/settings.md describes them."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
@@ -94,16 +95,20 @@ class Data(Section):
     def frame(self) -> Frame:
         return Frame(self.size, self.crop, self.bits)
 
+    @field_validator("crop", mode="before")
+    @classmethod
+    def _framing(cls, value: Any) -> Any:
+        with suppress(TypeError, ValueError):
+            if value == "whole" or float(value) == 0 or 0.25 <= float(value) <= 1:
+                return value
+        raise ValueError("data.crop: it must be whole, 0 to stretch, or from 0.25 to 1")
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.crop != "whole" and 0 < self.crop < 0.25:
-            raise ValueError(
-                "data.crop: it must be whole, 0 to stretch, or from 0.25 to 1"
-            )
         if self.sites and (self.path or self.name):
             raise ValueError(
                 "data.sites: data.name or data.path names a benchmark too; leave that "
-                "out, and use the preset own-data"
+                "out, and use the preset photos"
             )
         return self
 

@@ -47,15 +47,11 @@ def values_of(settings: Settings) -> Values:
 
 def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
     """The values of a preset or TOML file, overridden by `KEY=VALUE` pairs."""
-    values: Values = {}
-    if source:
-        path = PRESETS.get(source.lower(), Path(source))
-        if not path.is_file():
-            raise UserError(
-                f"{source} is neither a preset nor a file; the presets are "
-                + ", ".join(PRESETS)
-            )
-        values = with_preset(read_toml(path), path.parent)
+    preset, values = read_source(source)
+    if preset:
+        path = PRESETS[preset]
+        parent, own = split_preset(read_toml(path), path.parent)
+        values = read_values(parent) | own | values
     for pair in pairs:
         key, equals, text = (part.strip() for part in pair.partition("="))
         if not equals:
@@ -67,6 +63,20 @@ def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
             (_typed(text) if key.startswith(PLUGIN) else text) if text else None
         )
     return values
+
+
+def read_source(source: str | None) -> tuple[str | None, Values]:
+    """The preset that is named, here or in this TOML file, and the file's values."""
+    if not source:
+        return None, {}
+    if source.lower() in PRESETS:
+        return source.lower(), {}
+    if not (path := Path(source)).is_file():
+        raise UserError(
+            f"{source} is neither a preset nor a file; the presets are "
+            + ", ".join(PRESETS)
+        )
+    return split_preset(read_toml(path), path.parent)
 
 
 def _typed(text: str) -> Any:
@@ -87,13 +97,13 @@ def read_toml(path: Path) -> Values:
         raise UserError(f"{path} is not valid TOML: {error}") from error
 
 
-def with_preset(values: Values, base: Path) -> Values:
-    """Put a file's values over those of the preset that it names."""
+def split_preset(values: Values, base: Path) -> tuple[str | None, Values]:
+    """The preset that a file's values name, if any, and the rest of them."""
     preset = values.get("preset")
     if preset is not None and str(preset).lower() not in PRESETS:
         raise UserError(f"preset: {preset!r} is unknown; use {', '.join(PRESETS)}")
     own = {key: value for key, value in values.items() if key != "preset"}
-    return read_values(preset) | absolute_paths(own, base)
+    return preset and preset.lower(), absolute_paths(own, base)
 
 
 def spelled(key: str) -> str:

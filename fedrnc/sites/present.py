@@ -47,7 +47,15 @@ class Present:
         root, begun = outline.root, {s.task for s in state.samples} if state else set()
         names = set() if outline.refits else {sample.given for sample in before}
         begun |= {sample.task for sample in before}
-        found = survey(root, outline.settings, home.shared, begun, names, offer)
+        found = survey(
+            root,
+            outline.settings,
+            home.shared,
+            begun,
+            names,
+            offer,
+            keeps_pixels=not outline.refits,
+        )
         found.findings.errors += _on_lost_classes(before, found)
         if found.findings.errors:
             return cls(outline, found, [])

@@ -15,6 +15,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.split import split_keys
 from fedrnc.launch.changes import MAY_CHANGE, idle_keys
 from fedrnc.launch.job import Job
+from fedrnc.launch.presets import FORMAT_2_PHOTOS
 from fedrnc.results.result import RESULT
 from fedrnc.settings import values as config
 from fedrnc.settings.sections import Settings
@@ -66,25 +67,45 @@ def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
     axes = {key: axis for key, axis in axes.items() if key not in fixed}
     if math.prod(map(len, axes.values())) > MAX_CELLS:
         raise UserError(f"{file} has over {MAX_CELLS:,} cells; split it")
+    preset, values = config.split_preset(values, file.parent)
     # A site that is left out of a round would make the comparison unfair.
-    base = {"federation.quorum": 1} | config.with_preset(values, file.parent)
+    base = Job(values={"federation.quorum": 1} | values, out=out, preset=preset)
+    cells = _cells(base, axes, fixed)
+    # A sweep that format 2 began goes on as it was, so that its cells compare.
+    with suppress(UserError):
+        if former := _as_in_format_2(base, cells[0].settings):
+            before, now = _cells(former, axes, fixed), {cell.job.out for cell in cells}
+            if any(c.job.out not in now and c.job.out.exists() for c in before):
+                cells = before
+    _check_fairness(cells)
+    return cells
 
+
+def _cells(base: Job, axes: dict[str, list[Choice]], fixed: Values) -> list[Cell]:
+    axes, cells = dict(axes), []
     seeds, methods = (axes.pop(key, [Choice("", {})]) for key in ("seed", "method"))
-    cells = []
     for seed, *column, method in product(seeds, *axes.values(), methods):
-        chosen = dict(base)
+        chosen = dict(base.values)
         for choice in (*column, method, seed):
             chosen |= choice.values
-        job = Job(values=chosen | fixed, out=out)
+        job = base.model_copy(update={"values": chosen | fixed})
         settings = job.settings_in_simulation()
-        job = job.model_copy(update={"out": _folder_for(settings, out / "cells")})
+        job = job.model_copy(update={"out": _folder_for(settings, base.out / "cells")})
         title = ", ".join(choice.name for choice in column)
         row = method.name or settings.method
         if any(spec.clean_data for spec in specs_of(settings.method)):
             row += " (clean data at the server)"
         cells.append(Cell(row, title, settings, job))
-    _check_fairness(cells)
     return cells
+
+
+def _as_in_format_2(base: Job, settings: Settings) -> Job | None:
+    """What the same request meant then, if that was something else."""
+    if base.preset == "photos":
+        return base.model_copy(update={"values": FORMAT_2_PHOTOS | base.values})
+    if base.preset is None and settings.data.sites:
+        return base.model_copy(update={"preset": "own-data"})
+    return None
 
 
 def _check_fairness(cells: list[Cell]) -> None:

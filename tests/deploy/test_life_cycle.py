@@ -46,7 +46,7 @@ def live_on(folder, state):
 
 def test_simulated(tmp_path, values):
     values, out = values | {"data.sites": str(tmp_path / "sites")}, tmp_path / "run"
-    first = package.run(settings=TINY | values, out=out)
+    first = package.run("own-data", settings=TINY | values, out=out)
     assert first.classes == ["red", "navy", "grey", "green"]
     live_on(tmp_path, out / "sites/site-1")
     resumed = fedrnc("run", "--resume", f"--out={out}", *sets(values | LATER))

@@ -17,9 +17,9 @@ from fedrnc.learning import feature_pass, models, pretrained, training
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.settings.design import FEATURE_LENGTH, Design
 from fedrnc.settings.sections import Train
-from tests.backbones import save_dinov2, save_vit
+from tests.backbones import design_of, save_dinov2, save_vit
 from tests.grid import ONE_TASK, STATIC, run
-from tests.pictures import put
+from tests.pictures import mixed_shapes, put
 
 LOSS_TOLERANCE, UPDATE_TOLERANCE = 0.01, 0.1  # relative, over a round of two steps
 ACCURACY_TOLERANCE = 5  # points, at the end of a run
@@ -146,6 +146,18 @@ def test_frozen_features_match_the_cpus(tmp_path, monkeypatch, device, save):
     found = inputs_for(design.model_copy(update={"precision": "auto"}), images, device)
     assert (found != exact).any()
     assert (found * exact).sum(1).min() / FEATURE_LENGTH**2 > LEAST_COSINE
+
+
+@pytest.mark.parametrize("precision", ["float32", "auto"])
+def test_whole_pictures_features_match_the_cpus(tmp_path, device, precision):
+    name = save_dinov2(tmp_path, patch_size=14, image_size=70, num_hidden_layers=4)
+    design, images = design_of(name, **{"model.precision": precision}), mixed_shapes()
+    exact = feature_pass.FeaturePass(design, design.pretrained, "cpu", "float32")(
+        images
+    )
+    found = (way := feature_pass.FeaturePass.of(design, device))(images)
+    assert (found * exact).sum(1).min() / FEATURE_LENGTH**2 > LEAST_COSINE
+    assert np.array_equal(found, np.concatenate([way(one[None]) for one in images]))
 
 
 def test_a_run_matches_the_cpus(tmp_path, pictures, device):

@@ -74,7 +74,7 @@ def test_flowers_run_config_declares_real_keys_and_gives_the_demo():
     declared = flatten(project["tool"]["flwr"]["app"]["config"])
     assert {*declared} - {"preset", "out", "resume"} <= {*defaults()}
     job = Job.from_run_config(declared | {"noise.rate": 0})
-    assert job.values == read_values("demo") | {"noise.rate": 0}
+    assert job.check() == build_settings(read_values("demo") | {"noise.rate": 0})
 
 
 def test_every_setting_is_documented():

@@ -125,13 +125,13 @@ def _class_means(settings: Settings, train: LabelledImages) -> Array:
     groups = [
         train.images[np.flatnonzero(train.labels == c)[:TYPICAL]] for c in classes
     ]
-    if settings.model.fixed:
+    if settings.model.fixed or settings.data.crop == "whole":
         from fedrnc.learning.devices import server_device
         from fedrnc.learning.feature_cache import inputs_for
         from fedrnc.learning.pretrained import describe_backbone
 
-        design = Design.of(settings, describe_backbone(settings))
-        device = server_device(settings.device)
+        spec = describe_backbone(settings) if settings.model.fixed else None
+        design, device = Design.of(settings, spec), server_device(settings.device)
         groups = [inputs_for(design, group, device) for group in groups]
     return np.stack([group.mean(axis=0).ravel() for group in groups])
 

@@ -22,13 +22,15 @@ Report = dict[str, Any]  # as `--json` prints it
 UNSURE = "the folders at the top were read as tasks; if they are sites, add --sites"
 
 
-def check(folder: Path, settings: Settings, several: bool | None) -> Report:
+def check(
+    folder: Path, settings: Settings, several: bool | None, keeps_pixels: bool = True
+) -> Report:
     """If it is not said whether the folder holds `several` sites, its depth decides."""
     if guessed := several is None:
         several = folder.is_dir() and looks_like_sites(folder, settings.data)
     if several:
-        return _of_sites(folder, settings)
-    found = survey(folder, settings, cache=None)
+        return _of_sites(folder, settings, keeps_pixels)
+    found = survey(folder, settings, None, keeps_pixels=keeps_pixels)
     report = _of_site(found, Naming(settings))
     report["warnings"] += Naming(settings).unused({*found.labels.values()})
     report["warnings"] += _on_test_images(found.pictures, settings)
@@ -65,13 +67,16 @@ def _of_site(found: Survey, naming: Naming) -> Report:
     }
 
 
-def _of_sites(folder: Path, settings: Settings) -> Report:
+def _of_sites(folder: Path, settings: Settings, keeps_pixels: bool) -> Report:
     try:
         names = site_folders(folder, settings.federation.forgotten)
     except UserError as error:
         return {"sites": {}, "classes": {}, "errors": [str(error)], "warnings": []}
     naming = Naming(settings)
-    found = {name: survey(folder / name, settings, cache=None) for name in names}
+    found = {
+        name: survey(folder / name, settings, None, keeps_pixels=keeps_pixels)
+        for name in names
+    }
     sites = {name: _of_site(one, naming) for name, one in found.items()}
     errors = [f"{name}: {e}" for name, site in sites.items() for e in site["errors"]]
 

@@ -56,10 +56,13 @@ def survey(
     begun: Collection[str] = (),
     known: Collection[str] = (),
     offer: Offer | None = None,
+    *,
+    keeps_pixels: bool = True,
 ) -> Survey:
     """Look at the folder as it is now.
 
     A site that has `begun` tasks may be empty. `known` class names stay as they are.
+    A method that `keeps_pixels` holds a whole task's in memory, which limits its size.
     """
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
@@ -73,7 +76,7 @@ def survey(
         _storable(task): _usable(labels, names, problems, findings)
         for task, labels in tasks.items()
     }
-    findings.errors += (excess := _excess(tasks, data))
+    findings.errors += (excess := _excess(tasks, data, keeps_pixels))
     # Refuse before the slow part. A check goes on, unless there is too much to read.
     if excess or (findings.errors and cache):
         return Survey(findings)
@@ -122,12 +125,12 @@ def _storable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _excess(tasks: Tasks, data: Data) -> list[str]:
+def _excess(tasks: Tasks, data: Data, keeps_pixels: bool) -> list[str]:
     errors = [
         f"task {task} is over the limit of {MAX_BYTES >> 30} GB of decoded "
-        "images; divide it, or lower data.size"
+        "images; divide it, lower data.size, or use the method fedrnc-sums"
         for task, labels in tasks.items()
-        if len(labels) * data.size**2 * 3 > MAX_BYTES
+        if keeps_pixels and len(labels) * data.size**2 * 3 > MAX_BYTES
     ]
     count = len({name for labels in tasks.values() for name in labels.values()})
     if count > MAX_CLASSES:

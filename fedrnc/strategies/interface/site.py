@@ -89,7 +89,7 @@ class Site:
         """
         if "features" in self._by_row:  # a method that refits has them for all rows
             return self._by_row["features"][rows]
-        return self.encode(self.images(rows))
+        return self.encode(self._held(rows))
 
     def encode(self, images: Array) -> Array:
         """What the model takes for any uint8 images of (samples, size, size, 3).
@@ -114,7 +114,13 @@ class Site:
         return torch.tensor(array, device=self.device)
 
     def images(self, rows: Array) -> Array:
-        """Return the uint8 images, (rows, size, size, 3), of held `rows`, (rows,)."""
+        """Return the uint8 images, (rows, size, size, 3), of held `rows`, (rows,).
+
+        With `data.crop=whole`, each picture lies on a grey square.
+        """
+        return learning.preprocessing.padded(self._held(rows))
+
+    def _held(self, rows: Array) -> Array:
         if not self.ledger.held[rows].all():
             raise IndexError("the image of a sample that left the buffers is gone")
         images = empty_images(len(rows), self.settings.data.size)
@@ -165,13 +171,13 @@ class Site:
         self._parts[1:] = [(rows, images)]
 
     def trim(self, rows: Array) -> Array:
-        """Let go of all samples but these, and return their images.
+        """Let go of all samples but these, and return their images, as stored.
 
         `rows` is (rows,). The result is (distinct rows, size, size, 3), by ascending
         row.
         """
         rows = np.unique(rows)
-        images = self.images(rows)
+        images = self._held(rows)
         self._parts = [(rows, images)]
         self.ledger.held = np.isin(np.arange(len(self.ledger.held)), rows)
         self.ledger.buffered = self.ledger.held.copy()
