@@ -60,7 +60,7 @@ def test_a_finished_run_resumes_to_the_same_result(stored):
     assert before.items() <= after.items()
 
 
-@pytest.mark.parametrize("name", ["benchmark", "plus", "plugin", "tuned"])
+@pytest.mark.parametrize("name", ["benchmark", "plugin", "tuned"])
 def test_a_killed_run_ends_as_the_unbroken_one_did(stored, name):
     """To within the rounding of another kind of CPU."""
     unbroken, killed = stored / name, stored / f"{name}-killed"
@@ -69,6 +69,20 @@ def test_a_killed_run_ends_as_the_unbroken_one_did(stored, name):
     assert np.allclose(head_of(killed), head_of(unbroken), atol=1e-4)
     for key in ("labels", "work", "classes"):
         assert result[key] == result_in(unbroken)[key]
+
+
+def test_a_killed_run_of_a_method_that_has_changed_goes_on_from_where_it_was(stored):
+    """Its remaining rounds follow today's `fedrnc-plus`, so the weights differ."""
+    unbroken, killed = stored / "plus", stored / "plus-killed"
+    head, rounds = head_of(killed), (killed / "rounds.jsonl").read_text()
+    result, before = resume(killed), result_in(unbroken)
+    assert (killed / "rounds.jsonl").read_text().startswith(rounds)
+    assert head_of(killed).shape == head_of(unbroken).shape
+    assert not np.allclose(head_of(killed)[: len(head)], head, atol=1e-4)
+    assert result["classes"] == before["classes"]
+    assert len(result["per_task"]) == len(before["per_task"])
+    for key in ("seen", "wrong"):
+        assert result["labels"][key] == before["labels"][key]
 
 
 def test_the_plugin_runs_from_the_start_and_with_a_method_of_ours(stored):

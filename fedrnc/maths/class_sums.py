@@ -8,7 +8,7 @@ import scipy
 
 from fedrnc.maths import Array, Arrays
 
-SHRINKAGE = 0.5  # of the covariance, towards a sphere
+SHRINKAGE = 0.8  # of the covariance, towards a sphere
 FAR = 1e12  # the distance to a class without a prototype
 NEAR = 1e-6  # a floor, for copies of one image
 
@@ -92,18 +92,23 @@ def fair_distances(
     )
 
 
-def whitening(residuals: Array) -> Array:
+def whitening(residuals: Array) -> tuple[Array, Array]:
     """A matrix that shrinks the directions in which samples of one class differ.
 
-    `residuals` is (samples, features): each sample less its class's mean. The result is
-    (features, features), and multiplies features from the right.
+    Each sample has shrunk its own residual too, which would draw it to its label. Its
+    `rebate` undoes that: for a whitened vector v, |v|^2 + (v . rebate)^2 is the squared
+    length under a matrix that was fitted without this sample.
+
+    `residuals` is (samples, features): each sample less its class's mean, or zeros. The
+    matrix is (features, features), and multiplies features from the right. The rebates
+    are (samples, features).
     """
-    scatter = residuals.T @ residuals
-    sphere = np.eye(len(scatter), dtype=scatter.dtype)
-    if (spread := scatter.diagonal().mean()) < NEAR:
-        return sphere
-    covariance = (1 - SHRINKAGE) * scatter / spread + SHRINKAGE * sphere
-    matrix: Array = scipy.linalg.solve_triangular(
-        scipy.linalg.cholesky(covariance), sphere
+    sphere = np.eye(residuals.shape[1], dtype=residuals.dtype)
+    if (spread := np.square(residuals).sum() / len(sphere)) < NEAR:
+        return sphere, np.zeros_like(residuals)
+    scaled = residuals * np.sqrt((1 / SHRINKAGE - 1) / spread)
+    matrix = scipy.linalg.solve_triangular(
+        scipy.linalg.cholesky(scaled.T @ scaled + sphere), sphere
     )
-    return matrix
+    own = scaled @ matrix  # by the formula of Sherman and Morrison
+    return matrix, own / np.sqrt(1 - np.square(own).sum(axis=1, keepdims=True))

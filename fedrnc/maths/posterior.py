@@ -3,6 +3,8 @@
 docs/fedrnc-plus.md explains the steps.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 
@@ -11,32 +13,40 @@ from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot
 from fedrnc.maths.verdicts import NO_CLASS
 
 CHANCE = 2  # this many samples under a label resemble another class by chance
-# The allowance comes in slowly, or no hidden class could ever outgrow it.
-ALLOWANCES = np.minimum(np.arange(10) / 4, 1).astype(np.float32) * CHANCE
+# By pass and step. It comes in slowly, or no hidden class could ever outgrow it.
+ALLOWANCES = np.minimum(np.arange(12, dtype=np.float32) / 4, 1).reshape(3, 4) * CHANCE
 FLOOR = 0.01  # the share of a label's samples that may be anything at all
-CAUTION = 0.75  # on the sharpness, since the trusted samples are the easy ones
-# Where classes lie far apart, a few wrong labels would drag the fit to nothing.
-SHARPNESS = (8, 40)
-SLACK = 1.1  # how much farther a group may be from a prototype than from its centre
-ALARM = 0.2  # the share of outranked labels that hard samples alone do not explain
+# What the evidence for another class than the label counts for, so that a slight
+# miscalibration is not taken for noise. A task's own labels hide each other less often.
+DISCOUNTS = np.array([0.9, 0.5], np.float32)  # outside its labels, and among them
+PRICE = 8  # of sharper evidence: the log-likelihood that each factor of e must earn
+SLACK = 1.035  # how much farther a group may be from a prototype than from its centre
 
 
-def sharpness(distances: Array, labels: Array) -> float:
-    """The power k for which distance^-k predicts the labels best, with caution.
+def sharpness(scores: Array, given: Array, priors: Array) -> float:
+    """The k for which softmax(k x scores) predicts the given labels best, from 1 on.
 
-    `distances` is (samples, classes), and `labels` is (samples,).
+    Any share of them may be wrong: at random, or as the priors have it. Overlap makes
+    errors that thin out away from a boundary, and so a low k. Noise makes errors that
+    do not. Where the labels allow both readings, a price on k chooses overlap.
+
+    `scores` and `priors` are (samples, classes), and `given` is (samples,).
     """
-    known = distances[np.arange(len(labels)), labels] < FAR
-    logs, right = np.log(distances[known]), (np.arange(known.sum()), labels[known])
+    rates = np.append(0, np.geomspace(0.005, 0.95, 12))
+
+    def cost(log_power: float) -> float:
+        chances = _chances(scores, np.exp(log_power))
+        right = chances[np.arange(len(given)), given, None]
+        fits = (
+            np.log((1 - rates) * right + rates * wrong).sum(axis=0).max()
+            for wrong in (1 / scores.shape[1], _dots(chances, priors)[:, None])
+        )
+        return float(PRICE * log_power - max(fits))
+
     best = scipy.optimize.minimize_scalar(
-        lambda k: (
-            -scipy.special.log_softmax(-np.float32(k) * logs, axis=1)[right].sum()
-        ),
-        bounds=SHARPNESS,
-        method="bounded",
-        options={"xatol": 0.2},
+        cost, bounds=(0, 6), method="bounded", options={"xatol": 0.1}
     )
-    return CAUTION * float(best.x)
+    return float(np.exp(best.x))
 
 
 def first_priors(given: Array, classes: int) -> Array:
@@ -66,43 +76,74 @@ def refit_priors(posterior: Array, given: Array, allowance: float) -> Array:
     return priors
 
 
-def from_prototypes(
-    features: Array, given: Array, confirmed: Array, others: ClassSums, power: float
-) -> tuple[Array, Array]:
-    """One task's posterior by EM, and its samples' distances to the prototypes.
+def infer(
+    evidence: Callable[[Array], Array], own: Array, tasks: Array, believed: Array
+) -> Array:
+    """The posterior, by EM over each task's priors. Each pass calibrates anew.
 
-    `others` holds all samples but these. The labels' own prototypes are refitted too,
-    starting from the `confirmed` samples.
+    `evidence` gives the most cautious log-likelihoods of the classes, from how far each
+    label is `believed`. If it is NaN for a label, nothing is known, and it stands.
 
-    `features` is (samples, features). `given` and the mask `confirmed` are (samples,).
-    Both results are (samples, classes).
+    `own` marks the given labels. It, the scores and the result are (samples, classes).
+    `tasks` and `believed` are (samples,).
     """
-    classes, rows = len(others.counts), np.arange(len(given))
-    own = one_hot(given, classes)
-    shares, priors = own * confirmed[:, None], first_priors(given, classes)
-    for allowance in ALLOWANCES:
-        distances = fair_distances(features, given, shares, others)
-        alone = distances[rows, given] == FAR  # nothing speaks against such a label
-        distances[alone, given[alone]] = distances[alone].min(axis=1)
-        posterior: Array = scipy.special.softmax(
-            np.log(priors) - power * np.log(distances), axis=1
-        )
-        priors, shares = refit_priors(posterior, given, allowance), posterior * own
-    return posterior, distances
-
-
-def from_probabilities(probabilities: Array, given: Array) -> Array:
-    """One task's posterior by the same EM, with a model's outputs as the evidence.
-
-    `given` is (samples,). `probabilities` and the result are (samples, classes).
-    """
-    evidence = probabilities.astype(np.float64) + 1e-30
-    priors = first_priors(given, evidence.shape[1])
-    for allowance in ALLOWANCES:
-        posterior: Array = priors * evidence
-        posterior /= posterior.sum(axis=1, keepdims=True)
-        priors = refit_priors(posterior, given, allowance)
+    given, groups = own.argmax(axis=1), [tasks == task for task in np.unique(tasks)]
+    priors, weights = first_priors(given, own.shape[1]), own.copy()
+    for now in groups:
+        weights[now] += (1 - own[now]) * DISCOUNTS[own[now].max(axis=0).astype(int)]
+    for allowances in ALLOWANCES:
+        scores = evidence(believed)
+        known = ~np.isnan(scores).any(axis=1)
+        power = sharpness(scores[known], given[known], priors[known])
+        chances = own.copy()
+        chances[known] = weights[known] * _chances(scores[known], power)
+        for allowance in allowances:
+            posterior: Array = priors * chances
+            posterior /= posterior.sum(axis=1, keepdims=True)
+            for now in groups:
+                priors[now] = refit_priors(posterior[now], given[now], allowance)
+        believed = _dots(posterior, own)
     return posterior
+
+
+def from_prototypes(
+    features: Array,
+    rebates: Array,
+    given: Array,
+    tasks: Array,
+    confirmed: Array,
+    others: ClassSums,
+) -> Array:
+    """The posterior from distances to prototypes, which are refitted along the way.
+
+    `others` holds all samples but these. `features` and their `rebates`, from
+    `whitening`, are (samples, features). `given`, `tasks` and the mask `confirmed` are
+    (samples,). The result is (samples, classes).
+    """
+    own = one_hot(given, len(others.counts))
+
+    def evidence(believed: Array) -> Array:
+        shares = own * believed[:, None]
+        distances = fair_distances(features, given, shares, others)
+        means = (others + ClassSums.of(features, shares)).means
+        along = _dots(features, rebates)[:, None] - rebates @ means.T
+        logs = np.log(distances + np.square(along))
+        # As if all that makes the distances vary lay along the way between two classes.
+        spread = logs.min(axis=1).std() + 0.01  # copies have none
+        return np.where((distances == FAR) & (own > 0), np.nan, -logs / spread)
+
+    return infer(evidence, own, tasks, confirmed)
+
+
+def from_probabilities(probabilities: Array, given: Array, tasks: Array) -> Array:
+    """The posterior with a model's outputs as the evidence.
+
+    `given` and `tasks` are (samples,). `probabilities` and the result are
+    (samples, classes).
+    """
+    scores = np.log(probabilities + 1e-30) / 2  # a model may be too sure of itself
+    own = one_hot(given, probabilities.shape[1])
+    return infer(lambda believed: scores, own, tasks, np.ones(len(given)))
 
 
 def decide(posterior: Array, given: Array, confidence: float) -> Array:
@@ -115,33 +156,60 @@ def decide(posterior: Array, given: Array, confidence: float) -> Array:
     return np.where(stands, given, np.where(sure, posterior.argmax(axis=1), NO_CLASS))
 
 
-def outranked(distances: Array, given: Array, standing: Array) -> Array:
-    """Mark standing labels that are not among the nearest classes, if there are many.
+def mostly_wrong(features: Array, given: Array, others: ClassSums) -> bool:
+    """Whether these labels clearly tell less than half as much as the others' labels.
 
-    Heavy noise blurs the prototypes until no distance is telling, but their order is.
+    However classes overlap, rightly labelled samples lie at their prototypes on
+    average. Wrong labels draw that average towards the middle of all classes.
 
-    `distances` is (samples, classes). `given`, the mask `standing` and the boolean
-    result are (samples,).
+    `features` is (samples, features), each of length one, and `given` is (samples,).
     """
-    own = distances[np.arange(len(given)), given]
+    shared = others.counts[given] > 1
+    if shared.sum() < 2:
+        return False
+    ours, means = features[shared], others.means[given[shared]]
+    errors = (1 - _dots(means, means)) / (others.counts[given[shared]] - 1)
+    ways = means - means.mean(axis=0)
+    expected = np.mean(_dots(ways, ways) - errors)
+    found = _dots(ours - ours.mean(axis=0), ways)
+    return bool(found.mean() + 2 * scipy.stats.sem(found) < expected / 2)
+
+
+def outranked(distances: Array, given: Array) -> Array:
+    """Mark the labels that are not among a sample's nearest classes.
+
+    `distances` is (samples, classes). `given` and the boolean result are (samples,).
+    """
+    own, known = distances[np.arange(len(given)), given], np.sum(distances[0] < FAR)
     nearer = np.sum(distances < own[:, None], axis=1)
-    marked = standing & (nearer >= max(3, 0.03 * np.sum(distances[0] < FAR)))
-    alarming: Array = marked & (marked.mean() > ALARM)
-    return alarming
+    marked: Array = (own < FAR) & (nearer >= max(min(3, known // 2), 0.03 * known, 1))
+    return marked
 
 
-def strangers(features: Array, distances: Array, classes: Array) -> Array:
+def strangers(features: Array, classes: Array, known: ClassSums) -> Array:
     """Mark the samples which, as a group, resemble each other more than their class.
 
     That is how an unknown class looks when it lands on the nearest known one.
 
-    `features` is (samples, features), and `distances` is (samples, classes). `classes`,
-    which gives each sample's, and the boolean result are (samples,).
+    `features` is (samples, features). `classes`, which gives each sample's, and the
+    boolean result are (samples,).
     """
-    groups = one_hot(classes, distances.shape[1])
+    groups = one_hot(classes, len(known.counts))
     nothing = ClassSums.of(features[:0], groups[:0])
-    to_centre = (fair_distances(features, classes, groups, nothing) * groups).sum(
-        axis=0
-    )
-    marked: Array = (distances * groups).sum(axis=0) > SLACK * to_centre
+    to_centre = fair_distances(features, classes, groups, nothing) * groups
+    to_class = fair_distances(features, classes, 0 * groups, known) * groups
+    marked: Array = to_class.sum(axis=0) > SLACK * to_centre.sum(axis=0)
     return marked[classes]
+
+
+def _dots(first: Array, second: Array) -> Array:
+    products: Array = np.einsum("ij,ij->i", first, second)
+    return products
+
+
+def _chances(scores: Array, power: float) -> Array:
+    """A softmax that stays above zero."""
+    logits = np.float32(power) * (scores - scores.max(axis=1, keepdims=True))
+    odds: Array = np.exp(np.maximum(logits, -40))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds

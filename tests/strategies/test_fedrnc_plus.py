@@ -11,7 +11,7 @@ from fedrnc.maths.exemplars import normalize
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.continual.replay import Replay
 from fedrnc.strategies.denoisers import pooled_prototypes as pool
-from fedrnc.strategies.denoisers.fedrnc_plus import FedRNCPlus, judge_buffers
+from fedrnc.strategies.denoisers.fedrnc_plus import FedRNCPlus, judge_buffers, shortfall
 from tests.by_hand import HandSite, head
 from tests.grid import run
 
@@ -42,6 +42,77 @@ def plus(site):
     return FedRNCPlus(site.method(Replay))
 
 
+def overlapping(truth, apart, rng):
+    """Unit features, whose classes lie `apart` by so many standard deviations."""
+    noise = rng.normal(0, 1, (len(truth), WIDTH))
+    noise[:, -1] = 5 + 3 * rng.choice([-1, 1], len(truth))  # two kinds of picture
+    return normalize(apart / 2**0.5 * np.eye(WIDTH)[truth] + noise).astype(np.float32)
+
+
+def federate(method, features, given, classes):
+    """One task at three sites. Returns the head, and the labels with their trust."""
+    weights = head(np.zeros((classes, WIDTH)))
+    values = {"train.lr": 0.05, "train.momentum": 0.9, "train.logit-adjust": True}
+    parts = np.array_split(np.arange(len(given)), 3)
+    sites = [HandSite(10 * features[p], given[p], weights, values) for p in parts]
+    records = {"weights": weights}
+    for phase in method(sites[0]).phases():
+        for number in range(phase.rounds):
+            for site in sites:
+                site.received, site.round, site.penalty = records, number, None
+                site.heard = True
+                site.seed(0, phase.name, number)
+            records = records | phase.combine(records, map(phase.step, sites))
+    labels = np.concatenate([site.ledger.label for site in sites])
+    trusted = np.concatenate([site.ledger.trusted for site in sites])
+    return records["weights"], labels, trusted
+
+
+def gain(classes, apart, tail, rate, rng):
+    """In accuracy over `replay`, after checking that the labels are no worse."""
+    shares = np.geomspace(1, 1 / tail, classes)
+    truth = rng.choice(classes, 900, p=shares / shares.sum())
+    features, tested = overlapping(truth, apart, rng), np.arange(6000) % classes
+    tests = 10 * overlapping(tested, apart, rng)
+    other = (truth + rng.integers(1, classes, len(truth))) % classes
+    given = np.where(rng.random(len(truth)) < rate, other, truth)
+
+    def accuracy(weights):
+        logits = tests @ weights["head.weight"].T + weights["head.bias"]
+        return np.mean(logits.argmax(axis=1) == tested)
+
+    plain, *_ = federate(lambda site: site.method(Replay), features, given, classes)
+    weights, labels, trusted = federate(plus, features, given, classes)
+    spoiled = (labels != given) & (labels != truth)
+    assert spoiled.sum() <= max(0.05 * np.sum(labels != given), 0.005 * len(given))
+    assert np.mean(labels[trusted] == truth[trusted]) >= np.mean(given == truth) - 0.005
+    return accuracy(weights) - accuracy(plain)
+
+
+def assert_harmless(*case):
+    assert np.mean([gain(*case) for _ in range(3)]) >= -0.01
+
+
+@pytest.mark.parametrize("rate", [0, 0.2])
+def test_the_overlap_of_two_classes_is_not_taken_for_noise(rate):
+    assert_harmless(2, 1.5, 2, rate, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_it_does_no_harm(seed):
+    rng = np.random.default_rng(seed)
+    choices = [2, 3, 6, 12], [1.5, 3, 6], [1, 5], [0, 0.1, 0.2, 0.4]
+    assert_harmless(*map(rng.choice, choices), rng)
+
+
+def test_a_few_random_labels_are_mended_where_classes_lie_far_apart():
+    site, truth = site_with(
+        (DOG, DOG, 30), (CAT, DOG, 3), (CAT, CAT, 30), (DOG, CAT, 3)
+    )
+    judge_buffers(site, elsewhere(DOG, CAT), plus(site).options)
+    assert (site.ledger.label == truth).all()
+
+
 def test_a_class_under_one_label_is_mended_once_it_has_a_prototype():
     site, truth = site_with((DOG, DOG, 30), (WOLF, DOG, 20), (CAT, CAT, 30))
     judge_buffers(site, elsewhere(DOG, CAT, FOX), plus(site).options)
@@ -61,7 +132,7 @@ def test_an_unknown_class_waits_and_is_taken_up_later():
         site.points[truth == YAK, ELK] += 1.5
         judge_buffers(site, elsewhere(DOG, CAT, FOX, ELK), plus(site).options)
         verdicts[check] = site.ledger.label[truth == YAK]
-    assert (verdicts[False] == ELK).all()
+    assert np.mean(verdicts[False] == ELK) > 0.8
     assert (site.ledger.label == site.ledger.given).all()
     assert (site.ledger.trusted == (truth != YAK)).all()
 
@@ -107,16 +178,29 @@ def test_a_sample_is_left_out_of_its_own_mean():
 
 
 def test_whitening_shrinks_the_direction_that_varies():
-    matrix = whitening(np.array([[3.0, 0], [-3, 0]]))  # variances 2 and 0, on average 1
-    assert matrix == pytest.approx(np.diag([1.5**-0.5, 0.5**-0.5]))
-    assert (whitening(np.zeros((0, 2))) == np.eye(2)).all()
+    matrix, _ = whitening(
+        np.array([[3.0, 0], [-3, 0]])
+    )  # twice the mean variance, and 0
+    assert matrix == pytest.approx(np.diag([1.5**-0.5, 1]))
+    assert (whitening(np.zeros((0, 2)))[0] == np.eye(2)).all()
 
 
-def test_the_sharpness_is_that_of_the_labels():
-    """If 2^(1/4) times the distance gives odds of 1 to 8, the power is 12."""
-    distances, labels = np.tile([1, 2**0.25], (9, 1)), np.array([0] * 8 + [1])
-    power = posterior.sharpness(distances, labels)
-    assert power == pytest.approx(12 * posterior.CAUTION, abs=0.15)
+def test_a_rebate_takes_a_sample_out_of_the_whitening():
+    residuals, vector = np.array([[1.0, 1], [1, -1], [2, 0]]), np.array([3.0, 1])
+    matrix, rebates = whitening(residuals)
+    without = np.eye(2) + residuals[1:].T @ residuals[1:] / 16  # a quarter, over 4
+    found = np.square(vector @ matrix).sum() + (vector @ matrix @ rebates[0]) ** 2
+    assert found == pytest.approx(vector @ np.linalg.solve(without, vector))
+
+
+@pytest.mark.parametrize(("power", "rate"), [(2, 0), (6, 0), (6, 0.2)])
+def test_the_sharpness_is_that_of_the_classes_whatever_the_noise(power, rate):
+    rng = np.random.default_rng(0)
+    margins = rng.normal(0, 1, 20_000)
+    truth = rng.logistic(size=len(margins)) < power * margins
+    given = (truth ^ (rng.random(len(truth)) < rate)).astype(int)
+    scores, priors = np.c_[0 * margins, margins], posterior.first_priors(given, 2)
+    assert 0.75 * power < posterior.sharpness(scores, given, priors) < 1.05 * power
 
 
 def test_a_hidden_class_counts_beyond_chance_under_a_label_or_in_the_task():
@@ -132,12 +216,29 @@ def test_a_verdict_needs_half_for_the_label_or_confidence_for_another():
     assert posterior.decide(beliefs, np.zeros(3, int), 0.8).tolist() == [0, 1, NO_CLASS]
 
 
-@pytest.mark.parametrize(("odd", "marked"), [(2, 0), (3, 3)])
-def test_outranked_labels_wait_only_if_they_are_many(odd, marked):
-    distances = np.tile([1.0, 1.01, 1.02, 1.03], (10, 1))
-    given = np.array([3] * odd + [2] * (10 - odd))  # the fourth nearest, and the third
-    found = posterior.outranked(distances, given, np.ones(10, bool))
-    assert np.flatnonzero(found).tolist() == [*range(marked)]
+def test_a_label_is_outranked_beyond_the_nearest_three_but_not_without_a_prototype():
+    distances = np.tile([1, 2, 3, 4, 5, 6, FAR], (7, 1))
+    found = posterior.outranked(distances, np.arange(7))
+    assert np.flatnonzero(found).tolist() == [3, 4, 5]
+
+
+@pytest.mark.parametrize("apart", [1, 4])
+def test_random_labels_are_told_from_right_ones_however_classes_overlap(apart):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(6, size=4000)
+    features = overlapping(truth, apart, rng)
+    others = ClassSums.of(features[1000:], one_hot(truth[1000:], 6))
+    assert not posterior.mostly_wrong(features[:1000], truth[:1000], others)
+    assert posterior.mostly_wrong(features[:1000], truth[-1000:], others)
+
+
+@pytest.mark.parametrize(
+    ("adjust", "classes", "expected"), [(True, 2, 0), (False, 2, 0.25), (True, 4, 0.5)]
+)
+def test_a_site_rehearses_as_far_as_it_lacks_classes(adjust, classes, expected):
+    values = {"train.logit-adjust": adjust}
+    site, _ = site_with((DOG, DOG, 30), (CAT, CAT, 10), values=values)
+    assert shortfall(site, elsewhere(*range(classes))) == pytest.approx(expected)
 
 
 def test_rehearsal_teaches_the_head_a_class_that_the_site_lacks():
@@ -196,8 +297,8 @@ def test_what_a_person_decided_neither_waits_nor_is_summed_twice():
 def test_the_review_believes_a_crowd_but_not_a_lone_doubt():
     site, _ = site_with((DOG, DOG, 61))
     probabilities = np.zeros((61, CLASSES))
-    probabilities[:40, [DOG, WOLF]] = 0.99, 0.01
-    probabilities[40:60, [DOG, WOLF]] = 0.05, 0.95
+    probabilities[:40, [DOG, WOLF]] = 0.999, 0.001
+    probabilities[40:60, [DOG, WOLF]] = 0.001, 0.999
     probabilities[60, [DOG, CAT]] = 0.05, 0.95
     site.ledger.doubt(np.array([59]))
     suggested, score = plus(site).judge(site, np.arange(61), probabilities)

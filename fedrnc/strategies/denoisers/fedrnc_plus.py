@@ -59,12 +59,12 @@ class FedRNCPlus(Denoiser):
         starts = sorted({rounds * look // looks for look in range(looks + 1)})
         phases = []
         for look, (start, end) in enumerate(pairwise(starts), 1):
-            phases += [pool.pooling(look, looks), self._training(look, end - start)]
+            phases += [pool.pooling(look, looks), self._training(look, start, end)]
         return phases
 
-    def _training(self, look: int, rounds: int) -> Phase:
-        phase = self.learner.training(f"corrected-{look}", rounds)
-        weight, train = self.options.rehearsal, self.settings.train
+    def _training(self, look: int, start: int, end: int) -> Phase:
+        phase = self.learner.training(f"corrected-{look}", end - start)
+        train = self.settings.train
         most = MOST_EPOCHS / (train.rounds * train.epochs) if self.design.frozen else 1
         share = min(REHEARSED, most)
 
@@ -73,8 +73,14 @@ class FedRNCPlus(Denoiser):
             if site.counters.get("judged") != number:
                 judge_buffers(site, pool.all_but_held(site, number), self.options)
                 site.counters["judged"] = number
+            # The learner's own draws, so that only our changes make a difference.
+            site.seed(site.task, "train", start + site.round)
+            # Slow down at the end, or the last few batches would decide the model.
+            pace = 1 - site.round / phase.rounds if end == train.rounds else 1
+            paced = train.model_copy(update={"lr": pace * train.lr})
+            site.settings = self.settings.model_copy(update={"train": paced})
             known, before = pool.pooled(site), site.work
-            if weight and known.counts.any():
+            if weight := self.options.rehearsal * shortfall(site, known):
                 site.penalty = learning.losses.rehearsal(
                     known, weight, share, site.rng, site.device
                 )
@@ -99,50 +105,62 @@ class FedRNCPlus(Denoiser):
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
         """Judge by each task's posterior, and name no class for a waiting sample."""
-        ledger, beliefs = site.ledger, np.zeros(probabilities.shape)
+        ledger = site.ledger
         tasks, given = ledger.task[rows], ledger.given[rows]
-        for task in np.unique(tasks):
-            now = tasks == task
-            beliefs[now] = posterior.from_probabilities(probabilities[now], given[now])
-        suggested, score = super().judge(site, rows, beliefs)
+        beliefs = posterior.from_probabilities(probabilities, given, tasks)
+        suggested = posterior.decide(beliefs, given, self.options.confidence)
+        # A correction that is still being trained on must come before a person.
+        in_use = ledger.held[rows] & (ledger.label[rows] != given)
+        suggested = np.where(in_use, ledger.label[rows], suggested)
+        score = 1 - beliefs[np.arange(len(rows)), given]
         # The model must name some class. The prototypes have just said that none fits.
         recent = ledger.held[rows] | (tasks == ledger.task[-1])
         waiting = recent & ~ledger.trusted[rows] & (suggested != given)
         return np.where(waiting, NO_CLASS, suggested), score
 
 
+def shortfall(site: Site, known: ClassSums) -> float:
+    """How far the site's training is from covering the known classes evenly: 0 to 1."""
+    labels = site.ledger.label[site.ledger.clean]
+    counts = np.bincount(labels, minlength=site.classes)[known.counts > 0]
+    if site.settings.train.logit_adjust:  # it evens out the classes that the site has
+        counts = np.sign(counts)
+    if not counts.any():
+        return 0
+    return float(np.abs(counts / counts.sum() - 1 / len(counts)).sum() / 2)
+
+
 def judge_buffers(site: Site, others: ClassSums, ours: FedRNCPlusOptions) -> None:
-    """A new verdict on every held sample, task by task, from its given label."""
+    """A new verdict on every held sample, from its given label."""
     ledger = site.ledger
     rows = np.union1d(ledger.clean, ledger.noisy)
-    features, sure = pool.unit_features(site, rows), pool.confirmed(site, rows)
-    labels = ledger.label[rows]
+    if len(rows) == 0:
+        return
+    units, sure = pool.unit_features(site, rows), pool.confirmed(site, rows)
+    labels, tasks = ledger.label[rows], ledger.task[rows]
     given = np.where(ledger.decided[rows], labels, ledger.given[rows])
-    shares = one_hot(given, site.classes) * sure[:, None]
-    if ours.whiten:  # by judged samples only, or it would shrink what reveals the noise
-        judged = ledger.buffered[rows] | (
-            site.counters.get("judged", 0) > pool.look_number(site, 0, ours.looks)
-        )
-        means = (others + ClassSums.of(features, shares)).means
-        matrix = whitening((features - means[labels])[judged & ledger.trusted[rows]])
-        features, others = features @ matrix, replace(others, sums=others.sums @ matrix)
-    distances = fair_distances(features, given, shares, others)
-    power = posterior.sharpness(distances[sure], given[sure])
+    own = one_hot(given, site.classes)
 
-    for task in np.unique(ledger.task[rows]):
-        now = ledger.task[rows] == task
-        rest = others + ClassSums.of(features[~now], shares[~now])
-        beliefs, distances = posterior.from_prototypes(
-            features[now], given[now], sure[now], rest, power
-        )
-        verdict = posterior.decide(beliefs, given[now], ours.confidence)
+    # Whiten by judged samples only, or it would shrink what reveals the noise.
+    looked = site.counters.get("judged", 0) > pool.look_number(site, 0, ours.looks)
+    used = (ledger.buffered[rows] | looked) & ledger.trusted[rows] & ours.whiten
+    means = (others + ClassSums.of(units, own * sure[:, None])).means
+    matrix, rebates = whitening((units - means[labels]) * used[:, None])
+    features, theirs = units @ matrix, replace(others, sums=others.sums @ matrix)
+
+    beliefs = posterior.from_prototypes(features, rebates, given, tasks, sure, theirs)
+    verdict = posterior.decide(beliefs, given, ours.confidence)
+    distances = fair_distances(features, given, beliefs * own, theirs)
+    known = theirs + ClassSums.of(features, beliefs * own)
+    for task in np.unique(tasks):
+        moved = np.flatnonzero((tasks == task) & (verdict != given))
         if ours.check_groups:
-            moved = np.flatnonzero(verdict != given[now])
-            unknown = posterior.strangers(
-                features[now][moved], distances[moved], beliefs[moved].argmax(axis=1)
-            )
+            leaning = beliefs[moved].argmax(axis=1)
+            unknown = posterior.strangers(features[moved], leaning, known)
             verdict[moved[unknown]] = NO_CLASS
-        if ours.check_ranks:
-            standing = verdict == given[now]
-            verdict[posterior.outranked(distances, given[now], standing)] = NO_CLASS
-        ledger.enter(rows[now], verdict)
+        kept = np.flatnonzero((tasks == task) & (verdict == given))
+        if ours.check_ranks and posterior.mostly_wrong(
+            units[kept], given[kept], others
+        ):
+            verdict[kept[posterior.outranked(distances[kept], given[kept])]] = NO_CLASS
+    ledger.enter(rows, verdict)
