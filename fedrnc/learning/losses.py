@@ -14,6 +14,8 @@ from fedrnc.learning.training import Batch, Loss, plain_loss
 from fedrnc.maths import Arrays, Rng
 from fedrnc.maths.class_sums import ClassSums
 
+STRETCH = 1.5  # of a rehearsed offset, since the trusted samples are the easy ones
+
 
 def anchored(anchor: Arrays, strength: float | Arrays, device: str) -> Loss:
     """Cross-entropy plus half of strength x (weight - anchor)^2, over all weights.
@@ -60,7 +62,7 @@ def rehearsal(
 ) -> Loss:
     """Move a share of a batch's features to random classes, and teach the head those.
 
-    Each keeps its offset from its own prototype, so every site trains on every class.
+    Each takes along its offset from its prototype, so every site trains on every class.
 
     `known` holds sums of (classes, features) and counts of (classes,). A batch's labels
     must be (batch,), and its loss is a scalar.
@@ -74,7 +76,8 @@ def rehearsal(
         features, labels = batch.features[:count].detach(), batch.labels[:count]
         targets = upload(torch.from_numpy(rng.choice(classes, count)), labels.device)
         lengths = features.norm(dim=1, keepdim=True)  # prototypes are of unit features
-        logits = batch.model.head(features + lengths * (means[targets] - means[labels]))
+        offsets = STRETCH * (features - lengths * means[labels])
+        logits = batch.model.head(lengths * means[targets] + offsets)
         losses = cross_entropy(logits, targets, reduction="none")
         return weight * (losses * present[labels]).mean()
 

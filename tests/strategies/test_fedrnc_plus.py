@@ -255,6 +255,14 @@ def test_rehearsal_teaches_the_head_a_class_that_the_site_lacks():
     assert rehearsal(lacking, 3, 1, site.rng, "cpu")(site.batch()) == torch.tensor(0)
 
 
+def test_rehearsal_stretches_the_offset_from_the_prototype():
+    site = HandSite([[0, 2]], [0], head([[1, 0], [0, 1]]))
+    known = ClassSums(np.float32([[1, 0], [0, 0]]), np.float32([1, 0]))
+    loss = rehearsal(known, 1, 1, site.rng, "cpu")(site.batch())
+    # The offset from (2, 0) is (-2, 2), and half as much again leads to (-1, 3).
+    assert loss.item() == pytest.approx(np.log1p(np.exp(4)))
+
+
 def test_a_site_shares_confirmed_labels_only_and_no_mean_of_few_images():
     site, _ = site_with((DOG, DOG, 12), (CAT, CAT, 4), private=True)
     site.ledger.correct(np.arange(6), np.full(6, FOX))
