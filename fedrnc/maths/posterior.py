@@ -88,13 +88,18 @@ def infer(
     `tasks` and `believed` are (samples,).
     """
     given, groups = own.argmax(axis=1), [tasks == task for task in np.unique(tasks)]
-    priors, weights = first_priors(given, own.shape[1]), own.copy()
+    priors, rivals = first_priors(given, own.shape[1]), np.zeros(own.shape, int)
     for now in groups:
-        weights[now] += (1 - own[now]) * DISCOUNTS[own[now].max(axis=0).astype(int)]
+        rivals[now] = own[now].max(axis=0) - own[now]  # the task's other labels
+    weights = np.maximum(own, DISCOUNTS[rivals])
     for allowances in ALLOWANCES:
         scores = evidence(believed)
         known = ~np.isnan(scores).any(axis=1)
-        power = sharpness(scores[known], given[known], priors[known])
+        # A mix-up of two labels may lower k. If it raised k, it would confirm itself.
+        power = min(
+            sharpness(scores[known], given[known], reading[known])
+            for reading in (priors, np.where(rivals, 0, priors))
+        )
         chances = own.copy()
         chances[known] = weights[known] * _chances(scores[known], power)
         for allowance in allowances:
