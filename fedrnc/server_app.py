@@ -138,7 +138,7 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     warnings = []
     if progress.own_data:
         warnings = cautions.on_rules(progress) + cautions.on_classes(checkpoint)
-        warnings += cautions.on_absence(progress)
+        warnings += cautions.on_habits(progress) + cautions.on_absence(progress)
         warnings += cautions.on_overlap(progress, job.out, examiner.sketches)
         warnings += cautions.on_testing(settings)
     return checkpoint, build_result(checkpoint, examiner.test_split, warnings)

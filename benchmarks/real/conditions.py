@@ -19,10 +19,12 @@ class Images:
     inputs: Array
     truth: Array
     test: Array  # a mask
+    sketches: Array | None = None  # by which a site finds shots of one scene
     said: Array | None = None  # people's labels
     cameras: Array | None = None  # `inputs` again, each through its site's camera
     camera: Array | None = None  # which one that is
     shots: Array | None = None  # (BURSTS, SHOTS, ...): near-copies of `burst_rows`
+    shot_sketches: Array | None = None
     twin: Array | None = None  # for each class, the one that looks most like it
 
     @property
@@ -40,14 +42,18 @@ class Case:
     site: Array
     test_inputs: Array
     test_truth: Array
+    sketches: Array | None = None
 
     @property
     def wrong(self) -> Array:
         return self.given != self.truth
 
     def only(self, rows: Array) -> "Case":
-        columns = "inputs", "truth", "given", "site"
-        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        names = "inputs", "truth", "given", "site", "sketches"
+        columns = {name: getattr(self, name) for name in names}
+        return replace(
+            self, **{n: c[rows] for n, c in columns.items() if c is not None}
+        )
 
 
 def burst_rows(test: Array) -> Array:
@@ -66,7 +72,8 @@ def clean(images: Images, rng: Rng) -> Case:
     inputs, truth, test = images.inputs, images.truth, images.test
     site = rng.permutation((~test).sum()) % SITES
     given = truth[~test]
-    return Case(inputs[~test], given, given, site, inputs[test], truth[test])
+    sketches = None if images.sketches is None else images.sketches[~test]
+    return Case(inputs[~test], given, given, site, inputs[test], truth[test], sketches)
 
 
 def _other(images: Images, labels: Array, rng: Rng) -> Array:
@@ -126,7 +133,10 @@ def bursts(images: Images, rng: Rng) -> Case | None:
     given[places] = _other(images, given[places], rng)
     each = np.append(np.arange(len(given)), places.repeat(SHOTS))
     inputs = np.concatenate([case.inputs, *images.shots])
-    return replace(replace(case, given=given).only(each), inputs=inputs)
+    case = replace(case, given=given).only(each)
+    if case.sketches is not None:  # the copies' own, which may not show them to be such
+        case.sketches[len(given) :] = np.concatenate(images.shot_sketches)
+    return replace(case, inputs=inputs)
 
 
 def cameras(images: Images, rng: Rng) -> Case | None:

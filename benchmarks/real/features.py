@@ -14,6 +14,7 @@ from fedrnc.learning.devices import choose_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.pretrained import describe_backbone
 from fedrnc.maths import Array, Rng
+from fedrnc.maths.likeness import sketch_all
 from fedrnc.settings.design import Design
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
@@ -43,13 +44,13 @@ def images_of(name: str, preset: str, data: Path, out: Path) -> Images:
 def _arrays(name: str, pictures: list[Picture], encode: Callable) -> dict[str, Array]:
     classes, truth = np.unique([p.name for p in pictures], return_inverse=True)
     test, rng = np.array([p.test for p in pictures]), np.random.default_rng(0)
-    arrays = {"inputs": encode(map(_opened, pictures)), "truth": truth, "test": test}
-    arrays["shots"] = np.stack(
-        [
-            encode(_another_shot(_opened(pictures[row]), rng) for _ in range(SHOTS))
-            for row in burst_rows(test)
-        ]
-    )
+    inputs, sketches = encode(map(_opened, pictures))
+    arrays = {"inputs": inputs, "sketches": sketches, "truth": truth, "test": test}
+    bursts = [
+        encode(_another_shot(_opened(pictures[row]), rng) for _ in range(SHOTS))
+        for row in burst_rows(test)
+    ]
+    arrays["shots"], arrays["shot_sketches"] = map(np.stack, zip(*bursts, strict=True))
     if pictures[0].person_said:
         arrays["said"] = np.searchsorted(classes, [p.person_said for p in pictures])
     if pictures[0].camera:
@@ -58,7 +59,7 @@ def _arrays(name: str, pictures: list[Picture], encode: Callable) -> dict[str, A
     elif name in MADE_UP_CAMERAS:
         camera = rng.integers(len(CAMERAS), size=len(pictures))
         taken = (CAMERAS[c](_opened(p)) for c, p in zip(camera, pictures, strict=True))
-        arrays |= {"camera": camera, "cameras": encode(taken)}
+        arrays |= {"camera": camera, "cameras": encode(taken)[0]}
     return arrays
 
 
@@ -76,15 +77,17 @@ def _another_shot(image: Image.Image, rng: Rng) -> Image.Image:
     return ImageEnhance.Brightness(moved).enhance(rng.uniform(0.9, 1.1))
 
 
-def _encoder(preset: str) -> Callable[[Iterable[Image.Image]], Array]:
+def _encoder(preset: str) -> Callable:
+    """From images to their inputs and their sketches."""
     settings = build_settings(read_values(preset))
     backbone = describe_backbone(settings) if settings.model.pretrained else None
     inputs = partial(inputs_for, Design.of(settings, backbone))
 
-    def encode(images: Iterable[Image.Image]) -> Array:
+    def encode(images: Iterable[Image.Image]) -> tuple[Array, Array]:
         pixels, parts = (to_pixels(i, settings.data.frame) for i in images), []
         while chunk := [*islice(pixels, 1024)]:
-            parts.append(inputs(np.stack(chunk), choose_device("auto")))
-        return np.concatenate(parts)
+            stacked = np.stack(chunk)
+            parts.append((inputs(stacked, choose_device("auto")), sketch_all(stacked)))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     return encode

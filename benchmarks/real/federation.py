@@ -10,9 +10,11 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import recall_score
 
+from fedrnc.client.judging import enter_verdicts, habits_of
 from fedrnc.learning import training
 from fedrnc.maths import Array, Records
 from fedrnc.maths.head import grow_head
+from fedrnc.maths.likeness import near_groups, with_scenes
 from fedrnc.protocol.messages import Order
 from fedrnc.settings.design import Pretrained
 from fedrnc.settings.values import Values
@@ -33,7 +35,7 @@ class Outcome:
     suggested: Array
     score: Array
     exchanges: int
-    findings: list[list]  # by site
+    named: list[int]  # the sites whose labels the run warns of
 
 
 def balanced_accuracy(truth: Array, predicted: Array) -> float:
@@ -43,14 +45,19 @@ def balanced_accuracy(truth: Array, predicted: Array) -> float:
 
 
 class _Site(Site):
-    def __init__(self, name: str, order: Order, inputs: Array, given: Array) -> None:
+    def __init__(self, name: str, order: Order, case: Case) -> None:
         state = SiteState.new(name, order.run, order.settings.data.size)
-        state.ledger.append(0, given)
+        state.ledger.append(0, case.given)
         super().__init__(state, order, {}, "cpu", private=True)
-        self._inputs, self.heard = inputs, True
+        self._case, self.heard = case, True
 
     def inputs(self, rows: Array) -> Array:
-        return self._inputs[rows]
+        return self._case.inputs[rows]
+
+    def groups(self, rows: Array) -> Array:
+        if (sketches := self._case.sketches) is None:
+            return rows
+        return with_scenes(near_groups(sketches), sketches, self._case.given)[rows]
 
 
 def federate(case: Case, values: Values) -> Outcome:
@@ -59,7 +66,7 @@ def federate(case: Case, values: Values) -> Outcome:
     method = build_method(order.settings, order.design)
     places = [np.flatnonzero(case.site == name) for name in names]
     sites = [
-        _Site(f"site-{name}", order, case.inputs[rows], case.given[rows])
+        _Site(f"site-{name}", order, case.only(rows))
         for name, rows in zip(names, places, strict=True)
     ]
     for site in sites:
@@ -85,12 +92,16 @@ def federate(case: Case, values: Values) -> Outcome:
     for site, rows in zip(sites, places, strict=True):
         site.received = records
         probabilities = softmax(training.logits(model, case.inputs[rows]), axis=1)
-        suggested[rows], score[rows] = method.judge(
-            site, np.arange(len(rows)), probabilities
-        )
+        enter_verdicts(site, method, np.arange(len(rows)), probabilities)
+        suggested[rows], score[rows] = site.ledger.suggested, site.ledger.score
+    named = [
+        int(name)
+        for name, site in zip(names, sites, strict=True)
+        if habits_of(site, method, np.arange(len(site.ledger.given)))
+    ]
     predicted = training.logits(model, case.test_inputs).argmax(axis=1)
     accuracy = balanced_accuracy(case.test_truth, predicted)
-    return Outcome(accuracy, suggested, score, exchanges, [])
+    return Outcome(accuracy, suggested, score, exchanges, named)
 
 
 def _order(case: Case, values: Values) -> Order:

@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
+from fedrnc.maths.regression import penalty_of
+from fedrnc.maths.whitening import Whitening
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
@@ -13,8 +15,6 @@ from sklearn.model_selection import cross_val_predict
 
 from fedrnc.maths import Array
 from fedrnc.maths.class_sums import one_hot
-from fedrnc.maths.regression import penalty_of
-from fedrnc.maths.whitening import Whitening
 from sums.runs import Run
 
 SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")

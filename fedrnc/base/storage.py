@@ -68,7 +68,12 @@ def save_records(
 
 
 def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
-    """Undo `save_records`. Format 1 escaped nothing."""
+    """Undo `save_records`."""
+    return versioned_records(path, header)[1:]
+
+
+def versioned_records(path: Path, header: type[Header]) -> tuple[int, Header, Records]:
+    """As `load_records`, after the file's format. Format 1 escaped nothing."""
     version, found, arrays = _read(path, header)
     plain = str if version == 1 else unquote
     records: Records = {}
@@ -77,7 +82,7 @@ def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
         record = records.setdefault(plain(name if slash else key), {})
         if slash:
             record[plain(key)] = value
-    return found, records
+    return version, found, records
 
 
 def damaged(path: Path, how: str = "or is another kind of file") -> UserError:

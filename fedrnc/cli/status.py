@@ -116,6 +116,7 @@ def _facts(status: Status) -> Iterator[str]:
             f"{status['keeps']} stay until `fedrnc forget` drops them."
         )
     yield f"  {gain_line(status['gain'])}"
+    yield from (f"  Warning: {warning}" for warning in status["warnings"])
     yield from (f"  Error: {error}" for error in status["errors"])
 
 

@@ -7,8 +7,15 @@ import scipy
 
 from fedrnc.learning import training
 from fedrnc.maths import Array, Arrays, intervals, metrics
-from fedrnc.maths.verdicts import NO_CLASS, rivals
-from fedrnc.protocol.messages import MAX_CONFUSIONS, Doubts, Problem, failing_as
+from fedrnc.maths.verdicts import NO_CLASS, misfiled, mostly_doubted, rivals
+from fedrnc.protocol.messages import (
+    MAX_CONFUSIONS,
+    MAX_MISFILED,
+    Doubts,
+    Habits,
+    Problem,
+    failing_as,
+)
 from fedrnc.sites.ledger import Ledger
 from fedrnc.sites.own_data import OwnData
 from fedrnc.sites.state import Gain
@@ -34,9 +41,7 @@ def judge_all(site: Site, data: OwnData, method: Method) -> dict[str, object]:
     for start in range(0, len(live), CHUNK):
         rows, inputs = _inputs(site, data, live[start : start + CHUNK])
         probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
-        suggested, score = method.judge(site, rows, probabilities)
-        ledger.suggested[rows], ledger.score[rows] = suggested, score
-        ledger.rival[rows] = rivals(probabilities, ledger.given[rows], score >= doubt)
+        enter_verdicts(site, method, rows, probabilities)
         predicted[rows] = probabilities.argmax(axis=1)
 
     rows = np.flatnonzero(ledger.held_out & ledger.trusted & (predicted >= 0))
@@ -47,12 +52,42 @@ def judge_all(site: Site, data: OwnData, method: Method) -> dict[str, object]:
     tally = intervals.tally(
         labels, right, disputed, np.array(groups, int), site.classes
     )
+    habits = habits_of(site, method, live)
     return {
         "held_out": [tuple(row[:2]) for row in tally.tolist()],
         "spread": [tuple(row[2:]) for row in tally.tolist()],
         "confusions": metrics.confusions(labels, predicted[rows], MAX_CONFUSIONS),
         "doubts": _doubts(ledger, live),
+        "habits": habits,
+        "amiss": int(habits is not None),
     }
+
+
+def enter_verdicts(
+    site: Site, method: Method, rows: Array, probabilities: Array
+) -> None:
+    """Judge these rows, given the final model's probabilities, (rows, classes)."""
+    ledger = site.ledger
+    ledger.suggested[rows], ledger.score[rows] = method.judge(site, rows, probabilities)
+    unsure = ledger.score[rows] >= (method.worth_a_look or np.inf)
+    ledger.rival[rows] = rivals(probabilities, ledger.given[rows], unsure)
+
+
+def habits_of(site: Site, method: Method, rows: Array) -> Habits | None:
+    """From the verdicts on those of these samples that no person has decided."""
+    ledger = site.ledger
+    rows = rows[~ledger.decided[rows] & np.isfinite(ledger.score[rows])]
+    given, believed = ledger.given[rows], ledger.suggested[rows]
+    doubt = believed != given
+    if method.worth_a_look:  # its scores are probabilities, and say more
+        doubt = ledger.score[rows]
+        believed = np.where(
+            (doubt > 0.5) & (believed == given), ledger.rival[rows], believed
+        )
+    if mostly_doubted(doubt, site.classes):
+        return Habits(mostly_doubted=True)
+    pairs = misfiled(given, believed, site.groups(rows))[:MAX_MISFILED]
+    return Habits(misfiled=pairs) if pairs else None
 
 
 def _doubts(ledger: Ledger, rows: Array) -> Doubts:
@@ -78,7 +113,7 @@ def _inputs(site: Site, data: OwnData, rows: Array) -> tuple[Array, Array]:
     held, others = rows[site.ledger.held[rows]], rows[~site.ledger.held[rows]]
     with failing_as(Problem.DATA):
         images, found = data.images(others)
-    inputs = site.encode(np.concatenate([site.images(held), images]))
+    inputs = np.concatenate([site.inputs(held), site.encode(images)])
     return np.append(held, others[found]), inputs
 
 

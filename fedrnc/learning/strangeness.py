@@ -1,11 +1,12 @@
 """How unlike every known class a frozen feature is, and the confidence that remains."""
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths import Array, Arrays
 from fedrnc.maths.head import NEVER
 
 UNKNOWN = 2  # the strangeness from which an image is of no known class
@@ -20,9 +21,9 @@ class Distance(nn.Module):
     class, less that to all images. The other is the angle to the nearest class's mean.
     """
 
-    centre: Tensor  # these three are a Whitening's
-    basis: Tensor
-    between: Tensor  # (features,): the variance of the whitened means
+    centre: Tensor  # (features,)
+    basis: Tensor  # (features, directions), along which each class has a spread of 1
+    between: Tensor  # (directions,): the variance of the class means along those
     means: Tensor  # (classes, features)
     usual: Tensor  # (2, 2): the measures' means, and their standard deviations
 
@@ -44,30 +45,46 @@ class Distance(nn.Module):
         return ((self.measures(features) - self.usual[0]) / self.usual[1]).mean(1)
 
 
-def arrays_for(records: Records, moments: Array | None = None) -> Arrays:
-    """What a `Distance` is made of, from a fit's `whitening` and `means`.
+def arrays_for(sums: Array, gram: Array, centre: Array, spread: Array) -> Arrays:
+    """What a `Distance` is made of, but for its `usual`.
 
-    `moments`, (2, 2), are the mean of each measure and of its square.
+    `sums`, (classes, features + 1), and `gram`, (features + 1, features + 1), are those
+    of (feature - centre) / spread with a 1 appended. Only the directions of the class
+    means enter, since the covariance's others would tell which images were trained on.
     """
-    space, usual = records["whitening"], np.array([[0, 0], [1, 1]])
-    if moments is not None:
-        variances = np.maximum(moments[1] - moments[0] ** 2, 1e-8)
-        usual = np.stack([moments[0], np.sqrt(variances)])
+    counts = np.maximum(sums[:, -1:], 1e-9)
+    means, samples = sums[:, :-1] / counts, counts.sum()
+    span = np.linalg.svd(means, full_matrices=False)[2][: len(means) - 1].T
+    scatter = (means @ span).T @ (sums[:, :-1] @ span) / samples
+    within = span.T @ gram[:-1, :-1] @ span / samples - scatter
+    # A small sample fits its own means too well, so it is taken to spread more.
+    between, vectors = scipy.linalg.eigh(scatter, within + np.eye(len(within)))
     arrays = {
-        "centre": space["centre"],
-        "basis": space["basis"],
-        "between": space["total"] - space["within"],
-        "means": records["means"]["features"],
-        "usual": usual,
+        "centre": centre,
+        "basis": span @ vectors / spread[:, None],
+        "between": np.maximum(between, 0),
+        "means": centre + spread * means,
     }
     return {name: value.astype(np.float32) for name, value in arrays.items()}
 
 
-def measures_of(records: Records, features: Array) -> Array:
+def measures_of(arrays: Arrays, features: Array) -> Array:
     """(samples, 2): both measures of (samples, features), as they come."""
-    measures = Distance(arrays_for(records)).measures(torch.from_numpy(features))
-    values: Array = measures.numpy().astype(np.float64)
-    return values
+    distance = Distance(arrays | {"usual": np.ones((2, 2))})
+    values: Array = distance.measures(torch.from_numpy(features)).numpy()
+    return values.astype(np.float64)
+
+
+def usual_of(sums: Array) -> Array:
+    """A `Distance`'s `usual`, from the sums of the measures' powers 0 to 2, (3, 2)."""
+    mean, squares = sums[1:] / np.maximum(sums[0], 1e-9)
+    return np.stack([mean, np.sqrt(np.maximum(squares - mean**2, 1e-8))], dtype="f4")
+
+
+def distances(measures: Array, usual: Array) -> Array:
+    """(samples,): what a `Distance` makes of these measures, (samples, 2)."""
+    found: Array = ((measures - usual[0]) / usual[1]).mean(axis=1)
+    return found
 
 
 def judged(logits: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:

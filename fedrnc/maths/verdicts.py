@@ -5,6 +5,7 @@ import numpy as np
 from fedrnc.maths import Array
 
 NO_CLASS = -1
+LEAST_GROUPS = 6  # of images, before a pattern in their labels counts as a habit
 
 
 def judge_labels(
@@ -34,3 +35,26 @@ def rivals(probabilities: Array, given: Array, unsure: Array) -> Array:
     others[np.arange(len(given)), given] = 0
     wanted = (unsure | (probabilities.argmax(axis=1) != given)) & others.any(axis=1)
     return np.where(wanted, others.argmax(axis=1), NO_CLASS)
+
+
+def mostly_doubted(doubt: Array, classes: int) -> bool:
+    """Whether labels with these chances of being wrong, (samples,), are mostly wrong.
+
+    With two classes, even random labels are right half of the time, so less is enough.
+    """
+    limit = min(0.5, 0.8 * (1 - 1 / max(classes, 2)))
+    return len(doubt) >= LEAST_GROUPS and bool(doubt.mean() > limit)
+
+
+def misfiled(given: Array, believed: Array, groups: Array) -> list[tuple[int, int]]:
+    """Each class that lies mostly under one other label, with that label.
+
+    All three are (samples,). The largest come first, and a group counts once.
+    """
+    cells = np.unique(np.column_stack([believed, given, groups]), axis=0)[:, :2]
+    pairs, counts = np.unique(
+        cells[cells[:, 0] != NO_CLASS], axis=0, return_counts=True
+    )
+    most = 2 * counts > np.bincount(pairs[:, 0], counts)[pairs[:, 0]]
+    found = most & (counts >= LEAST_GROUPS) & (pairs[:, 0] != pairs[:, 1])
+    return [(a, b) for a, b in pairs[found][np.argsort(-counts[found])].tolist()]

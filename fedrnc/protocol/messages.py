@@ -18,6 +18,7 @@ from fedrnc.settings.sections import Precision, Settings
 
 MAX_SAMPLES = 10**8  # in one task
 MAX_CLASSES = 10_000
+MAX_MISFILED = 5
 MAX_CONFUSIONS = 100  # of a site's held-out images: a label, a prediction and a count
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -176,6 +177,26 @@ class Doubts(Strict):
     excluded: Count = 0  # by a person, or with their class
 
 
+class Habits(Strict):
+    """What is amiss with a site's labels as a whole, as a task closes."""
+
+    mostly_doubted: bool = False
+    misfiled: list[tuple[Count, Count]] = Field(default=[], max_length=MAX_MISFILED)
+
+    def sentences(self, site: str, classes: list[str]) -> list[str]:
+        """Each pair in `misfiled` is a class, and the label that it lies under."""
+        if self.mostly_doubted:
+            return [
+                f"The labels at {site} are mostly doubted, or hardly better than "
+                "chance; check how they were made and read."
+            ]
+        return [
+            f"The site {site} seems to file {classes[meant]!r} as {classes[label]!r}; "
+            "its review shows the images."
+            for meant, label in self.misfiled
+        ]
+
+
 class Summary(Strict):
     """The numbers that go with every reply."""
 
@@ -189,6 +210,8 @@ class Summary(Strict):
         default=[], max_length=MAX_CONFUSIONS
     )
     doubts: Doubts | None = None
+    habits: Habits | None = None
+    amiss: Count = 0  # sites with such habits, which is all that a secure sum tells
     lost: list[Count] = []  # as a task closes: classes of which it trusts hardly any
 
 

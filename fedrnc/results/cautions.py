@@ -51,6 +51,22 @@ def on_absence(progress: Progress) -> list[str]:
     ]
 
 
+def on_habits(progress: Progress) -> list[str]:
+    """The sites whose labels are mostly doubted, or that file one class as another."""
+    if progress.pooled and progress.pooled.amiss:
+        return [
+            f"At {progress.pooled.amiss} site(s), the labels are mostly doubted, or "
+            "one class is filed as another. Secure sums hide which; `fedrnc status` "
+            "tells each site's operator."
+        ]
+    return [
+        sentence
+        for site, member in progress.active().items()
+        if member.habits
+        for sentence in member.habits.sentences(site, progress.classes)
+    ]
+
+
 def on_classes(checkpoint: Checkpoint) -> list[str]:
     """Pairs of classes that may be one."""
     progress, holders = checkpoint.progress, defaultdict(set)

@@ -74,8 +74,8 @@ def save_model(path: Path, checkpoint: Checkpoint) -> None:
         classes=progress.classes,
     )
     arrays = weight_names.on_disk(design, {"": weights})[""]
-    if refits(progress.settings.method):
-        arrays |= {JUDGE + k: v for k, v in records.get("strangeness", {}).items()}
+    if refits(progress.settings.method) and "usual" in records.get("strangeness", {}):
+        arrays |= {JUDGE + k: v for k, v in records["strangeness"].items()}
     storage.save(path, card, arrays)
 
 

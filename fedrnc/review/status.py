@@ -22,7 +22,7 @@ def site_status(folder: Path) -> dict[str, Any]:
     present = Present.of(site.home, plan.outline, state)
     errors, verdicts = present.found.findings.errors, site.verdicts()
     changes = Changes() if errors else Changes.between(site.samples, present.samples)
-    tasks = Counter(verdict.task for verdict in verdicts)
+    tasks, habits = Counter(verdict.task for verdict in verdicts), notes.summary.habits
     return status | {
         "samples": len(verdicts),
         "folder": str(site.root),
@@ -31,6 +31,7 @@ def site_status(folder: Path) -> dict[str, Any]:
         "keeps": "features" if plan.outline.refits else "buffered images",
         "labels": Counter(str(verdict.status) for verdict in verdicts),
         "gain": notes.gain and notes.gain.model_dump(),
+        "warnings": habits.sentences(notes.site, notes.classes) if habits else [],
         "changes": changes._asdict(),
         "errors": errors,
         "resume": "stop at an error" if errors else _what_next(site, changes),

@@ -33,8 +33,8 @@ def built_in() -> dict[str, type[Method]]:
     for package in (denoisers, continual, one_task):
         for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for kind in vars(import_module(file.name)).values():
-                defined_here = isinstance(kind, type) and kind.__module__ == file.name
-                if defined_here and "spec" in vars(kind):
+                home = kind.__module__ if isinstance(kind, type) else ""
+                if f"{home}.".startswith(f"{file.name}.") and "spec" in vars(kind):
                     found[kind.spec.name] = kind
     return found
 

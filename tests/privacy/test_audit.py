@@ -8,11 +8,11 @@ right with a chance of at most e^ε / (1 + e^ε).
 import numpy as np
 import pytest
 import scipy
+from fedrnc.maths.noisy_descent import Descent, census
 from PIL import Image
 
 from fedrnc.client import outbox
 from fedrnc.learning.feature_cache import inputs_for
-from fedrnc.maths.noisy_descent import Descent, census
 from fedrnc.settings.design import FEATURE_LENGTH
 from fedrnc.strategies.continual import private_fit
 from fedrnc.strategies.engine.checkpoint import Checkpoint

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fedrnc.maths.whitening import Whitening
 from scipy.special import softmax
 from sklearn.covariance import oas
 from sklearn.linear_model import LogisticRegression
 
 from fedrnc.maths import regression, soft_labels, whitening
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.maths.whitening import Whitening
 from fedrnc.strategies.continual.fedrnc_sums import FedRNCSums, send_moments
 from fedrnc.strategies.interface.sums import add_up
 from tests.by_hand import HandSite, head

@@ -10,7 +10,7 @@ from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Records
 from fedrnc.maths.averaging import within_share
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Reply, Summary
+from fedrnc.protocol.messages import Habits, Reply, Summary
 from fedrnc.strategies.engine.checkpoint import Progress, Round
 from fedrnc.strategies.engine.dispatcher import GONE
 from fedrnc.strategies.interface.phase import Phase
@@ -93,7 +93,8 @@ class Attempt:
             len(self.progress.classes),
         }:
             raise wire.NoAnswerError("its held-out counts do not fit the classes")
-        named = [*summary.lost, *(c for miss in summary.confusions for c in miss[:2])]
+        pairs = [*summary.confusions, *(summary.habits or Habits()).misfiled]
+        named = [*summary.lost, *(c for pair in pairs for c in pair[:2])]
         if any(index >= len(self.progress.classes) for index in named):
             raise wire.NoAnswerError(
                 "the classes that it names are not among the classes"
@@ -124,7 +125,7 @@ class Attempt:
             member.last_step, member.answered = progress.step, member.due
             member.labels, member.held_out = summary.labels, summary.held_out
             member.spread, member.confusions = summary.spread, summary.confusions
-            member.doubts = summary.doubts
+            member.doubts, member.habits = summary.doubts, summary.habits
         samples = sum(summary.samples for summary in summaries)
         losses = [
             s.loss * (s.samples / samples)

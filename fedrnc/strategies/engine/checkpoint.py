@@ -19,6 +19,7 @@ from fedrnc.protocol.masked import Unmasking
 from fedrnc.protocol.messages import (
     MAX_CLASSES,
     Doubts,
+    Habits,
     Hardware,
     LabelCounts,
     Summary,
@@ -43,9 +44,10 @@ class Member(BaseModel):
     last_step: int = 0
     labels: LabelCounts | None = None
     held_out: list[tuple[int, int]] = []  # from its last reply
-    spread: list[tuple[int, int, int, int]] = []  # this and the next two as well
+    spread: list[tuple[int, int, int, int]] = []  # this and the next three as well
     confusions: list[tuple[int, int, int]] = []
     doubts: Doubts | None = None
+    habits: Habits | None = None
     hardware: list[Hardware] = []  # all that it has worked on, in this edition
 
     @property
@@ -266,7 +268,12 @@ class Checkpoint:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Read a checkpoint, and give a backbone's weights their names in memory."""
-        progress, records = storage.load_records(folder / CHECKPOINT, Progress)
+        version, progress, records = storage.versioned_records(
+            folder / CHECKPOINT, Progress
+        )
+        settings, fitting = progress.settings, progress.task_start is not None
+        if version < 3 and fitting and not settings.privacy.epsilon:
+            progress.stale |= refits(settings.method)  # that fit had other exchanges
         if progress.rounds and "weights" not in records:
             raise storage.damaged(folder / CHECKPOINT, "since it has no weights")
         if progress.design.tuned:

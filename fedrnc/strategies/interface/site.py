@@ -13,6 +13,7 @@ from fedrnc.data_prep.readers.dataset import empty_images
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.head import only_classes
 from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
+from fedrnc.sites.samples import unpacked
 from fedrnc.sites.state import SiteState
 
 if TYPE_CHECKING:
@@ -90,6 +91,12 @@ class Site:
         if "features" in self._by_row:  # a method that refits has them for all rows
             return self._by_row["features"][rows]
         return self.encode(self._held(rows))
+
+    def groups(self, rows: Array) -> Array:
+        """A number for each of `rows`, (rows,), that shots of one scene share."""
+        if "samples" not in self._by_row:  # a benchmark's images are all apart
+            return rows
+        return np.array([one.group for one in unpacked(self._by_row["samples"])])[rows]
 
     def encode(self, images: Array) -> Array:
         """What the model takes for any uint8 images of (samples, size, size, 3).

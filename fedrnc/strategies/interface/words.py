@@ -120,6 +120,7 @@ class Layout:
         }
         if self.tested:
             counts["doubts"] = _numbers(summary.doubts, Doubts)
+            counts["amiss"] = [summary.amiss]
             counts["held-out"] = summary.held_out or np.zeros((self.classes, 2))
             counts["spread"] = summary.spread or np.zeros((self.classes, 4))
         if self.tested and self.classes <= CONFUSED:
@@ -155,6 +156,7 @@ def _summary(counts: Arrays) -> Summary:
         work=work,
         loss=loss / lossy if lossy else None,
         lost=np.repeat(np.arange(len(lost)), lost).tolist(),
+        amiss=int(whole.get("amiss", none).sum()),
         held_out=whole.get("held-out", none).tolist(),
         spread=whole.get("spread", none).tolist(),
         confusions=[(a, b, int(misses[a, b])) for a, b in pairs[:MAX_CONFUSIONS]],

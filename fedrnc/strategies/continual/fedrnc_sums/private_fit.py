@@ -8,10 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedrnc.maths import Array, Arrays, Records, soft_labels
-from fedrnc.maths.noisy_descent import FIRST_RATE, Descent, census, posterior
+from fedrnc.maths import Array, Arrays, Records
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.design import FEATURE_LENGTH
+from fedrnc.strategies.continual.fedrnc_sums.noisy_descent import (
+    FIRST_RATE,
+    Descent,
+    census,
+    posterior,
+)
+from fedrnc.strategies.continual.fedrnc_sums.verdicts import verdicts
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.records import like_head
 from fedrnc.strategies.interface.sampling import everyone
@@ -54,7 +60,7 @@ class PrivateFit:
         record, soft = descent.gradient(units, labels, sure)
         site.stored["fit"] = {"rate": descent.rate}
         site.work += len(rows)
-        verdict, _ = soft_labels.verdicts(soft, labels, self.confidence)
+        verdict, _ = verdicts(soft, labels, self.confidence)
         ledger.enter(rows, verdict)
         return Reply({"clipped": _single(record)}, Summary(samples=len(rows)))
 
@@ -65,7 +71,7 @@ class PrivateFit:
         given = site.ledger.given[rows]
         rate = site.stored.get("fit", {}).get("rate", FIRST_RATE)
         soft = posterior(probabilities, given, rate)
-        return soft_labels.verdicts(soft, given, self.confidence)
+        return verdicts(soft, given, self.confidence)
 
 
 def _rows(site: Site) -> Array:

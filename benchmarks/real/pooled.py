@@ -1,0 +1,63 @@
+"""What is possible with all features in one place: scikit-learn, and cleanlab.
+
+Each figure is the best of several tries, chosen with the answers, which favours them.
+"""
+
+import warnings
+
+import numpy as np
+from cleanlab.rank import get_label_quality_scores
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import cross_val_predict
+from sklearn.preprocessing import StandardScaler
+
+from fedrnc.maths import Array
+from real.conditions import Case
+from real.federation import balanced_accuracy
+
+SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
+
+
+def on_right_labels(case: Case) -> dict[str, float]:
+    """Class-balanced ridge and logistic regression, on the rightly labelled images."""
+    case = case.only(~case.wrong)
+    scaler = StandardScaler().fit(case.inputs)
+    train, test = map(scaler.transform, (case.inputs, case.test_inputs))
+    classes, labels = np.unique(case.given, return_inverse=True)
+    predictions = [classes[found] for found in _ridges(train, labels, test)]
+    for strength in (0.003, 0.03):
+        model = LogisticRegression(C=strength, class_weight="balanced", tol=1e-3)
+        predictions.append(model.fit(train, case.given).predict(test))
+    return {"accuracy": max(balanced_accuracy(case.test_truth, p) for p in predictions)}
+
+
+def _ridges(train: Array, labels: Array, test: Array) -> list[Array]:
+    """The predictions under several penalties, from one eigendecomposition."""
+    counts = np.bincount(labels)
+    weights = (counts.mean() / counts[labels]).astype("f4")[:, None]
+    centre = (weights * train).mean(axis=0)
+    weighted = weights * (train - centre)
+    values, vectors = np.linalg.eigh(weighted.T @ (train - centre))
+    sums = vectors.T @ (weighted.T @ np.eye(len(counts), dtype="f4")[labels])
+    turned = (test - centre) @ vectors
+    return [
+        (turned @ (sums / (values[:, None] + penalty))).argmax(axis=1)
+        for penalty in (1e2, 3e2, 1e3, 3e3, 1e4)
+    ]
+
+
+def cleanlab(case: Case) -> dict[str, float]:
+    """Its average precision at finding wrong labels, from five-fold probabilities."""
+    if not case.wrong.any():
+        return {}
+    inputs, precisions = StandardScaler().fit_transform(case.inputs), []
+    labels = np.unique(case.given, return_inverse=True)[1]
+    for strength in (0.001, 0.01):
+        model = LogisticRegression(C=strength, tol=1e-3)
+        with warnings.catch_warnings(action="ignore"):  # a class may miss a fold
+            found = cross_val_predict(model, inputs, labels, method="predict_proba")
+        for score in SCORES:
+            quality = get_label_quality_scores(labels, found, method=score)
+            precisions.append(100 * average_precision_score(case.wrong, -quality))
+    return {"precision": max(precisions)}

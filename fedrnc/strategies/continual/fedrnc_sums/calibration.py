@@ -1,0 +1,94 @@
+"""Turn held-out logits into probabilities, by the likelihood of the given labels.
+
+`logits` and `soft` are (samples, classes), and `given` and `votes` are (samples,).
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy
+
+from fedrnc.maths import Array, Arrays
+
+USUAL_SHARPNESS = 2.0  # which holds until labels say otherwise
+SHARPNESSES = np.geomspace(0.25, 16, 19)
+# The share of a site's labels that say something of their images, and its prior.
+RELIABILITIES = 1 - np.linspace(0, 1, 33) ** 2
+PRIOR = np.append(0.5, np.full(32, 0.5 / 32))
+
+
+def softmax(logits: Array) -> Array:
+    probabilities: Array = scipy.special.softmax(logits, axis=-1)
+    return probabilities
+
+
+def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array]:
+    """For each of SHARPNESSES: the labels' log-likelihood, and the site's reliability.
+
+    An unreliable label is drawn from the site's labels, whatever its image shows.
+    """
+    labels, places = np.unique(given, return_inverse=True)
+    shares = (np.bincount(places, votes) / votes.sum()).astype("f4")
+    table = np.tile(np.log(PRIOR), (len(SHARPNESSES), 1))
+    for row, sharpness in enumerate(SHARPNESSES.tolist() if len(given) else ()):
+        predicted = softmax(sharpness * logits[:, labels] + np.log(shares))
+        lift = predicted[np.arange(len(given)), places] / shares[places] + 1e-4
+        table[row] += votes @ np.log1p(np.outer(lift - 1, RELIABILITIES))
+    return scipy.special.logsumexp(table, axis=1), softmax(table) @ RELIABILITIES
+
+
+def likeliest_sharpness(likelihoods: Array) -> int:
+    """Its place in SHARPNESSES, from the sum of all sites' log-likelihoods."""
+    return int(np.argmax(likelihoods - np.log(SHARPNESSES / USUAL_SHARPNESS) ** 2 / 4))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """If classes were equally common, logits would be `sharpness * logits + bias`."""
+
+    sharpness: Array  # ()
+    bias: Array  # (classes,)
+    counts: Array  # (classes,): how common they are
+
+    def evidence(self, logits: Array) -> Array:
+        """Each image's likelihood under each class, up to a factor."""
+        return softmax(self._balanced(logits)) + 1e-12
+
+    def probabilities(self, logits: Array) -> Array:
+        """Each class's probability, for an image drawn from the whole federation."""
+        return softmax(self._balanced(logits) + np.log(self.counts, dtype="f4"))
+
+    def _balanced(self, logits: Array) -> Array:
+        return float(self.sharpness) * logits + self.bias.astype("f4")
+
+    def derivatives(self, logits: Array, soft: Array, votes: Array) -> Arrays:
+        """A site's sums for a Newton step on the log-likelihood of its labels."""
+        predicted = self.probabilities(logits)
+        logits = float(self.sharpness) * logits
+        means = [(p * logits).sum(axis=1) for p in (soft, predicted)]
+        missing, complete = (
+            votes @ (p * np.square(logits - mean[:, None])).sum(axis=1)
+            for p, mean in zip((soft, predicted), means, strict=True)
+        )
+        return {
+            "sharpness": np.array([votes @ (means[0] - means[1]), missing, complete]),
+            "counts": votes @ soft,
+            "predicted": votes @ predicted,
+            "curvature": votes @ (predicted * (1 - predicted)),
+        }
+
+    def improved(self, sums: Arrays) -> Self:
+        """After one damped Newton step, from the total of the `derivatives`."""
+        slope, missing, complete = sums["sharpness"]
+        # Without a prior, labels that are all predicted would drive it up for ever.
+        slope -= np.log(self.sharpness / USUAL_SHARPNESS) / 2
+        curvature = max(complete - missing, complete / 3) + 1
+        factor = np.exp(np.clip(slope / curvature, -0.4, 0.4))
+        counts = np.maximum(sums["counts"], 0.1)
+        shift = (sums["counts"] - sums["predicted"] - self.bias) / (
+            np.maximum(sums["curvature"], 0) + 1
+        )
+        bias = factor * self.bias + np.clip(shift / 2, -1, 1)
+        bias -= np.log(counts / self.counts)
+        return type(self)(np.array(factor * self.sharpness), bias - bias.mean(), counts)

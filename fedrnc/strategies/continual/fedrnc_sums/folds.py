@@ -1,0 +1,94 @@
+"""Split a site's samples into folds, so that near-copies are always in the same one."""
+
+import zlib
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from fedrnc.maths import Array
+
+FOLDS = 5
+SINGLES, PAIRS = ([*combinations(range(FOLDS), size)] for size in (1, 2))
+NEIGHBOURS = 20
+NEAR = 0.3  # of the squared distance to the last of an image's neighbours
+BLOCK = 4096  # the most samples that are all compared with each other
+
+
+def with_near_copies(groups: Array, features: Array, labels: Array) -> Array:
+    """Join the `groups`, (samples,), of images whose features all but coincide.
+
+    The closest are joined first. A group stays within half of its class, since a small
+    class that is unlike all others would pass for one burst of shots.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    roots, sizes = [*range(len(groups))], np.bincount(groups).tolist()
+    halves = np.bincount(labels)[labels] / 2
+
+    def root(group: int) -> int:
+        while roots[group] != group:
+            group = roots[group]
+        return group
+
+    for _, i, j in sorted(_near_pairs(features, np.arange(len(features)))):
+        small, large = sorted((root(groups[i]), root(groups[j])), key=sizes.__getitem__)
+        size = sizes[small] + sizes[large]
+        fits = size <= max(halves[i], halves[j]) or (features[i] == features[j]).all()
+        if small != large and fits:
+            roots[small], sizes[large] = large, size
+    return np.array([*map(root, groups)], int)
+
+
+def _near_pairs(features: Array, rows: Array) -> Iterator[tuple[float, int, int]]:
+    """The squared distance and the rows of each pair of near-copies among `rows`."""
+    if len(rows) < 2:
+        return
+    points = features[rows] - features[rows].mean(axis=0)
+    if len(rows) > BLOCK:  # few near-copies lie on both sides of a cut along the spread
+        along = points @ points[np.square(points).sum(axis=1).argmax()]
+        for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
+            yield from _near_pairs(features, half)
+        return
+    squares = np.square(points).sum(axis=1)
+    apart = squares[:, None] + squares - 2 * points @ points.T
+    last = min(NEIGHBOURS, len(rows) - 1)
+    reach = NEAR * np.partition(apart, last, axis=1)[:, last] + 1e-5 * squares
+    for i, j in np.argwhere(np.triu(apart <= np.minimum.outer(reach, reach), 1)):
+        yield apart[i, j], rows[i], rows[j]
+
+
+def folds_of(groups: Array, features: Array, labels: Array, least: int) -> Array:
+    """Each sample's fold, from the content of its group and not from any order.
+
+    A fold has no sample of a class or `least` of them, since its sum leaves the site.
+    """
+    marks = np.full(len(groups), 2**32)
+    np.minimum.at(marks, groups, np.array([*map(zlib.crc32, features)], int))
+    marks = marks[groups]
+    while True:
+        folds: Array = marks % FOLDS
+        counts = np.zeros((labels.max(initial=0) + 1, FOLDS), int)
+        np.add.at(counts, (labels, folds), 1)
+        few = (counts > 0) & (counts < least) & (counts < counts.sum(1, keepdims=True))
+        if not few.any():
+            return folds
+        for label in np.flatnonzero(few.any(axis=1)):
+            ours = marks[labels == label]
+            held, sizes = np.unique(ours % FOLDS, return_counts=True)
+            if len(held) > 1:  # its smallest fold joins a group of the next smallest
+                leaving, joined = (
+                    ours[ours % FOLDS == f]
+                    for f in held[sizes.argsort(kind="stable")[:2]]
+                )
+                marks[np.isin(marks, leaving)] = joined.min()
+
+
+def held_out_logits(heads: Array, inputs: Array, folds: Array) -> Array:
+    """(samples, classes): what the head that was fitted without its fold says of each.
+
+    `heads` is (FOLDS, classes, inputs), and `inputs` is (samples, inputs).
+    """
+    logits = np.zeros((len(inputs), heads.shape[1]), np.float32)
+    for fold, head in enumerate(heads):
+        logits[folds == fold] = inputs[folds == fold] @ head.T
+    return logits

@@ -1,0 +1,39 @@
+"""The method's settings, and how they share out its exchanges."""
+
+from collections import Counter
+
+from pydantic import Field
+
+from fedrnc.strategies.interface.spec import Options
+
+# The rounds of a fit, those first that it can least do without.
+WISHES = [
+    *(
+        "moments",
+        "screening",
+        "calibration",
+        "fold-targets",
+        "folds",
+        "targets",
+        "final",
+    ),
+    *("reweighing", "reweighing"),
+    *("calibration", "folds", "final") * 3,
+    *("reweighing", "reweighing"),
+    *("folds", "folds", "final") * 9,
+]
+
+
+class SumsOptions(Options):
+    mend: bool = True
+    """`false` takes all labels as given, which is plain logistic regression."""
+    confidence: float = Field(default=0.9, gt=0.5, le=1)
+    """How sure it must be to call a label wrong. It changes verdicts, not the model."""
+    exchanges: int = Field(default=len(WISHES) + 1, ge=2)
+    """The most exchanges of a fit, the closing one included. With 2, the head is that
+    of ridge regression, and no label is mended."""
+
+    @property
+    def rounds(self) -> Counter[str]:
+        """The most rounds of each kind."""
+        return Counter(WISHES[: self.exchanges - 1])
