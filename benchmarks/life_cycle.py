@@ -26,16 +26,15 @@ from fedrnc.strategies.engine.checkpoint import stored_progress
 PRODUCE = "[FV]*"
 VARIANTS = {
     "`photos`": {},
-    "Stretched": {"data.crop": 0},
-    "224 pixels": {"data.size": 224},
+    "98 pixels": {"data.size": 98, "data.crop": 0.875, "model.patch-means": False},
 }
 
 
 def train_on(
-    train: grocery.Files, name: str, seed: int, **settings
+    train: grocery.Files, name: str, seed: int, **settings: object
 ) -> fedrnc.RunResult:
     out = args.out / f"{name}-{seed}"
-    grocery.write_sites(train, dict.fromkeys(train, ()), out, seed)
+    grocery.write_sites(train, out, seed)
     settings["data.sites"] = out / "sites"
     resume = (out / "run/checkpoint.safetensors").exists()
     return fedrnc.run("photos", settings, out / "run", resume)
@@ -44,8 +43,9 @@ def train_on(
 def opened(result: fedrnc.RunResult) -> Model:
     """The model, with the feature cache in place of its backbone, to save time."""
     model, design = result.model(), stored_progress(result.folder).design
-    model._network.classifier.features = lambda images: torch.from_numpy(
-        inputs_for(design, images.numpy(), "cpu")
+    model._network.requires_grad_(False).backbone = None  # the rest takes features
+    model._outputs = lambda pixels: model._batch(
+        inputs_for(design, np.stack([*pixels]), model._device)
     )
     return model
 
@@ -88,7 +88,7 @@ def review(run: Path) -> Iterator[tuple[str, float]]:
     for name, flagged in (("Suspect", sure), ("With `worth a look`", shown)):
         yield f"{name}: errors found", 100 * flagged[wrong].mean()
         yield f"{name}: precision", 100 * wrong[flagged].mean()
-    gains = [site.state.notes.gain for site in sites]
+    gains = [gain for site in sites if (gain := site.state.notes.gain)]
     yield "A site's held-out images: federation", np.mean([g.federation for g in gains])
     yield "A site's held-out images: alone", np.mean([g.alone for g in gains])
 
@@ -117,9 +117,7 @@ def training() -> Figures:
     test = grocery.by_class(args.data, "test", PRODUCE)
     for seed in args.seeds:
         train, new = dealt(seed)
-        for number, (column, settings) in enumerate(
-            [*VARIANTS.items()][: args.variants]
-        ):
+        for number, (column, settings) in enumerate(VARIANTS.items()):
             result = train_on(train, f"variant-{number}", seed, **settings)
             model, (low, high) = opened(result), result.interval
             same, _ = scored(model, new)
@@ -162,7 +160,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--variants", type=int, default=3, help="how many of them")
     args = parser.parse_args()
     torch.set_num_threads(1)  # as at the sites, whose features it shares
     for part in (training, unknown_classes):

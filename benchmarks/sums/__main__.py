@@ -2,9 +2,9 @@
 
     pip install cleanlab
     PYTHONPATH=benchmarks python -m sums --out runs/sums --cifar CIFAR100_FOLDER \\
-        --human LABELS.csv --confusions CONFUSIONS.csv --grocery GROCERY/dataset
+        --human LABELS.csv --confusions CONFUSIONS.csv
 
-Name parts, such as `streams photos`, to run only those. Finished runs are kept, and
+Name parts, such as `streams human`, to run only those. Finished runs are kept, and
 stopped ones resume. The parts `crowd` and `cost` are timed, and need an idle machine.
 """
 
@@ -21,10 +21,9 @@ from pathlib import Path
 
 import numpy as np
 from measure import measure
-from scipy.special import softmax
 
 from fedrnc.sweep.plan import Cell, read_cells
-from sums import grocery, pooled
+from sums import pooled
 from sums.runs import Run
 from sums.table import Figures, print_table
 
@@ -45,8 +44,8 @@ def run(name: str, preset: str, *pairs: str, timed: bool = False) -> Path:
     """Run unless it has finished. If `timed`, note the cost in cost.json."""
     out = args.out / name
     if not (out / "result.json").exists():
-        data = [] if preset == "photos" else [f"data.path={args.cifar}"]
-        sets = [f"--set={pair}" for pair in (*data, *pairs, *args.set)]
+        pairs = f"data.path={args.cifar}", *pairs, *args.set
+        sets = [f"--set={pair}" for pair in pairs]
         line = ["run", preset, *sets, "--out", out]
         if timed:
             shutil.rmtree(out, ignore_errors=True)
@@ -64,26 +63,25 @@ def read(out: Path, name: str = "result") -> dict:
 
 def streams() -> Figures:
     """The streams of the preset `cifar100-frozen`."""
-    table, plus = f"noise.table={args.confusions}", "method=fedrnc-plus"
-    for cell in sweep("streams", "sums-frozen.toml", table):
-        if cell.row == "fedrnc-plus":
-            yield cell.column, {"`fedrnc-plus`": read(cell.job.out)["accuracy"]}
-            continue
+    for cell in sweep("streams", "sums-frozen.toml", f"noise.table={args.confusions}"):
         ours = Run(cell.job.out)
         figures = ours.figures() | {
             "Pooled, right labels": pooled.on_right_labels(ours)
         }
         if ours.wrong.any():
-            precision, _ = pooled.cleanlab(ours, pooled.LOGISTIC, [])
-            figures["cleanlab's average precision"] = precision
+            figures["cleanlab's average precision"] = pooled.Cleanlab(ours).precision()
         yield cell.column, figures
-    for cell in sweep(
-        "unlimited", "sums-frozen.toml", table, plus, "buffer.size=1000000"
-    ):
-        yield (
-            cell.column,
-            {"The same, unlimited buffer": read(cell.job.out)["accuracy"]},
-        )
+
+
+def unlimited() -> Figures:
+    """`fedrnc-plus` on the same streams, with a buffer that keeps every sample."""
+    pairs = (
+        f"noise.table={args.confusions}",
+        "method=fedrnc-plus",
+        "buffer.size=1000000",
+    )
+    for cell in sweep("unlimited", "sums-frozen.toml", *pairs):
+        yield cell.column, {"`fedrnc-plus`": read(cell.job.out)["accuracy"]}
 
 
 def rare() -> Figures:
@@ -103,20 +101,16 @@ def rare() -> Figures:
         yield "rare", ours.figures() | figures
 
 
-def human(size: int = 98) -> Figures:
+def human() -> Figures:
     """All of CIFAR-100 with CIFAR-100N's labels, one site for each worker."""
     pairs = "noise.kind=file", f"noise.table={args.human}", "split.by=worker"
-    ours = Run(
-        run(f"human-{size}", "many-clients-frozen", *pairs, f"model.size={size}")
-    )
-    precision, refit = pooled.cleanlab(ours, pooled.LOGISTIC, pooled.LOGISTIC)
-    theirs = {"cleanlab's average precision": precision, "cleanlab, refitted": refit}
-    yield f"{size} pixels", ours.figures() | theirs
-
-
-def larger() -> Figures:
-    """The same, with larger images."""
-    return human(140)
+    ours = Run(run("human", "many-clients-frozen", *pairs))
+    cleanlab = pooled.Cleanlab(ours)
+    theirs = {
+        "cleanlab's average precision": cleanlab.precision(),
+        "cleanlab, refitted": cleanlab.refitted(),
+    }
+    yield "Human labels", ours.figures() | theirs
 
 
 def clients() -> Figures:
@@ -124,44 +118,6 @@ def clients() -> Figures:
     for seed in args.seeds:
         ours = Run(run(f"clients-{seed}", "many-clients-frozen", f"seed={seed}"))
         yield "1,000", ours.figures() | {"Pooled": pooled.on_right_labels(ours)}
-
-
-def exact() -> Figures:
-    """With mending off, the distance to scikit-learn's head on the pooled features."""
-    for count in args.sites:
-        pairs = f"clients={count}", "fedrnc-sums.mend=false"
-        ours = Run(run(f"exact-{count}", "many-clients-frozen", *pairs))
-        records = ours.checkpoint.records
-        head, sharpness = records["classifier"], records["fit"]["sharpness"]
-        found = softmax(
-            ours.test_features @ head["head.weight"].T + head["head.bias"], 1
-        )
-        theirs = softmax(sharpness * pooled.logits(ours, ..., ours.given, tol=1e-7), 1)
-        figures = {
-            "Same prediction, per 10,000": np.sum(found.argmax(1) == theirs.argmax(1)),
-            "Largest gap in a probability, points": 100 * np.abs(found - theirs).max(),
-        }
-        yield f"{count:,} site(s)", ours.figures() | figures
-
-
-def photos() -> Figures:
-    """Real photographs at three sites, with look-alike errors."""
-    for seed in args.seeds:
-        data = args.out / f"grocery-{seed}"
-        train, test = (
-            grocery.by_class(args.grocery, part) for part in ("train", "test")
-        )
-        grocery.write_sites(grocery.common(train), test, data, seed)
-        pairs = f"data.sites={data / 'sites'}", f"data.test={data / 'test'}"
-        out = run(f"photos-{seed}", "photos", *pairs)
-        ours = Run(out)
-        finders = [*pooled.LOGISTIC, *pooled.DISCRIMINANTS]
-        precision, refit = pooled.cleanlab(ours, finders, pooled.DISCRIMINANTS)
-        theirs = {
-            "cleanlab's average precision": precision,
-            "LDA after cleanlab": refit,
-        }
-        yield f"{len(ours.given):,} photographs", ours.figures() | theirs
 
 
 def costs(out: Path) -> dict[str, float]:
@@ -245,8 +201,7 @@ def private() -> Figures:
         yield f"ε = {epsilon}", {row: read(out)["accuracy"]}
 
 
-PARTS = [streams, rare, human, larger, clients, exact, photos, crowd, cost]
-PARTS += [secure, private]
+PARTS = [streams, unlimited, rare, human, clients, crowd, cost, secure, private]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -254,7 +209,7 @@ if __name__ == "__main__":
     )
     parts = {part.__name__: part for part in PARTS}
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    for option in ("out", "cifar", "human", "confusions", "grocery"):
+    for option in ("out", "cifar", "human", "confusions"):
         parser.add_argument(
             f"--{option}", type=lambda p: Path(p).resolve(), required=True
         )
@@ -263,10 +218,7 @@ if __name__ == "__main__":
         type=int,
         nargs="+",
         default=[0, 1, 2],
-        help="for clients, photos and private",
-    )
-    parser.add_argument(
-        "--sites", type=int, nargs="+", default=[1, 10, 1000], help="for exact"
+        help="for clients and private",
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc.data_prep.readers.images import read_image
+from fedrnc.learning.devices import choose_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.pretrained import describe_backbone
 from fedrnc.maths.exemplars import normalize
@@ -41,14 +42,15 @@ def lookalikes(train: Files) -> dict[str, str]:
         settings.data.frame,
     )
     images = ([read_image(file, frame) for file in one] for one in train.values())
-    means = np.stack([inputs_for(design, np.stack(i), "cpu").mean(0) for i in images])
+    device = choose_device(settings.device)
+    means = np.stack([inputs_for(design, np.stack(i), device).mean(0) for i in images])
     unit = normalize(means - means.mean(axis=0))
     nearest = (unit @ unit.T - 2 * np.eye(len(unit))).argmax(axis=1)
     return {name: [*train][other] for name, other in zip(train, nearest, strict=True)}
 
 
-def write_sites(train: Files, test: Files, out: Path, seed: int) -> None:
-    """Write `sites/` and `test/`. A file's name starts with its true class."""
+def write_sites(train: Files, out: Path, seed: int) -> None:
+    """Write `sites/`. A file's name starts with its true class."""
     twins, rng = lookalikes(train), np.random.default_rng(seed)
     copies = {}
     for name, files in train.items():
@@ -56,7 +58,6 @@ def write_sites(train: Files, test: Files, out: Path, seed: int) -> None:
             label = twins[name] if rng.random() < ERRORS else name
             folder = out / f"sites/shop-{turn % 3 + 1}/1/{label}"
             copies[folder / f"{name}_{index}.jpg"] = files[index]
-        copies |= {out / "test" / name / file.name: file for file in test[name]}
     for target, source in copies.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)

@@ -1,45 +1,50 @@
 """What is possible with all features in one place: scikit-learn, and cleanlab."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
-from fedrnc.maths.regression import penalty_of
-from fedrnc.maths.whitening import Whitening
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.covariance import oas
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.model_selection import cross_val_predict
 
 from fedrnc.maths import Array
-from fedrnc.maths.class_sums import one_hot
 from sums.runs import Run
 
 SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
-LOGISTIC = [partial(LogisticRegression, C=c, tol=1e-3) for c in (0.001, 0.01)]
-DISCRIMINANTS = [
-    partial(LinearDiscriminantAnalysis, solver="lsqr", shrinkage=share)
-    for share in ("auto", 0.1, 0.3)
-]
+LEAST_SHRINKAGE = 0.25  # even an exact covariance overrates its faintest directions
+
+
+def logistics() -> list[LogisticRegression]:
+    return [LogisticRegression(C=strength, tol=1e-3) for strength in (0.001, 0.01)]
+
+
+def whitening(residuals: Array) -> Array:
+    """The basis in which their covariance, shrunk towards the identity, is round."""
+    values, vectors = np.linalg.eigh(oas(residuals, assume_centered=True)[0])
+    shrunk = (1 - LEAST_SHRINKAGE) * values + LEAST_SHRINKAGE * values.mean()
+    return vectors / np.sqrt(shrunk)
 
 
 def logits(run: Run, rows: Array, labels: Array, **options: object) -> Array:
-    """On the test images, of a logistic regression with our whitening and penalty.
+    """On the test images, of a logistic regression on features whitened within classes.
 
+    The penalty is half the mean squared distance from a sample to its class's mean.
     That did better than any penalty on the features as they are.
     """
-    features = run.features[rows].astype(float)
-    sums = (
-        one_hot(labels[rows], len(run.classes)).T
-        @ np.c_[features, np.ones(len(features))]
-    )
-    space = Whitening.of(features.T @ features, sums)
-    model = LogisticRegression(C=1 / penalty_of(space), max_iter=1000, **options)
-    model.fit((features - space.centre) @ space.basis, labels[rows])
-    found = model.decision_function((run.test_features - space.centre) @ space.basis)
-    return found if "class_weight" in options else found - np.log(sums[:, -1])
+    features, labels = run.features[rows].astype(float), labels[rows]
+    classes, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    means = np.stack([features[labels == c].mean(axis=0) for c in classes])
+    residuals, centre = features - means[places], features.mean(axis=0)
+    basis = whitening(residuals)
+    penalty = np.square(residuals @ basis).sum(axis=1).mean() / 2
+    model = LogisticRegression(C=1 / penalty, max_iter=1000, **options)
+    model.fit((features - centre) @ basis, labels)
+    found = np.full((len(run.test_features), len(run.classes)), -np.inf)
+    found[:, classes] = model.decision_function((run.test_features - centre) @ basis)
+    if "class_weight" not in options:
+        found[:, classes] -= np.log(counts)
+    return found
 
 
 def accuracy(run: Run, predicted: Array) -> float:
@@ -51,24 +56,32 @@ def on_right_labels(run: Run) -> float:
     return accuracy(run, logits(run, ~run.wrong, run.given).argmax(axis=1))
 
 
-def cleanlab(run: Run, finders: list[Callable], refits: list[Callable]) -> tuple:
-    """Its average precision, and the accuracy of a refit without what it flags.
+class Cleanlab:
+    """Each figure is the best of several tries, chosen with the answers."""
 
-    Each is the best over its scores and these classifiers, chosen with the answers.
-    """
-    precisions, accuracies = [], [np.nan]
-    for finder in finders:
-        probabilities = cross_val_predict(
-            finder(), run.features, run.given, method="predict_proba"
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.probabilities = [
+            cross_val_predict(model, run.features, run.given, method="predict_proba")
+            for model in logistics()
+        ]
+
+    def precision(self) -> float:
+        """Its average precision at finding the wrong labels."""
+        qualities = (
+            get_label_quality_scores(self.run.given, found, method=score)
+            for found in self.probabilities
+            for score in SCORES
         )
-        for score in SCORES:
-            quality = get_label_quality_scores(run.given, probabilities, method=score)
-            precisions.append(100 * average_precision_score(run.wrong, -quality))
-        if refits:
-            clean = ~find_label_issues(run.given, probabilities, n_jobs=1)
-        for refit in refits:
-            model = refit().fit(run.features[clean], run.given[clean])
-            accuracies.append(accuracy(run, model.predict(run.test_features)))
-        if refits is LOGISTIC:  # it may have our whitening too
-            accuracies.append(accuracy(run, logits(run, clean, run.given).argmax(1)))
-    return max(precisions), np.nanmax(accuracies) if refits else None
+        return 100 * max(average_precision_score(self.run.wrong, -q) for q in qualities)
+
+    def refitted(self) -> float:
+        """The accuracy of pooled training without the samples that it flags."""
+        run, predictions = self.run, []
+        for found in self.probabilities:
+            clean = ~find_label_issues(run.given, found, n_jobs=1)
+            predictions.append(logits(run, clean, run.given).argmax(axis=1))
+            for model in logistics():
+                model.fit(run.features[clean], run.given[clean])
+                predictions.append(model.predict(run.test_features))
+        return max(accuracy(run, predicted) for predicted in predictions)

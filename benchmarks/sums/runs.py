@@ -9,11 +9,11 @@ from sklearn.metrics import average_precision_score
 
 from fedrnc.data_prep.benchmark.shards import Shard
 from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.learning.devices import server_device
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.results.evaluation import TestSet
 from fedrnc.sites.state import SiteState
 from fedrnc.strategies.engine.checkpoint import Checkpoint
-from sums.grocery import true_class
 
 
 class Run:
@@ -25,40 +25,38 @@ class Run:
         for site in sorted(progress.members):
             state = SiteState.load(out / "sites" / site)
             fit = state.stored["fit"]
-            truth = (
-                [true_class(sample.file) for sample in state.samples]
-                if state.samples
-                else chain(*Shard(out / "data" / site).truth())
-            )
+            truth = chain(*Shard(out / "data" / site).truth())
             parts.append(
                 (
                     state.by_row["features"][fit["rows"]],
                     fit["classes"][fit["given"]],
                     indices(truth, self.classes)[fit["rows"]],
-                    1 - fit["soft"][np.arange(len(fit["rows"])), fit["given"]],
+                    fit["scores"],
+                    fit["verdicts"] != fit["given"],
                 )
             )
-        self.features, self.given, true, self.score = map(
+        self.features, self.given, true, self.score, self.changed = map(
             np.concatenate, zip(*parts, strict=True)
         )
         self.wrong = self.given != true
         test = TestSet(progress, out).test
         self.test_labels = test.labels_in(self.classes)
-        self.test_features = inputs_for(progress.design, test.images, "cpu")
+        device = server_device(progress.settings.device)
+        self.test_features = inputs_for(progress.design, test.images, device)
 
     def figures(self) -> dict[str, float]:
         tasks = [one.task for one in self.checkpoint.progress.rounds]
         figures = {
             "`fedrnc-sums`": self.result["accuracy"],
             "Exchanges in its longest fit": np.bincount(tasks).max(),
-            "Labels changed or set aside, %": 100 * np.mean(self.score >= 0.9),
+            "Labels changed or set aside, %": 100 * self.changed.mean(),
         }
         if self.wrong.any():
             # The gap between the mean score and the share of wrong labels, in ten bins.
             bins = np.minimum(10 * self.score, 9).astype(int)
             gaps = np.abs(np.bincount(bins, self.score - self.wrong)).sum()
             figures |= {
-                "Of those, truly wrong, %": 100 * self.wrong[self.score >= 0.9].mean(),
+                "Of those, truly wrong, %": 100 * self.wrong[self.changed].mean(),
                 "Calibration error of its scores, points": 100 * gaps / len(bins),
                 "Average precision": 100
                 * average_precision_score(self.wrong, self.score),
