@@ -23,17 +23,24 @@ def square(colour, seed=0):
     return Image.fromarray((noise + COLOURS[colour]).astype(np.uint8))
 
 
-def add(folder, colour, count=24, start=0):
+def patchwork(colour, seed=0):
+    """Unlike squares, two of one colour are no near-copies."""
+    rng = np.random.default_rng([seed, *COLOURS[colour]])
+    patches = rng.integers(-30, 50, (4, 4, 1)).repeat(4, axis=0).repeat(4, axis=1)
+    return Image.fromarray((patches + COLOURS[colour]).astype(np.uint8))
+
+
+def add(folder, colour, count=24, start=0, draw=square):
     for i in range(start, start + count):
-        put(folder / f"{colour}-{i}.png", square(colour, i))
+        put(folder / f"{colour}-{i}.png", draw(colour, i))
 
 
-def first_task(root):
-    add(root / "north/1/red", "red")
-    add(root / "north/1/red", "blue", len(PLANTED))
-    add(root / "north/1" / FORMULA, "green")
-    add(root / "south/1/Red ", "red")
-    add(root / "south/1/blue", "blue")
+def first_task(root, draw=square):
+    add(root / "north/1/red", "red", draw=draw)
+    add(root / "north/1/red", "blue", len(PLANTED), draw=draw)
+    add(root / "north/1" / FORMULA, "green", draw=draw)
+    add(root / "south/1/Red ", "red", draw=draw)
+    add(root / "south/1/blue", "blue", draw=draw)
 
 
 def train(folder, values=None, grid=None, resume=False):

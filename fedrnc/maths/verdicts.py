@@ -5,7 +5,7 @@ import numpy as np
 from fedrnc.maths import Array
 
 NO_CLASS = -1
-LEAST_GROUPS = 6  # of images, before a pattern in their labels counts as a habit
+LEAST_IMAGES = 6  # before a pattern in their labels counts as a habit
 
 
 def judge_labels(
@@ -43,18 +43,18 @@ def mostly_doubted(doubt: Array, classes: int) -> bool:
     With two classes, even random labels are right half of the time, so less is enough.
     """
     limit = min(0.5, 0.8 * (1 - 1 / max(classes, 2)))
-    return len(doubt) >= LEAST_GROUPS and bool(doubt.mean() > limit)
+    return len(doubt) >= LEAST_IMAGES and bool(doubt.mean() > limit)
 
 
 def misfiled(given: Array, believed: Array, groups: Array) -> list[tuple[int, int]]:
     """Each class that lies mostly under one other label, with that label.
 
-    All three are (samples,). The largest come first, and a group counts once.
+    All three are (samples,). The largest come first. One group of shots is no habit.
     """
-    cells = np.unique(np.column_stack([believed, given, groups]), axis=0)[:, :2]
-    pairs, counts = np.unique(
-        cells[cells[:, 0] != NO_CLASS], axis=0, return_counts=True
-    )
+    cells = np.column_stack([believed, given, groups])[believed != NO_CLASS]
+    pairs, counts = np.unique(cells[:, :2], axis=0, return_counts=True)
+    scenes = np.unique(np.unique(cells, axis=0)[:, :2], axis=0, return_counts=True)[1]
     most = 2 * counts > np.bincount(pairs[:, 0], counts)[pairs[:, 0]]
-    found = most & (counts >= LEAST_GROUPS) & (pairs[:, 0] != pairs[:, 1])
+    often = (counts >= LEAST_IMAGES) & (scenes > 1)
+    found = most & often & (pairs[:, 0] != pairs[:, 1])
     return [(a, b) for a, b in pairs[found][np.argsort(-counts[found])].tolist()]

@@ -8,13 +8,13 @@ right with a chance of at most e^ε / (1 + e^ε).
 import numpy as np
 import pytest
 import scipy
-from fedrnc.maths.noisy_descent import Descent, census
 from PIL import Image
 
 from fedrnc.client import outbox
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.settings.design import FEATURE_LENGTH
 from fedrnc.strategies.continual import private_fit
+from fedrnc.strategies.continual.fedrnc_sums.noisy_descent import Descent, census
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests import farm
 from tests.pictures import put

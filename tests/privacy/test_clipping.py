@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fedrnc.maths.noisy_descent import Descent, census
+
+from fedrnc.strategies.continual.fedrnc_sums.noisy_descent import Descent, census
 
 CLASSES, FEATURES = 5, 8
 

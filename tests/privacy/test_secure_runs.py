@@ -83,7 +83,8 @@ def test_ten_sites_need_twice_the_exchanges_and_the_server_sees_only_noise(
 def test_own_sites_are_tested_together_and_announce_no_exact_size(tmp_path, frozen):
     results = []
     for name, values in (("a", {}), ("b", SECURE)):
-        farm.first_task(tmp_path / name / "sites")
+        farm.first_task(tmp_path / name / "sites", farm.patchwork)
+        farm.add(tmp_path / name / "sites/south/1/blue", "red", 9, 50, farm.patchwork)
         values = values | frozen | {"method": "fedrnc-sums"}
         results.append(farm.train(tmp_path / name, values))
     plain, secure = results

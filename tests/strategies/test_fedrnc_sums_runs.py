@@ -1,12 +1,14 @@
 """Whole runs of `fedrnc-sums`: own sites, stops, and sites that come and go."""
 
 import shutil
+from itertools import count
 
 import numpy as np
 import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
+from fedrnc.review.status import site_status
 from fedrnc.review.verdicts import Status, StoredSite
 from fedrnc.settings.values import read_values
 from fedrnc.sites.state import SiteState
@@ -14,6 +16,8 @@ from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests import farm
 from tests.grid import DirectGrid, order_in, run, run_with_stops
 from tests.strategies.test_faults import BRISK, at_site_2, rounds
+
+COLOURS = ["red", "green", "blue"]
 
 
 @pytest.fixture
@@ -49,13 +53,38 @@ def test_it_ends_by_itself_and_a_site_keeps_features_but_no_image(tmp_path, sums
 
 
 def test_the_review_finds_the_planted_labels(tmp_path, frozen):
-    farm.first_task(tmp_path / "sites")
+    farm.first_task(tmp_path / "sites", farm.patchwork)
     assert farm.train(tmp_path, frozen | {"method": "fedrnc-sums"})["accuracy"] > 90
     verdicts = StoredSite(tmp_path / "run/sites/north").verdicts()
     found = {(v.file, v.suggested) for v in verdicts if v.status != Status.OK}
     assert found == {(file, "blue") for file in farm.PLANTED}
     [blue] = Model(tmp_path / "run").predict([farm.square("blue", 99)])
     assert blue.label == "blue"
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize(
+    ("filed", "warning"),
+    [
+        ({"red": ["red", "blue"], "green": ["green"]}, "seems to file 'blue' as 'red'"),
+        (dict.fromkeys(COLOURS, COLOURS), "are mostly doubted"),
+    ],
+)
+def test_a_site_with_bad_habits_is_named(tmp_path, frozen, filed, warning, secure):
+    """With secure sums, only the site itself learns that it is the one."""
+    sites = {name: {c: [c] for c in COLOURS} for name in ("north", "south")}
+    starts = count(0, 24)
+    for site, labels in (sites | {"west": filed}).items():
+        for label, colours in labels.items():
+            folder = tmp_path / "sites" / site / "1" / label
+            for colour in colours:
+                farm.add(folder, colour, 24, next(starts), farm.patchwork)
+    values = {"method": "fedrnc-sums", "privacy.secure-sum": secure}
+    said = " ".join(farm.train(tmp_path, frozen | values)["warnings"])
+    assert "At 1 site(s)" in said if secure else f"west {warning}" in said
+    assert "north" not in said and ("west" in said) != secure
+    north, west = (site_status(tmp_path / "run/sites" / s) for s in ("north", "west"))
+    assert north["warnings"] == [] and warning in west["warnings"][0]
 
 
 def test_the_order_of_tasks_does_not_matter(tmp_path, frozen):
@@ -126,7 +155,7 @@ def test_below_quorum_a_fit_stops_and_can_go_on_without_a_site(tmp_path, sums):
     grid = DirectGrid.simulating()
     run(tmp_path / "copy", values | {"federation.without": "site-2"}, grid, resume=True)
     phases = [order.phase for order in map(order_in, grid.sent) if order]
-    assert phases[:3] == ["moments", "moments", "start"]
+    assert phases[:3] == ["moments", "moments", "screening"]
 
 
 def test_it_needs_a_frozen_backbone(command):
@@ -161,9 +190,9 @@ def test_a_site_that_is_removed_as_the_task_closes_leaves_the_model(tmp_path, su
 
 
 def test_a_first_task_that_is_too_small_does_not_block_the_next(tmp_path, frozen, said):
-    for task, count in [("1", 2), ("2", 5)]:
+    for task, images in [("1", 2), ("2", 5)]:
         for colour in ("red", "blue"):
-            farm.add(tmp_path / "sites/north" / task / colour, colour, count)
+            farm.add(tmp_path / "sites/north" / task / colour, colour, images)
     run(
         tmp_path / "run",
         read_values("photos")

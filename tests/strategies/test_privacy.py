@@ -12,16 +12,19 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply
 from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.continual import fedavg
-from fedrnc.strategies.continual.fedrnc_sums import send_moments
+from fedrnc.strategies.continual.fedrnc_sums.at_site import send_moments
+from fedrnc.strategies.continual.fedrnc_sums.calibration import SHARPNESSES
+from fedrnc.strategies.continual.fedrnc_sums.folds import FOLDS
+from fedrnc.strategies.continual.fedrnc_sums.noise import BLENDS, RATES
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.phase import CLOSING
 from tests import farm
+from tests.clouds import sums_site
 from tests.grid import STATIC, DirectGrid, order_in, run
-from tests.strategies.test_fedrnc_sums import sums_site
 
 HELLO = {"hardware", "name", "tasks", "recipe", "problem", "revision"}
 SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
-SUMMARY |= {"confusions", "doubts"}
+SUMMARY |= {"confusions", "doubts", "habits", "amiss"}
 NETWORKS = {"weights", "classifier", "flow", "peer", "transitions"}
 ADDRESSED = {
     "fednoro": ["verdict"],
@@ -65,6 +68,12 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
                 assert shapes(record).items() <= model.items()
             elif method == "mr":
                 assert shapes(record) == {"counts": (100,)}
+            elif method == "fedrnc-sums":  # no axis runs over the samples
+                classes, inputs = np.add(model["head.weight"], (0, 1))
+                grids = map(len, (SHARPNESSES, BLENDS, RATES))
+                fixed = {1, 2, 3, FOLDS, *grids, inputs, inputs * (inputs + 1) // 2}
+                axes = {size for shape in shapes(record).values() for size in shape}
+                assert axes <= {classes, *fixed}
             elif not phase.ragged:  # no axis runs over the samples
                 axes = {size for shape in shapes(record).values() for size in shape}
                 assert axes <= {2, 3, *model["head.weight"]}
@@ -76,8 +85,9 @@ def test_a_gram_matrix_of_few_images_tells_which_they_were():
     """With fewer images than features, theirs are the only ones within its span."""
     features = np.random.default_rng(0).normal(size=(40, 64))
     site = sums_site(features[:20], [0, 1] * 10, classes=2)
-    gram = send_moments(site).records["gram"]["matrix"]
-    span = np.linalg.eigh(gram)[1][:, -20:]
+    gram = np.zeros((65, 65))
+    gram[np.triu_indices(65)] = send_moments(site).records["gram"]["triangles"].sum(0)
+    span = np.linalg.eigh(gram[:-1, :-1], "U")[1][:, -20:]
     outside = np.linalg.norm(features - features @ span @ span.T, axis=1)
     assert ((outside < 1e-3) == (np.arange(40) < 20)).all()
 

@@ -29,11 +29,11 @@ def send_moments(site: Site) -> Reply:
     ledger.correct(rows, ledger.given[rows])
     rows = shareable(site, rows[ledger.trusted[rows]])  # a person may exclude some
     labels, features = ledger.label[rows], site.inputs(rows)
-    groups = folds.with_near_copies(site.groups(rows), features, labels)
+    copies, groups = folds.near_copies(features, labels, site.groups(rows))
     site.stored["fit"] = {
         "rows": rows,
         "labels": labels,
-        "groups": groups,
+        "copies": copies,
         "folds": folds.folds_of(groups, features, labels, least_samples(site)),
         "weight": np.array(1, "f4"),
     }
@@ -198,7 +198,7 @@ def _gradients(site: Site, inputs: Array, parts: list[Array]) -> Records:
 
 
 def _labels(own: Arrays) -> Labels:
-    return Labels(own["given"], own["groups"], len(own["classes"]))
+    return Labels(own["given"], own["copies"], len(own["classes"]))
 
 
 def _inputs(site: Site) -> Array:

@@ -11,15 +11,29 @@ from fedrnc.maths import Array
 FOLDS = 5
 SINGLES, PAIRS = ([*combinations(range(FOLDS), size)] for size in (1, 2))
 NEIGHBOURS = 20
-NEAR = 0.3  # of the squared distance to the last of an image's neighbours
+NEAR = 0.3  # of the usual squared distance
 BLOCK = 4096  # the most samples that are all compared with each other
 
 
-def with_near_copies(groups: Array, features: Array, labels: Array) -> Array:
-    """Join the `groups`, (samples,), of images whose features all but coincide.
+def near_copies(features: Array, labels: Array, scenes: Array) -> tuple[Array, Array]:
+    """Group the images whose features all but coincide, alone and with their `scenes`.
 
-    The closest are joined first. A group stays within half of its class, since a small
-    class that is unlike all others would pass for one burst of shots.
+    A scene is a loose guess that may hold much of a class. So it decides only which
+    images share a fold, and near-copies alone share a vote.
+    """
+    rows = np.arange(len(features))
+    pairs = [(i, j) for _, i, j in sorted(_near_pairs(features, labels, rows))]
+    copies, groups = (_joined(g, pairs, features, labels) for g in (rows, scenes))
+    return copies, groups
+
+
+def _joined(
+    groups: Array, pairs: list[tuple[int, int]], features: Array, labels: Array
+) -> Array:
+    """Join the `groups`, (samples,), of each pair in turn.
+
+    A group stays within half of its class, since a small class that is unlike all
+    others would pass for one burst of shots.
     """
     groups = np.unique(groups, return_inverse=True)[1]
     roots, sizes = [*range(len(groups))], np.bincount(groups).tolist()
@@ -30,7 +44,7 @@ def with_near_copies(groups: Array, features: Array, labels: Array) -> Array:
             group = roots[group]
         return group
 
-    for _, i, j in sorted(_near_pairs(features, np.arange(len(features)))):
+    for i, j in pairs:
         small, large = sorted((root(groups[i]), root(groups[j])), key=sizes.__getitem__)
         size = sizes[small] + sizes[large]
         fits = size <= max(halves[i], halves[j]) or (features[i] == features[j]).all()
@@ -39,20 +53,28 @@ def with_near_copies(groups: Array, features: Array, labels: Array) -> Array:
     return np.array([*map(root, groups)], int)
 
 
-def _near_pairs(features: Array, rows: Array) -> Iterator[tuple[float, int, int]]:
-    """The squared distance and the rows of each pair of near-copies among `rows`."""
+def _near_pairs(
+    features: Array, labels: Array, rows: Array
+) -> Iterator[tuple[float, int, int]]:
+    """The squared distance and the rows of each pair of near-copies among `rows`.
+
+    They are far closer than an image's neighbours, and than most pairs under one label.
+    """
     if len(rows) < 2:
         return
     points = features[rows] - features[rows].mean(axis=0)
     if len(rows) > BLOCK:  # few near-copies lie on both sides of a cut along the spread
         along = points @ points[np.square(points).sum(axis=1).argmax()]
         for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
-            yield from _near_pairs(features, half)
+            yield from _near_pairs(features, labels, half)
         return
     squares = np.square(points).sum(axis=1)
     apart = squares[:, None] + squares - 2 * points @ points.T
     last = min(NEIGHBOURS, len(rows) - 1)
-    reach = NEAR * np.partition(apart, last, axis=1)[:, last] + 1e-5 * squares
+    alike = apart[np.triu(np.equal.outer(labels[rows], labels[rows]), 1)]
+    usual = np.median(alike) if len(alike) else 0
+    around = np.partition(apart, last, axis=1)[:, last].clip(max=usual)
+    reach = NEAR * around + 1e-5 * squares
     for i, j in np.argwhere(np.triu(apart <= np.minimum.outer(reach, reach), 1)):
         yield apart[i, j], rows[i], rows[j]
 

@@ -77,7 +77,7 @@ class Grams:
     def factor(
         self, without: Collection[int], penalty: float, less: Array | float = 0
     ) -> Array:
-        """The Cholesky factor of all other folds' matrix, `less` some, and penalised."""
+        """The Cholesky factor of the other folds' matrix, `less` some, penalised."""
         kept = [gram for fold, gram in enumerate(self.matrices) if fold not in without]
         matrix = sum(kept[1:], kept[0] - less)
         rounding = 1e-6 * abs(matrix.trace())  # which could make the matrix indefinite

@@ -1,0 +1,122 @@
+"""Small generated cases of each way in which mending can fail on real images."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from real import conditions
+from real.conditions import BURSTS, SHOTS, SITES, Images
+from real.federation import federate
+
+from fedrnc.maths.likeness import SKETCH, THUMBNAIL
+
+SUMS = {"method": "fedrnc-sums"}
+OFF = SUMS | {"fedrnc-sums.mend": False}
+
+
+def images(sizes, apart, width=64, seed=0):
+    """Classes of these sizes, whose means lie about `apart` deviations apart.
+
+    As in a backbone's features, a few directions hold most of the spread.
+    """
+    rng, classes = np.random.default_rng(seed), len(sizes)
+    truth = np.append(np.repeat(np.arange(classes), sizes), np.arange(6000) % classes)
+    test = np.arange(len(truth)) >= sum(sizes)
+    means = rng.normal(size=(classes, width)) * np.geomspace(1, 0.1, width)
+    means *= apart / np.sqrt(2) / np.linalg.norm(means, axis=1, keepdims=True)
+    spread = np.geomspace(1, 0.05, width)
+    turn = np.linalg.qr(rng.normal(size=(width, width)))[0]
+    plain = means[truth] + rng.normal(size=(len(truth), width))
+    inputs = np.float32(plain * spread @ turn + 1)
+    moved = 0.1 * spread * rng.normal(size=(BURSTS, SHOTS, width)) @ turn
+    shots = np.float32(inputs[conditions.burst_rows(test), None] + moved)
+    twin = conditions.nearest_classes(inputs, truth)
+    return Images(inputs, truth, test, shots=shots, twin=twin)
+
+
+def case_of(condition, *args, **options):
+    deal = conditions.CONDITIONS.get(condition, condition)
+    return deal(images(*args, **options), np.random.default_rng(1))
+
+
+def changed(case, outcome):
+    return (outcome.suggested != case.given) & (outcome.suggested >= 0)
+
+
+@pytest.mark.parametrize("condition", ["clean", "10% random", "20% random"])
+def test_two_classes_that_overlap_do_not_collapse_into_one(condition):
+    case = case_of(condition, [1300, 500], apart=2, width=200)
+    ours = federate(case, SUMS)
+    assert ours.accuracy > federate(case, OFF).accuracy - 1
+    assert np.sum(changed(case, ours) & ~case.wrong) <= 0.005 * len(case.given)
+    assert ours.named == []
+
+
+def test_it_mends_most_wrong_labels_among_many_small_classes():
+    case = case_of("20% random", [36] * 30, apart=9, width=200)
+    ours = federate(case, SUMS)
+    mended = changed(case, ours) & (ours.suggested == case.truth)
+    assert mended.sum() > 2 / 3 * case.wrong.sum()
+    assert mended.sum() >= 0.95 * changed(case, ours).sum()
+    assert ours.score.sum() == pytest.approx(case.wrong.sum(), rel=0.15)
+
+
+@pytest.mark.parametrize("share", [0.1, 50 / 51])
+def test_a_site_of_random_labels_is_named_and_does_not_take_over(share):
+    case = case_of(lambda *a: conditions.bad_site(share, *a), [2000] * 6, apart=4)
+    ours = federate(case, SUMS)
+    assert ours.named == [SITES]
+    assert ours.accuracy > federate(case.only(case.site != SITES), SUMS).accuracy - 2
+
+
+def test_a_site_that_files_one_class_as_another_is_named():
+    case = case_of("misfiled class", [150] * 6, apart=7)
+    ours = federate(case, SUMS)
+    assert ours.named == [0]
+    assert np.mean((ours.suggested == case.truth)[case.wrong]) > 0.8
+
+
+def test_a_burst_of_near_copies_does_not_vouch_for_its_label():
+    case = case_of("bursts", [100] * 6, apart=8, width=200)
+    ours = federate(case, SUMS)
+    assert np.median(ours.score[case.wrong]) > 0.9
+    assert not (changed(case, ours) & ~case.wrong).any()
+
+
+def test_classes_of_one_colour_each_are_not_taken_for_a_few_scenes():
+    """Right labels then lie in large scenes, and wrong ones in small ones."""
+    case = case_of("20% random", [120] * 12, apart=8)
+    sketches = np.random.default_rng(0).integers(256, size=(len(case.truth), SKETCH))
+    sketches[:, THUMBNAIL:] = 255 * np.eye(SKETCH - THUMBNAIL)[case.truth + 1]
+    ours = federate(replace(case, sketches=np.uint8(sketches)), SUMS)
+    assert ours.score.sum() == pytest.approx(case.wrong.sum(), rel=0.15)
+    assert ours.named == []
+
+
+def test_a_sites_own_camera_is_no_sign_of_wrong_labels():
+    case = case_of("clean", [200] * 4, apart=5)
+    means = [case.inputs[case.truth == c].mean(axis=0) for c in (0, 1)]
+    lean = np.outer(case.site == 0, 0.3 * (means[1] - means[0])).astype("f4")
+    ours = federate(case := replace(case, inputs=case.inputs + lean), SUMS)
+    assert changed(case, ours).mean() <= 0.005
+    assert ours.named == []
+
+
+@settings(max_examples=20)
+@given(
+    classes=st.sampled_from([2, 3, 6, 20]),
+    apart=st.floats(1.5, 8),
+    imbalance=st.sampled_from([1, 3, 20]),
+    condition=st.sampled_from(
+        ["clean", "10% random", "20% random", "40% random", "look-alikes"]
+    ),
+    seed=st.integers(0, 99),
+)
+def test_mending_never_does_harm(classes, apart, imbalance, condition, seed):
+    shares = np.geomspace(imbalance, 1, classes)
+    sizes = np.int64(2000 * shares / shares.sum())
+    cases = [case_of(condition, sizes, apart, seed=seed + i) for i in range(3)]
+    gains = [federate(c, SUMS).accuracy - federate(c, OFF).accuracy for c in cases]
+    assert np.mean(gains) > -1
