@@ -168,6 +168,7 @@ def begin_folds(records: Records, totals: Totals) -> Records:
     ]
     stiffness = np.maximum(records["fit"]["curvature"], 0.02 / heads.shape[1])
     problem = Problem(np.stack(lowers[:FOLDS]), trained, np.array(stiffness))
+    problem = problem.sparing(heads)
     return _posed(records, problem, heads) | {
         "fit": records["fit"] | Stage.FOLDS.over_if(False),
         "calibration": scale,
@@ -204,8 +205,12 @@ def descend(records: Records, totals: Totals) -> Records:
 
 
 def _posed(records: Records, problem: Problem, heads: Array) -> Records:
-    """A descent that begins by trying these heads, which are for scaled inputs."""
-    counts = np.maximum(problem.sums[..., -1].mean(axis=0), 0.1)
+    """A descent that begins by trying these heads, which are for scaled inputs.
+
+    Each head's own class counts are set apart as offsets. Otherwise it would speak
+    against the very classes that are common in the fold that it never saw.
+    """
+    counts = np.maximum(problem.sums[..., -1], 0.1)
     plain = Scaling(**records["scaling"]).undo(heads)
     return {
         "problem": vars(problem),

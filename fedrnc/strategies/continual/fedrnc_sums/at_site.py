@@ -182,9 +182,9 @@ def send_gradient(site: Site) -> Reply:
 def _gradients(site: Site, inputs: Array, parts: list[Array]) -> Records:
     """For each head on trial, the sums over its part of the samples."""
     trial, found = site.received["trial"], []
-    for head, rows in zip(trial["heads"], parts, strict=True):
+    for head, offset, rows in zip(trial["heads"], trial["offsets"], parts, strict=True):
         part = inputs[rows]
-        logits = part @ head.T + trial["offsets"]
+        logits = part @ head.T + offset
         shares = calibration.softmax(logits)
         partitions = logits.max(axis=1) - np.log(shares.max(axis=1))
         spread = (shares * (1 - shares)).sum(axis=0, dtype="f8")

@@ -16,11 +16,34 @@ SHARPNESSES = np.geomspace(0.25, 16, 19)
 # The share of a site's labels that say something of their images, and its prior.
 RELIABILITIES = 1 - np.linspace(0, 1, 33) ** 2
 PRIOR = np.append(0.5, np.full(32, 0.5 / 32))
+UNCLUSTERED, SURE = 8, 8  # log-odds: the first is what any split of one cloud may give
+PULL = 4  # of a site's clusters on the sharpness, in log-likelihood per squared log
+TINY = 1e-6
 
 
 def softmax(logits: Array) -> Array:
     probabilities: Array = scipy.special.softmax(logits, axis=-1)
     return probabilities
+
+
+def least_sharpness(logits: Array, votes: Array) -> float:
+    """What it takes to be sure of images that lie in tight clusters, or else next to 0.
+
+    Labels cannot tell such classes with a tenth of them wrong from classes that overlap
+    by a tenth. The gap between the clusters can, since an overlap would fill it.
+    """
+    ranked, best = np.sort(logits, axis=1), logits.argmax(axis=1)
+    commonest = best == np.bincount(best, votes, minlength=1).argmax()
+    margins, least = ranked[:, -1] - ranked[:, -2], np.inf
+    for rows in (commonest, ~commonest):  # one cluster alone may be the site's camera
+        if (count := votes[rows].sum()) < 1:
+            return TINY
+        mean = votes[rows] @ margins[rows] / count + TINY
+        variance = votes[rows] @ np.square(margins[rows] - mean) / count
+        # Between two Gaussians, the log-odds at a mean are 2 (mean / deviation)².
+        odds = 2 * mean**2 / (variance + mean**2 / count) - UNCLUSTERED
+        least = min(least, np.clip(odds, TINY**2, SURE) / mean)
+    return float(least)
 
 
 def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array]:
@@ -35,7 +58,9 @@ def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array
         predicted = softmax(sharpness * logits[:, labels] + np.log(shares))
         lift = predicted[np.arange(len(given)), places] / shares[places] + 1e-4
         table[row] += votes @ np.log1p(np.outer(lift - 1, RELIABILITIES))
-    return scipy.special.logsumexp(table, axis=1), softmax(table) @ RELIABILITIES
+    short = np.log(least_sharpness(logits, votes) / SHARPNESSES).clip(min=0)
+    likelihoods = scipy.special.logsumexp(table, axis=1) - PULL * short**2
+    return likelihoods, softmax(table) @ RELIABILITIES
 
 
 def likeliest_sharpness(likelihoods: Array) -> int:
@@ -65,6 +90,8 @@ class Calibration:
     def derivatives(self, logits: Array, soft: Array, votes: Array) -> Arrays:
         """A site's sums for a Newton step on the log-likelihood of its labels."""
         predicted = self.probabilities(logits)
+        short = max(np.log(least_sharpness(logits, votes) / self.sharpness), 0)
+        pull = 2 * PULL * np.array([short, 0, short > 0])
         logits = float(self.sharpness) * logits
         means = [(p * logits).sum(axis=1) for p in (soft, predicted)]
         missing, complete = (
@@ -72,7 +99,7 @@ class Calibration:
             for p, mean in zip((soft, predicted), means, strict=True)
         )
         return {
-            "sharpness": np.array([votes @ (means[0] - means[1]), missing, complete]),
+            "sharpness": pull + np.array([votes @ (means[0] - means[1]), missing, complete]),
             "counts": votes @ soft,
             "predicted": votes @ predicted,
             "curvature": votes @ (predicted * (1 - predicted)),

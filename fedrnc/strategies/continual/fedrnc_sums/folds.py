@@ -58,7 +58,7 @@ def _near_pairs(
 ) -> Iterator[tuple[float, int, int]]:
     """The squared distance and the rows of each pair of near-copies among `rows`.
 
-    They are far closer than an image's neighbours, and than most pairs under one label.
+    They are far closer than an image's neighbours, and than most pairs under a label.
     """
     if len(rows) < 2:
         return
@@ -72,7 +72,7 @@ def _near_pairs(
     apart = squares[:, None] + squares - 2 * points @ points.T
     last = min(NEIGHBOURS, len(rows) - 1)
     alike = apart[np.triu(np.equal.outer(labels[rows], labels[rows]), 1)]
-    usual = np.median(alike) if len(alike) else 0
+    usual = np.quantile(alike, 0.25) if len(alike) else 0
     around = np.partition(apart, last, axis=1)[:, last].clip(max=usual)
     reach = NEAR * around + 1e-5 * squares
     for i, j in np.argwhere(np.triu(apart <= np.minimum.outer(reach, reach), 1)):
