@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 from cleanlab.rank import get_label_quality_scores
+from sklearn.covariance import oas
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_predict
@@ -17,6 +18,7 @@ from real.conditions import Case
 from real.federation import balanced_accuracy
 
 SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
+SHRINKAGE = 0.25  # even an exact covariance overrates its faintest directions
 
 
 def on_right_labels(case: Case) -> dict[str, float]:
@@ -29,7 +31,23 @@ def on_right_labels(case: Case) -> dict[str, float]:
     for strength in (0.003, 0.03):
         model = LogisticRegression(C=strength, class_weight="balanced", tol=1e-3)
         predictions.append(model.fit(train, case.given).predict(test))
+    basis, penalty = within_classes(train, case.given)
+    model = LogisticRegression(C=1 / penalty, class_weight="balanced", tol=1e-3)
+    predictions.append(model.fit(train @ basis, case.given).predict(test @ basis))
     return {"accuracy": max(balanced_accuracy(case.test_truth, p) for p in predictions)}
+
+
+def within_classes(features: Array, labels: Array) -> tuple[Array, float]:
+    """The basis in which the shrunk covariance within classes is round, and a penalty.
+
+    That is half the mean squared distance from a sample to its class's mean.
+    """
+    classes, places = np.unique(labels, return_inverse=True)
+    means = np.stack([features[labels == c].mean(axis=0) for c in classes])
+    residuals = features - means[places]
+    values, vectors = np.linalg.eigh(oas(residuals, assume_centered=True)[0])
+    basis = vectors / np.sqrt((1 - SHRINKAGE) * values + SHRINKAGE * values.mean())
+    return basis, np.square(residuals @ basis).sum(axis=1).mean() / 2
 
 
 def _ridges(train: Array, labels: Array, test: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 import numpy as np
 from cleanlab.filter import find_label_issues
 from cleanlab.rank import get_label_quality_scores
-from sklearn.covariance import oas
+from real.pooled import SCORES, within_classes
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.model_selection import cross_val_predict
@@ -11,33 +11,19 @@ from sklearn.model_selection import cross_val_predict
 from fedrnc.maths import Array
 from sums.runs import Run
 
-SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
-LEAST_SHRINKAGE = 0.25  # even an exact covariance overrates its faintest directions
-
 
 def logistics() -> list[LogisticRegression]:
     return [LogisticRegression(C=strength, tol=1e-3) for strength in (0.001, 0.01)]
 
 
-def whitening(residuals: Array) -> Array:
-    """The basis in which their covariance, shrunk towards the identity, is round."""
-    values, vectors = np.linalg.eigh(oas(residuals, assume_centered=True)[0])
-    shrunk = (1 - LEAST_SHRINKAGE) * values + LEAST_SHRINKAGE * values.mean()
-    return vectors / np.sqrt(shrunk)
-
-
 def logits(run: Run, rows: Array, labels: Array, **options: object) -> Array:
     """On the test images, of a logistic regression on features whitened within classes.
 
-    The penalty is half the mean squared distance from a sample to its class's mean.
     That did better than any penalty on the features as they are.
     """
     features, labels = run.features[rows].astype(float), labels[rows]
-    classes, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    means = np.stack([features[labels == c].mean(axis=0) for c in classes])
-    residuals, centre = features - means[places], features.mean(axis=0)
-    basis = whitening(residuals)
-    penalty = np.square(residuals @ basis).sum(axis=1).mean() / 2
+    classes, counts = np.unique(labels, return_counts=True)
+    centre, (basis, penalty) = features.mean(axis=0), within_classes(features, labels)
     model = LogisticRegression(C=1 / penalty, max_iter=1000, **options)
     model.fit((features - centre) @ basis, labels)
     found = np.full((len(run.test_features), len(run.classes)), -np.inf)

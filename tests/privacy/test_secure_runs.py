@@ -83,8 +83,10 @@ def test_ten_sites_need_twice_the_exchanges_and_the_server_sees_only_noise(
 def test_own_sites_are_tested_together_and_announce_no_exact_size(tmp_path, frozen):
     results = []
     for name, values in (("a", {}), ("b", SECURE)):
-        farm.first_task(tmp_path / name / "sites", farm.patchwork)
-        farm.add(tmp_path / name / "sites/south/1/blue", "red", 9, 50, farm.patchwork)
+        farm.first_task(sites := tmp_path / name / "sites", farm.patchwork)
+        farm.add(sites / "north/1/blue", "blue", 40, 100, farm.patchwork)
+        farm.add(sites / "south/1/Red ", "red", 40, 100, farm.patchwork)
+        farm.add(sites / "south/1/Red ", "blue", 8, 200, farm.patchwork)
         values = values | frozen | {"method": "fedrnc-sums"}
         results.append(farm.train(tmp_path / name, values))
     plain, secure = results
@@ -94,7 +96,7 @@ def test_own_sites_are_tested_together_and_announce_no_exact_size(tmp_path, froz
     together = sum(map(Counter, plain["doubts"].values()), Counter())
     assert +Counter(secure["doubts"]["(all)"]) == together != {}
     members = Checkpoint.load(tmp_path / "b/run").progress.members
-    assert [member.samples for member in members.values()] == [64, 64]
+    assert [member.samples for member in members.values()] == [128, 128]
 
 
 @pytest.mark.parametrize(

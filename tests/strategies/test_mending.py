@@ -12,7 +12,7 @@ from real.federation import federate
 
 from fedrnc.maths.likeness import SKETCH, THUMBNAIL
 
-SUMS = {"method": "fedrnc-sums"}
+SUMS = {"method": "fedrnc-sums", "fedrnc.min-samples": 3}
 OFF = SUMS | {"fedrnc-sums.mend": False}
 
 
@@ -61,6 +61,24 @@ def test_it_mends_most_wrong_labels_among_many_small_classes():
     assert mended.sum() > 2 / 3 * case.wrong.sum()
     assert mended.sum() >= 0.95 * changed(case, ours).sum()
     assert ours.score.sum() == pytest.approx(case.wrong.sum(), rel=0.15)
+
+
+@pytest.mark.parametrize("sizes", [[64] * 2, [64] * 3, [300] * 2])
+@pytest.mark.parametrize("seed", range(4))
+def test_wrong_labels_between_distinct_classes_do_not_pass_for_overlap(sizes, seed):
+    case = case_of("10% random", sizes, apart=30, seed=seed)
+    ours = federate(case, SUMS)
+    assert ours.accuracy > 99
+    assert np.mean(ours.score[case.wrong] > 0.5) > 2 / 3
+    assert not (changed(case, ours) & ~case.wrong).any()
+
+
+def test_clean_labels_stay_where_each_class_fills_only_a_few_folds():
+    """A head has seen least of just those classes that its fold has most of."""
+    case = case_of("clean", [20] * 20, apart=3)
+    ours = federate(case, SUMS)
+    assert changed(case, ours).mean() <= 0.005
+    assert ours.accuracy > federate(case, OFF).accuracy - 1
 
 
 @pytest.mark.parametrize("share", [0.1, 50 / 51])

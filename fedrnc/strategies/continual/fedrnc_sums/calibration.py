@@ -99,7 +99,8 @@ class Calibration:
             for p, mean in zip((soft, predicted), means, strict=True)
         )
         return {
-            "sharpness": pull + np.array([votes @ (means[0] - means[1]), missing, complete]),
+            "sharpness": pull
+            + np.array([votes @ (means[0] - means[1]), missing, complete]),
             "counts": votes @ soft,
             "predicted": votes @ predicted,
             "curvature": votes @ (predicted * (1 - predicted)),

@@ -49,14 +49,14 @@ class Problem:
     stiffness: Array  # ()
 
     def sparing(self, heads: Array) -> Self:
-        """With no more stiffness than leaves these heads about a fifth of their size.
+        """With no more stiffness than leaves these heads about a third of their size.
 
         More would shrink them without turning them, faster than calibration can follow.
         """
         total = self.sums.sum(axis=1, keepdims=True)
         contrasts = self.sums - self.sums[..., -1:] * total / (total[..., -1:] + 1e-9)
         squares = np.square(heads @ self.lowers).sum() + 1e-9
-        most = max(4 * np.vdot(heads, contrasts) / squares, 1e-6)
+        most = max(2 * np.vdot(heads, contrasts) / squares, 1e-6)
         return replace(self, stiffness=np.array(min(self.stiffness, most)))
 
     def whitened(self, sums: Array) -> Array:
