@@ -59,6 +59,15 @@ def test_a_group_that_the_site_names_stays_in_one_fold():
     assert (dealt == dealt[:, :1]).all() and len(np.unique(dealt)) > 3
 
 
+def test_a_long_burst_is_one_group_and_a_small_distinct_class_is_not():
+    labels = np.repeat([0, 1, 2, 0], [100, 100, 12, 60])
+    features = clouds(labels, spread=0.2)
+    features[-60:] = clouds([1] * 60, seed=1, spread=0.02)
+    copies, _ = folds.near_copies(features, labels, np.arange(len(labels)))
+    assert len(np.unique(copies[-60:])) == 1
+    assert len(np.unique(copies[labels == 2])) > 9
+
+
 def test_folds_owe_nothing_to_the_order_of_the_samples():
     labels = np.arange(90) % 3
     features, order = clouds(labels), np.random.default_rng(0).permutation(90)

@@ -10,7 +10,7 @@ from fedrnc.maths import Array
 
 FOLDS = 5
 SINGLES, PAIRS = ([*combinations(range(FOLDS), size)] for size in (1, 2))
-NEIGHBOURS = 20
+NEIGHBOURS = 100  # and so about the most shots that a burst may have
 NEAR = 0.3  # of the usual squared distance
 BLOCK = 4096  # the most samples that are all compared with each other
 
