@@ -97,6 +97,16 @@ def test_a_killed_run_ends_as_the_unbroken_one_did(stored):
     assert np.allclose(head_of(killed), head_of(unbroken), atol=1e-4)
 
 
+def test_a_fit_that_was_killed_halfway_begins_again(stored):
+    result = resume(stored, "photos-killed")
+    assert result["config"]["fedrnc-sums"]["exchanges"] == 24
+    rounds = Checkpoint.load(stored / "photos-killed").progress.rounds
+    assert [one.phase for one in rounds].count("moments") == 2
+    pictures = sorted(stored.glob("sites/north/1/*/*.png"))
+    found = Model(stored / "photos-killed", device="cpu").predict(pictures)
+    assert [one.label for one in found] == [file.parent.name for file in pictures]
+
+
 def test_a_run_refuses_to_be_told_the_new_framing(stored):
     with pytest.raises(UserError, match=r"data\.crop: the run began with 0\.875"):
         resume(stored, "photos", **{"data.crop": "whole"})

@@ -34,6 +34,7 @@ FROZEN = {"model.name": str(WORK / "backbone"), "model.precision": "float32"}
 REPLAY = {"method": "replay", "train.rounds": 2, "buffer.size": 4}
 RUNS = {  # the preset, and the values over it
     "photos": ("photos", SITES | FROZEN),
+    "photos-killed": ("photos", SITES | FROZEN),
     "stretched": ("photos", SITES | FROZEN | {"data.crop": 0}),
     "replay": ("photos", SITES | FROZEN | REPLAY),
     "replay-killed": ("photos", SITES | FROZEN | REPLAY),
@@ -75,7 +76,7 @@ def save_backbone(folder):
 def run(name, preset, values):
     def intercept(message, answer):
         reply, order = answer(), grid.order_in(message)
-        if name.endswith("killed") and order and order.step == 2:
+        if name.endswith("killed") and order and order.step == 2 + (name == "photos-killed"):
             raise KeyboardInterrupt
         return reply
 
