@@ -1,5 +1,7 @@
 """A site's half of each exchange. Between them it keeps its record `fit`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedrnc import learning
@@ -8,7 +10,7 @@ from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.continual.fedrnc_sums import calibration, folds, ridge
-from fedrnc.strategies.continual.fedrnc_sums.calibration import Calibration
+from fedrnc.strategies.continual.fedrnc_sums.calibration import SHARPNESSES, Calibration
 from fedrnc.strategies.continual.fedrnc_sums.folds import FOLDS, PAIRS
 from fedrnc.strategies.continual.fedrnc_sums.noise import (
     FIRST_BELIEF,
@@ -42,7 +44,7 @@ def send_moments(site: Site) -> Reply:
 
 def send_weighted_moments(site: Site) -> Reply:
     """From now on, all its sums count as much as the site's labels are reliable."""
-    site.stored["fit"]["weight"] = _weight(_reliability(site)).astype("f4")
+    site.stored["fit"]["weight"] = _weight(_screened(site)[0]).astype("f4")
     return _reply(site, _moments(site))
 
 
@@ -65,7 +67,7 @@ def send_reliability(site: Site) -> Reply:
     own["testable"] = fit["known"][own["folds"], own["given"]]
     own["logits"] = _held_out(site, _inputs(site))
     rows, votes = own["testable"], _labels(own).votes
-    likelihoods, own["reliabilities"] = calibration.reliability(
+    own["likelihoods"], own["reliabilities"] = calibration.reliability(
         own["logits"][rows], own["given"][rows], votes[rows]
     )
     weights = np.stack(
@@ -78,7 +80,7 @@ def send_reliability(site: Site) -> Reply:
     powers = own["measures"][own["rows"], None] ** np.arange(3)[:, None]
     records = {
         "reliability": {
-            "likelihoods": likelihoods - likelihoods.max(),
+            "likelihoods": own["likelihoods"] - own["likelihoods"].max(),
             "signal": votes.sum() * weights * own["reliabilities"],
             "noise": votes.sum() * weights**2,
         },
@@ -87,9 +89,18 @@ def send_reliability(site: Site) -> Reply:
     return Reply(records, Summary(samples=len(votes)))
 
 
-def _reliability(site: Site) -> Array:
-    """At the sharpness that the server has chosen."""
-    return np.array(site.stored["fit"]["reliabilities"][site.received["fit"]["chosen"]])
+def _screened(site: Site) -> tuple[Array, Array]:
+    """The site's reliability, and its own factor on the federation's sharpness."""
+    own, fit = site.stored["fit"], site.received["fit"]
+    far = learning.strangeness.distances(own["measures"][own["rows"]], fit["usual"])
+    place = calibration.own_sharpness(own["likelihoods"], int(fit["chosen"]), far)
+    factor = SHARPNESSES[place] / SHARPNESSES[fit["chosen"]]
+    return np.array(own["reliabilities"][place]), np.array(factor)
+
+
+def _calibration(site: Site) -> Calibration:
+    shared = Calibration(**site.received["calibration"])
+    return replace(shared, sharpness=shared.sharpness * site.stored["fit"]["factor"])
 
 
 def _weight(reliability: Array) -> Array:
@@ -109,13 +120,14 @@ def send_noise(site: Site, options: SumsOptions) -> Reply:
 def _judged(site: Site, options: SumsOptions) -> tuple[Records, Records]:
     """Make the soft labels and verdicts. Returns sums over samples, and over sites."""
     own, fit = site.stored["fit"], site.received["fit"]
-    labels, scale = _labels(own), Calibration(**site.received["calibration"])
+    reliability, own["factor"] = _screened(site)
+    labels, scale = _labels(own), _calibration(site)
     logits, testable, votes = own["logits"], own["testable"], labels.votes
     evidence, prior = scale.evidence(logits), labels.own
     belief = {key: np.zeros_like(value) for key, value in FIRST_BELIEF.items()}
     if options.mend and len(votes):
         if "soft" not in own:
-            rate = max(1 - float(_reliability(site)), 0.1)
+            rate = max(1 - float(reliability), 0.1)
             own["soft"] = labels.first_guess(scale.probabilities(logits) + 1e-12, rate)
         prior, belief = labels.priors(own["soft"], evidence, fit)
         sure = ~testable | site.ledger.decided[own["rows"]]
@@ -145,7 +157,7 @@ def send_fold_targets(site: Site) -> Reply:
     They come from the heads that saw neither that fold nor the sample's own.
     """
     own, inputs, pairs = site.stored["fit"], _inputs(site), site.received["pairs"]
-    scale = Calibration(**site.received["calibration"])
+    scale = _calibration(site)
     trained = np.zeros((FOLDS, *pairs["heads"].shape[1:]), "f4")
     for pair, head, known in zip(PAIRS, pairs["heads"], pairs["known"], strict=True):
         for fold, other in (pair, pair[::-1]):

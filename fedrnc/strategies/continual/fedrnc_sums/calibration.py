@@ -18,6 +18,7 @@ RELIABILITIES = 1 - np.linspace(0, 1, 33) ** 2
 PRIOR = np.append(0.5, np.full(32, 0.5 / 32))
 UNCLUSTERED, SURE = 8, 8  # log-odds: the first is what any split of one cloud may give
 PULL = 4  # of a site's clusters on the sharpness, in log-likelihood per squared log
+LEEWAY, REFUTED = 8, 3  # places in SHARPNESSES, and a loss of log-likelihood
 TINY = 1e-6
 
 
@@ -66,6 +67,19 @@ def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array
 def likeliest_sharpness(likelihoods: Array) -> int:
     """Its place in SHARPNESSES, from the sum of all sites' log-likelihoods."""
     return int(np.argmax(likelihoods - np.log(SHARPNESSES / USUAL_SHARPNESS) ** 2 / 4))
+
+
+def own_sharpness(likelihoods: Array, chosen: int, distances: Array) -> int:
+    """A site's place in SHARPNESSES, given the federation's.
+
+    Heads are too sure at a site whose images are strange to them, as under a camera of
+    its own. So the further its `distances`, (samples,), lie above the usual ones, the
+    lower a place it may take. It takes the lowest that its labels do not refute.
+    """
+    excess = (distances.sum() - 2 * np.sqrt(len(distances))) / max(len(distances), 1)
+    lowest = max(chosen - int(LEEWAY * np.clip(1.5 * excess, 0, 1)), 0)
+    allowed = likelihoods[lowest : chosen + 1]
+    return lowest + int(np.argmax(allowed >= allowed.max() - REFUTED))
 
 
 @dataclass(frozen=True)
