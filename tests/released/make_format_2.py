@@ -76,7 +76,11 @@ def save_backbone(folder):
 def run(name, preset, values):
     def intercept(message, answer):
         reply, order = answer(), grid.order_in(message)
-        if name.endswith("killed") and order and order.step == 2 + (name == "photos-killed"):
+        if (
+            name.endswith("killed")
+            and order
+            and order.step == 2 + (name == "photos-killed")
+        ):
             raise KeyboardInterrupt
         return reply
 

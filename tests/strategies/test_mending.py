@@ -81,6 +81,14 @@ def test_clean_labels_stay_where_each_class_fills_only_a_few_folds():
     assert ours.accuracy > federate(case, OFF).accuracy - 1
 
 
+def test_two_hard_images_under_one_label_are_no_pattern():
+    case = case_of("clean", [6] * 100, apart=6, width=100)
+    values = {"fedrnc.min-samples": 1}
+    ours = federate(case, SUMS | values)
+    assert ours.score.mean() < 0.01
+    assert ours.accuracy > federate(case, OFF | values).accuracy - 1
+
+
 @pytest.mark.parametrize("share", [0.1, 50 / 51])
 def test_a_site_of_random_labels_is_named_and_does_not_take_over(share):
     case = case_of(lambda *a: conditions.bad_site(share, *a), [2000] * 6, apart=4)
@@ -119,6 +127,18 @@ def test_a_sites_own_camera_is_no_sign_of_wrong_labels():
     lean = np.outer(case.site == 0, 0.3 * (means[1] - means[0])).astype("f4")
     ours = federate(case := replace(case, inputs=case.inputs + lean), SUMS)
     assert changed(case, ours).mean() <= 0.005
+    assert ours.named == []
+
+
+def test_a_small_site_whose_images_are_strange_keeps_its_labels():
+    """Its camera shows the classes more faintly, and adds much of its own."""
+    case, rng = case_of("clean", [120] * 6, apart=8), np.random.default_rng(0)
+    small = rng.random(len(case.site)) < 0.08
+    added = rng.normal(size=64) + 0.5 * rng.normal(size=case.inputs.shape)
+    inputs = np.where(small[:, None], 0.5 * case.inputs + added, case.inputs)
+    case = replace(case, inputs=np.float32(inputs), site=np.where(small, 3, case.site))
+    ours = federate(case, SUMS)
+    assert ours.score[small].mean() < 0.1
     assert ours.named == []
 
 

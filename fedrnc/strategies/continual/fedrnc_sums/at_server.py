@@ -85,7 +85,8 @@ def fit_ridge(records: Records, totals: Totals) -> Records:
     trained = np.stack([whole - tested[[*out]].sum(axis=0) for out in outs])
     penalty = grams.best_penalty(trained[:FOLDS], tested)
     heads = scaling.undo(grams.heads(trained, outs, tested, penalty))
-    known, sums = trained[..., -1] > SOME, plain.sum(axis=0)
+    known = trained[..., -1] > 0.5  # which an unreliable site's few labels do not reach
+    sums = plain.sum(axis=0)
     counts = np.maximum(whole[:, -1], 0.1)
     scale = Calibration(np.array(USUAL_SHARPNESS), np.zeros(len(whole)), counts)
     return {

@@ -26,6 +26,7 @@ FIRST_BELIEF = {
 }
 SWEEPS = 2  # of EM, in each exchange
 DECAY = 0.3  # of noise with a pattern, in each sweep, which the labels must make up
+CHANCE = 0.75  # images of a class under another's label that are no sign of a pattern
 FEW = 12  # the images under a label, from which on a site counts as having its class
 
 
@@ -124,7 +125,7 @@ class Labels:
                 sizes[given] * (hidden.sum(axis=0) - mine),
                 sizes * hidden.sum(axis=0) * other,
             ),
-            (hidden[given] - mine, hidden),  # a class hides under one label
+            (hidden[given] - mine - CHANCE, hidden),  # a class hides under one label
         ]
         wrong = [
             np.maximum(rows, 0)
