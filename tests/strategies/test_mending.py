@@ -134,8 +134,8 @@ def test_a_small_site_whose_images_are_strange_keeps_its_labels():
     """Its camera shows the classes more faintly, and adds much of its own."""
     case, rng = case_of("clean", [120] * 6, apart=8), np.random.default_rng(0)
     small = rng.random(len(case.site)) < 0.08
-    added = rng.normal(size=64) + 0.5 * rng.normal(size=case.inputs.shape)
-    inputs = np.where(small[:, None], 0.5 * case.inputs + added, case.inputs)
+    added = rng.normal(size=64) + rng.normal(size=case.inputs.shape)
+    inputs = np.where(small[:, None], 0.3 * case.inputs + added, case.inputs)
     case = replace(case, inputs=np.float32(inputs), site=np.where(small, 3, case.site))
     ours = federate(case, SUMS)
     assert ours.score[small].mean() < 0.1
