@@ -97,6 +97,13 @@ def test_a_site_of_random_labels_is_named_and_does_not_take_over(share):
     assert ours.accuracy > federate(case.only(case.site != SITES), SUMS).accuracy - 2
 
 
+def test_a_large_bad_site_is_mended_by_heads_of_a_few_images_a_class():
+    case = case_of("large bad site", [60] * 50, apart=7, width=200)
+    ours = federate(case, SUMS)
+    assert ours.named == [SITES]
+    assert np.mean((ours.suggested == case.truth)[changed(case, ours)]) > 0.8
+
+
 def test_a_site_that_files_one_class_as_another_is_named():
     case = case_of("misfiled class", [150] * 6, apart=7)
     ours = federate(case, SUMS)

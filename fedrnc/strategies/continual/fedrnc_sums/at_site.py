@@ -92,9 +92,14 @@ def send_reliability(site: Site) -> Reply:
 def _screened(site: Site) -> tuple[Array, Array]:
     """The site's reliability, and its own factor on the federation's sharpness."""
     own, fit = site.stored["fit"], site.received["fit"]
-    far = learning.strangeness.distances(own["measures"][own["rows"]], fit["usual"])
-    place = calibration.own_sharpness(own["likelihoods"], int(fit["chosen"]), far)
-    factor = SHARPNESSES[place] / SHARPNESSES[fit["chosen"]]
+    if "leeway" not in own:  # once its sums count less, any site's images look strange
+        far = learning.strangeness.distances(own["measures"][own["rows"]], fit["usual"])
+        own["leeway"] = np.array(calibration.leeway(far))
+    chosen = int(fit["chosen"])
+    place = calibration.own_sharpness(
+        own["likelihoods"], own["reliabilities"], chosen, int(own["leeway"])
+    )
+    factor = SHARPNESSES[place] / SHARPNESSES[chosen]
     return np.array(own["reliabilities"][place]), np.array(factor)
 
 
@@ -123,7 +128,8 @@ def _judged(site: Site, options: SumsOptions) -> tuple[Records, Records]:
     reliability, own["factor"] = _screened(site)
     labels, scale = _labels(own), _calibration(site)
     logits, testable, votes = own["logits"], own["testable"], labels.votes
-    evidence, prior = scale.evidence(logits), labels.own
+    evidence = scale.evidence(logits, fit["known"][own["folds"]], own["given"])
+    prior = labels.own
     belief = {key: np.zeros_like(value) for key, value in FIRST_BELIEF.items()}
     if options.mend and len(votes):
         if "soft" not in own:
@@ -163,7 +169,8 @@ def send_fold_targets(site: Site) -> Reply:
         for fold, other in (pair, pair[::-1]):
             rows = own["folds"] == other
             given, part = own["given"][rows], inputs[rows]
-            soft = normalized(own["prior"][rows] * scale.evidence(part @ head.T))
+            evidence = scale.evidence(part @ head.T, known, given)
+            soft = normalized(own["prior"][rows] * evidence)
             soft = np.where(known[given, None], soft, one_hot(given, len(head)))
             trained[fold] += soft.T @ part
     tested = _by_fold(own, own["soft"], inputs)

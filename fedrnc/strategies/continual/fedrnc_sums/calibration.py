@@ -69,17 +69,27 @@ def likeliest_sharpness(likelihoods: Array) -> int:
     return int(np.argmax(likelihoods - np.log(SHARPNESSES / USUAL_SHARPNESS) ** 2 / 4))
 
 
-def own_sharpness(likelihoods: Array, chosen: int, distances: Array) -> int:
-    """A site's place in SHARPNESSES, given the federation's.
+def leeway(distances: Array) -> int:
+    """How many places in SHARPNESSES a site may go below the federation's.
 
     Heads are too sure at a site whose images are strange to them, as under a camera of
-    its own. So the further its `distances`, (samples,), lie above the usual ones, the
-    lower a place it may take. It takes the lowest that its labels do not refute.
+    its own. `distances`, (samples,), say how far its images are above the usual ones.
     """
     excess = (distances.sum() - 2 * np.sqrt(len(distances))) / max(len(distances), 1)
-    lowest = max(chosen - int(LEEWAY * np.clip(1.5 * excess, 0, 1)), 0)
+    return int(LEEWAY * np.clip(1.5 * excess, 0, 1))
+
+
+def own_sharpness(
+    likelihoods: Array, reliabilities: Array, chosen: int, leeway: int
+) -> int:
+    """The lowest place that a site's labels do not refute, if they are reliable there.
+
+    Random labels refute no sharpness, and must not hide behind a low one.
+    """
+    lowest = max(chosen - leeway, 0)
     allowed = likelihoods[lowest : chosen + 1]
-    return lowest + int(np.argmax(allowed >= allowed.max() - REFUTED))
+    place = lowest + int(np.argmax(allowed >= allowed.max() - REFUTED))
+    return place if reliabilities[place] > 0.5 else chosen
 
 
 @dataclass(frozen=True)
@@ -90,9 +100,16 @@ class Calibration:
     bias: Array  # (classes,)
     counts: Array  # (classes,): how common they are
 
-    def evidence(self, logits: Array) -> Array:
-        """Each image's likelihood under each class, up to a factor."""
-        return softmax(self._balanced(logits)) + 1e-12
+    def evidence(self, logits: Array, known: Array, given: Array) -> Array:
+        """Each image's likelihood under each class, up to a factor.
+
+        `known`, (samples, classes) or (classes,), marks the classes that its head has
+        seen. No other is suggested, and under such a label all classes are alike.
+        """
+        known = np.broadcast_to(known, logits.shape)
+        testable = np.take_along_axis(known, given[:, None], axis=1)
+        among_known = np.where(known, self._balanced(logits), -np.inf)
+        return softmax(np.where(testable, among_known, 0)) + 1e-12
 
     def probabilities(self, logits: Array) -> Array:
         """Each class's probability, for an image drawn from the whole federation."""
