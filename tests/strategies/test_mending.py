@@ -104,6 +104,16 @@ def test_a_large_bad_site_is_mended_by_heads_of_a_few_images_a_class():
     assert np.mean((ours.suggested == case.truth)[changed(case, ours)]) > 0.8
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_class_that_is_nearly_all_wrong_labels_does_not_swallow_the_others(seed):
+    sizes = [650, 70, 60, 40, 12, 60]
+    case = case_of("large bad site", sizes, apart=3.5, width=200, seed=seed)
+    alone = federate(case.only(case.site != SITES), SUMS)
+    ours = federate(case, SUMS)
+    assert ours.named == [SITES]
+    assert ours.accuracy > alone.accuracy - 5
+
+
 def test_a_site_that_files_one_class_as_another_is_named():
     case = case_of("misfiled class", [150] * 6, apart=7)
     ours = federate(case, SUMS)

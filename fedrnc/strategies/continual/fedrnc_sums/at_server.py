@@ -154,9 +154,8 @@ def _calibration_step(records: Records, totals: Totals) -> tuple[Records, bool]:
 def begin_folds(records: Records, totals: Totals) -> Records:
     """Choose the whitening and penalty, and start each fold's head from ridge's."""
     grams, scaling = Grams(**records["grams"]), Scaling(**records["scaling"])
-    trained, tested = map(
-        scaling.of_sums, map(totals.sums["labelled"].get, ("trained", "tested"))
-    )
+    labelled = totals.sums["labelled"]
+    trained, tested = (scaling.of_sums(labelled[key]) for key in ("trained", "tested"))
     penalty = grams.best_penalty(trained, tested)
     heads = grams.heads(trained, SINGLES, tested, penalty)
     heads *= records["calibration"]["sharpness"] / USUAL_SHARPNESS

@@ -116,12 +116,13 @@ class Calibration:
         return softmax(self._balanced(logits) + np.log(self.counts, dtype="f4"))
 
     def _balanced(self, logits: Array) -> Array:
-        return float(self.sharpness) * logits + self.bias.astype("f4")
+        balanced: Array = float(self.sharpness) * logits + self.bias.astype("f4")
+        return balanced
 
     def derivatives(self, logits: Array, soft: Array, votes: Array) -> Arrays:
         """A site's sums for a Newton step on the log-likelihood of its labels."""
         predicted = self.probabilities(logits)
-        short = max(np.log(least_sharpness(logits, votes) / self.sharpness), 0)
+        short = max(float(np.log(least_sharpness(logits, votes) / self.sharpness)), 0)
         pull = 2 * PULL * np.array([short, 0, short > 0])
         logits = float(self.sharpness) * logits
         means = [(p * logits).sum(axis=1) for p in (soft, predicted)]
@@ -145,9 +146,9 @@ class Calibration:
         curvature = max(complete - missing, complete / 3) + 1
         factor = np.exp(np.clip(slope / curvature, -0.4, 0.4))
         counts = np.maximum(sums["counts"], 0.1)
-        shift = (sums["counts"] - sums["predicted"] - self.bias) / (
-            np.maximum(sums["curvature"], 0) + 1
-        )
+        # A class that has become commoner will be predicted more, whatever its bias.
+        growth, spread = counts / self.counts, np.maximum(sums["curvature"], 0)
+        lacking = sums["counts"] - sums["predicted"] - spread * (growth - 1)
+        shift = (lacking - self.bias) / (spread * growth + 1)
         bias = factor * self.bias + np.clip(shift / 2, -1, 1)
-        bias -= np.log(counts / self.counts)
         return type(self)(np.array(factor * self.sharpness), bias - bias.mean(), counts)

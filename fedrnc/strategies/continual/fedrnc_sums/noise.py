@@ -15,7 +15,8 @@ from fedrnc.maths import Array, Arrays
 from fedrnc.maths.class_sums import one_hot
 
 # A site's noise is a blend of the four kinds in `Labels._expected`, at some rate.
-BLENDS = np.array([*product((1, 0), repeat=4)][:-1], "f4") + np.float32([0.05, 0, 0, 0])
+BLENDS = np.array([*product((1, 0), repeat=4)][:-1], "f4")
+BLENDS[:, 0] += 0.05
 BLENDS /= BLENDS.sum(axis=1, keepdims=True)
 ODDS = np.append(2e-4, np.geomspace(0.004, 150, 32)).astype("f4")  # of a wrong label
 RATES = ODDS / (1 + ODDS)
@@ -92,7 +93,7 @@ class Labels:
             tilt = self._tilt(soft, evidence, present)
             belief = self._belief(right, wrong, evidence * tilt, usual)
             rate = belief.sum(axis=0) @ RATES
-            odds = np.float32(belief @ RATES @ BLENDS / (1 - rate))
+            odds = (belief @ RATES @ BLENDS / (1 - rate)).astype("f4")
             # Between two classes that a site has, overlap can pass for such a pattern.
             patterns = np.tensordot(odds[1:], wrong[1:], 1) * (1 - DECAY * present)
             prior = self.own * right[:, None] + odds[0] * wrong[0] + patterns
