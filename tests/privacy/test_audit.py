@@ -13,7 +13,7 @@ from PIL import Image
 from fedrnc.client import outbox
 from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.settings.design import FEATURE_LENGTH
-from fedrnc.strategies.continual import private_fit
+from fedrnc.strategies.continual.fedrnc_sums import private_fit
 from fedrnc.strategies.continual.fedrnc_sums.noisy_descent import Descent, census
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests import farm

@@ -15,7 +15,7 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Summary
 from fedrnc.sites import budget
 from fedrnc.sites.state import SiteState
-from fedrnc.strategies.continual import private_fit
+from fedrnc.strategies.continual.fedrnc_sums import private_fit
 from fedrnc.strategies.engine import spending
 from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.sums import Sum

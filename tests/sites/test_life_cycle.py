@@ -321,7 +321,7 @@ def test_a_subfolder_does_not_turn_plain_classes_into_tasks(life):
 
 def test_a_task_outlasts_its_folder_while_the_run_starts_over(life):
     def stop(message, answer):
-        if (order := order_in(message)) and order.phase == "start":
+        if (order := order_in(message)) and order.phase == "screening":
             raise KeyboardInterrupt
         return answer()
 
