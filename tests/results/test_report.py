@@ -35,7 +35,9 @@ def test_it_names_weak_classes_and_sites_and_whose_images_count(
     result = south_missed_the_close[1]
     page, detail = tab((tmp_path / "run/report.html").as_uri()), result["breakdown"]
     classes = rows(page, "classes")
-    assert "red" in classes[0][0] and farm.FORMULA in [row[0] for row in classes[1:]]
+    accuracies = {row[0]: detail["classes"][row[0]]["accuracy"] for row in classes}
+    assert [*accuracies.values()] == sorted(accuracies.values())
+    assert accuracies[farm.FORMULA] == 100 and "red" in classes[0][0]
     for name, count, accuracy, interval in classes:
         one = detail["classes"][name]
         assert count == f"{one['right']} of {one['images']}"

@@ -52,8 +52,9 @@ def test_it_ends_by_itself_and_a_site_keeps_features_but_no_image(tmp_path, sums
     )
 
 
-def test_the_review_finds_the_planted_labels(tmp_path, frozen):
-    farm.first_task(tmp_path / "sites", farm.patchwork)
+@pytest.mark.parametrize("draw", [farm.square, farm.patchwork])
+def test_the_review_finds_the_planted_labels(tmp_path, frozen, draw):
+    farm.first_task(tmp_path / "sites", draw)
     assert farm.train(tmp_path, frozen | {"method": "fedrnc-sums"})["accuracy"] > 90
     verdicts = StoredSite(tmp_path / "run/sites/north").verdicts()
     found = {(v.file, v.suggested) for v in verdicts if v.status != Status.OK}
