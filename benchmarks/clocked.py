@@ -7,12 +7,12 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from fedrnc.client.tasks import SiteTasks
 from fedrnc.learning import training
 from fedrnc.maths import Array
 from fedrnc.maths.mixture import looks_clean
 from fedrnc.methods import Phase
-from fedrnc.strategies.denoisers import fedrnc
+from fedrnc.site.client.tasks import SiteTasks
+from fedrnc.strategies.fedrnc import paper as fedrnc
 
 
 def clocked(name: str, function: Callable) -> Callable:

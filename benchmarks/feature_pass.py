@@ -21,12 +21,12 @@ from torch.nn.functional import cosine_similarity
 
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import is_image, read_image
+from fedrnc.learning.backbones.feature_pass import FeaturePass
+from fedrnc.learning.backbones.pretrained import open_backbone
 from fedrnc.learning.devices import choose_device
-from fedrnc.learning.feature_pass import FeaturePass
 from fedrnc.learning.models import scaled
-from fedrnc.learning.pretrained import open_backbone
 from fedrnc.maths import Array
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Frame
 
 Pass = Callable[[Array], Array]
@@ -89,9 +89,13 @@ def contenders(
         return backbone(scaled(torch.tensor(batch, device=device))).cpu().numpy()
 
     yield PLAIN, in_batches(plain, BATCH if device == "cpu" else GPU_BATCH)
-    design = Design(model=name, size=size, pretrained=backbone.spec, frozen=True)
+    architecture = Architecture(
+        model=name, size=size, pretrained=backbone.spec, frozen=True
+    )
     for precision in ("float32", "auto"):
-        way = FeaturePass.of(design.model_copy(update={"precision": precision}), device)
+        way = FeaturePass.of(
+            architecture.model_copy(update={"precision": precision}), device
+        )
         yield f"FedRNC, {way.precision}", way
     if device == "cpu":
         file, example = scratch / "model.onnx", torch.tensor(pixels_of(images[:BATCH]))

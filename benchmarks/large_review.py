@@ -21,13 +21,13 @@ import psutil
 from measure import print_table
 from playwright.sync_api import Page, expect, sync_playwright
 
-from fedrnc.sites.samples import Sample
-from fedrnc.sites.state import SiteState
+from fedrnc.site.store.samples import Sample
+from fedrnc.site.store.state import SiteState
 
 
 def pad(folder: Path, total: int) -> None:
     state, rng = SiteState.load(folder), np.random.default_rng(0)
-    classes, features = state.notes.classes, state.by_row["features"]
+    classes, features = state.header.classes, state.by_row["features"]
     count = total - len(features)
     given = rng.integers(0, len(classes), count)
     rows = state.ledger.append(1, given)

@@ -18,10 +18,10 @@ from sums import grocery
 from sums.table import Figures, print_table
 
 import fedrnc
-from fedrnc.learning.feature_cache import inputs_for
+from fedrnc.learning.backbones.feature_cache import inputs_for
 from fedrnc.predict import Model
 from fedrnc.review.verdicts import Status, StoredSite
-from fedrnc.strategies.engine.checkpoint import stored_progress
+from fedrnc.runs.checkpoint import stored_state
 
 PRODUCE = "[FV]*"
 VARIANTS = {
@@ -42,10 +42,10 @@ def train_on(
 
 def opened(result: fedrnc.RunResult) -> Model:
     """The model, with the feature cache in place of its backbone, to save time."""
-    model, design = result.model(), stored_progress(result.folder).design
+    model, architecture = result.model(), stored_state(result.folder).architecture
     model._network.requires_grad_(False).backbone = None  # the rest takes features
     model._outputs = lambda pixels: model._batch(
-        inputs_for(design, np.stack([*pixels]), model._device)
+        inputs_for(architecture, np.stack([*pixels]), model._device)
     )
     return model
 
@@ -88,7 +88,7 @@ def review(run: Path) -> Iterator[tuple[str, float]]:
     for name, flagged in (("Suspect", sure), ("With `worth a look`", shown)):
         yield f"{name}: errors found", 100 * flagged[wrong].mean()
         yield f"{name}: precision", 100 * wrong[flagged].mean()
-    gains = [gain for site in sites if (gain := site.state.notes.gain)]
+    gains = [gain for site in sites if (gain := site.state.header.gain)]
     yield "A site's held-out images: federation", np.mean([g.federation for g in gains])
     yield "A site's held-out images: alone", np.mean([g.alone for g in gains])
 

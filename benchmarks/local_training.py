@@ -16,7 +16,7 @@ from race import stock_loop
 
 from fedrnc.learning import models, training
 from fedrnc.learning.devices import choose_device
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.strategies.checks import build_settings
 
 
@@ -30,20 +30,20 @@ def main() -> None:
     values = {"train.batch-size": args.batch_size, "train.flip": True}
     values["train.mixed-precision"] = not args.float32
     settings = build_settings({"model.name": "resnet18"} | values)
-    design, device = Design.of(settings), choose_device(args.device)
+    architecture, device = Architecture.of(settings), choose_device(args.device)
     torch.set_num_threads(settings.threads)
     rng = np.random.default_rng(0)
     images = rng.integers(0, 256, (args.images, 32, 32, 3), np.uint8)
     labels = rng.integers(100, size=args.images)
-    weights = models.grow_head(models.initial_weights(design, 0), 100)
+    weights = models.grow_head(models.initial_weights(architecture, 0), 100)
 
     def ours() -> None:
-        model = models.load_model(design, weights, device)
+        model = models.load_model(architecture, weights, device)
         training.fit(model, images, labels, settings.train, rng)
         models.weights_of(model)
 
     def quickstart() -> None:
-        model = stock_loop.plain(models.load_model(design, weights, "cpu"))
+        model = stock_loop.plain(models.load_model(architecture, weights, "cpu"))
         stock_loop.fit(model, images, labels, settings.train, device)
         models.weights_of(model)
 

@@ -15,11 +15,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
 from fedrnc.data_prep.readers.sources import load_dataset
+from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.learning.backbones.feature_pass import precision_on
+from fedrnc.learning.backbones.pretrained import describe_backbone
 from fedrnc.learning.devices import choose_device
-from fedrnc.learning.feature_cache import inputs_for
-from fedrnc.learning.feature_pass import precision_on
-from fedrnc.learning.pretrained import describe_backbone
-from fedrnc.settings.design import FEATURE_LENGTH, Design
+from fedrnc.settings.architecture import FEATURE_LENGTH, Architecture
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 
@@ -38,11 +38,14 @@ def main() -> None:
     settings = build_settings(read_values("cifar100-frozen") | values)
     torch.set_num_threads(1)
     data, device = load_dataset(settings.data), choose_device("auto")
-    ours = Design.of(settings, spec := describe_backbone(settings))
+    ours = Architecture.of(settings, spec := describe_backbone(settings))
     plain = spec.model_copy(update={"format_1": True})
     exact = ours.model_copy(update={"pretrained": plain, "precision": "float32"})
     (train, cheap_train), (test, cheap_test) = (
-        [inputs_for(design, part.images, device) for design in (exact, ours)]
+        [
+            inputs_for(architecture, part.images, device)
+            for architecture in (exact, ours)
+        ]
         for part in (data.train, data.test)
     )
     name, labels = precision_on(ours, device), data.train.labels

@@ -17,7 +17,7 @@ from PIL import Image
 
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.learning import models, seeding, training
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Data, Settings
 from fedrnc.settings.values import PRESETS, read_values
 from fedrnc.strategies.catalogue import build_method
@@ -59,7 +59,11 @@ def full_length(settings: Settings) -> tuple[int, float]:
     """The models that sites train, and the work if no sample is ever set aside."""
     samples, _ = SETS[settings.data.name]
     turns = settings.train.rounds * settings.federation.per_round
-    ours, passes, private = build_method(settings, Design.of(settings)).options, 1, 0
+    ours, passes, private = (
+        build_method(settings, Architecture.of(settings)).options,
+        1,
+        0,
+    )
     if settings.method == "fedcorr":
         turns += ours.iterations * settings.clients
     elif settings.method == "fedfixer":
@@ -74,7 +78,7 @@ def measured(settings: Settings) -> tuple[float, int]:
     """Seconds for one sample's training on one core, and the model's bytes."""
     rng, size = np.random.default_rng(0), settings.data.size
     classes = SETS[settings.data.name][1]
-    model = models.fresh_model(Design.of(settings), classes, rng, "cpu")
+    model = models.fresh_model(Architecture.of(settings), classes, rng, "cpu")
     train = settings.train.model_copy(update={"epochs": 1})
     images = rng.integers(256, size=(train.batch_size, size, size, 3), dtype=np.uint8)
     times = []

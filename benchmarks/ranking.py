@@ -23,10 +23,10 @@ from fedrnc.data_prep.benchmark.shards import Shard
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.learning import training
 from fedrnc.maths import Array
-from fedrnc.protocol.messages import Order
-from fedrnc.sites.state import SiteState
+from fedrnc.protocol.messages import TrainRequest
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import build_method
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
 from fedrnc.sweep.plan import read_cells
@@ -45,7 +45,7 @@ class Judged:
 def judge(run: Path, name: str, checkpoint: Checkpoint) -> Judged:
     """Score all of a site's samples as its review would, had it kept their files."""
     progress, shard = checkpoint.progress, Shard(run / "data" / name)
-    order = Order.model_construct(
+    order = TrainRequest.model_construct(
         **dict(progress), phase="", round=0, task=0, last_step=0
     )
     state = SiteState.load(run / "sites" / name)
@@ -54,7 +54,7 @@ def judge(run: Path, name: str, checkpoint: Checkpoint) -> Judged:
     rows = np.arange(len(given))
     features = site.encode(shard.images(rows)[0])
     logits = training.logits(site.model(final_weights(checkpoint.records)), features)
-    method = build_method(progress.settings, progress.design)
+    method = build_method(progress.settings, progress.architecture)
     _, score = method.judge(site, rows, softmax(logits, axis=1))
     truth = indices([c for task in shard.truth() for c in task], progress.classes)
     return Judged(features, given, given != truth, score)

@@ -21,8 +21,8 @@ from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.readers.dataset import Dataset
 from fedrnc.data_prep.readers.sources import load_dataset
-from fedrnc.launch.job import Job
 from fedrnc.launch.resources import Demand
+from fedrnc.runs.job import Job
 from fedrnc.settings.sections import Data
 from fedrnc.settings.values import values_of
 

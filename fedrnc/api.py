@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.cli.runs import Watcher
-from fedrnc.launch.job import Job
+from fedrnc.runs.job import Job
 from fedrnc.settings.values import spelled_keys
 
 if TYPE_CHECKING:

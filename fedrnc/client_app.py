@@ -14,20 +14,22 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from fedrnc.base import progress
-from fedrnc.base.memory import lasting
-from fedrnc.client import guard, outbox, secure
-from fedrnc.client.node import Node, simulated_nodes
+from fedrnc.base.memory import without_gc
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import (
-    Greeting,
-    Hello,
-    Order,
+    JoinReply,
+    JoinRequest,
     Problem,
-    Request,
     Runtime,
+    SecureSumRequest,
     SiteError,
+    TrainRequest,
     problem_of,
 )
+from fedrnc.secure_sum import site as secure
+from fedrnc.site.client import filters as outbox
+from fedrnc.site.client import guard
+from fedrnc.site.client.node import Node, simulated_nodes
 
 log = logging.getLogger(__name__)
 
@@ -60,46 +62,49 @@ def runtime(message: Message, context: Context) -> Message:
 @app.query("hello")
 def hello(message: Message, context: Context) -> Message:
     """Answer the server's greeting with the site's name and its tasks."""
-    greeting = wire.read_header(message, Greeting)
+    greeting = wire.read_header(message, JoinRequest)
     node = Node.from_config(context.node_config, greeting)
     try:
         answer = outbox.introduction(node, guard.admitted(node, greeting))
     except SiteError as error:
         log.error("FedRNC stays out of the run: %s", error.__cause__ or error)
-        answer = Hello(name=node.name, tasks=[], problem=error.problem)
+        answer = JoinReply(name=node.name, tasks=[], problem=error.problem)
     return Message(wire.content(answer, {}), reply_to=message)
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    """Do what the order asks, once: a repeat gets the stored reply."""
-    order = wire.read_header(message, Order)
-    node = Node.from_config(context.node_config, order)
-    order = guard.admitted(node, order)
-    with node.home.locked():
-        state = node.open_state(order)
-        if (state.notes.edition, state.notes.step) < (order.edition, order.step):
+    """Do what the request asks, once: a repeat gets the stored reply."""
+    request = wire.read_header(message, TrainRequest)
+    node = Node.from_config(context.node_config, request)
+    request = guard.admitted(node, request)
+    with node.folders.locked():
+        state = node.open_state(request)
+        if (state.header.fit_number, state.header.step) < (
+            request.fit_number,
+            request.step,
+        ):
             _import_torch()
-            from fedrnc.client.step import take_step
+            from fedrnc.site.client.step import take_step
 
-            state = take_step(state, node, order, wire.read_records(message.content))
-            node.save_state(state, order)
-        content = outbox.outgoing(node, order, message.content, state.reply)
+            state = take_step(state, node, request, wire.read_records(message.content))
+            node.save_state(state, request)
+        content = outbox.outgoing(node, request, message.content, state.reply)
     return Message(content, reply_to=message)
 
 
 @app.query("secure")
 def secure_sum(message: Message, context: Context) -> Message:
     """Help to unmask a secure sum, or to prepare one."""
-    request = wire.read_header(message, Request)
+    request = wire.read_header(message, SecureSumRequest)
     node = Node.from_config(context.node_config, request)
     request = guard.admitted(node, request)
-    with node.home.locked():
+    with node.folders.locked():
         answer = secure.answer(node, request)
     return Message(wire.content(answer, {}), reply_to=message)
 
 
 @cache
 def _import_torch() -> None:
-    with lasting():
+    with without_gc():
         import torch  # noqa: F401

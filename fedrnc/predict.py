@@ -12,8 +12,8 @@ from PIL import Image
 
 from fedrnc.base.memory import keep_freed_memory
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
+from fedrnc.learning.backbones.preprocessing import alike, shown
 from fedrnc.learning.devices import choose_device
-from fedrnc.learning.preprocessing import alike, shown
 from fedrnc.learning.strangeness import UNKNOWN
 from fedrnc.maths import Array
 from fedrnc.results.model_file import open_model

@@ -12,8 +12,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrnc.base.errors import UserError, WorkerLostError, describe
-from fedrnc.launch.changes import check_without
-from fedrnc.launch.job import Job, Jobs
+from fedrnc.flower.patches import retry_parts_soon, skip_idle_nodes
 from fedrnc.protocol.events import (
     CellEnded,
     Finished,
@@ -28,14 +27,15 @@ from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.job import Job, Jobs
+from fedrnc.runs.resume import check_without
+from fedrnc.server.clean_data import clean_data
+from fedrnc.server.dispatcher import Dispatcher
+from fedrnc.server.roster import Roster, count_simulated_nodes
+from fedrnc.server.strategy import ContinualStrategy
 from fedrnc.strategies.catalogue import build_method, first_weights, generated_by
 from fedrnc.strategies.checks import check_benchmark, check_method, check_tasks
-from fedrnc.strategies.engine.checkpoint import Checkpoint
-from fedrnc.strategies.engine.clean_data import clean_data
-from fedrnc.strategies.engine.dispatcher import Dispatcher
-from fedrnc.strategies.engine.polling import retry_parts_soon, skip_idle_nodes
-from fedrnc.strategies.engine.roster import Roster, count_simulated_nodes
-from fedrnc.strategies.engine.strategy import ContinualStrategy
 from fedrnc.strategies.plugin_checks import unread_keys
 
 log = logging.getLogger("flwr")
@@ -100,7 +100,7 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     progress, settings = checkpoint.progress, checkpoint.progress.settings
     began = time.monotonic() - progress.seconds
     if not checkpoint.records:
-        checkpoint.records["weights"] = first_weights(settings, progress.design)
+        checkpoint.records["weights"] = first_weights(settings, progress.architecture)
 
     for what in generated_by(settings.method):
         warn(f"{settings.method} sends {what}")
@@ -129,7 +129,7 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     for key in unread_keys(settings):
         warn(f"{key} is set, but no method of this run is seen to read it")
     emit(Started(folder=job.out))
-    method = build_method(settings, progress.design)
+    method = build_method(settings, progress.architecture)
     clean = partial(clean_data, progress, job.out, examiner.images)
     strategy = ContinualStrategy(
         method, checkpoint, roster, examiner.score, save, clean

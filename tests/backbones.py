@@ -3,8 +3,8 @@
 import torch
 import transformers
 
-from fedrnc.learning import pretrained
-from fedrnc.settings.design import Design
+from fedrnc.learning.backbones import pretrained
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 
@@ -15,7 +15,7 @@ SMALL |= {"intermediate_size": 16, "image_size": 32, "patch_size": 8}
 def design_of(name, **values):
     """That of `photos`, with this backbone."""
     settings = build_settings(read_values("photos") | {"model.name": name} | values)
-    return Design.of(settings, pretrained.describe_backbone(settings))
+    return Architecture.of(settings, pretrained.describe_backbone(settings))
 
 
 def save_vit(folder, seed=0):

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from fedrnc.learning.training import Batch
-from fedrnc.protocol.messages import Order
-from fedrnc.settings.design import Pretrained
-from fedrnc.sites.state import SiteState
+from fedrnc.protocol.messages import TrainRequest
+from fedrnc.settings.architecture import Pretrained
+from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.interface.site import Site
 
@@ -45,7 +45,7 @@ class HandSite(Site):
         state = SiteState.new("a", "run", 32)
         state.ledger.append(0, np.array(labels, int))
         width = weights["head.weight"].shape[1]
-        order = Order(
+        order = TrainRequest(
             settings=build_settings(PLAIN_SGD | (values or {})),
             pretrained=Pretrained(
                 config="", size=16, mean=(), std=(), pooled=True, width=width, digest=""
@@ -62,7 +62,7 @@ class HandSite(Site):
         return self.points[rows]
 
     def method(self, kind):
-        return kind(self.settings, self.design)
+        return kind(self.settings, self.architecture)
 
     def batch(self, model=None):
         """All samples at once, as a loss sees them."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from fedrnc.strategies.continual.fedrnc_sums import FedRNCSums
+from fedrnc.strategies.fedrnc.sums import FedRNCSums
 from fedrnc.strategies.interface.sums import add_up
 from tests.by_hand import HandSite, head
 

@@ -12,10 +12,10 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedrnc import client_app, server_app
 from fedrnc.base.errors import UserError
-from fedrnc.launch.job import Job
 from fedrnc.launch.stream import ACCEPTED
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Order
+from fedrnc.protocol.messages import TrainRequest
+from fedrnc.runs.job import Job
 from fedrnc.strategies.catalogue import built_in
 
 TINY = {
@@ -118,11 +118,11 @@ class DirectGrid(Grid):
         return [self.replies.pop(i) for i in list(self.replies) if i in message_ids]
 
 
-def order_in(message):
+def request_in(message):
     """The order that a message carries, or None if it is a query."""
     if message.metadata.message_type != "train":
         return None
-    return wire.read_header(message, Order)
+    return wire.read_header(message, TrainRequest)
 
 
 def run(out, values=None, grid=None, resume=False):
@@ -139,7 +139,7 @@ def run_with_stops(out, values):
     seen = set()
 
     def stop_once(message, answer):
-        reply, order = answer(), order_in(message)
+        reply, order = answer(), request_in(message)
         if order and order.step not in seen:
             seen.add(order.step)
             raise KeyboardInterrupt

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.protocol import wire
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 from tests.programs import ROOT
 
 HEAVY = {"torch", "torch._dynamo", "torchvision", "transformers", "ray", "matplotlib"}
@@ -16,12 +16,12 @@ SITE = """
 from flwr.app import Context, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 from fedrnc import client_app
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Order
+from fedrnc.protocol.messages import TrainRequest
 
 TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-order, records = storage.load_records(sys.argv[1], Order)
+order, records = storage.load_records(sys.argv[1], TrainRequest)
 content = wire.content(order, wire.array_records(records))
 node = {"partition-id": 0, "num-partitions": 1}
 context = Context(1, 2, node, RecordDict(), {})
@@ -60,7 +60,7 @@ def test_a_site_imports_only_what_its_message_needs(tmp_path):
     loaded = []
 
     def twice_in_new_processes(message, answer):
-        order = order_in(message)
+        order = request_in(message)
         if order and order.round == 1:
             records = wire.read_records(message.content)
             storage.save_records(tmp_path / "order", order, records)

@@ -7,13 +7,13 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.learning import models
 from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
 from fedrnc.results.model_file import ModelCard
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Frame
 from tests import farm
 from tests.pictures import encoded, gradient, put
@@ -71,7 +71,7 @@ def test_the_api_names_a_bad_file(trained_farm):
 def test_onnxruntime_gives_the_same_probabilities(tmp_path, name):
     rng = np.random.default_rng(0)
     weights = models.grow_head(
-        models.initial_weights(Design(model=name, size=16), seed=0), 3
+        models.initial_weights(Architecture(model=name, size=16), seed=0), 3
     )
     weights["head.weight"] += rng.normal(size=weights["head.weight"].shape) / 4
     card = ModelCard(model=name, classes=["a", "b", "ç"], size=16)

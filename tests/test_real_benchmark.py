@@ -7,12 +7,12 @@ from real.conditions import Case
 from real.federation import federate
 
 from fedrnc.maths.likeness import sketch_all
-from fedrnc.sites.state import SiteState
+from fedrnc.site.store.state import SiteState
 from tests import farm
 
 
 def pictures_of(state, root):
-    folder = root / "sites" / state.notes.site
+    folder = root / "sites" / state.header.site
     return np.stack([Image.open(folder / sample.file) for sample in state.samples])
 
 

@@ -10,9 +10,9 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning.feature_pass import FeaturePass
+from fedrnc.learning.backbones.feature_pass import FeaturePass
 from fedrnc.predict import Model
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.runs.checkpoint import Checkpoint
 from tests import farm
 from tests.grid import DirectGrid, run, serve
 from tests.programs import result_in
@@ -151,10 +151,10 @@ def test_a_model_and_a_run_keep_their_scaling(stored):
 
 
 def test_a_frozen_run_keeps_its_way_to_make_features(stored):
-    design = Checkpoint.load(stored / "frozen").progress.design
-    way = FeaturePass.of(design, "cpu")
+    architecture = Checkpoint.load(stored / "frozen").progress.architecture
+    way = FeaturePass.of(architecture, "cpu")
     assert (way.precision, way.batch) == ("float32", 16)
-    assert way.name == f"1-{design.pretrained.digest}"
+    assert way.name == f"1-{architecture.pretrained.digest}"
 
 
 def test_decisions_follow_a_task_that_is_renamed_before_the_first_resume(stored):

@@ -9,10 +9,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from fedrnc.base.errors import UserError
-from fedrnc.launch import job as jobs
-from fedrnc.learning import hub
+from fedrnc.learning.backbones import hub
 from fedrnc.predict import Model
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.runs import job as jobs
+from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.sweep.run import Sweep
 from tests import farm
 from tests.grid import DirectGrid, serve

@@ -10,20 +10,20 @@ import pytest
 import torch
 from PIL import Image
 
-from fedrnc.client import tasks
 from fedrnc.data_prep.own import survey
 from fedrnc.data_prep.readers import dataset
 from fedrnc.data_prep.readers.images import read_image, to_pixels
-from fedrnc.launch.job import Job
-from fedrnc.learning import feature_pass, pretrained
-from fedrnc.learning.feature_pass import FeaturePass
+from fedrnc.learning.backbones import feature_pass, pretrained
+from fedrnc.learning.backbones.feature_pass import FeaturePass
 from fedrnc.learning.models import scaled
 from fedrnc.maths import framing
 from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
 from fedrnc.review import pictures
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.settings.design import FEATURE_LENGTH
+from fedrnc.runs.job import Job
+from fedrnc.settings.architecture import FEATURE_LENGTH
+from fedrnc.site.client import tasks
 from fedrnc.strategies.interface.site import Site
 from tests.backbones import design_of, save_dinov2
 from tests.farm import COLOURS
@@ -83,10 +83,12 @@ def test_a_turned_picture_has_its_upright_proportions():
 
 @torch.no_grad()
 def test_a_feature_is_the_class_token_and_two_blocks_mean_patches(dino):
-    design, images = design_of(dino), mixed_shapes()
-    assert (design.pretrained.parts, design.pretrained.width) == (3, 3 * 64)
-    features = FeaturePass(design, design.pretrained, "cpu", "float32")(images)
-    backbone = pretrained.checked_backbone(design)
+    architecture, images = design_of(dino), mixed_shapes()
+    assert (architecture.pretrained.parts, architecture.pretrained.width) == (3, 3 * 64)
+    features = FeaturePass(architecture, architecture.pretrained, "cpu", "float32")(
+        images
+    )
+    backbone = pretrained.checked_backbone(architecture)
     for image, feature in zip(images, features, strict=True):
         pixels = scaled(torch.tensor(framing.unpack(image)[None]))
         assert backbone.prepare(pixels).shape == pixels.shape
@@ -101,11 +103,14 @@ def test_a_feature_is_the_class_token_and_two_blocks_mean_patches(dino):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("batch", [1, 4])  # a GPU's batches are filled up
 def test_a_feature_owes_nothing_to_other_images(dino, monkeypatch, precision, batch):
-    design, images = design_of(dino, **{"model.precision": precision}), mixed_shapes()
+    architecture, images = (
+        design_of(dino, **{"model.precision": precision}),
+        mixed_shapes(),
+    )
     monkeypatch.setattr(FeaturePass, "batch", batch)
-    features = (way := FeaturePass.of(design, "cpu"))(images)
+    features = (way := FeaturePass.of(architecture, "cpu"))(images)
     assert np.array_equal(features, np.concatenate([way(one[None]) for one in images]))
-    exact = FeaturePass(design, design.pretrained, "cpu", "float32")(images)
+    exact = FeaturePass(architecture, architecture.pretrained, "cpu", "float32")(images)
     assert (features * exact).sum(1).min() / FEATURE_LENGTH**2 > 0.99
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from fedrnc.learning.models import Classifier
 from fedrnc.maths import Array
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from race.gate import end_round
 from race.stock_loop import fit, plain
 from race.workload import Workload
@@ -35,7 +35,7 @@ def data(folder: str, partition: int) -> tuple[Array, Array]:
 def train(message: Message, context: Context) -> Message:
     folder = str(context.run_config["folder"])
     work = workload(folder)
-    model = plain(Classifier(Design.of(work.settings), len(work.classes)))
+    model = plain(Classifier(Architecture.of(work.settings), len(work.classes)))
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     images, labels = data(folder, int(context.node_config["partition-id"]))
     loss = fit(model, images, labels, work.settings.train)

@@ -10,13 +10,13 @@ import numpy as np
 from fedrnc.data_prep.benchmark.shards import Shard, site_name
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.data_prep.readers.dataset import Dataset
-from fedrnc.launch.job import Job
 from fedrnc.learning import models
 from fedrnc.maths import Array
-from fedrnc.settings.design import Design
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.job import Job
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 
 FEDAVG = {
     "method": "fedavg",
@@ -66,9 +66,11 @@ class Workload:
 
 def first_model(settings: Settings, classes: int) -> models.Classifier:
     """The product's: channels-last, over uint8 images with their channels last."""
-    design = Design.of(settings)
-    weights = models.grow_head(models.initial_weights(design, settings.seed), classes)
-    return models.load_model(design, weights, "cpu")
+    architecture = Architecture.of(settings)
+    weights = models.grow_head(
+        models.initial_weights(architecture, settings.seed), classes
+    )
+    return models.load_model(architecture, weights, "cpu")
 
 
 def arguments() -> tuple[Workload, int]:

@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from fedrnc.data_prep.readers.images import to_pixels
+from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.learning.backbones.pretrained import describe_backbone
 from fedrnc.learning.devices import choose_device
-from fedrnc.learning.feature_cache import inputs_for
-from fedrnc.learning.pretrained import describe_backbone
 from fedrnc.maths import Array, Rng
 from fedrnc.maths.likeness import sketch_all
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 from real.conditions import SHOTS, Images, burst_rows, nearest_classes
@@ -81,7 +81,7 @@ def _encoder(preset: str) -> Callable:
     """From images to their inputs and their sketches."""
     settings = build_settings(read_values(preset))
     backbone = describe_backbone(settings) if settings.model.pretrained else None
-    inputs = partial(inputs_for, Design.of(settings, backbone))
+    inputs = partial(inputs_for, Architecture.of(settings, backbone))
 
     def encode(images: Iterable[Image.Image]) -> tuple[Array, Array]:
         pixels, parts = (to_pixels(i, settings.data.frame) for i in images), []

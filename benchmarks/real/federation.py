@@ -10,15 +10,15 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import recall_score
 
-from fedrnc.client.judging import enter_verdicts, habits_of
 from fedrnc.learning import training
 from fedrnc.maths import Array, Records
 from fedrnc.maths.head import grow_head
 from fedrnc.maths.likeness import near_groups, with_scenes
-from fedrnc.protocol.messages import Order
-from fedrnc.settings.design import Pretrained
+from fedrnc.protocol.messages import TrainRequest
+from fedrnc.settings.architecture import Pretrained
 from fedrnc.settings.values import Values
-from fedrnc.sites.state import SiteState
+from fedrnc.site.client.judging import enter_verdicts, habits_of
+from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import build_method, first_weights
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.interface.records import final_weights
@@ -45,7 +45,7 @@ def balanced_accuracy(truth: Array, predicted: Array) -> float:
 
 
 class _Site(Site):
-    def __init__(self, name: str, order: Order, case: Case) -> None:
+    def __init__(self, name: str, order: TrainRequest, case: Case) -> None:
         state = SiteState.new(name, order.run, order.settings.data.size)
         state.ledger.append(0, case.given)
         super().__init__(state, order, {}, "cpu", private=True)
@@ -63,7 +63,7 @@ class _Site(Site):
 def federate(case: Case, values: Values) -> Outcome:
     """Run the method that these settings name. Inputs of two axes are features."""
     order, names = _order(case, values), np.unique(case.site)
-    method = build_method(order.settings, order.design)
+    method = build_method(order.settings, order.architecture)
     places = [np.flatnonzero(case.site == name) for name in names]
     sites = [
         _Site(f"site-{name}", order, case.only(rows))
@@ -71,7 +71,9 @@ def federate(case: Case, values: Values) -> Outcome:
     ]
     for site in sites:
         method.begin_task(site, site.ledger.clean)
-    weights = grow_head(first_weights(order.settings, order.design), len(order.classes))
+    weights = grow_head(
+        first_weights(order.settings, order.architecture), len(order.classes)
+    )
     records: Records = {"weights": weights}
     exchanges = 1  # the closing one
     for phase in method.phases():
@@ -104,12 +106,12 @@ def federate(case: Case, values: Values) -> Outcome:
     return Outcome(accuracy, suggested, score, exchanges, named)
 
 
-def _order(case: Case, values: Values) -> Order:
+def _order(case: Case, values: Values) -> TrainRequest:
     width = case.inputs.shape[1]
     backbone = Pretrained(
         config="", size=16, mean=(), std=(), pooled=True, width=width, digest=""
     )
-    return Order(
+    return TrainRequest(
         settings=build_settings(values),
         pretrained=backbone if case.inputs.ndim == 2 else None,
         classes=[*map(str, range(max(case.truth.max(), case.given.max()) + 1))],

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from fedrnc.data_prep.readers.images import read_image
+from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.learning.backbones.pretrained import describe_backbone
 from fedrnc.learning.devices import choose_device
-from fedrnc.learning.feature_cache import inputs_for
-from fedrnc.learning.pretrained import describe_backbone
 from fedrnc.maths.exemplars import normalize
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 
@@ -37,13 +37,15 @@ def true_class(file: str) -> str:
 def lookalikes(train: Files) -> dict[str, str]:
     """For each class, the other one whose mean feature is the nearest in direction."""
     settings = build_settings(read_values("photos"))
-    design, frame = (
-        Design.of(settings, describe_backbone(settings)),
+    architecture, frame = (
+        Architecture.of(settings, describe_backbone(settings)),
         settings.data.frame,
     )
     images = ([read_image(file, frame) for file in one] for one in train.values())
     device = choose_device(settings.device)
-    means = np.stack([inputs_for(design, np.stack(i), device).mean(0) for i in images])
+    means = np.stack(
+        [inputs_for(architecture, np.stack(i), device).mean(0) for i in images]
+    )
     unit = normalize(means - means.mean(axis=0))
     nearest = (unit @ unit.T - 2 * np.eye(len(unit))).argmax(axis=1)
     return {name: [*train][other] for name, other in zip(train, nearest, strict=True)}

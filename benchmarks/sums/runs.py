@@ -9,11 +9,11 @@ from sklearn.metrics import average_precision_score
 
 from fedrnc.data_prep.benchmark.shards import Shard
 from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.learning.backbones.feature_cache import inputs_for
 from fedrnc.learning.devices import server_device
-from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.results.evaluation import TestSet
-from fedrnc.sites.state import SiteState
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.site.store.state import SiteState
 
 
 class Run:
@@ -42,7 +42,7 @@ class Run:
         test = TestSet(progress, out).test
         self.test_labels = test.labels_in(self.classes)
         device = server_device(progress.settings.device)
-        self.test_features = inputs_for(progress.design, test.images, device)
+        self.test_features = inputs_for(progress.architecture, test.images, device)
 
     def figures(self) -> dict[str, float]:
         tasks = [one.task for one in self.checkpoint.progress.rounds]

@@ -18,7 +18,7 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def lasting() -> Iterator[None]:
+def without_gc() -> Iterator[None]:
     """For large imports. Their objects last, so searching them only costs time."""
     gc.disable()
     try:

@@ -49,7 +49,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {by_form[close[0]]}?" if close else ""
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def abridged(names: Iterable[str], most: int = 5) -> str:
     """The first few of some names, and how many more there are."""
     names = [*names]
     more = f" and {len(names) - most:,} more" if names[most:] else ""

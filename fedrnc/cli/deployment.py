@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.deploy import keys
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision as make_bundles
+from fedrnc.pki import keys
 
 
 def provision(

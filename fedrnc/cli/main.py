@@ -81,7 +81,7 @@ def run(
 ) -> None:
     """Train a federation, and write its results to a folder."""
     from fedrnc.cli import runs
-    from fedrnc.launch.job import Job
+    from fedrnc.runs.job import Job
 
     if resume and out is None:
         raise UserError("--resume: name the run's folder with --out")
@@ -120,7 +120,7 @@ def check(
 ) -> None:
     """List the tasks and classes in a folder, and every problem in its data."""
     from fedrnc.cli.check import show
-    from fedrnc.launch.presets import for_own_data
+    from fedrnc.runs.presets import for_own_data
     from fedrnc.strategies.checks import build_settings
 
     settings = build_settings(for_own_data(None, read_values(None, pairs or ())))
@@ -357,7 +357,7 @@ def site(
 @app.command()
 def policy() -> None:
     """Print the policy that a new site starts with."""
-    from fedrnc.sites.policy import TEMPLATE
+    from fedrnc.site.control.policy import TEMPLATE
 
     print(TEMPLATE, end="")
 

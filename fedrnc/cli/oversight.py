@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedrnc.base.names import some
+from fedrnc.base.names import abridged
 from fedrnc.deploy.approvals import Approvals
-from fedrnc.sites import audit, budget
+from fedrnc.site.control import audit, budget
 
 
 def status(state: Path) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def lines(status: dict[str, Any]) -> Iterator[str]:
     for approval in status.get("approved", []):
         yield (
             f"Approved on {approval['time'][:10]}: {approval['digest']} "
-            f"({some(approval['modules']) or approval['entry']})."
+            f"({abridged(approval['modules']) or approval['entry']})."
         )
     if spent := status.get("budget"):
         yield (

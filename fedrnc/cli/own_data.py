@@ -8,22 +8,22 @@ from itertools import islice
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.memory import lasting
+from fedrnc.base.memory import without_gc
 from fedrnc.base.progress import counted
-from fedrnc.base.tables import write_table
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
+from fedrnc.data_prep.tables import write_table
 from fedrnc.maths import Array
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.forget import forget_tasks
+from fedrnc.site.folder.forget import forget_tasks
 
 log = logging.getLogger(__name__)
 
 
 def forget(state: Path, tasks: list[str]) -> None:
     site = StoredSite(state)
-    count = forget_tasks(site.home, tasks)
+    count = forget_tasks(site.folders, tasks)
     model = "The model keeps what it learned from them; only fedrnc-sums can undo that."
     if site.plan.outline.refits:
         model = "The next resume takes them out of the model."
@@ -32,7 +32,7 @@ def forget(state: Path, tasks: list[str]) -> None:
 
 def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
     """Print each image's labels and confidences as CSV, and skip unreadable files."""
-    with lasting():
+    with without_gc():
         from fedrnc.predict import Model
 
     if missing := [source for source in sources if not source.exists()]:

@@ -8,12 +8,12 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from fedrnc.base.names import printable, some
-from fedrnc.base.storage import write_atomically
+from fedrnc.base.names import abridged, printable
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.labels import write_labels
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
+from fedrnc.storage import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def serve(state: Path, data: Path | None, port: int) -> None:
     address, server, connection = listening(review, port)
     print(f"Open {address}\nEach decision is saved at once. Ctrl-C ends.", flush=True)
     if sys.stdout.isatty():
-        _open_privately(address, review.desk.site.home.run)
+        _open_privately(address, review.desk.site.folders.run)
     with suppress(KeyboardInterrupt):
         server.run([connection])
 
@@ -72,7 +72,7 @@ def decide(state: Path, table: Path) -> None:
     stored = outcome.stored
     print(f"Stored {len(stored):,} decision(s), for the next resume.")
     if replaced := [entry.file for entry in stored if entry.before is not None]:
-        print(printable(f"They replace earlier ones on {some(replaced)}."))
+        print(printable(f"They replace earlier ones on {abridged(replaced)}."))
     for ruling, last in outcome.stale:
         now = {None: "withdrawn", "": "excluded"}.get(last.label, repr(last.label))
         who = f"{last.by or 'somebody'} on {last.at.astimezone():%Y-%m-%d %H:%M}"
@@ -80,7 +80,7 @@ def decide(state: Path, table: Path) -> None:
     if outcome.stale and table.suffix.lower() != ".json":
         _warn("to apply a stale decision all the same, empty its cell under `stamp`")
     if outcome.missing:
-        _warn(f"the site no longer has {some(one.file for one in outcome.missing)}")
+        _warn(f"the site no longer has {abridged(one.file for one in outcome.missing)}")
     known = {site.naming.key(name) for name in site.classes}
     for name, count in Counter(site.naming(e.label) for e in stored if e.label).items():
         if name and site.naming.key(name) not in known:

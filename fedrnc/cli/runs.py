@@ -10,11 +10,11 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import printable
 from fedrnc.cli.display import Display
 from fedrnc.launch import run as launch
-from fedrnc.launch.job import Job
-from fedrnc.launch.plugins import look_for_plugins, plugin_folders
 from fedrnc.protocol.events import Event, Note, RoundEnded, Started
 from fedrnc.results.result import Result
 from fedrnc.results.summary import closing_lines, percent
+from fedrnc.runs.job import Job
+from fedrnc.runs.plugins import look_for_plugins, plugin_folders
 from fedrnc.strategies.catalogue import is_plugin
 from fedrnc.sweep import tables
 from fedrnc.sweep.figures import ACCURACY, Figures

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import printable, some
+from fedrnc.base.names import abridged, printable
 from fedrnc.cli import oversight
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.results.summary import percent
 from fedrnc.review.status import site_status
-from fedrnc.sites.home import Home
-from fedrnc.sites.state import STATE
-from fedrnc.strategies.engine.checkpoint import Progress, stored_progress
+from fedrnc.runs.checkpoint import RunState, stored_state
+from fedrnc.site.store.folders import StateFolders
+from fedrnc.site.store.state import STATE
 
 Status = dict[str, Any]
 
@@ -21,7 +21,7 @@ Status = dict[str, Any]
 def show(folder: Path, as_json: bool) -> None:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give a run's, or a site's state")
-    progress = stored_progress(folder)
+    progress = stored_state(folder)
     status = _run_status(progress, folder) if progress else _site_status(folder)
     if as_json:
         print(json.dumps(status, indent=2))
@@ -34,10 +34,10 @@ def _site_status(folder: Path) -> Status:
     trained = (folder / STATE).exists() or any(folder.glob(f"*/{STATE}"))
     if not trained and (status := oversight.status(folder)):
         return status
-    return site_status(folder) | oversight.status(Home.find(folder).shared)
+    return site_status(folder) | oversight.status(StateFolders.find(folder).shared)
 
 
-def _run_status(progress: Progress, folder: Path) -> Status:
+def _run_status(progress: RunState, folder: Path) -> Status:
     settings, members = progress.settings, progress.active()
     ahead = progress.stale or progress.has_tasks_left()
     done = (
@@ -81,7 +81,7 @@ def _run(status: Status) -> Iterator[str]:
     yield (
         f"{state} run of {status['method']}: "
         f"{status['tasks']} task(s) done, {len(status['classes']):,} classes, "
-        f"{len(status['members']):,} site(s) ({some(status['members'])})."
+        f"{len(status['members']):,} site(s) ({abridged(status['members'])})."
     )
     if ends := status["interval"]:
         interval = " to ".join(map(percent, ends))

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import keep_private
-from fedrnc.base.storage import write_atomically
 from fedrnc.deploy.app_code import AppCode
+from fedrnc.storage import write_atomically
 
 # The server names the folders of runs, and cannot put a dot into a name.
 APPROVED, REFUSED = "code.approved", "code.refused"

@@ -12,8 +12,8 @@ from flwr.proto.fleet_pb2_grpc import FleetStub
 from flwr.proto.run_pb2 import GetRunRequest
 from flwr.supercore.grpc import create_channel
 
-from fedrnc.base.identity import site_key
-from fedrnc.deploy import expiry
+from fedrnc.pki import expiry
+from fedrnc.pki.identity import site_key
 
 
 def why_stopped(bundle: Path, server: str) -> str:

@@ -12,7 +12,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, Re
 
 from fedrnc.base.names import printable
 from fedrnc.protocol.wire import HEADER, PACKED, record_size
-from fedrnc.sites.audit import Entry, Part
+from fedrnc.site.control.audit import Entry, Part
 
 MOST = 100  # letters of a name, shapes of a record, and records from the server
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)

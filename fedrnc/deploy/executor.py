@@ -22,7 +22,7 @@ from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.runtime import TaskClient
 from fedrnc.deploy.worker import Worker
 from fedrnc.protocol.messages import Problem, problem_of
-from fedrnc.sites import audit
+from fedrnc.site.control import audit
 
 log = logging.getLogger(__name__)
 _code_in = lru_cache(maxsize=1)(AppCode.from_fab)  # every task brings its whole bundle

@@ -14,7 +14,7 @@ from flwr.supernode import start_client_internal
 from flwr.supernode.cli import flower_supernode
 
 from fedrnc.deploy import children
-from fedrnc.strategies.engine.polling import retry_parts_soon
+from fedrnc.flower.patches import retry_parts_soon
 
 # A task's lease and an upload's tell Flower that the executor has died. Ours takes the
 # SuperNode with it, so they could only run out by mistake, when the machine sleeps.

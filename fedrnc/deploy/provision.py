@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose
-from fedrnc.base.storage import write_atomically
-from fedrnc.deploy import certificates, keys
-from fedrnc.deploy.certificates import ISSUED_DAYS, Key, PublicKey
-from fedrnc.sites.policy import POLICY, TEMPLATE
+from fedrnc.pki import certificates, keys
+from fedrnc.pki.certificates import ISSUED_DAYS, Key, PublicKey
+from fedrnc.site.control.policy import POLICY, TEMPLATE
+from fedrnc.storage import write_atomically
 
 # The SuperLink dials itself on loopback, and compose calls it `superlink`.
 ALWAYS = ["127.0.0.1", "localhost", "superlink"]

@@ -7,10 +7,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.identity import SITES, Register, Registered
 from fedrnc.base.processes import quiet_environment, superlink, write_connection
-from fedrnc.base.storage import write_atomically
-from fedrnc.deploy import certificates, expiry, watch
+from fedrnc.deploy import watch
+from fedrnc.pki import certificates, expiry
+from fedrnc.pki.identity import SITES, Register, Registered
+from fedrnc.storage import write_atomically
 
 CONNECTION = "federation"
 REGISTER = "sites.json"

@@ -10,11 +10,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.identity import site_key
 from fedrnc.base.processes import is_listening, quiet_environment
-from fedrnc.base.storage import write_atomically
-from fedrnc.deploy import children, expiry, watch
-from fedrnc.sites.policy import POLICY, Policy
+from fedrnc.deploy import children, watch
+from fedrnc.pki import expiry
+from fedrnc.pki.identity import site_key
+from fedrnc.site.control.policy import POLICY, Policy
+from fedrnc.storage import write_atomically
 
 BRISK, CALM = 0.05, 0.25  # seconds between two looks for a task: in a run, and outside
 LEAVE_SECONDS = 8  # for the SuperNode to tell the server; Docker kills after ten

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from fedrnc.base.errors import UserError, describe
-from fedrnc.deploy.expiry import Notice
+from fedrnc.pki.expiry import Notice
 
 DAY = 24 * 3600
 PAUSE = 30  # seconds; Flower counts a site as gone after twice as many

@@ -31,7 +31,7 @@ from flwr.superlink.grid import InMemoryGrid
 
 from fedrnc import learning
 from fedrnc.base.errors import UserError
-from fedrnc.base.memory import lasting
+from fedrnc.base.memory import without_gc
 from fedrnc.launch.resources import Demand
 from fedrnc.launch.stream import ACCEPTED
 from fedrnc.launch.workers import PROCESSES, Workers, identify_task
@@ -54,9 +54,9 @@ class Brisk(Event):
 def main(folder: Path, demand: Demand) -> None:
     """Run the app in this folder to its end, and exit."""
     sys.path.insert(0, str(folder))  # for its plug-ins
-    with lasting():  # the workers share all that is imported before they fork
+    with without_gc():  # the workers share all that is imported before they fork
         server, client = (import_module(name).app for name in (SERVER, CLIENT))
-        import_module("fedrnc.client.step")
+        import_module("fedrnc.site.client.step")
     try:
         gpus = _visible_gpus(demand.device)
     except UserError as error:

@@ -20,10 +20,10 @@ from fedrnc.base.processes import (
     superlink,
     write_connection,
 )
-from fedrnc.launch.plugins import stage_plugins
 from fedrnc.launch.resources import Demand
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol.events import Note
+from fedrnc.runs.plugins import stage_plugins
 from fedrnc.settings.sections import Settings
 
 

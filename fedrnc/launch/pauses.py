@@ -12,7 +12,7 @@ from datetime import datetime
 
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol.events import Note
-from fedrnc.strategies.engine.clock import clock
+from fedrnc.server.clock import clock
 
 HARMLESS = 10  # seconds of pause, which a busy machine can cause too
 PROMPT = 5  # seconds in which a SuperLink that is awake reports a silent ServerApp

@@ -8,18 +8,18 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 from fedrnc.base.errors import UserError
 from fedrnc.base.processes import quiet_environment, running
 from fedrnc.launch import flower
-from fedrnc.launch.changes import is_idle
-from fedrnc.launch.job import Job
 from fedrnc.launch.pauses import CARRYING_ON, Watch
-from fedrnc.launch.plugins import look_for_plugins
 from fedrnc.launch.stream import Listener, Stream, ignore
 from fedrnc.protocol.events import Started
 from fedrnc.results.result import Result
+from fedrnc.runs.checkpoint import stored_state
+from fedrnc.runs.job import Job
+from fedrnc.runs.plugins import look_for_plugins
+from fedrnc.runs.resume import is_idle
+from fedrnc.server.clock import RECOVERY
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies.catalogue import classes_of
 from fedrnc.strategies.checks import check_keys
-from fedrnc.strategies.engine.checkpoint import stored_progress
-from fedrnc.strategies.engine.clock import RECOVERY
 
 
 def run(
@@ -37,7 +37,7 @@ def run(
     """
     if not superlink:
         job = job.anchored()
-        if job.resume and (progress := stored_progress(job.out)):
+        if job.resume and (progress := stored_state(job.out)):
             look_for_plugins(progress.plugin_folders)
     look_for_plugins(plugins)
     with TemporaryDirectory(prefix="fedrnc-", ignore_cleanup_errors=True) as scratch:

@@ -1,76 +1,30 @@
-"""Models, backbones and training.
+"""Models and training.
 
-PyTorch takes seconds to import, and settings are checked without it. So a method
-imports this package alone, and a module such as `learning.losses` loads on first use.
+Settings are checked without PyTorch. So a method imports this package alone, and a
+module such as `learning.losses` loads on first use.
 """
 
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = [
-    "adam",
-    "centroids",
-    "contrastive",
-    "devices",
-    "draws",
-    "feature_cache",
-    "feature_pass",
-    "flow",
-    "fusion",
-    "gradients",
-    "inversion",
-    "losses",
-    "models",
-    "pod",
-    "prefetch",
-    "preprocessing",
-    "pretrained",
-    "robust",
-    "seeding",
-    "semi_supervised",
-    "sgd",
-    "sieve",
-    "strangeness",
-    "synthesis",
-    "training",
-    "transitions",
-    "weight_names",
-]
+from fedrnc.base.lazy import submodules_of
 
 if TYPE_CHECKING:
-    from fedrnc.learning import (
-        adam,
-        centroids,
-        contrastive,
-        devices,
-        draws,
-        feature_cache,
-        feature_pass,
-        flow,
-        fusion,
-        gradients,
-        inversion,
-        losses,
-        models,
-        pod,
-        prefetch,
-        preprocessing,
-        pretrained,
-        robust,
-        seeding,
-        semi_supervised,
-        sgd,
-        sieve,
-        strangeness,
-        synthesis,
-        training,
-        transitions,
-        weight_names,
-    )
+    from . import adam as adam
+    from . import augment as augment
+    from . import autoencoders as autoencoders
+    from . import contrastive as contrastive
+    from . import devices as devices
+    from . import draws as draws
+    from . import gradients as gradients
+    from . import heads as heads
+    from . import losses as losses
+    from . import models as models
+    from . import robust as robust
+    from . import seeding as seeding
+    from . import semi_supervised as semi_supervised
+    from . import sgd as sgd
+    from . import sieve as sieve
+    from . import strangeness as strangeness
+    from . import training as training
 else:
-
-    def __getattr__(name: str) -> ModuleType:
-        if name not in __all__:
-            raise AttributeError(name)
-        return import_module(f"{__name__}.{name}")
+    __getattr__ = submodules_of(__name__)

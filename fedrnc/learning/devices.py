@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedrnc.base.errors import UserError
-from fedrnc.settings.design import Device
+from fedrnc.settings.architecture import Device
 
 GPUS: tuple[Device, ...] = ("cuda", "mps")
 

@@ -8,12 +8,12 @@ from threading import RLock
 import torch
 from torch import Tensor, nn
 
+from fedrnc.learning.backbones.pretrained import blank_backbone, checked_backbone
 from fedrnc.learning.devices import layout_on
 from fedrnc.learning.heads import Head, head_for
-from fedrnc.learning.pretrained import blank_backbone, checked_backbone
 from fedrnc.maths import Arrays, Rng
 from fedrnc.maths.head import HEAD, grow_head
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 
 PIXEL_MEAN = PIXEL_STD = 127.5
 Norm = Callable[[int], nn.Module]
@@ -23,13 +23,13 @@ GLOBAL_GENERATOR = RLock()  # layers draw from it, and a sweep's runs share a pr
 class Classifier(nn.Module):
     """A backbone and a head, over uint8 images of (batch, size, size, 3).
 
-    If the design is frozen, it is the head alone, and its inputs are features.
+    If the architecture is frozen, it is the head alone, and its inputs are features.
     """
 
-    def __init__(self, design: Design, classes: int) -> None:
+    def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
-        self.design = design
-        self.backbone, width = _backbone(design)
+        self.architecture = architecture
+        self.backbone, width = _backbone(architecture)
         self.head: nn.Linear | Head = nn.Linear(width, classes)
         self.mixed_precision = False  # for the backbone, and only while it trains
 
@@ -39,7 +39,7 @@ class Classifier(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """(batch, features): what the head sees."""
-        if self.design.frozen:
+        if self.architecture.frozen:
             return inputs
         halved = self.mixed_precision and self.training
         with (
@@ -63,12 +63,18 @@ def scaled(images: Tensor) -> Tensor:
     return (pixels - PIXEL_MEAN) / PIXEL_STD
 
 
-def _backbone(design: Design) -> tuple[nn.Module, int]:
-    if spec := design.pretrained:
-        return nn.Identity() if design.frozen else blank_backbone(spec), spec.width
+def _backbone(architecture: Architecture) -> tuple[nn.Module, int]:
+    if spec := architecture.pretrained:
+        return nn.Identity() if architecture.frozen else blank_backbone(
+            spec
+        ), spec.width
     # Group norm does not depend on which classes a site's batches hold.
-    norm = partial(nn.GroupNorm, 4) if design.model.endswith("-gn") else nn.BatchNorm2d
-    return BACKBONES[design.model.removesuffix("-gn")](design.size, norm)
+    norm = (
+        partial(nn.GroupNorm, 4)
+        if architecture.model.endswith("-gn")
+        else nn.BatchNorm2d
+    )
+    return BACKBONES[architecture.model.removesuffix("-gn")](architecture.size, norm)
 
 
 def small_cnn(size: int, norm: Norm) -> tuple[nn.Module, int]:
@@ -118,34 +124,38 @@ BACKBONES: dict[str, Callable[[int, Norm], tuple[nn.Module, int]]] = {
 }
 
 
-def initial_weights(design: Design, seed: int) -> Arrays:
+def initial_weights(architecture: Architecture, seed: int) -> Arrays:
     """A random or a pretrained backbone, under a head that has no class yet."""
     with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        weights = weights_of(Classifier(design, classes=1))
-        if design.tuned:
-            weights |= pretrained_weights(design)
+        weights = weights_of(Classifier(architecture, classes=1))
+        if architecture.tuned:
+            weights |= pretrained_weights(architecture)
     return weights | {key: weights[key][:0] for key in HEAD}
 
 
-def fresh_model(design: Design, classes: int, rng: Rng, device: str) -> Classifier:
+def fresh_model(
+    architecture: Architecture, classes: int, rng: Rng, device: str
+) -> Classifier:
     """A model that owes nothing to the federation, with a random head."""
-    weights = grow_head(initial_weights(design, int(rng.integers(2**63))), classes)
+    weights = grow_head(
+        initial_weights(architecture, int(rng.integers(2**63))), classes
+    )
     weights["head.weight"] += rng.normal(0, 0.01, weights["head.weight"].shape)
-    return load_model(design, weights, device)
+    return load_model(architecture, weights, device)
 
 
-def pretrained_weights(design: Design) -> Arrays:
+def pretrained_weights(architecture: Architecture) -> Arrays:
     """The backbone's weights, from this machine's copy of its checkpoint."""
-    weights = weights_of(checked_backbone(design))
+    weights = weights_of(checked_backbone(architecture))
     return {f"backbone.{key}": value for key, value in weights.items()}
 
 
-def load_model(design: Design, weights: Arrays, device: str) -> Classifier:
+def load_model(architecture: Architecture, weights: Arrays, device: str) -> Classifier:
     """A model with its own copy of these weights."""
     # Some pretrained networks have buffers that are not among their weights.
-    with GLOBAL_GENERATOR, torch.device("cpu" if design.tuned else "meta"):
-        model = Classifier(design, classes=len(weights["head.bias"]))
+    with GLOBAL_GENERATOR, torch.device("cpu" if architecture.tuned else "meta"):
+        model = Classifier(architecture, classes=len(weights["head.bias"]))
         if "head.weight" not in weights:
             model.head = head_for(weights)
         if "head.proxies" in weights and isinstance(model.backbone, nn.Sequential):

@@ -138,7 +138,7 @@ def start_training(model: Classifier, train: Train, rng: Rng) -> Classifier:
 
     For a pretrained backbone that is trained on, it also seeds PyTorch from `rng`.
     """
-    if model.design.tuned:  # it may have dropout
+    if model.architecture.tuned:  # it may have dropout
         torch.manual_seed(int(rng.integers(2**63)))
     model.mixed_precision = train.mixed_precision and has_bfloat16(model.device)
     return model.train()

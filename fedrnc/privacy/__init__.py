@@ -1,1 +1,1 @@
-"""Secure sums and differential privacy, apart from any message or file."""
+"""Differential privacy: Gaussian noise, and its cost."""

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from fedrnc.base.errors import DISK_FULL, UserError
 from fedrnc.base.names import MAX_NAME, SITE_NAME
 from fedrnc.maths import Records
-from fedrnc.protocol.masked import Card, Invitation, Masking, Survivors
-from fedrnc.settings.design import Design, Device, Pretrained
+from fedrnc.secure_sum.messages import Card, Invitation, Masking, Survivors
+from fedrnc.settings.architecture import Architecture, Device, Pretrained
 from fedrnc.settings.sections import Precision, Settings
 
 MAX_SAMPLES = 10**8  # in one task
@@ -77,7 +77,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Greeting(Strict):
+class JoinRequest(Strict):
     """The server asks a node who it is."""
 
     settings: Settings
@@ -87,14 +87,14 @@ class Greeting(Strict):
     pretrained: Pretrained | None = None
 
     @property
-    def design(self) -> Design:
-        return Design.of(self.settings, self.pretrained)
+    def architecture(self) -> Architecture:
+        return Architecture.of(self.settings, self.pretrained)
 
 
-class Order(Greeting):
+class TrainRequest(JoinRequest):
     """The server asks a site for one step."""
 
-    edition: int = 0  # how often the run has started over
+    fit_number: int = 0  # how often the run has started over
     step: int  # rises by one with every round of an edition
     last_step: int  # the last one whose reply the server took from this site
     task: int  # the federation's task, from 0
@@ -102,11 +102,11 @@ class Order(Greeting):
     phase: str
     round: int  # within the phase, from 0
     classes: list[str]
-    noise: float = Field(default=0, ge=0)  # under a budget: σ, in units of a bound
+    sigma: float = Field(default=0, ge=0)  # of a budget's noise, in units of a bound
     masking: Masking | None = None
 
 
-class Request(Greeting):
+class SecureSumRequest(JoinRequest):
     """The server asks a site to help with one secure sum, and to prepare the next."""
 
     confirm: Survivors | None = None
@@ -144,7 +144,7 @@ class Hardware(Strict):
         return self.device + (f" in {self.precision}" if self.precision else "")
 
 
-class Hello(Strict):
+class JoinReply(Strict):
     """A site answers the greeting."""
 
     name: str = Field(pattern=SITE_NAME)

@@ -9,8 +9,7 @@ import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from pydantic import BaseModel, ValidationError
 
-from fedrnc import maths
-from fedrnc.base import storage
+from fedrnc import maths, storage
 
 HEADER = "header"
 MAX_HEADER_BYTES = 2**22

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrnc.base.names import some
+from fedrnc.base.names import abridged
 from fedrnc.data_prep.own import lookalikes
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Array, likeness, twins
+from fedrnc.runs.checkpoint import Checkpoint, RunState
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
-from fedrnc.sites.state import STATE, SiteState
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
+from fedrnc.site.store.state import STATE, SiteState
 
 HOLD_OUT = (
     "Held-out images come from the same places, cameras and days as the training "
@@ -33,25 +33,25 @@ def on_testing(settings: Settings) -> list[str]:
     return [UNTESTED if settings.privacy.epsilon else HOLD_OUT]
 
 
-def on_rules(progress: Progress) -> list[str]:
+def on_rules(progress: RunState) -> list[str]:
     """The parts of `classes.rename` and `classes.drop` that do nothing."""
     tasks = (task for member in progress.members.values() for task in member.tasks)
     return Naming(progress.settings).unused({c for task in tasks for c in task.classes})
 
 
-def on_absence(progress: Progress) -> list[str]:
+def on_absence(progress: RunState) -> list[str]:
     """Say so if the accuracy rests on the held-out images of only some sites."""
     detail = progress.scores[-1].breakdown
     if progress.settings.data.test or not (detail and detail.absent):
         return []
     return [
-        f"The accuracy rests on the images of {some(detail.sites) or 'no site'} only, "
-        f"since {some(detail.absent)} missed the closing round. Do not compare it with "
-        "a figure from all sites."
+        f"The accuracy rests on the images of {abridged(detail.sites) or 'no site'} "
+        f"only, since {abridged(detail.absent)} missed the closing round. Do not "
+        "compare it with a figure from all sites."
     ]
 
 
-def on_habits(progress: Progress) -> list[str]:
+def on_habits(progress: RunState) -> list[str]:
     """The sites whose labels are mostly doubted, or that file one class as another."""
     if progress.pooled and progress.pooled.amiss:
         return [
@@ -99,7 +99,7 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
     return [*lines.values()]
 
 
-def on_overlap(progress: Progress, folder: Path, test: Array | None) -> list[str]:
+def on_overlap(progress: RunState, folder: Path, test: Array | None) -> list[str]:
     """In a simulation: test images, or else held-out ones, that were trained on too."""
     data, sides = progress.settings.data, ([_none()], [_none()])
     for name in progress.active() if data.sites else ():

@@ -11,27 +11,27 @@ from fedrnc.data_prep.readers.dataset import LabelledImages, indices
 from fedrnc.data_prep.readers.folders import read_class_folders
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.learning import training
+from fedrnc.learning.backbones.feature_cache import inputs_for
 from fedrnc.learning.devices import server_device
-from fedrnc.learning.feature_cache import inputs_for
 from fedrnc.learning.models import load_model
 from fedrnc.maths import Array, intervals, likeness, metrics
 from fedrnc.results.result import HELD_OUT
-from fedrnc.settings.naming import Naming
-from fedrnc.settings.sections import Data
-from fedrnc.strategies.engine.checkpoint import (
+from fedrnc.runs.checkpoint import (
     Breakdown,
     Checkpoint,
-    Progress,
+    RunState,
     Score,
     Tested,
 )
+from fedrnc.settings.naming import Naming
+from fedrnc.settings.sections import Data
 from fedrnc.strategies.interface.records import final_weights
 
 CONFUSIONS = 15  # the commonest, which a result lists
 Pair = tuple[int, int]
 
 
-def examiner_for(progress: Progress, run_folder: Path) -> "TestSet | HeldOut":
+def examiner_for(progress: RunState, run_folder: Path) -> "TestSet | HeldOut":
     """Score on the server's test images, unless own data comes without `data.test`."""
     if progress.own_data and progress.settings.data.test is None:
         return HeldOut()
@@ -70,7 +70,7 @@ def _singly(held_out: list[tuple[int, int]]) -> list[tuple[int, int, int, int]]:
 class TestSet:
     """The server's own test images. A wrong set fails now, not after training."""
 
-    def __init__(self, progress: Progress, run_folder: Path) -> None:
+    def __init__(self, progress: RunState, run_folder: Path) -> None:
         self.settings = settings = progress.settings
         self.test, self.test_split = _load_test(settings.data, run_folder)
         self.images = self.test.images
@@ -99,8 +99,10 @@ class TestSet:
         if not len(rows := np.flatnonzero(labels >= 0)):
             return Score(accuracy={}, labels=progress.label_counts())
         device = server_device(self.settings.device)
-        model = load_model(progress.design, final_weights(checkpoint.records), device)
-        inputs = inputs_for(progress.design, self.test.images[rows], device)
+        model = load_model(
+            progress.architecture, final_weights(checkpoint.records), device
+        )
+        inputs = inputs_for(progress.architecture, self.test.images[rows], device)
         visible = indices(progress.visible, progress.classes)
         predicted = training.logits(model, inputs)[:, visible].argmax(axis=1)
         right, classes = predicted == labels[rows], len(progress.visible)
@@ -113,7 +115,7 @@ class TestSet:
 
 
 def _score(
-    progress: Progress,
+    progress: RunState,
     classes: list[str],
     counts: Array,
     misses: Counter[Pair],
@@ -137,7 +139,7 @@ def _score(
     )
 
 
-def _absent(progress: Progress) -> list[str]:
+def _absent(progress: RunState) -> list[str]:
     """Sites that were not drawn for this task are absent too."""
     last, members = len(progress.rounds), progress.active()
     return [name for name, m in members.items() if m.due and m.last_step != last]

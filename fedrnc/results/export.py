@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.storage import write_atomically
 from fedrnc.results.model_file import open_model
+from fedrnc.storage import write_atomically
 
 
 def export_onnx(source: Path, out: Path) -> None:

@@ -5,23 +5,24 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.base.errors import UserError
-from fedrnc.learning import dinov2, models, weight_names
+from fedrnc.learning import models
+from fedrnc.learning.backbones import dinov2, weight_names
+from fedrnc.learning.backbones.weight_names import NETWORK
 from fedrnc.learning.strangeness import Distance, judged
-from fedrnc.learning.weight_names import NETWORK
 from fedrnc.maths import Arrays
-from fedrnc.settings.design import Design
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Bits, Crop, Frame
 from fedrnc.strategies.catalogue import refits
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.records import final_weights
 
 MODEL = "model.safetensors"
 JUDGE = "strangeness."  # starts the names of the arrays that tell unknown classes
 
 
-class ModelCard(Design, frozen=True):
+class ModelCard(Architecture, frozen=True):
     """Images are upright RGB, framed as `crop` says, as (pixel - mean) / std."""
 
     classes: list[str]
@@ -62,18 +63,18 @@ class Predictor(nn.Module):
 def save_model(path: Path, checkpoint: Checkpoint) -> None:
     """A frozen backbone is put back under its head, so the file needs no other."""
     progress, records = checkpoint.progress, checkpoint.records
-    design, weights = progress.design, final_weights(records)
-    if design.frozen:
-        weights |= models.pretrained_weights(design)
+    architecture, weights = progress.architecture, final_weights(records)
+    if architecture.frozen:
+        weights |= models.pretrained_weights(architecture)
     card = ModelCard(
-        model=design.model,
-        size=design.size,
+        model=architecture.model,
+        size=architecture.size,
         crop=progress.settings.data.crop,
         bits=progress.settings.data.bits,
-        pretrained=design.pretrained,
+        pretrained=architecture.pretrained,
         classes=progress.classes,
     )
-    arrays = weight_names.on_disk(design, {"": weights})[""]
+    arrays = weight_names.on_disk(architecture, {"": weights})[""]
     if refits(progress.settings.method) and "usual" in records.get("strangeness", {}):
         arrays |= {JUDGE + k: v for k, v in records["strangeness"].items()}
     storage.save(path, card, arrays)
@@ -88,15 +89,15 @@ def open_model(path: Path, device: str) -> tuple[ModelCard, Predictor]:
     judge = {
         k.removeprefix(JUDGE): weights.pop(k) for k in [*weights] if k.startswith(JUDGE)
     }
-    design, backbone = card, _own_backbone(card, weights)
+    architecture, backbone = card, _own_backbone(card, weights)
     if backbone:
-        design = card.model_copy(update={"frozen": True})
+        architecture = card.model_copy(update={"frozen": True})
         weights = {k: v for k, v in weights.items() if not k.startswith(NETWORK)}
-    weights = weight_names.in_memory(design, {"": weights})[""]
-    weight_names.check_names(design, weights)
+    weights = weight_names.in_memory(architecture, {"": weights})[""]
+    weight_names.check_names(architecture, weights)
     if len(weights.get("head.bias", ())) != len(card.classes):
         raise storage.damaged(file, "since its head does not fit its classes")
-    classifier = models.load_model(design, weights, device)
+    classifier = models.load_model(architecture, weights, device)
     distance = Distance(judge) if judge else None
     return card, Predictor(classifier, distance, backbone).to(device).eval()
 

@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from fedrnc.base.storage import write_atomically
 from fedrnc.results.model_file import MODEL, save_model
 from fedrnc.results.result import RESULT, Result
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
+from fedrnc.runs.checkpoint import Checkpoint, RunState
+from fedrnc.storage import write_atomically
 
 
-def write_log(folder: Path, progress: Progress) -> None:
+def write_log(folder: Path, progress: RunState) -> None:
     """Written anew from the checkpoint, so a resumed run never repeats a line."""
     lines = "".join(one.model_dump_json() + "\n" for one in progress.rounds)
     write_atomically(folder / "rounds.jsonl", lines.encode())

@@ -16,7 +16,7 @@ from fedrnc.results.report_page import PAGE
 from fedrnc.results.result import Result
 from fedrnc.results.summary import drift, label_story, percent
 from fedrnc.results.used_settings import used_settings
-from fedrnc.strategies.engine.checkpoint import Round
+from fedrnc.runs.checkpoint import Round
 
 COLOURS = ("#2f81f7", "#d9730d", "#2da44e")
 INK = "#768390"  # legible on a light and on a dark page

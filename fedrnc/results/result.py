@@ -10,9 +10,9 @@ from fedrnc import __version__
 from fedrnc.maths import Arrays, metrics
 from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
+from fedrnc.runs.checkpoint import Checkpoint, RunState
 from fedrnc.settings.values import values_of
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.engine.checkpoint import Checkpoint, Progress
 from fedrnc.strategies.interface.records import final_weights
 
 RESULT = "result.json"
@@ -83,7 +83,7 @@ def build_result(
     }
 
 
-def _config(progress: Progress) -> dict[str, Any]:
+def _config(progress: RunState) -> dict[str, Any]:
     """The settings, with the values that were fitted to the data filled in."""
     given = {k: v for k, v in values_of(progress.settings).items() if v is not None}
     config = build_settings(progress.recipe | given).model_dump(mode="json")
@@ -92,12 +92,12 @@ def _config(progress: Progress) -> dict[str, Any]:
     return config
 
 
-def _backbone(progress: Progress) -> dict[str, Any]:
+def _backbone(progress: RunState) -> dict[str, Any]:
     spec = progress.pretrained
     return {"backbone": spec.model_dump(include={"revision", "digest"})} if spec else {}
 
 
-def _doubts(progress: Progress) -> dict[str, dict[str, int]]:
+def _doubts(progress: RunState) -> dict[str, dict[str, int]]:
     """A secure sum tells only those of all sites together, under a name of no site."""
     sources = {"(all)": progress.pooled} if progress.pooled else progress.active()
     return {
@@ -105,7 +105,7 @@ def _doubts(progress: Progress) -> dict[str, dict[str, int]]:
     }
 
 
-def _spent(progress: Progress) -> dict[str, Any]:
+def _spent(progress: RunState) -> dict[str, Any]:
     if not progress.spent:
         return {}
     delta = progress.settings.privacy.delta
@@ -125,7 +125,7 @@ def _labels(counts: LabelCounts | None) -> dict[str, Any]:
     }
 
 
-def _noise_rate(progress: Progress) -> float | None:
+def _noise_rate(progress: RunState) -> float | None:
     tasks = [
         t for member in progress.members.values() for t in member.tasks[: member.due]
     ]

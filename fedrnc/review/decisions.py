@@ -8,11 +8,11 @@ from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import MAX_NAME, clean, loose
-from fedrnc.base.tables import read_table
+from fedrnc.data_prep.tables import read_table
 from fedrnc.review import label_studio
 from fedrnc.review.rulings import Outcome, Ruling, hand_in
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.decisions import LONG_AGO
+from fedrnc.site.store.decisions import LONG_AGO
 
 COLUMNS = {
     "file": ("file",),

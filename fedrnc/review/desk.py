@@ -9,16 +9,16 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 from markupsafe import Markup
 
-from fedrnc.base.tables import FORMULA, REWRITTEN
+from fedrnc.data_prep.tables import FORMULA, REWRITTEN
 from fedrnc.review.likeness import Likeness
 from fedrnc.review.rulings import content_of, version_of
 from fedrnc.review.verdicts import Status, StoredSite, Verdict
-from fedrnc.sites.decisions import LONG_AGO, Decision
+from fedrnc.site.store.decisions import LONG_AGO, Decision
 
 PAGE = Path(__file__).with_name("page")
 
 
-class Desk:
+class ReviewSession:
     """A card for each file. `examples` limits the trusted images of each class."""
 
     def __init__(self, site: StoredSite, examples: int) -> None:
@@ -50,8 +50,8 @@ class Desk:
             [c.row for c in cards if c.status == Status.UNKNOWN]
         )
         data = {
-            "site": site.state.notes.site,
-            "key": f"fedrnc {site.state.notes.site} {site.state.notes.run}",
+            "site": site.state.header.site,
+            "key": f"fedrnc {site.state.header.site} {site.state.header.run}",
             "root": os.fsencode(site.root).decode(errors="replace"),
             "missing": not site.root.is_dir(),
             "chance": site.plan.outline.refits,

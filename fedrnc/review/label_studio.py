@@ -12,8 +12,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import printable, some
-from fedrnc.base.tables import read_text
+from fedrnc.base.names import abridged, printable
+from fedrnc.data_prep.tables import read_text
 from fedrnc.review.verdicts import Verdict
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,8 @@ def read_export(path: Path) -> list[tuple[str, dict[str, str]]]:
     )
     if split := sorted(file for file, count in labels.items() if count > 1):
         log.warning(
-            "Warning: skipped, since its annotations differ: %s", printable(some(split))
+            "Warning: skipped, since its annotations differ: %s",
+            printable(abridged(split)),
         )
     return [(where, row) for where, row in rows if labels[row["file"]] == 1]
 

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.tables import save_table
+from fedrnc.data_prep.tables import save_table
 from fedrnc.review.verdicts import Status, StoredSite
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from fedrnc.base.storage import write_atomically
-from fedrnc.base.tables import kept_as_text, save_table
 from fedrnc.data_prep.own.duplicates import Copies
+from fedrnc.data_prep.tables import kept_as_text, save_table
 from fedrnc.review import label_studio
-from fedrnc.review.desk import Desk
+from fedrnc.review.desk import ReviewSession
 from fedrnc.review.pictures import data_urls
 from fedrnc.review.rulings import NONE, content_of
 from fedrnc.review.verdicts import StoredSite, Verdict
+from fedrnc.storage import write_atomically
 
 COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
 DUPLICATES = ("set", "kind", "agreement", "file", "labelled as")
@@ -29,7 +29,7 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
     save_table(out / "review.csv", COLUMNS, map(_cells, verdicts))
     save_table(out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies))
 
-    desk = Desk(site, max(EXAMPLES // max(len(site.classes), 1), 4))
+    desk = ReviewSession(site, max(EXAMPLES // max(len(site.classes), 1), 4))
     doubted, decisions = [v for v in verdicts if v.doubted], desk.decisions()
     copies = (file for files in desk.conflicts for file in files)
     wanted = dict.fromkeys([*(v.file for v in doubted), *copies, *reversed(decisions)])
@@ -40,7 +40,7 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
     sides = {desk.cards[file].row: EXAMPLE_SIDE for file in examples}
     sides |= {desk.cards[file].row: _side(len(files)) for file in files}
     pictures = data_urls(site, sides)
-    command = shlex.join(["fedrnc", "decide", str(site.home.run), "decisions.csv"])
+    command = shlex.join(["fedrnc", "decide", str(site.folders.run), "decisions.csv"])
     beyond = len(wanted) - len(files)
     page = desk.page(
         files,

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import MAX_NAME, clean
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.decisions import LONG_AGO, Decision, next_time
+from fedrnc.site.store.decisions import LONG_AGO, Decision, next_time
 
 COPIED = "x"
 NONE = "none"  # the version of a file that nobody has decided on

@@ -14,11 +14,11 @@ from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from fedrnc.base.errors import UserError, describe
-from fedrnc.review.desk import Desk
+from fedrnc.review.desk import ReviewSession
 from fedrnc.review.pictures import jpeg
 from fedrnc.review.rulings import Ruling, hand_in, user_name
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.state import STATE
+from fedrnc.site.store.state import STATE
 
 # At any port, since a tunnel may change it.
 LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -37,24 +37,24 @@ class Review:
 
     def __init__(self, folder: Path, root: Path | None) -> None:
         self.folder, self.root, self.lock = folder, root, Lock()
-        self.desk = Desk(StoredSite(folder, root), EXAMPLES)
+        self.desk = ReviewSession(StoredSite(folder, root), EXAMPLES)
         self._stamp = self._now()
 
-    def refresh(self) -> Desk:
+    def refresh(self) -> ReviewSession:
         with self.lock:
             if (now := self._now()) != self._stamp:
-                self.desk = Desk(StoredSite(self.folder, self.root), EXAMPLES)
+                self.desk = ReviewSession(StoredSite(self.folder, self.root), EXAMPLES)
                 self._stamp = now
         return self.desk
 
-    def known(self, file: str) -> Desk:
+    def known(self, file: str) -> ReviewSession:
         if file not in (desk := self.desk).cards:
             raise HTTPException(404, "the site has no such file")
         return desk
 
     def _now(self) -> set[tuple[Path, int]]:
-        home = self.desk.site.home.shared
-        states = [*home.glob(STATE), *home.glob(f"*/{STATE}")]
+        folders = self.desk.site.folders.shared
+        states = [*folders.glob(STATE), *folders.glob(f"*/{STATE}")]
         return {(state, state.stat().st_mtime_ns) for state in states}
 
 

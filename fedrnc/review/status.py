@@ -5,33 +5,33 @@ from pathlib import Path
 from typing import Any
 
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.home import Home
-from fedrnc.sites.present import Present
-from fedrnc.sites.samples import Changes
+from fedrnc.site.folder.snapshot import FolderSnapshot
+from fedrnc.site.store.folders import StateFolders
+from fedrnc.site.store.samples import Changes
 
 
 def site_status(folder: Path) -> dict[str, Any]:
     """As `fedrnc status --json` prints it. It looks at the folder as it is now."""
-    state, plan = Home.find(folder).load()
+    state, plan = StateFolders.find(folder).load()
     assert state
-    notes = state.notes
-    status = {"site": notes.site, "run": notes.run, "samples": len(state.ledger.task)}
+    header = state.header
+    status = {"site": header.site, "run": header.run, "samples": len(state.ledger.task)}
     if plan is None:
         return status
     site = StoredSite(folder)
-    present = Present.of(site.home, plan.outline, state)
-    errors, verdicts = present.found.findings.errors, site.verdicts()
-    changes = Changes() if errors else Changes.between(site.samples, present.samples)
-    tasks, habits = Counter(verdict.task for verdict in verdicts), notes.summary.habits
+    snapshot = FolderSnapshot.of(site.folders, plan.outline, state)
+    errors, verdicts = snapshot.found.findings.errors, site.verdicts()
+    changes = Changes() if errors else Changes.between(site.samples, snapshot.samples)
+    tasks, habits = Counter(verdict.task for verdict in verdicts), header.summary.habits
     return status | {
         "samples": len(verdicts),
         "folder": str(site.root),
         "tasks": tasks,
-        "kept": present.kept,
+        "kept": snapshot.kept,
         "keeps": "features" if plan.outline.refits else "buffered images",
         "labels": Counter(str(verdict.status) for verdict in verdicts),
-        "gain": notes.gain and notes.gain.model_dump(),
-        "warnings": habits.sentences(notes.site, notes.classes) if habits else [],
+        "gain": header.gain and header.gain.model_dump(),
+        "warnings": habits.sentences(header.site, header.classes) if habits else [],
         "changes": changes._asdict(),
         "errors": errors,
         "resume": "stop at an error" if errors else _what_next(site, changes),
@@ -42,10 +42,10 @@ def _what_next(site: StoredSite, changes: Changes) -> str:
     reasons, refits = [str(changes)] if any(changes) else [], site.plan.outline.refits
     if (
         site.plan.outline.tasks
-        and site.plan.outline.revision != site.state.notes.revision
+        and site.plan.outline.revision != site.state.header.revision
     ):
         reasons.append("earlier changes")
-    if site.state.notes.unlearned and not changes.decided:
+    if site.state.header.unlearned and not changes.decided:
         reasons.append("earlier decisions")
     verb = "fit the model anew, for" if refits else "take in"
     return f"{verb} {', '.join(reasons)}" if reasons else ""

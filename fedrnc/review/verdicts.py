@@ -13,8 +13,8 @@ from fedrnc.base.names import loose
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.settings.naming import Naming
-from fedrnc.sites.decisions import Files
-from fedrnc.sites.home import Home
+from fedrnc.site.store.decisions import Files
+from fedrnc.site.store.folders import StateFolders
 
 
 class Status(StrEnum):
@@ -57,8 +57,8 @@ class StoredSite:
 
     def __init__(self, folder: Path, root: Path | None = None) -> None:
         """`root` is where the site's images are, if they have moved since the run."""
-        self.home = Home.find(folder)
-        state, plan = self.home.load()
+        self.folders = StateFolders.find(folder)
+        state, plan = self.folders.load()
         if not (state and plan):
             raise UserError(
                 f"{folder} is from a benchmark; only own data has files to review"
@@ -68,8 +68,13 @@ class StoredSite:
         self.state, self.plan, self.samples = state, plan, state.samples
         self.root = root.resolve() if root else plan.outline.root
         self.settings = plan.outline.settings
-        self.log, self.naming = self.home.decisions(plan.outline), Naming(self.settings)
-        self.cache = ImageCache(self.home.shared, self.root, self.settings.data.frame)
+        self.log, self.naming = (
+            self.folders.decisions(plan.outline),
+            Naming(self.settings),
+        )
+        self.cache = ImageCache(
+            self.folders.shared, self.root, self.settings.data.frame
+        )
 
     @cached_property
     def files(self) -> Files:
@@ -78,7 +83,7 @@ class StoredSite:
     @cached_property
     def classes(self) -> list[str]:
         """The federation's, under names that may be newer than the last step."""
-        classes = [self.naming(name) or name for name in self.state.notes.classes]
+        classes = [self.naming(name) or name for name in self.state.header.classes]
         rows = zip(self.samples, self.state.ledger.given.tolist(), strict=True)
         for own, given in {(s.given, given) for s, given in rows if s.decision is None}:
             if (name := self.naming(own)) and loose(name) != loose(classes[given]):

@@ -1,1 +1,1 @@
-"""What a run is: its settings, how they are read, and its network's design."""
+"""What a run is: its settings, how they are read, and its network's architecture."""

@@ -10,7 +10,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.seeding import generator
 from fedrnc.maths import Arrays
 from fedrnc.maths.head import empty_head, with_head
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies import continual, denoisers, one_task
 from fedrnc.strategies.continual.replay import Replay
@@ -92,19 +92,19 @@ def generated_by(method: str) -> list[str]:
     return [spec.generates for spec in specs_of(method) if spec.generates]
 
 
-def first_weights(settings: Settings, design: Design) -> Arrays:
+def first_weights(settings: Settings, architecture: Architecture) -> Arrays:
     """A new run's model, under the learner's kind of head, which has no class yet."""
-    weights = learning.models.initial_weights(design, settings.seed)
+    weights = learning.models.initial_weights(architecture, settings.seed)
     kind, features = classes_of(settings.method)[0], weights["head.weight"].shape[1]
     shapes = spec_owner(kind).spec.head(options_of(kind, settings), features)
     return with_head(weights, empty_head(shapes))
 
 
-def build_method(settings: Settings, design: Design) -> Method:
+def build_method(settings: Settings, architecture: Architecture) -> Method:
     """The learner, inside its denoiser if it has one."""
     learner, *denoiser = classes_of(settings.method)
     with seeded_for(settings, "method"):
-        method = learner(settings, design)
+        method = learner(settings, architecture)
         for kind in denoiser:
             assert issubclass(kind, Denoiser) and isinstance(method, Learner)
             method = kind(method)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from fedrnc.base.errors import UserError
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import (
@@ -126,7 +126,7 @@ def _check_privacy(settings: Settings) -> None:
     if not privacy.secure_sum:
         return
     counted = settings.model_copy(update={"clients": settings.clients or 2})
-    for phase in phases_of(build_method(counted, Design.of(settings))):
+    for phase in phases_of(build_method(counted, Architecture.of(settings))):
         if phase.addressed:  # sites make sure that all were asked the same
             raise UserError(
                 f"privacy.secure-sum: {method} sends each site records of its own in "

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fedrnc.base.errors import UserError
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import PLUGIN, no_such_setting, spelled
 from fedrnc.strategies.catalogue import build_method, classes_of
@@ -43,9 +43,9 @@ def check_plugin_keys(settings: Settings) -> None:
             raise no_such_setting(key, known or ["those in its spec's `options`"])
 
 
-def check_hooks(settings: Settings, design: Design) -> None:
+def check_hooks(settings: Settings, architecture: Architecture) -> None:
     """Refuse a plug-in that defines something which this combination never calls."""
-    method = build_method(settings, design)
+    method = build_method(settings, architecture)
     if not isinstance(method, Denoiser):
         return
     denoiser, learner = type(method), type(method.learner)

@@ -13,16 +13,16 @@ from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.split import split_keys
-from fedrnc.launch.changes import MAY_CHANGE, idle_keys
-from fedrnc.launch.job import Job
-from fedrnc.launch.presets import FORMAT_2_PHOTOS
 from fedrnc.results.result import RESULT
+from fedrnc.runs.checkpoint import stored_state
+from fedrnc.runs.job import Job
+from fedrnc.runs.presets import FORMAT_2_PHOTOS
+from fedrnc.runs.resume import MAY_CHANGE, idle_keys
 from fedrnc.settings import values as config
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
 from fedrnc.strategies.catalogue import parts_of, specs_of
 from fedrnc.strategies.checks import defaults
-from fedrnc.strategies.engine.checkpoint import stored_progress
 
 GRID = "grid."
 MAX_CELLS = 10_000
@@ -171,7 +171,7 @@ def _may_hold(folder: Path, values: Values) -> bool:
     """Whether the folder holds no run, or one that began with these values."""
     progress = None
     with suppress(UserError):  # a damaged cell fails alone, if it has to run at all
-        progress = stored_progress(folder)
+        progress = stored_state(folder)
     if progress:
         stored = config.values_of(progress.settings)
         if stored["data.bits"] == "format-1":  # it began before there was a choice

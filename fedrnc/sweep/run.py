@@ -8,15 +8,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedrnc.base.errors import UserError, describe
-from fedrnc.base.storage import write_atomically
 from fedrnc.launch import flower
-from fedrnc.launch.job import Jobs, exclusive
 from fedrnc.launch.pauses import CARRYING_ON, Watch
 from fedrnc.launch.resources import runs_at_once
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol.events import CellEnded, Event, Note, RoundEnded
 from fedrnc.results.result import RESULT
-from fedrnc.strategies.engine.checkpoint import CHECKPOINT
+from fedrnc.runs.checkpoint import CHECKPOINT
+from fedrnc.runs.job import Jobs, exclusive
+from fedrnc.storage import write_atomically
 from fedrnc.sweep import tables
 from fedrnc.sweep.figures import Figures
 from fedrnc.sweep.plan import Cell, read_cells

@@ -4,7 +4,7 @@ import re
 from io import StringIO
 
 from fedrnc.base.names import printable
-from fedrnc.base.tables import write_table
+from fedrnc.data_prep.tables import write_table
 from fedrnc.sweep.figures import ACCURACY, MEASURES, WORK, Figure, Figures, Measure
 
 Table = list[list[str]]  # the header, then the rows

@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import BaseModel, RootModel
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.base.errors import UserError
-from fedrnc.sites.state import STATE, SiteState
-from fedrnc.strategies.engine.checkpoint import CHECKPOINT, Checkpoint
+from fedrnc.runs.checkpoint import CHECKPOINT, Checkpoint
+from fedrnc.site.store.state import STATE, SiteState
 from tests.grid import run
 
 Anything = RootModel[dict]

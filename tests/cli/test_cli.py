@@ -3,7 +3,7 @@
 import pytest
 
 from fedrnc.base.processes import private_environment
-from fedrnc.launch import job
+from fedrnc.runs import job
 
 
 @pytest.mark.parametrize(

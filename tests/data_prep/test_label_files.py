@@ -73,7 +73,7 @@ TABLES = {
     "elsewhere.csv": lines("path,common name", "D:\\trap\\img\\{}.PNG,{}"),
     "spaces.csv": lines("file\u00a0name,label", "img/\u00a0{}.png,{}\u200b"),
     "labels.xlsx": workbook(
-        [["Notes"]],
+        [["SiteHeader"]],
         [["March"], [], ["Image", "Class"], *([int(s), k] for s, k in ROWS)],
     ),
 }

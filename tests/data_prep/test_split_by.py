@@ -6,7 +6,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.noise_tables import read_owners
 from fedrnc.data_prep.benchmark.shards import Shard
 from fedrnc.data_prep.readers.sources import load_dataset
-from fedrnc.launch.job import Job
+from fedrnc.runs.job import Job
 from fedrnc.settings.sections import Data
 from tests.grid import DirectGrid, run
 

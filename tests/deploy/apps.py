@@ -44,7 +44,7 @@ SERVER = """
 import json, time
 from flwr.app import Message, RecordDict
 from flwr.serverapp import ServerApp
-from fedrnc.base.identity import registered
+from fedrnc.pki.identity import registered
 
 app = ServerApp()
 

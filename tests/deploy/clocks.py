@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from fedrnc.deploy import certificates
+from fedrnc.pki import certificates
 
 SHIFTED = """
 import datetime, pathlib, types

@@ -21,8 +21,8 @@ from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.executor import Executor
 from fedrnc.privacy.noise import cost_of
 from fedrnc.protocol import wire
-from fedrnc.sites import audit
-from fedrnc.sites.budget import Budget, Release, charge
+from fedrnc.site.control import audit
+from fedrnc.site.control.budget import Budget, Release, charge
 from tests.deploy.apps import CLIENT, fab, write_app
 
 

@@ -3,10 +3,9 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from fedrnc.base import identity
 from fedrnc.base.errors import UserError
-from fedrnc.deploy import certificates, keys
 from fedrnc.deploy.provision import provision
+from fedrnc.pki import certificates, identity, keys
 from tests.deploy.clocks import issued_days_ago
 
 LONG = "ë" * 64

@@ -7,11 +7,11 @@ import pytest
 import safetensors.numpy
 
 from fedrnc.protocol import wire
-from fedrnc.sites import audit
-from fedrnc.sites.policy import POLICY
-from fedrnc.strategies.interface.words import MASKED
+from fedrnc.secure_sum.fixed_point import MASKED
+from fedrnc.site.control import audit
+from fedrnc.site.control.policy import POLICY
 from tests.deploy.federation import Federation
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 from tests.privacy.test_secure_runs import SECURE, assert_close
 from tests.programs import fedrnc, result_in, sets, wait_for
 
@@ -70,7 +70,7 @@ def test_the_server_receives_no_sites_weights(federation, tmp_path):
     heads = [
         wire.read_records(reply.content)["weights"]["head.weight"].tobytes()
         for message, reply in zip(grid.sent, grid.received, strict=True)
-        if (order := order_in(message)) and order.phase == "train"
+        if (order := request_in(message)) and order.phase == "train"
     ]
 
     def found(parts):

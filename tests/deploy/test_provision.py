@@ -6,13 +6,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from flwr.common.config import parse_config_args
 
-from fedrnc.base import identity
 from fedrnc.base.errors import UserError
 from fedrnc.base.processes import free_port
-from fedrnc.deploy import certificates, expiry, supernode, watch
-from fedrnc.deploy.certificates import hosts_of
+from fedrnc.deploy import supernode, watch
 from fedrnc.deploy.provision import provision
-from fedrnc.sites.policy import POLICY, TEMPLATE
+from fedrnc.pki import certificates, expiry, identity
+from fedrnc.pki.certificates import hosts_of
+from fedrnc.site.control.policy import POLICY, TEMPLATE
 from tests.deploy.clocks import issued_days_ago
 
 

@@ -19,8 +19,8 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from fedrnc.base.processes import free_port, quiet_environment
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.provision import provision
-from fedrnc.sites import audit
-from fedrnc.sites.policy import POLICY
+from fedrnc.site.control import audit
+from fedrnc.site.control.policy import POLICY
 from tests.deploy import apps
 from tests.deploy.clocks import flower_clock, issued_days_ago
 from tests.deploy.federation import Federation

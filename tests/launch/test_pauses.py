@@ -14,9 +14,9 @@ import pytest
 from fedrnc.base.errors import UserError
 from fedrnc.launch import flower, pauses
 from fedrnc.launch import run as launch
-from fedrnc.launch.job import Job
 from fedrnc.launch.stream import ACCEPTED
 from fedrnc.protocol.events import Finished, Started
+from fedrnc.runs.job import Job
 from fedrnc.sweep import plots
 from tests.grid import TINY, simulate_directly
 from tests.launch.test_simulation import command_at_round

@@ -8,12 +8,12 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import Shard
-from fedrnc.launch.plugins import look_for_plugins, stage_plugins
 from fedrnc.methods import Replay
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.plugins import look_for_plugins, stage_plugins
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.catalogue import classes_of
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests.grid import run, run_with_stops
 from tests.programs import ROOT
 from tests.strategies.test_methods import states
@@ -52,9 +52,9 @@ def test_the_pages_method_runs_and_keeps_better_labels_than_chance(write, tmp_pa
     assert results[2]["labels"]["caught"] > 0
     right = []
     for state in states(tmp_path / "a"):
-        truth = [*chain(*Shard(tmp_path / "a/data" / state.notes.site).truth())]
+        truth = [*chain(*Shard(tmp_path / "a/data" / state.header.site).truth())]
         for row in state.ledger.clean:
-            right.append(truth[row] == state.notes.classes[state.ledger.label[row]])
+            right.append(truth[row] == state.header.classes[state.ledger.label[row]])
     assert len(right) == 3 * 12
     assert sum(right) > 0.7 * len(right)  # of all labels, 60% are
 

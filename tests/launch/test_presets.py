@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedrnc.base.errors import UserError
-from fedrnc.launch.job import Job
+from fedrnc.runs.job import Job
 from fedrnc.settings.values import values_of
 
 PHOTOS = ("fedrnc-sums", "facebook/dinov2-small", 224)

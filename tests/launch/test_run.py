@@ -8,10 +8,10 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.launch import flower
-from fedrnc.launch.job import Job
 from fedrnc.launch.run import run
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol import events
+from fedrnc.runs.job import Job
 from tests.grid import TINY, simulate_directly
 from tests.launch.test_plugins import EXAMPLE
 from tests.programs import result_in, sets

@@ -8,9 +8,9 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning import pretrained
-from fedrnc.learning.feature_pass import FeaturePass
-from fedrnc.settings.design import Design
+from fedrnc.learning.backbones import pretrained
+from fedrnc.learning.backbones.feature_pass import FeaturePass
+from fedrnc.settings.architecture import Architecture
 from tests.backbones import SMALL
 
 WIDE = SMALL | {"initializer_range": 0.3}
@@ -66,8 +66,10 @@ def saved(folder, model, config, processor, switches):
 
 def ours(folder, **changes):
     spec = pretrained.open_backbone(str(folder), 32).spec.model_copy(update=changes)
-    design = Design(model=str(folder), size=32, pretrained=spec, frozen=True)
-    return FeaturePass.of(design, "cpu")(IMAGES)
+    architecture = Architecture(
+        model=str(folder), size=32, pretrained=spec, frozen=True
+    )
+    return FeaturePass.of(architecture, "cpu")(IMAGES)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -15,11 +15,17 @@ from fedrnc.base.caches import feature_files
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import cache_folder
 from fedrnc.data_prep.own import image_cache
-from fedrnc.learning import dinov2, feature_cache, feature_pass, int8, pretrained
-from fedrnc.learning.feature_pass import FeaturePass, precision_on
+from fedrnc.learning.backbones import (
+    dinov2,
+    feature_cache,
+    feature_pass,
+    int8,
+    pretrained,
+)
+from fedrnc.learning.backbones.feature_pass import FeaturePass, precision_on
 from fedrnc.learning.models import scaled
 from fedrnc.predict import Model
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from tests import farm
 from tests.backbones import save_dinov2
 from tests.grid import run
@@ -47,7 +53,7 @@ def empty_cache(monkeypatch, tmp_path):
 
 def design_of(name, precision="float32", size=24, **changes):
     spec = pretrained.open_backbone(name, size).spec.model_copy(update=changes)
-    return Design(
+    return Architecture(
         model=name, size=16, pretrained=spec, frozen=True, precision=precision
     )
 
@@ -151,9 +157,9 @@ def test_int8_is_refused_for_another_family(tmp_path, vit):
 def test_each_way_has_a_cache_of_its_own(dino):
     designs = [design_of(dino), design_of(dino, "bfloat16")]
     designs += [design_of(dino, mean=(0, 0, 0)), design_of(dino, format_1=True)]
-    for design in designs:
-        found = feature_cache.inputs_for(design, IMAGES, "cpu")
-        assert (found == FeaturePass.of(design, "cpu")(IMAGES)).all()
+    for architecture in designs:
+        found = feature_cache.inputs_for(architecture, IMAGES, "cpu")
+        assert (found == FeaturePass.of(architecture, "cpu")(IMAGES)).all()
     names = {file.name for file in feature_files()}
     assert len(names) == 4
     assert f"features-1-{designs[0].pretrained.digest}.sqlite" in names

@@ -13,9 +13,10 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from fedrnc.learning import feature_pass, models, pretrained, training
-from fedrnc.learning.feature_cache import inputs_for
-from fedrnc.settings.design import FEATURE_LENGTH, Design
+from fedrnc.learning import models, training
+from fedrnc.learning.backbones import feature_pass, pretrained
+from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.settings.architecture import FEATURE_LENGTH, Architecture
 from fedrnc.settings.sections import Train
 from tests.backbones import design_of, save_dinov2, save_vit
 from tests.grid import ONE_TASK, STATIC, run
@@ -113,11 +114,11 @@ def test_no_step_waits_for_the_device(tmp_path, monkeypatch, pictures, device, v
 
 @pytest.mark.parametrize("name", ["cnn", "resnet18"])
 def test_a_round_matches_the_cpus(device, name):
-    design, (images, labels) = Design(model=name, size=16), patterns(64)
-    start = models.grow_head(models.initial_weights(design, seed=0), 6)
+    architecture, (images, labels) = Architecture(model=name, size=16), patterns(64)
+    start = models.grow_head(models.initial_weights(architecture, seed=0), 6)
 
     def train(device, mixed):
-        model, types = models.load_model(design, start, device), set()
+        model, types = models.load_model(architecture, start, device), set()
         model.backbone.register_forward_hook(lambda *call: types.add(call[2].dtype))
         settings = Train.model_validate({"mixed-precision": mixed})
         loss = training.fit(model, images, labels, settings, np.random.default_rng(0))
@@ -141,9 +142,11 @@ def test_frozen_features_match_the_cpus(tmp_path, monkeypatch, device, save):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     name, (images, _) = save(tmp_path / "model"), patterns(300)
     spec = pretrained.open_backbone(name, 32).spec
-    design = Design(model=name, size=16, pretrained=spec, frozen=True)
-    exact = inputs_for(design, images, "cpu")
-    found = inputs_for(design.model_copy(update={"precision": "auto"}), images, device)
+    architecture = Architecture(model=name, size=16, pretrained=spec, frozen=True)
+    exact = inputs_for(architecture, images, "cpu")
+    found = inputs_for(
+        architecture.model_copy(update={"precision": "auto"}), images, device
+    )
     assert (found != exact).any()
     assert (found * exact).sum(1).min() / FEATURE_LENGTH**2 > LEAST_COSINE
 
@@ -151,11 +154,14 @@ def test_frozen_features_match_the_cpus(tmp_path, monkeypatch, device, save):
 @pytest.mark.parametrize("precision", ["float32", "auto"])
 def test_whole_pictures_features_match_the_cpus(tmp_path, device, precision):
     name = save_dinov2(tmp_path, patch_size=14, image_size=70, num_hidden_layers=4)
-    design, images = design_of(name, **{"model.precision": precision}), mixed_shapes()
-    exact = feature_pass.FeaturePass(design, design.pretrained, "cpu", "float32")(
-        images
+    architecture, images = (
+        design_of(name, **{"model.precision": precision}),
+        mixed_shapes(),
     )
-    found = (way := feature_pass.FeaturePass.of(design, device))(images)
+    exact = feature_pass.FeaturePass(
+        architecture, architecture.pretrained, "cpu", "float32"
+    )(images)
+    found = (way := feature_pass.FeaturePass.of(architecture, device))(images)
     assert (found * exact).sum(1).min() / FEATURE_LENGTH**2 > LEAST_COSINE
     assert np.array_equal(found, np.concatenate([way(one[None]) for one in images]))
 

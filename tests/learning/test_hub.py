@@ -8,14 +8,14 @@ import pytest
 from huggingface_hub import constants, errors
 
 from fedrnc.base.errors import UserError
-from fedrnc.client import guard
-from fedrnc.client.node import Node
-from fedrnc.learning import hub
-from fedrnc.protocol.messages import Greeting, SiteError
-from fedrnc.settings.design import Pretrained
-from fedrnc.sites.policy import Policy
+from fedrnc.learning.backbones import hub
+from fedrnc.protocol.messages import JoinRequest, SiteError
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.settings.architecture import Pretrained
+from fedrnc.site.client import guard
+from fedrnc.site.client.node import Node
+from fedrnc.site.control.policy import Policy
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests.backbones import save_vit
 from tests.grid import run
 
@@ -43,24 +43,24 @@ def commits(tmp_path, vit, monkeypatch):
 
 def design_of_a_run(out, **values):
     result = run(out, {"model.name": "some/model", "tasks": 1} | values)
-    return result["backbone"]["revision"], Checkpoint.load(out).progress.design
+    return result["backbone"]["revision"], Checkpoint.load(out).progress.architecture
 
 
 def test_a_later_site_gets_the_commit_that_the_run_began_with(tmp_path, commits):
-    revision, design = design_of_a_run(tmp_path / "run")
+    revision, architecture = design_of_a_run(tmp_path / "run")
     assert revision == OLD
     commits[NEW] = save_vit(tmp_path / "new", seed=1)
     shutil.rmtree(tmp_path / "hub")
     assert hub.folder_of("some/model").name == NEW
-    assert hub.checked_folder(design).name == OLD
+    assert hub.checked_folder(architecture).name == OLD
 
 
 def test_another_commit_with_the_same_files_needs_no_download(tmp_path, commits):
-    _, design = design_of_a_run(tmp_path / "run")
+    _, architecture = design_of_a_run(tmp_path / "run")
     commits[NEW] = commits.pop(OLD)
     shutil.rmtree(tmp_path / "hub")
     hub.folder_of("some/model")
-    assert hub.checked_folder(design).name == NEW
+    assert hub.checked_folder(architecture).name == NEW
 
 
 def test_a_user_can_name_the_commit(tmp_path, commits):
@@ -70,32 +70,34 @@ def test_a_user_can_name_the_commit(tmp_path, commits):
         build_settings({"model.revision": OLD})
 
 
-def admitted_spec(design, backbones, **told):
+def admitted_spec(architecture, backbones, **told):
     node = Node("north", Path(), None, policy=Policy(backbones=backbones))
-    greeting = Greeting(
-        settings=build_settings({"model.name": design.model}),
+    greeting = JoinRequest(
+        settings=build_settings({"model.name": architecture.model}),
         folder=Path(),
         run="20260101-000000-00000000",
-        pretrained=design.pretrained.model_copy(update=told),
+        pretrained=architecture.pretrained.model_copy(update=told),
     )
     return guard.admitted(node, greeting).pretrained
 
 
 def test_a_guarded_site_downloads_only_a_commit_that_it_lists(tmp_path, commits):
-    _, design = design_of_a_run(tmp_path / "run")
+    _, architecture = design_of_a_run(tmp_path / "run")
     commits[NEW] = save_vit(tmp_path / "new", seed=1)
     shutil.rmtree(tmp_path / "hub")
     for listed in ("some/model", f"some/model@{NEW}"):
         with pytest.raises(SiteError):
-            admitted_spec(design, [listed])
+            admitted_spec(architecture, [listed])
     assert not [*tmp_path.glob(f"hub/*/snapshots/{OLD}")]
-    assert admitted_spec(design, [f"some/model@{OLD}"]) == design.pretrained
+    assert admitted_spec(architecture, [f"some/model@{OLD}"]) == architecture.pretrained
 
 
 def test_a_guarded_site_describes_the_network_for_itself(tmp_path, commits):
-    _, design = design_of_a_run(tmp_path / "run")
+    _, architecture = design_of_a_run(tmp_path / "run")
     told = {"std": (0, 0, 0), "config": "{}", "bgr": True}
-    assert admitted_spec(design, ["some/model"], **told) == design.pretrained
+    assert (
+        admitted_spec(architecture, ["some/model"], **told) == architecture.pretrained
+    )
 
 
 def test_a_server_cannot_name_a_path_as_the_commit():
@@ -121,7 +123,7 @@ def test_a_download_that_stopped_halfway_is_taken_up_again(commits):
 )
 def test_a_refusal_is_named(monkeypatch, kind, advice):
     def refuse(*_, **__):
-        request = httpx.Request("GET", "http://127.0.0.1")
+        request = httpx.SecureSumRequest("GET", "http://127.0.0.1")
         raise kind("no", response=httpx.Response(403, request=request))
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)

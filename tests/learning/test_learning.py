@@ -8,15 +8,15 @@ from fedrnc.learning.augment import random_views, take_views
 from fedrnc.learning.devices import choose_device
 from fedrnc.learning.sgd import SGD
 from fedrnc.results.result import weights_sha256
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Train
 
 
 def new_model(name="cnn", size=16):
     weights = models.grow_head(
-        models.initial_weights(Design(model=name, size=size), seed=0), 2
+        models.initial_weights(Architecture(model=name, size=size), seed=0), 2
     )
-    return models.load_model(Design(model=name, size=size), weights, "cpu")
+    return models.load_model(Architecture(model=name, size=size), weights, "cpu")
 
 
 def dark_and_light(count, size=16):
@@ -134,9 +134,9 @@ def test_a_full_gpu_is_still_chosen(monkeypatch):
 def test_batch_norm_sees_no_channels_last_on_mps(monkeypatch, like, plain):
     layout, seen = devices.layout_on(torch.device(like)), set()
     monkeypatch.setattr(models, "layout_on", lambda _: layout)
-    design = Design(model="cnn", size=16)
-    weights = models.grow_head(models.initial_weights(design, seed=0), 2)
-    model = models.load_model(design, weights, "cpu")
+    architecture = Architecture(model="cnn", size=16)
+    weights = models.grow_head(models.initial_weights(architecture, seed=0), 2)
+    model = models.load_model(architecture, weights, "cpu")
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.register_forward_pre_hook(lambda _, x: seen.add(x[0].is_contiguous()))
@@ -153,9 +153,9 @@ def test_a_missing_device_is_named(monkeypatch):
 @pytest.mark.parametrize("adjust", [False, True])
 def test_logit_adjustment_spares_a_class_that_the_site_lacks(adjust):
     weights = models.grow_head(
-        models.initial_weights(Design(model="cnn", size=16), seed=0), 3
+        models.initial_weights(Architecture(model="cnn", size=16), seed=0), 3
     )
-    model = models.load_model(Design(model="cnn", size=16), weights, "cpu")
+    model = models.load_model(Architecture(model="cnn", size=16), weights, "cpu")
     train = Train.model_validate({"logit-adjust": adjust, "lr": 0.3})
     training.fit(model, *dark_and_light(3), train, np.random.default_rng(0))
     # One step from zero logits, on labels 0, 1, 0: the bias moves by lr (share - p).

@@ -11,18 +11,19 @@ from PIL import Image
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import read_test_shard
-from fedrnc.learning import feature_cache, hub, models, pretrained, training
-from fedrnc.learning.feature_pass import FeaturePass
+from fedrnc.learning import models, training
+from fedrnc.learning.backbones import feature_cache, hub, pretrained
+from fedrnc.learning.backbones.feature_pass import FeaturePass
 from fedrnc.predict import Model
 from fedrnc.protocol import wire
 from fedrnc.results.export import export_onnx
-from fedrnc.settings.design import Design
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from tests import farm
 from tests.backbones import SMALL, save_vit
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 
 
 @pytest.fixture(autouse=True)
@@ -76,8 +77,8 @@ def test_a_feature_depends_on_the_pixels_the_weights_and_the_size_alone(tmp_path
 
     def features(name, size, rows):
         spec = pretrained.open_backbone(name, size).spec
-        design = Design(model=name, size=16, pretrained=spec, frozen=True)
-        return feature_cache.inputs_for(design, images[rows], "cpu")
+        architecture = Architecture(model=name, size=16, pretrained=spec, frozen=True)
+        return feature_cache.inputs_for(architecture, images[rows], "cpu")
 
     all_ = features(vit, 16, np.arange(20))
     shutil.rmtree(tmp_path / "cache")
@@ -122,7 +123,7 @@ def test_a_site_with_other_weights_is_left_out(tmp_path, vit):
     folder = shutil.copytree(vit, tmp_path / "copy")
 
     def swap(message, answer):
-        if order_in(message):
+        if request_in(message):
             save_vit(folder, seed=1)
             pretrained._opened.cache_clear()
         return answer()
@@ -158,7 +159,9 @@ def test_a_model_without_a_pooler_gives_its_first_token_and_takes_no_images(tmp_
         backbone(pixels), 10 * first / first.norm(dim=1, keepdim=True), atol=1e-4
     )
 
-    model = models.Classifier(Design(model="", size=32, pretrained=backbone.spec), 3)
+    model = models.Classifier(
+        Architecture(model="", size=32, pretrained=backbone.spec), 3
+    )
     assert training.logits(model, np.zeros((0, 32, 32, 3), np.uint8)).shape == (0, 3)
 
 

@@ -11,9 +11,14 @@ import pytest
 from safetensors.numpy import load_file
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning.weight_names import NETWORK, check_names, in_memory, on_disk
+from fedrnc.learning.backbones.weight_names import (
+    NETWORK,
+    check_names,
+    in_memory,
+    on_disk,
+)
 from fedrnc.predict import Model
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.runs.checkpoint import Checkpoint
 from tests.grid import DirectGrid, run
 from tests.programs import ROOT
 from tests.test_released import RELEASED
@@ -67,13 +72,18 @@ def test_a_model_written_under_one_transformers_is_read_under_another(tuned):
 
 def test_a_methods_own_arrays_named_after_the_weights_stay_as_they_are(tuned):
     checkpoint = Checkpoint.load(tuned / "run")
-    design, weights = checkpoint.progress.design, checkpoint.records["weights"]
+    architecture, weights = (
+        checkpoint.progress.architecture,
+        checkpoint.records["weights"],
+    )
     records = {
         "longer": {f"{key}.m": value for key, value in weights.items()},
         "norms": {key: np.linalg.norm(value) for key, value in weights.items()},
         "doubles": {key: value.astype(float) for key, value in weights.items()},
         "weights": weights,
     }
-    np.testing.assert_equal(in_memory(design, on_disk(design, records)), records)
+    np.testing.assert_equal(
+        in_memory(architecture, on_disk(architecture, records)), records
+    )
     with pytest.raises(UserError, match="upgrade transformers"):
-        check_names(design, records["longer"])
+        check_names(architecture, records["longer"])

@@ -2,9 +2,9 @@
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from fedrnc.base.identity import SITES, Register, Registered
-from fedrnc.deploy import certificates
 from fedrnc.deploy.provision import provision
+from fedrnc.pki import certificates
+from fedrnc.pki.identity import SITES, Register, Registered
 from tests import farm
 from tests.grid import DirectGrid, run
 

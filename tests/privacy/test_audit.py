@@ -10,12 +10,12 @@ import pytest
 import scipy
 from PIL import Image
 
-from fedrnc.client import outbox
-from fedrnc.learning.feature_cache import inputs_for
-from fedrnc.settings.design import FEATURE_LENGTH
-from fedrnc.strategies.continual.fedrnc_sums import private_fit
-from fedrnc.strategies.continual.fedrnc_sums.noisy_descent import Descent, census
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.settings.architecture import FEATURE_LENGTH
+from fedrnc.site.client import filters as outbox
+from fedrnc.strategies.fedrnc.sums import private_fit
+from fedrnc.strategies.fedrnc.sums.noisy_descent import Descent, census
 from tests import farm
 from tests.pictures import put
 
@@ -49,11 +49,11 @@ def right_guesses(folder, values, monkeypatch):
     private = {"method": "fedrnc-sums", "privacy.epsilon": EPSILON}
     farm.train(folder, values | private | {"fedrnc-sums.exchanges": 4})
 
-    design, labels = (
-        Checkpoint.load(folder / "run").progress.design,
+    architecture, labels = (
+        Checkpoint.load(folder / "run").progress.architecture,
         np.arange(CANARIES),
     )
-    units = [inputs_for(design, part, "cpu") / FEATURE_LENGTH for part in images]
+    units = [inputs_for(architecture, part, "cpu") / FEATURE_LENGTH for part in images]
 
     def part(descent, units, labels):
         if descent is None:

@@ -13,15 +13,15 @@ from fedrnc.base.errors import UserError
 from fedrnc.privacy.noise import cost_of, secret_noise
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Summary
-from fedrnc.sites import budget
-from fedrnc.sites.state import SiteState
-from fedrnc.strategies.continual.fedrnc_sums import private_fit
-from fedrnc.strategies.engine import spending
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.secure_sum.fixed_point import NOISY_SIZE, Layout
+from fedrnc.server import spending
+from fedrnc.site.control import budget
+from fedrnc.site.store.state import SiteState
+from fedrnc.strategies.fedrnc.sums import private_fit
 from fedrnc.strategies.interface.sums import Sum
-from fedrnc.strategies.interface.words import NOISY_SIZE, Layout
 from tests import farm
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 from tests.privacy.sites import deployed, train
 from tests.privacy.test_secure_runs import SECOND, SECURE, at_step, failing, kind_of
 
@@ -69,8 +69,8 @@ def test_the_totals_carry_the_noise_that_the_library_asks_for(
 
     monkeypatch.setattr(private_fit, "_descend", measured)
     result = run(tmp_path, private | values, grid := DirectGrid.simulating())
-    orders = {order.step: order for order in map(order_in, grid.sent) if order}
-    noises = [order.noise for order in orders.values() if order.noise]
+    orders = {order.step: order for order in map(request_in, grid.sent) if order}
+    noises = [order.sigma for order in orders.values() if order.sigma]
     assert len(noises) == 2 * 4
     accountant = PLDAccountant().compose(GaussianDpEvent(noises[0]), len(noises))
     assert accountant.get_epsilon(1e-5) == pytest.approx(4, abs=0.01)
@@ -87,7 +87,7 @@ def test_own_sites_send_no_count_and_still_review_their_labels(tmp_path, private
     values = {"privacy.epsilon": 500, "fedrnc-sums.exchanges": 14}
     result = farm.train(tmp_path, private | values, grid)
     for message, reply in zip(grid.sent, grid.received, strict=True):
-        if order_in(message):
+        if request_in(message):
             assert wire.read_header(reply, Summary) == Summary()
             assert {*wire.read_records(reply.content)} <= {"census", "clipped"}
     members = Checkpoint.load(tmp_path / "run").progress.members
@@ -113,7 +113,7 @@ def test_stops_cost_nothing_and_give_no_second_draw(tmp_path, private, values):
     seen, sent, result = set(), {}, None
 
     def stop_once(message, answer):
-        reply, order = answer(), order_in(message)
+        reply, order = answer(), request_in(message)
         if order and not order.masking:
             records = wire.read_records(reply.content).values()
             values = b"".join(a.tobytes() for r in records for a in r.values())
@@ -177,7 +177,7 @@ def test_a_server_that_asks_for_less_noise_is_stopped(
         for message, reply in zip(grid.sent, grid.received, strict=True)
         if kind_of(message) == ("unmask" if values else "train")
         and not reply.has_error()
-        and (values or order_in(message).phase != "closing")
+        and (values or request_in(message).phase != "closing")
     ]
     allowed = int(cost_of(4, 1e-5) * noise**2)
     assert len(budget.Account.load(tmp_path / "state/north").releases) == allowed

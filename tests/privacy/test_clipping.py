@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedrnc.strategies.continual.fedrnc_sums.noisy_descent import Descent, census
+from fedrnc.strategies.fedrnc.sums.noisy_descent import Descent, census
 
 CLASSES, FEATURES = 5, 8
 

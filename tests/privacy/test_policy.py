@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from fedrnc.base.errors import UserError
-from fedrnc.client import guard
-from fedrnc.client.node import Node
-from fedrnc.privacy.party import Party
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Greeting, Problem, Reply, SiteError, Summary
-from fedrnc.sites.policy import Policy
+from fedrnc.protocol.messages import JoinRequest, Problem, Reply, SiteError, Summary
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.secure_sum.party import Party
+from fedrnc.server.roster import Roster
+from fedrnc.site.client import guard
+from fedrnc.site.client.node import Node
+from fedrnc.site.control.policy import Policy
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.continual import fedavg
-from fedrnc.strategies.engine.checkpoint import Checkpoint
-from fedrnc.strategies.engine.roster import Roster
 from tests import farm
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 from tests.privacy.sites import deployed, train
 from tests.privacy.test_secure_runs import SECURE, SHORT
 
@@ -26,7 +26,7 @@ PRIVATE = {"method": "fedrnc-sums", "model.name": DINO, "privacy.epsilon": 4}
 
 def admitted(folder, policy, values, run=RUN):
     config = deployed(folder, policy).nodes[1]
-    greeting = Greeting(settings=build_settings(values), folder=folder, run=run)
+    greeting = JoinRequest(settings=build_settings(values), folder=folder, run=run)
     return guard.admitted(Node.from_config(config, greeting), greeting)
 
 
@@ -91,7 +91,7 @@ def test_a_misspelt_key_is_named_and_the_site_stays_out(tmp_path):
 
 def test_a_policy_that_changes_holds_from_the_next_message(tmp_path):
     def tighten(message, answer):
-        if order_in(message):
+        if request_in(message):
             (tmp_path / "policy.toml").write_text("secure-sum = true")
         return answer()
 
@@ -120,7 +120,7 @@ def test_a_site_stays_out_of_a_sum_with_too_few_peers(tmp_path, monkeypatch, hon
     grid = deployed(tmp_path, "min-peers = 2", monkeypatch)
     with pytest.raises(UserError, match=Problem.POLICY_PEERS):
         train(tmp_path / "run", SHORT | SECURE, grid)
-    assert not any(map(order_in, grid.sent))
+    assert not any(map(request_in, grid.sent))
 
 
 @pytest.mark.parametrize("key", ["channel", "signing"])
@@ -138,7 +138,7 @@ def test_the_server_cannot_put_its_own_keys_between_two_sites(
     monkeypatch.setattr(Roster, "_identify", forged)
     with pytest.raises(UserError, match="not authentic"):
         train(tmp_path / "forged", SHORT | SECURE, grid)
-    assert not any(map(order_in, grid.sent))
+    assert not any(map(request_in, grid.sent))
 
 
 def test_a_site_cannot_take_the_name_of_one_that_is_away(tmp_path, monkeypatch):
@@ -178,7 +178,7 @@ def test_a_large_site_has_no_more_than_its_share(tmp_path, monkeypatch, values):
 def test_a_record_beyond_its_bound_is_refused(tmp_path, frozen, more):
     def inflate(message, answer):
         reply = answer()
-        if order_in(message) and message.metadata.dst_node_id == 1010:
+        if request_in(message) and message.metadata.dst_node_id == 1010:
             for name, record in wire.read_records(reply.content).items():
                 large = {key: np.asarray(1000 * a) for key, a in record.items()}
                 reply.content.update(wire.array_records({name: large}))

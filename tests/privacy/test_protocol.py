@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedrnc.privacy import masks, shamir
-from fedrnc.privacy.party import Party, ProtocolError
-from fedrnc.protocol.masked import Invitation, Masking, Survivors, Terms, Unmasking
 from fedrnc.protocol.messages import SiteError, Summary
+from fedrnc.secure_sum import masks, shamir
+from fedrnc.secure_sum.fixed_point import Layout
+from fedrnc.secure_sum.messages import Invitation, Masking, Survivors, Terms, Unmasking
+from fedrnc.secure_sum.party import Party, ProtocolError
 from fedrnc.strategies.interface.sums import Sum
-from fedrnc.strategies.interface.words import Layout
 
 QUESTION = b"the same for all"
 

@@ -10,13 +10,13 @@ from flwr.app import Error, Message
 
 from fedrnc.base.errors import UserError
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Reply, Request, Summary
+from fedrnc.protocol.messages import Reply, SecureSumRequest, Summary
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.strategies.continual import fedavg
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.strategies.interface.records import final_weights
-from fedrnc.strategies.interface.words import MASKED
 from tests import farm
-from tests.grid import STATIC, DirectGrid, order_in, run
+from tests.grid import STATIC, DirectGrid, request_in, run
 
 SECURE = {"privacy.secure-sum": True}
 SHORT = {"method": "fedavg", "tasks": 1}
@@ -32,7 +32,7 @@ def assert_close(one, other, within=1e-6):
 def kind_of(message):
     if message.metadata.message_type != "query.secure":
         return message.metadata.message_type
-    request = wire.read_header(message, Request)
+    request = wire.read_header(message, SecureSumRequest)
     return "confirm" if request.confirm else "unmask" if request.unmask else "deal"
 
 
@@ -46,7 +46,7 @@ def failing(node, when):
 
 
 def at_step(step):
-    return lambda message: (order := order_in(message)) and order.step == step
+    return lambda message: (order := request_in(message)) and order.step == step
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_ten_sites_need_twice_the_exchanges_and_the_server_sees_only_noise(
     assert secure["bytes_up"] < 2.1 * plain["bytes_up"]
     assert secure["bytes_down"] < 1.1 * plain["bytes_down"]
     for message, reply in zip(grids[1].sent, grids[1].received, strict=True):
-        if order_in(message):
+        if request_in(message):
             assert [*json.loads(reply.content["header"]["json"])] == ["layout"]
             [(name, record)] = wire.read_records(reply.content).items()
             assert name == MASKED
@@ -144,7 +144,7 @@ def test_killed_in_every_exchange_it_gives_the_same_weights_under_new_masks(tmp_
     whole, seen, sessions = run(tmp_path / "a", SHORT | SECURE), set(), []
 
     def stop_once(message, answer):
-        reply, order = answer(), order_in(message)
+        reply, order = answer(), request_in(message)
         if order:
             sessions.append((message.metadata.dst_node_id, order.masking.session))
         if "." in (kind := kind_of(message)):  # a greeting

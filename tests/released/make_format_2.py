@@ -22,8 +22,9 @@ os.environ.update(QUIET, XDG_CACHE_HOME=str(WORK / "cache"))
 os.environ.update(XDG_DATA_HOME=str(WORK / "cache"))
 
 from fedrnc.base.storage import FORMAT  # noqa: E402
-from fedrnc.launch import flower  # noqa: E402
 from fedrnc.launch.job import Job  # noqa: E402
+
+from fedrnc.launch import flower  # noqa: E402
 from fedrnc.predict import Model  # noqa: E402
 from fedrnc.settings.values import read_values  # noqa: E402
 from fedrnc.sweep.run import Sweep  # noqa: E402

@@ -5,7 +5,7 @@ import pytest
 from fedrnc.results.report import render_report
 from fedrnc.results.summary import closing_lines
 from tests import farm
-from tests.grid import DirectGrid, order_in
+from tests.grid import DirectGrid, request_in
 
 
 def rows(page, table):
@@ -16,7 +16,7 @@ def rows(page, table):
 @pytest.fixture
 def south_missed_the_close(tmp_path, frozen):
     def drop(message, answer):
-        reply, order = answer(), order_in(message)
+        reply, order = answer(), request_in(message)
         south = grid.nodes[message.metadata.dst_node_id]["partition-id"] == 1
         if south and order and order.phase == "closing":
             reply.content.pop("header")

@@ -4,16 +4,16 @@ import re
 import numpy as np
 import pytest
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.base.errors import UserError
-from fedrnc.client.scorer import score_labels
 from fedrnc.data_prep.benchmark.shards import read_test_shard
 from fedrnc.learning import models, training
 from fedrnc.protocol import wire
 from fedrnc.results.model_file import ModelCard
 from fedrnc.results.report import render_report
 from fedrnc.results.result import weights_sha256
-from fedrnc.sites.ledger import Ledger
+from fedrnc.site.client.scorer import score_labels
+from fedrnc.site.store.ledger import Ledger
 from tests.grid import run
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.review.server import Review, listening
-from fedrnc.sites.plan import Plan
-from fedrnc.sites.state import SiteState
+from fedrnc.site.store.plan import Plan
+from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.pictures import put
 from tests.programs import wait_for
@@ -45,7 +45,7 @@ def judged_farm(tmp_path_factory):
     state = SiteState.load(folder / "run/sites/north")
     ledger, files = state.ledger, [sample.file for sample in state.samples]
     ledger.suggested[:], ledger.score[:], ledger.rival[:] = ledger.given, 0.01, NO_CLASS
-    index = state.notes.classes.index
+    index = state.header.classes.index
     for some, label in [
         (MANY, index("blue")),
         (FEW, index(farm.FORMULA)),

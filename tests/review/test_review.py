@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.tables import read_table, write_table
+from fedrnc.data_prep.tables import read_table, write_table
 from fedrnc.maths.verdicts import NO_CLASS, judge_labels
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.ledger import Ledger
+from fedrnc.site.store.ledger import Ledger
 from tests import farm
 from tests.pictures import put
 

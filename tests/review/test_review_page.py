@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.sites.samples import Sample
-from fedrnc.sites.state import SiteState
+from fedrnc.site.store.samples import Sample
+from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.review.conftest import FEW, MANY, ODD
 from tests.tools import program
@@ -181,7 +181,7 @@ def test_what_is_not_handed_in_outlasts_a_new_page(north, tab):
 
 
 def test_decisions_from_a_page_of_format_1_are_taken_over(north, tab):
-    page, notes = tab(written(north)), StoredSite(north).state.notes
+    page, notes = tab(written(north)), StoredSite(north).state.header
     old = [[MANY[0], {"decision": "retype", "label": "owl"}]]
     store = "([key, value]) => localStorage.setItem(key, JSON.stringify(value))"
     page.evaluate(store, [f"fedrnc north {notes.run}", old])

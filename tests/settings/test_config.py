@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedrnc.base.errors import UserError
-from fedrnc.launch.job import Job
+from fedrnc.runs.job import Job
 from fedrnc.settings.values import PRESETS, flatten, read_values
 from fedrnc.strategies.checks import build_settings, defaults
 from tests.programs import ROOT

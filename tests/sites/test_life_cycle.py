@@ -13,9 +13,9 @@ from fedrnc.data_prep.own import image_cache
 from fedrnc.predict import Model
 from fedrnc.review.status import site_status
 from fedrnc.review.verdicts import Status, StoredSite
-from fedrnc.sites.state import SiteState
+from fedrnc.site.store.state import SiteState
 from tests import farm
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 from tests.pictures import put
 
 QUICK = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 6, "fedrnc.min-samples": 3}
@@ -101,7 +101,7 @@ def test_only_changed_files_are_decoded_and_a_change_costs_one_fit(life, monkeyp
     farm.add(life.north / "1/red", "red", 1, start=200)
     life.resume()
     assert decoded == ["red-200.png"]
-    phases = [order.phase for order in map(order_in, life.grid.sent) if order]
+    phases = [order.phase for order in map(request_in, life.grid.sent) if order]
     assert phases.count("moments") == 3
 
 
@@ -214,7 +214,7 @@ def test_a_forgotten_site_leaves_nothing_but_a_record(life, tmp_path):
 def test_files_may_change_while_a_fit_is_interrupted(life, stop_at):
     def stop(message, answer):
         reply = answer()
-        if order_in(message) and next(orders) == 3 * stop_at - 2:
+        if request_in(message) and next(orders) == 3 * stop_at - 2:
             raise KeyboardInterrupt
         return reply
 
@@ -321,7 +321,7 @@ def test_a_subfolder_does_not_turn_plain_classes_into_tasks(life):
 
 def test_a_task_outlasts_its_folder_while_the_run_starts_over(life):
     def stop(message, answer):
-        if (order := order_in(message)) and order.phase == "screening":
+        if (order := request_in(message)) and order.phase == "screening":
             raise KeyboardInterrupt
         return answer()
 

@@ -10,9 +10,9 @@ from fedrnc.protocol import wire
 from fedrnc.review.pictures import jpeg
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.settings.values import flatten
-from fedrnc.sites.state import SiteState
+from fedrnc.site.store.state import SiteState
 from tests import farm
-from tests.grid import DirectGrid, order_in, run
+from tests.grid import DirectGrid, request_in, run
 
 
 def test_classes_match_by_name_and_accuracy_comes_from_held_out_images(trained_farm):
@@ -74,7 +74,7 @@ def test_resuming_learns_only_what_is_new_after_old_files_are_gone(
     grid = DirectGrid.simulating(3)
     result = farm.train(farm_copy, grid=grid, resume=True)
 
-    assert {order.task for order in filter(None, map(order_in, grid.sent))} == {1}
+    assert {order.task for order in filter(None, map(request_in, grid.sent))} == {1}
     assert result["classes"] == [*trained_farm[1]["classes"], "grey"]
     assert result["left_out"] == {}
     assert result["untested"] == trained_farm[1]["classes"]
@@ -101,7 +101,7 @@ def test_resuming_learns_only_what_is_new_after_old_files_are_gone(
 
 def test_an_open_task_survives_deleted_files_and_a_deleted_cache(tmp_path):
     def tidy_up(message, answer):
-        if (order := order_in(message)) and order.step == 2:
+        if (order := request_in(message)) and order.step == 2:
             for cache in tmp_path.glob("run/sites/*/*.sqlite"):
                 cache.unlink()
             shutil.rmtree(tmp_path / "sites/south/1/blue", ignore_errors=True)
@@ -157,7 +157,7 @@ def test_a_bad_site_stops_the_run_before_it_begins(tmp_path):
 def test_a_task_whose_site_was_away_is_learned_on_the_next_resume(farm_copy):
     def south_is_away(message, answer):
         south = grid.nodes[message.metadata.dst_node_id]["partition-id"] == 1
-        return None if south and order_in(message) else answer()
+        return None if south and request_in(message) else answer()
 
     farm.add(farm_copy / "sites/south/2/grey", "grey")
     grid = DirectGrid.simulating(2, intercept=south_is_away)

@@ -9,11 +9,11 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
 from fedrnc.predict import Model
 from fedrnc.results.export import export_onnx
-from fedrnc.settings.design import Design
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import values_of
 from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import build_settings, check_method, check_phases
-from fedrnc.strategies.engine.checkpoint import Checkpoint
 from fedrnc.sweep.plan import read_cells
 from tests.grid import TINY, DirectGrid, run
 from tests.privacy.test_secure_runs import SECURE, assert_close
@@ -165,7 +165,7 @@ def test_every_cell_of_the_papers_table_starts(tmp_path):
     assert len({(cell.row, cell.column) for cell in cells}) == 15 * 9
     for cell in cells:
         check_method(cell.settings, own_data=False)
-        method = build_method(cell.settings, Design.of(cell.settings))
+        method = build_method(cell.settings, Architecture.of(cell.settings))
         check_phases(cell.settings.method, phases_of(method))
 
     tiny = TINY | {"tasks": 1, "clients": 1, "model.name": "cnn", "train.epochs": 1}

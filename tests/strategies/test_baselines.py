@@ -8,27 +8,25 @@ import pytest
 import torch
 from pytest import approx
 
-from fedrnc.learning import (
-    contrastive,
-    flow,
-    models,
-    pod,
-    semi_supervised,
-    synthesis,
-    training,
-)
+from fedrnc.learning import contrastive, models, semi_supervised, training
 from fedrnc.learning.adam import Adam
 from fedrnc.learning.autoencoders import Stack
-from fedrnc.maths import centrality
 from fedrnc.maths.head import NEVER, grow_head
 from fedrnc.protocol.messages import Reply
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.strategies.catalogue import first_weights
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.continual import af_fcl, cnll, fedcbc, podnet
+from fedrnc.strategies.continual import cnll
+from fedrnc.strategies.continual.af_fcl import flow
+from fedrnc.strategies.continual.af_fcl import method as af_fcl
+from fedrnc.strategies.continual.fedcbc import method as fedcbc
+from fedrnc.strategies.continual.podnet import method as podnet
+from fedrnc.strategies.continual.podnet import pod
 from fedrnc.strategies.continual.s6 import S6
-from fedrnc.strategies.continual.spr import SPR
-from fedrnc.strategies.continual.target import Target
+from fedrnc.strategies.continual.spr import centrality
+from fedrnc.strategies.continual.spr.method import SPR
+from fedrnc.strategies.continual.target import synthesis
+from fedrnc.strategies.continual.target.method import Target
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.sums import Totals
@@ -74,7 +72,7 @@ def test_podnet_compares_maps_by_their_sums_along_each_side_alone():
     [("cnn", [16, 32, 64]), ("lenet", [6, 16]), ("resnet18", [64, 128, 256, 512])],
 )
 def test_podnet_sees_every_stage(name, channels):
-    model = models.fresh_model(Design(model=name, size=16), 2, rng(), "cpu")
+    model = models.fresh_model(Architecture(model=name, size=16), 2, rng(), "cpu")
     with pod.stage_maps(model) as maps:
         model(torch.zeros(2, 16, 16, 3))
     assert [one.shape[1] for one in maps.values()] == channels
@@ -84,8 +82,8 @@ def test_podnet_sees_every_stage(name, channels):
 def test_podnets_features_keep_their_sign(name):
     """After a ReLU they can all be zero, where a cosine's gradient has no bound."""
     settings = build_settings({"method": "podnet", "model.name": name})
-    weights = first_weights(settings, design := Design.of(settings))
-    model = models.load_model(design, weights, "cpu")
+    weights = first_weights(settings, architecture := Architecture.of(settings))
+    model = models.load_model(architecture, weights, "cpu")
     assert (model.features(torch.zeros(2, 32, 32, 3, dtype=torch.uint8)) < 0).any()
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import Shard, read_test_shard
-from fedrnc.strategies.engine.checkpoint import Checkpoint
-from fedrnc.strategies.engine.clean_data import clean_data
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.server.clean_data import clean_data
 from fedrnc.strategies.one_task import mr
 from fedrnc.sweep.plan import read_cells
 from tests import farm

@@ -18,9 +18,9 @@ from flwr.supercore.run import Run
 from flwr.superlink.grid import HttpGrid
 
 from fedrnc.protocol.messages import Problem
+from fedrnc.server import clock, dispatcher
+from fedrnc.server.dispatcher import BUSY, LATE, Dispatcher
 from fedrnc.settings.sections import Federation
-from fedrnc.strategies.engine import clock, dispatcher
-from fedrnc.strategies.engine.dispatcher import BUSY, LATE, Dispatcher
 from tests.grid import DirectGrid
 from tests.programs import wait_for
 

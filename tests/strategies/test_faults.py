@@ -11,11 +11,11 @@ from flwr.app import Array, ArrayRecord
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.protocol import wire
-from fedrnc.sites.state import STATE, SiteState
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.server import schedule
+from fedrnc.site.store.state import STATE, SiteState
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.engine import schedule
-from fedrnc.strategies.engine.checkpoint import Checkpoint
-from tests.grid import TINY, DirectGrid, order_in, run
+from tests.grid import TINY, DirectGrid, request_in, run
 
 BRISK = {"federation.deadline": 0.01, "federation.patience": 0}
 
@@ -30,7 +30,7 @@ def at_site_2(steps, act):
     """A grid on which `act(message, answer)` stands in for site-2 in these steps."""
 
     def intercept(message, answer):
-        order = order_in(message)
+        order = request_in(message)
         ours = grid.nodes[message.metadata.dst_node_id]["partition-id"] == 1
         return (
             act(message, answer) if ours and order and order.step in steps else answer()
@@ -114,7 +114,7 @@ def test_a_slow_site_gets_no_second_message_and_its_late_reply_is_dropped(tmp_pa
     late = {}
 
     def intercept(message, answer):
-        order = order_in(message)
+        order = request_in(message)
         if order and order.step == 1 and not late:
             late[message.metadata.message_id] = answer()
             return None
@@ -133,7 +133,7 @@ def test_a_slow_site_gets_no_second_message_and_its_late_reply_is_dropped(tmp_pa
 
 def test_a_site_rejoins_with_its_buffers_after_missing_a_whole_task(tmp_path):
     def come_and_go(message, answer):
-        reply, order = answer(), order_in(message)
+        reply, order = answer(), request_in(message)
         if order and order.step == 4 and message.metadata.dst_node_id == node:
             del grid.nodes[node]
         if order and order.step == 8:
@@ -154,7 +154,9 @@ def test_below_quorum_the_run_waits_then_stops_resumable(tmp_path, unbroken):
     grid = at_site_2({3}, lambda message, answer: None)
     with pytest.raises(UserError, match=r"2 of 3 sites answered, but 3 must \(site-2"):
         run(tmp_path, rules, grid)
-    assert sum(order.step == 3 for order in filter(None, map(order_in, grid.sent))) > 3
+    assert (
+        sum(order.step == 3 for order in filter(None, map(request_in, grid.sent))) > 3
+    )
     assert run(tmp_path, resume=True)["weights_sha256"] == unbroken[1]["weights_sha256"]
 
 
@@ -268,7 +270,7 @@ def test_a_misconfigured_site_cannot_join(tmp_path, deployed, change, values, me
 
 def test_sites_are_added_and_removed_on_resume(tmp_path, deployed):
     def stop(message, answer):
-        order = order_in(message)
+        order = request_in(message)
         return None if order and order.step == 2 else answer()
 
     with pytest.raises(UserError, match="quorum"):
@@ -290,7 +292,7 @@ def test_the_quorum_rounds_up(share, sites, needed):
 
 def test_a_refused_node_is_greeted_again_only_at_a_new_task(tmp_path, deployed):
     def mend(message, answer):
-        if (order := order_in(message)) and order.step == 2:
+        if (order := request_in(message)) and order.step == 2:
             deployed[2]["data"] = data
         return answer()
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from fedrnc.learning.losses import rehearsal
-from fedrnc.maths import posterior
 from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot, whitening
 from fedrnc.maths.exemplars import normalize
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.continual.replay import Replay
-from fedrnc.strategies.denoisers import pooled_prototypes as pool
-from fedrnc.strategies.denoisers.fedrnc_plus import FedRNCPlus, judge_buffers, shortfall
+from fedrnc.strategies.fedrnc.plus import pooled_prototypes as pool
+from fedrnc.strategies.fedrnc.plus import posterior
+from fedrnc.strategies.fedrnc.plus.method import FedRNCPlus, judge_buffers, shortfall
 from tests.by_hand import HandSite, head
 from tests.grid import run
 

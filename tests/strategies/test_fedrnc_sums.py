@@ -6,10 +6,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.strategies.continual.fedrnc_sums import FedRNCSums, folds
-from fedrnc.strategies.continual.fedrnc_sums.at_site import send_moments
-from fedrnc.strategies.continual.fedrnc_sums.ridge import triangle
-from fedrnc.strategies.continual.fedrnc_sums.verdicts import verdicts
+from fedrnc.strategies.fedrnc.sums import FedRNCSums, folds
+from fedrnc.strategies.fedrnc.sums.at_site import send_moments
+from fedrnc.strategies.fedrnc.sums.ridge import triangle
+from fedrnc.strategies.fedrnc.sums.verdicts import verdicts
 from tests.clouds import accuracy, clouds, deal, fit, predict, sums_site
 
 

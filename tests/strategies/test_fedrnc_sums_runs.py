@@ -10,11 +10,11 @@ from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
 from fedrnc.review.status import site_status
 from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.settings.values import read_values
-from fedrnc.sites.state import SiteState
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.site.store.state import SiteState
 from tests import farm
-from tests.grid import DirectGrid, order_in, run, run_with_stops
+from tests.grid import DirectGrid, request_in, run, run_with_stops
 from tests.strategies.test_faults import BRISK, at_site_2, rounds
 
 COLOURS = ["red", "green", "blue"]
@@ -155,7 +155,7 @@ def test_below_quorum_a_fit_stops_and_can_go_on_without_a_site(tmp_path, sums):
 
     grid = DirectGrid.simulating()
     run(tmp_path / "copy", values | {"federation.without": "site-2"}, grid, resume=True)
-    phases = [order.phase for order in map(order_in, grid.sent) if order]
+    phases = [order.phase for order in map(request_in, grid.sent) if order]
     assert phases[:3] == ["moments", "moments", "screening"]
 
 
@@ -165,7 +165,7 @@ def test_it_needs_a_frozen_backbone(command):
 
 def test_sites_outside_a_broken_fit_can_make_its_quorum(tmp_path, sums):
     def fail(message, answer):
-        reply, order = answer(), order_in(message)
+        reply, order = answer(), request_in(message)
         site = grid.nodes[message.metadata.dst_node_id]["partition-id"]
         if order and ((site, order.step) == (2, 1) or (site == 1 and order.step > 2)):
             reply.content.pop("header")

@@ -10,12 +10,12 @@ from fedrnc.base.errors import UserError
 from fedrnc.learning import models, training
 from fedrnc.methods import Phase, Replay, Reply, Spec
 from fedrnc.predict import Model
-from fedrnc.settings.design import Design
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Train
-from fedrnc.sites.state import SiteState
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.site.store.state import SiteState
 from tests.by_hand import HandSite, head
-from tests.grid import DirectGrid, order_in, run, run_with_stops
+from tests.grid import DirectGrid, request_in, run, run_with_stops
 
 HERE = "tests.strategies.test_interface"
 
@@ -57,7 +57,7 @@ def test_a_servers_step_sends_nothing_counts_its_work_and_resumes(tmp_path, name
     checkpoint = Checkpoint.load(tmp_path / "a")
     alone = [one for one in checkpoint.progress.rounds if one.phase == "place"]
     assert [(one.task, one.sites, one.work) for one in alone] == [(1, 0, 7), (2, 0, 7)]
-    assert {o.phase for o in map(order_in, grid.sent) if o} == {"train", "closing"}
+    assert {o.phase for o in map(request_in, grid.sent) if o} == {"train", "closing"}
     broken = run_with_stops(tmp_path / "b", values)
     for key in ("weights_sha256", "work"):
         assert broken[key] == result[key]
@@ -98,7 +98,7 @@ def test_another_view_shows_the_same_images_otherwise():
         views.extend([batch.inputs, batch.another_view()])
         return training.plain_loss(batch)
 
-    model = models.fresh_model(Design(model="cnn", size=16), 2, rng, "cpu")
+    model = models.fresh_model(Architecture(model="cnn", size=16), 2, rng, "cpu")
     training.fit(model, images, np.zeros(8, int), Train(), rng, loss)
     first, second = views
     assert torch.equal(first[..., 0], second[..., 0])

@@ -9,15 +9,16 @@ from pytest import approx
 
 from fedrnc.data_prep.readers.named import read_digits
 from fedrnc.learning import gradients, models, training
-from fedrnc.learning.inversion import Encoder, perturbed
 from fedrnc.maths.exemplars import first_of_each, herding
 from fedrnc.protocol.messages import Reply, Summary
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Frame
-from fedrnc.strategies.continual import glfc, icarl
+from fedrnc.strategies.continual import icarl
 from fedrnc.strategies.continual.ewc import EWC
 from fedrnc.strategies.continual.fedavg import FedAvg
 from fedrnc.strategies.continual.fedprox import FedProx
+from fedrnc.strategies.continual.glfc import method as glfc
+from fedrnc.strategies.continual.glfc.inversion import Encoder, perturbed
 from fedrnc.strategies.continual.refed import ReFed
 from tests.by_hand import HandSite, head
 
@@ -62,10 +63,10 @@ def test_ewc_caps_a_tasks_fisher_and_blends_it_with_the_earlier_ones():
 
 
 def test_per_sample_gradients_equal_those_of_one_backward_pass_each():
-    design, rng = Design(model="cnn", size=16), np.random.default_rng(0)
-    weights = models.grow_head(models.initial_weights(design, 0), 3)
+    architecture, rng = Architecture(model="cnn", size=16), np.random.default_rng(0)
+    weights = models.grow_head(models.initial_weights(architecture, 0), 3)
     weights["head.weight"] += rng.normal(size=(3, 128))
-    model = models.load_model(design, weights, "cpu").eval()
+    model = models.load_model(architecture, weights, "cpu").eval()
     images, labels = rng.integers(0, 255, (3, 16, 16, 3), np.uint8), np.arange(3)
     squares = []
     for image, label in zip(torch.tensor(images), torch.tensor(labels), strict=True):
@@ -203,7 +204,7 @@ def test_glfcs_proxy_outlives_a_round_without_replies():
 
 def test_glfcs_gradients_do_reveal_images():
     digits = read_digits(Frame(16)).select(np.arange(3))
-    encoder = Encoder(Design(model="cnn", size=16), classes=4, seed=0)
+    encoder = Encoder(Architecture(model="cnn", size=16), classes=4, seed=0)
     pixels = torch.tensor(digits.images) / 127.5 - 1
     sent = encoder.gradients(pixels, torch.tensor(digits.labels)).numpy()
     images, labels = encoder.invert(sent, steps=100)

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.data_prep.benchmark import shards
-from fedrnc.launch.job import Job
-from fedrnc.sites.state import SiteState
-from fedrnc.strategies.denoisers import fedrnc
-from tests.grid import TINY, DirectGrid, order_in, run, run_with_stops
+from fedrnc.runs.job import Job
+from fedrnc.site.store.state import SiteState
+from fedrnc.strategies.fedrnc import paper as fedrnc
+from tests.grid import TINY, DirectGrid, request_in, run, run_with_stops
 
 
 def states(out):
@@ -20,7 +20,7 @@ def states(out):
 
 def test_fedrnc_runs_its_phases_in_order(unbroken):
     _, _, grid = unbroken
-    orders = {order.step: order for order in filter(None, map(order_in, grid.sent))}
+    orders = {order.step: order for order in filter(None, map(request_in, grid.sent))}
     phases = ["warm-up", "prototypes", "corrected", "closing"]
     assert [(o.task, o.phase) for o in orders.values()] == [
         (task, phase) for task in (0, 1) for phase in phases
@@ -30,14 +30,14 @@ def test_fedrnc_runs_its_phases_in_order(unbroken):
 def test_both_buffers_share_one_budget_and_hold_the_right_images(unbroken):
     out, _, _ = unbroken
     for state in states(out):
-        ledger, shard = state.ledger, shards.Shard(out / "data" / state.notes.site)
+        ledger, shard = state.ledger, shards.Shard(out / "data" / state.header.site)
         tasks = [shard.read(task) for task in (0, 1)]
         assert len(ledger.clean) + len(ledger.noisy) == 30
         assert 0 < len(ledger.noisy) <= 6
         assert (
             state.buffer == np.concatenate([t.images for t in tasks])[ledger.held]
         ).all()
-        given = [state.notes.classes[label] for label in ledger.given]
+        given = [state.header.classes[label] for label in ledger.given]
         assert given == tasks[0].names() + tasks[1].names()
 
 
@@ -184,7 +184,7 @@ def test_a_slow_site_keeps_no_other_waiting(tmp_path):
 
     def hold_the_second(message, answer):
         site = grid.nodes[message.metadata.dst_node_id]["partition-id"]
-        if order_in(message) and site == 1:
+        if request_in(message) and site == 1:
             held[message.metadata.message_id] = answer()
             return None
         if site == 2:
@@ -202,7 +202,7 @@ def test_another_seed_gives_other_weights(tmp_path, unbroken):
 
 def test_a_class_has_one_index_and_old_indices_never_move(unbroken):
     _, result, grid = unbroken
-    tables = [order.classes for order in filter(None, map(order_in, grid.sent))]
+    tables = [order.classes for order in filter(None, map(request_in, grid.sent))]
     assert len(tables[0]) < len(tables[-1]) == len(set(tables[-1]))
     assert all(table == result["classes"][: len(table)] for table in tables)
 

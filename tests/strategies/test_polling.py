@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from flwr.server.superlink.linkstate import InMemoryLinkState
 
-from fedrnc.strategies.engine.polling import skip_idle_nodes
+from fedrnc.flower.patches import skip_idle_nodes
 
 
 class Store:

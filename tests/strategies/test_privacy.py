@@ -7,20 +7,20 @@ import pytest
 
 from fedrnc import server_app
 from fedrnc.base.errors import UserError
-from fedrnc.launch import job
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply
+from fedrnc.runs import job
+from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.continual import fedavg
-from fedrnc.strategies.continual.fedrnc_sums.at_site import send_moments
-from fedrnc.strategies.continual.fedrnc_sums.calibration import SHARPNESSES
-from fedrnc.strategies.continual.fedrnc_sums.folds import FOLDS
-from fedrnc.strategies.continual.fedrnc_sums.noise import BLENDS, RATES
-from fedrnc.strategies.engine.checkpoint import Checkpoint
+from fedrnc.strategies.fedrnc.sums.at_site import send_moments
+from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES
+from fedrnc.strategies.fedrnc.sums.folds import FOLDS
+from fedrnc.strategies.fedrnc.sums.noise import BLENDS, RATES
 from fedrnc.strategies.interface.phase import CLOSING
 from tests import farm
 from tests.clouds import sums_site
-from tests.grid import STATIC, DirectGrid, order_in, run
+from tests.grid import STATIC, DirectGrid, request_in, run
 
 HELLO = {"hardware", "name", "tasks", "recipe", "problem", "revision"}
 SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
@@ -40,11 +40,11 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
     values = {"method": method} | (STATIC if specs[0].one_task else {})
     run(tmp_path, values | (frozen if specs[0].frozen_only else {}), grid)
     progress = Checkpoint.load(tmp_path).progress
-    phases = build_method(progress.settings, progress.design).phases()
+    phases = build_method(progress.settings, progress.architecture).phases()
     phases = {phase.name: phase for phase in (*phases, CLOSING)}
     seen = {"weights"}
     for message, reply in zip(grid.sent, grid.received, strict=True):
-        order, content = order_in(message), reply.content
+        order, content = request_in(message), reply.content
         header = json.loads(content["header"]["json"])
         if order is None:
             assert {*content} == {"header"}
@@ -108,7 +108,7 @@ def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
     deployed = DirectGrid(nodes)
     with pytest.raises(UserError, match="rebuilds one image of each class"):
         run(tmp_path / "deployed", values | {"clients": 2}, deployed)
-    assert not any(map(order_in, deployed.sent))
+    assert not any(map(request_in, deployed.sent))
     assert farm.train(tmp_path, values | {"glfc.reveal-images": True})["work"] > 0
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from fedrnc.base.errors import UserError
-from fedrnc.launch.job import Job
-from fedrnc.sites.state import STATE, SiteState
-from fedrnc.strategies.engine.checkpoint import CHECKPOINT
-from tests.grid import DirectGrid, order_in, run, serve
+from fedrnc.runs.checkpoint import CHECKPOINT
+from fedrnc.runs.job import Job
+from fedrnc.site.store.state import STATE, SiteState
+from tests.grid import DirectGrid, request_in, run, serve
 
 
 class Killed(BaseException):
@@ -39,7 +39,7 @@ def test_the_server_dies_in_any_phase(tmp_path, unbroken, step, answered):
     sites = count(1)
 
     def kill(message, answer):
-        if (order := order_in(message)) and order.step == step:
+        if (order := request_in(message)) and order.step == step:
             reply = answer()
             if next(sites) >= answered:
                 raise Killed
@@ -79,7 +79,7 @@ def test_a_site_dies_and_returns_as_a_new_node(
     tmp_path, unbroken, step, after_its_work
 ):
     def kill(message, answer):
-        order = order_in(message)
+        order = request_in(message)
         if order and order.step == step and message.metadata.dst_node_id == victim:
             if after_its_work:
                 answer()
@@ -121,7 +121,7 @@ def test_a_finished_run_resumes_from_its_stored_settings_to_the_same_end(
     shutil.copytree(unbroken[0], tmp_path / "moved")
     grid = DirectGrid.simulating()
     serve({"out": str(tmp_path / "moved"), "resume": True, "device": "auto"}, grid)
-    assert not any(map(order_in, grid.sent))
+    assert not any(map(request_in, grid.sent))
     assert_same_run(tmp_path / "moved", unbroken)
 
 

@@ -10,14 +10,14 @@ from fedrnc.learning import robust, training
 from fedrnc.learning.augment import mixed
 from fedrnc.learning.losses import imbalance
 from fedrnc.learning.models import fresh_model
-from fedrnc.maths.dimension import mean_dimension
 from fedrnc.maths.mixture import NEUTRAL, fit_mixture, is_low
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.interface.sampling import Draw, in_turn
-from fedrnc.strategies.one_task import fedcorr
 from fedrnc.strategies.one_task.fedclean import FedClean
-from fedrnc.strategies.one_task.fedcorr import FedCorr
+from fedrnc.strategies.one_task.fedcorr import method as fedcorr
+from fedrnc.strategies.one_task.fedcorr.dimension import mean_dimension
+from fedrnc.strategies.one_task.fedcorr.method import FedCorr
 from fedrnc.strategies.one_task.feddiv import FedDiv, bias_of
 from fedrnc.strategies.one_task.fedfixer import FedFixer, Pair
 from tests.by_hand import MIRROR, HandSite, head, leaning, spy_on_fit
@@ -213,7 +213,7 @@ def test_fedclean_admits_what_its_private_learner_agrees_with(learner):
 
 def test_private_models_start_apart():
     site = HandSite([[1, 1]], [0], MIRROR)
-    models = (fresh_model(site.design, 2, site.rng, "cpu") for _ in range(2))
+    models = (fresh_model(site.architecture, 2, site.rng, "cpu") for _ in range(2))
     first, second = (training.logits(model, site.points) for model in models)
     assert (first != second).all()
 

@@ -9,22 +9,25 @@ import torch
 from scipy.special import expit, logit
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning import centroids, models, semi_supervised, transitions
+from fedrnc.learning import models, semi_supervised
 from fedrnc.maths.mixture import chance_of_clean, high_group
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.one_task import arfl, dividemix, fedbeat, fednoro, fedrn, mr
+from fedrnc.strategies.one_task import arfl, dividemix, fednoro, fedrn, mr
 from fedrnc.strategies.one_task.arfl import ARFL
 from fedrnc.strategies.one_task.cores2 import Cores2
 from fedrnc.strategies.one_task.dividemix import DivideMix
-from fedrnc.strategies.one_task.fedbeat import FedBeat
+from fedrnc.strategies.one_task.fedbeat import method as fedbeat
+from fedrnc.strategies.one_task.fedbeat import transitions
+from fedrnc.strategies.one_task.fedbeat.method import FedBeat
 from fedrnc.strategies.one_task.fedelc import FedELC
 from fedrnc.strategies.one_task.fednoro import FedNoRo
 from fedrnc.strategies.one_task.fedrn import FedRN
 from fedrnc.strategies.one_task.jointopt import JointOpt, soft_labels
 from fedrnc.strategies.one_task.mr import MR
-from fedrnc.strategies.one_task.rofl import Guide, RoFL
+from fedrnc.strategies.one_task.rofl import centroids
+from fedrnc.strategies.one_task.rofl.method import Guide, RoFL
 from tests.by_hand import MIRROR, HandSite, head, leaning, spy_on_fit
 
 ZEROS = head(np.zeros((2, 2)))
@@ -75,7 +78,7 @@ def test_fednoro_sends_its_mean_loss_under_each_label():
     sent = fednoro.send_losses(site).records["losses"]
     assert sent["means"] == pytest.approx([(log(2) + log(4)) / 2, 0])
     assert sent["present"].tolist() == [True, False]
-    site.private = True  # two images are too few to speak of
+    site.own_data = True  # two images are too few to speak of
     assert not fednoro.send_losses(site).records["losses"]["present"].any()
 
 
@@ -377,7 +380,7 @@ def test_mrs_own_model_is_checked_on_images_that_it_did_not_learn():
     server = Server(site.received, 0, site.rng, "cpu", clean=lambda share: clean)
     stored = site.method(MR).train_benchmark(server)
     assert [*stored] == ["benchmark", "reference"] and server.work == 20 * 77
-    model = models.load_model(site.design, stored["benchmark"], "cpu")
+    model = models.load_model(site.architecture, stored["benchmark"], "cpu")
     unlearned = np.sort(mr.bins_of(model, *clean))[77:]
     expected = np.bincount(unlearned, minlength=100)
     assert (

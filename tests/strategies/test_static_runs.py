@@ -7,16 +7,24 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.partition import noisy_clients
-from fedrnc.launch.job import Job
 from fedrnc.learning import models, training
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.settings.design import Design
+from fedrnc.runs.job import Job
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.catalogue import build_method
 from fedrnc.strategies.checks import build_settings
-from fedrnc.strategies.one_task.fedcorr import FedCorr
+from fedrnc.strategies.one_task.fedcorr.method import FedCorr
 from tests import farm
-from tests.grid import ONE_TASK, STATIC, TINY, DirectGrid, order_in, run, run_with_stops
+from tests.grid import (
+    ONE_TASK,
+    STATIC,
+    TINY,
+    DirectGrid,
+    request_in,
+    run,
+    run_with_stops,
+)
 from tests.privacy.test_secure_runs import SECURE, assert_close
 from tests.programs import fedrnc, result_in
 from tests.sweep.test_sweep import sweep_file
@@ -166,7 +174,7 @@ def test_fedcorr_visits_each_site_alone_and_then_skips_the_noisy(tmp_path):
     run(tmp_path, STATIC | {"method": "fedcorr"}, grid)
     rounds = {}
     for message in grid.sent:
-        if order := order_in(message):
+        if order := request_in(message):
             key = order.phase, order.round
             rounds.setdefault(key, []).append(message.metadata.dst_node_id)
     assert sorted(rounds["visit-1", i] for i in range(3)) == [
@@ -219,9 +227,9 @@ def test_on_own_folders_it_feeds_the_review_and_refuses_a_second_task(tmp_path, 
     ("name", "size", "count"), [("lenet", 28, 44_726), ("resnet34", 32, 21_282_122)]
 )
 def test_the_published_networks(name, size, count):
-    design = Design(model=name, size=size)
-    weights = models.grow_head(models.initial_weights(design, 0), 10)
-    model = models.load_model(design, weights, "cpu")
+    architecture = Architecture(model=name, size=size)
+    weights = models.grow_head(models.initial_weights(architecture, 0), 10)
+    model = models.load_model(architecture, weights, "cpu")
     assert sum(weight.numel() for weight in model.parameters()) == count
     assert training.logits(model, np.zeros((2, size, size, 3), np.uint8)).shape == (
         2,
@@ -241,5 +249,5 @@ def test_the_published_networks(name, size, count):
 )
 def test_the_presets_have_the_published_schedules(preset, rounds):
     settings = build_settings(read_values(preset))
-    phases = build_method(settings, Design.of(settings)).phases()
+    phases = build_method(settings, Architecture.of(settings)).phases()
     assert [phase.rounds for phase in phases] == rounds

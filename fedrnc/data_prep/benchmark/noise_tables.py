@@ -9,8 +9,8 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
-from fedrnc.base.tables import heading_of, read_table
 from fedrnc.data_prep.readers.dataset import LabelledImages, indices
+from fedrnc.data_prep.tables import heading_of, read_table
 from fedrnc.maths import Array
 
 log = logging.getLogger(__name__)

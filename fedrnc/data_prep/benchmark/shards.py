@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.data_prep.readers.dataset import LabelledImages, empty_images
 from fedrnc.maths import Array
 from fedrnc.protocol.messages import TaskInfo

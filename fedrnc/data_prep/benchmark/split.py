@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrnc.base import storage
+from fedrnc import storage
 from fedrnc.base.caches import image_key
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
@@ -29,7 +29,7 @@ from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.maths import Array
 from fedrnc.protocol.messages import TaskInfo
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Data, Noise, Settings
 from fedrnc.settings.values import PATH_KEYS, Values, values_of
 
@@ -126,13 +126,16 @@ def _class_means(settings: Settings, train: LabelledImages) -> Array:
         train.images[np.flatnonzero(train.labels == c)[:TYPICAL]] for c in classes
     ]
     if settings.model.fixed or settings.data.crop == "whole":
+        from fedrnc.learning.backbones.feature_cache import inputs_for
+        from fedrnc.learning.backbones.pretrained import describe_backbone
         from fedrnc.learning.devices import server_device
-        from fedrnc.learning.feature_cache import inputs_for
-        from fedrnc.learning.pretrained import describe_backbone
 
         spec = describe_backbone(settings) if settings.model.fixed else None
-        design, device = Design.of(settings, spec), server_device(settings.device)
-        groups = [inputs_for(design, group, device) for group in groups]
+        architecture, device = (
+            Architecture.of(settings, spec),
+            server_device(settings.device),
+        )
+        groups = [inputs_for(architecture, group, device) for group in groups]
     return np.stack([group.mean(axis=0).ravel() for group in groups])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import natural, some
+from fedrnc.base.names import abridged, natural
 from fedrnc.data_prep.own import duplicates, lookalikes
 from fedrnc.data_prep.own.image_cache import ImageCache, Picture, sketches_of
 from fedrnc.data_prep.own.site_folder import looks_like_sites
@@ -114,7 +114,7 @@ def _on_copies_between(pictures: dict[str, Picture]) -> list[str]:
     shared = [" and ".join(one.values()) for one in by_site if len(one) > 1]
     if not shared:
         return []
-    return [f"{len(shared):,} picture(s) are at several sites: {some(shared)}"]
+    return [f"{len(shared):,} picture(s) are at several sites: {abridged(shared)}"]
 
 
 def _on_test_images(training: dict[str, Picture], settings: Settings) -> list[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from fedrnc.base.names import some
+from fedrnc.base.names import abridged
 from fedrnc.data_prep.own.image_cache import Picture
 from fedrnc.maths import Array
 
@@ -43,7 +43,7 @@ def warnings_on(sets: Sequence[Copies]) -> list[str]:
     conflicts = [one for one in sets if one.conflict]
     lines = [
         f"{'one picture has' if one.exact else 'near-duplicates have'} conflicting "
-        f"labels: {some(f'{file} ({label})' for file, label in one.labels.items())}"
+        f"labels: {abridged(f'{file} ({label})' for file, label in one.labels.items())}"
         for one in conflicts[:NAMED]
     ]
     if conflicts[NAMED:]:
@@ -52,6 +52,6 @@ def warnings_on(sets: Sequence[Copies]) -> list[str]:
         if rest := [one for one in sets if not one.conflict and one.exact == exact]:
             lines.append(
                 f"{sum(len(one.labels) for one in rest):,} files are in {len(rest):,} "
-                f"set(s) of {kind}, such as {some(rest[0].labels, 2)}"
+                f"set(s) of {kind}, such as {abridged(rest[0].labels, 2)}"
             )
     return lines

@@ -7,8 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import clean, loose, some
-from fedrnc.base.tables import NotThatTableError
+from fedrnc.base.names import abridged, clean, loose
 from fedrnc.data_prep.own import folder_names
 from fedrnc.data_prep.own.folder_names import PLACE, STORE, SUBMISSION, TEST, TRAIN
 from fedrnc.data_prep.readers.file_index import MISSING, FileIndex
@@ -21,6 +20,7 @@ from fedrnc.data_prep.readers.label_table import (
     LabelTable,
     read_label_table,
 )
+from fedrnc.data_prep.tables import NotThatTableError
 from fedrnc.settings.sections import Data
 
 Labels = dict[str, str]  # by file, as a path from the site's folder
@@ -154,9 +154,9 @@ class Reader:
             return True
         if not {*names} <= {*self.known}:
             self.findings.errors.append(
-                f"it is unclear whether {name} or the folders ({some(names, 3)}) give "
-                f"the labels; rename it labels{path.suffix} to use it, or move it out "
-                "of the site's folder"
+                f"it is unclear whether {name} or the folders ({abridged(names, 3)}) "
+                f"give the labels; rename it labels{path.suffix} to use it, or move it "
+                "out of the site's folder"
             )
         self._settled.add(path)
         self.findings.skip(name, "the folders give the labels")

@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import some
+from fedrnc.base.names import abridged
 from fedrnc.data_prep.own.folder_names import LABELS, PLACE, STORE, TEST, TRAIN, is_any
 from fedrnc.data_prep.own.reader import Labels, Reader
 from fedrnc.data_prep.readers.folders import entries
@@ -32,24 +32,24 @@ def check_folder_labels(reader: Reader, labels: Labels) -> None:
             telling = start and (name in labels or TELLING.search(start[:300]))
             if dubious or telling or LABELS.search(path.name):
                 errors.append(
-                    f"{reason}. If the folders ({some(classes, 3)}) are the classes, "
-                    "move it out of the site's folder"
+                    f"{reason}. If the folders ({abridged(classes, 3)}) are the "
+                    "classes, move it out of the site's folder"
                 )
             else:
                 findings.skip(name, f"the folders give the labels; {reason}")
     stores = (STORE, TRAIN, TEST) if classes[1:] else (STORE,)
     if classes and not errors and all(is_any(name, *stores) for name in classes):
         errors.append(
-            f"the images in {some(classes)} have no labels, since that is hardly the "
-            "name of a class; add a table of file and label, or class folders"
+            f"the images in {abridged(classes)} have no labels, since that is hardly "
+            "the name of a class; add a table of file and label, or class folders"
         )
     if errors:
         findings.errors.append(errors[0])
         labels.clear()
     elif classes and all(is_any(name, PLACE) for name in classes):
         findings.notices.append(
-            f"the classes {some(classes, 3)} are named like cameras or dates; if they "
-            "are, add a table of file and label"
+            f"the classes {abridged(classes, 3)} are named like cameras or dates; if "
+            "they are, add a table of file and label"
         )
 
 

@@ -7,7 +7,7 @@ plain class folders is one task.
 from itertools import islice
 from pathlib import Path
 
-from fedrnc.base.names import natural, some
+from fedrnc.base.names import abridged, natural
 from fedrnc.data_prep.own import layouts
 from fedrnc.data_prep.own.folder_names import TEST, TRAIN, is_any
 from fedrnc.data_prep.own.reader import Labels, Reader
@@ -81,7 +81,7 @@ def _holds_classes(reader: Reader, top: list[Path]) -> bool:
         return False
     if clear := [folder.name for folder in tasks if reader.holds_a_task(folder)]:
         reader.findings.errors.append(
-            f"{some(classes, 2)} are folders of images, like classes, but "
+            f"{abridged(classes, 2)} are folders of images, like classes, but "
             f"{clear[0]} looks like a task; if it is one, move the classes into a "
             f"task's folder too, such as {ONLY_TASK}/, or else move its images up"
         )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from fedrnc.base.names import printable, some
+from fedrnc.base.names import abridged, printable
 from fedrnc.data_prep.readers.levels import SCALED
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Findings:
                 else:
                     self.remarks.append((file, text))
         if len(scales) > 1:
-            kinds = (f"{how} ({some(files, 1)})" for how, files in scales.items())
+            kinds = (f"{how} ({abridged(files, 1)})" for how, files in scales.items())
             self.notices.append(
                 f"images of over 8 bits are scaled from {', '.join(kinds)}, each by "
                 "its own values; if they share one depth, set it, as in data.bits=12"
@@ -64,6 +64,6 @@ def _folded(items: list[tuple[str, str]]) -> list[str]:
         if len(kind) <= UNFOLDED:
             lines += [f"{what}: {reason}" for what, reason in kind]
         else:
-            names = some((what for what, _ in kind), UNFOLDED)
+            names = abridged((what for what, _ in kind), UNFOLDED)
             lines.append(f"{names} ({len(kind):,} in all): {kind[0][1]}")
     return lines

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.tables import Grid, csv_grids, read_lines, read_text
 from fedrnc.data_prep.readers.images import SUFFIXES
+from fedrnc.data_prep.tables import Grid, csv_grids, read_lines, read_text
 
 MAX_BYTES = 50 * 2**20  # of JSON, and of a workbook when it is unpacked
 MAX_CELLS = 20_000_000

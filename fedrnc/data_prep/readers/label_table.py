@@ -7,8 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import some
-from fedrnc.base.tables import (
+from fedrnc.base.names import abridged
+from fedrnc.data_prep.readers.grids import HEADLESS, READERS
+from fedrnc.data_prep.tables import (
     TITLE_LINES,
     Grid,
     NotThatTableError,
@@ -17,7 +18,6 @@ from fedrnc.base.tables import (
     places_of,
     rows_under,
 )
-from fedrnc.data_prep.readers.grids import HEADLESS, READERS
 from fedrnc.settings.sections import Data
 
 FILES = (
@@ -118,7 +118,7 @@ def _lack(header: list[str], data: Data) -> str:
     if header:
         wanted = repr(data.label_column) if data.label_column else "that we know"
         return (
-            f"has no label column {wanted}, only {some(header, 8)}; name the right "
+            f"has no label column {wanted}, only {abridged(header, 8)}; name the right "
             "one as data.label-column"
         )
     return (

@@ -9,16 +9,16 @@ from fedrnc import learning
 from fedrnc.maths import Array
 from fedrnc.protocol.messages import Reply
 from fedrnc.settings.sections import Positive, Weight
-from fedrnc.strategies.continual.purifying import (
+from fedrnc.strategies.interface.method import trained
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Spec
+from fedrnc.strategies.shared.purifying import (
     Purifying,
     WarmUpOptions,
     both_buffers,
     purity_of,
 )
-from fedrnc.strategies.interface.method import trained
-from fedrnc.strategies.interface.site import Site
-from fedrnc.strategies.interface.spec import Spec
-from fedrnc.strategies.interface.warm_up import warmed_up
+from fedrnc.strategies.shared.warm_up import warmed_up
 
 
 class CNLLOptions(WarmUpOptions):

@@ -14,12 +14,12 @@ from fedrnc.maths.head import NEVER, grow_head
 from fedrnc.protocol.events import warn
 from fedrnc.protocol.messages import Reply
 from fedrnc.settings.sections import Settings
-from fedrnc.strategies.continual.herded import Herded, SigmoidOptions, teacher_of
-from fedrnc.strategies.interface import class_means
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
+from fedrnc.strategies.shared import class_means
+from fedrnc.strategies.shared.herded import Herded, SigmoidOptions, teacher_of
 
 if TYPE_CHECKING:
     from torch import Tensor

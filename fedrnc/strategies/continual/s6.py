@@ -14,17 +14,17 @@ from fedrnc.maths import Array
 from fedrnc.maths.mixture import looks_clean
 from fedrnc.protocol.messages import Reply
 from fedrnc.settings.sections import Fraction, Positive, Weight
-from fedrnc.strategies.continual.purifying import WarmUpOptions, both_buffers
-from fedrnc.strategies.continual.self_supervised import (
+from fedrnc.strategies.interface.method import trained
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Spec
+from fedrnc.strategies.shared.purifying import WarmUpOptions, both_buffers
+from fedrnc.strategies.shared.self_supervised import (
     SENDS,
     SelfSupervised,
     TuningOptions,
     needs_a_buffer,
 )
-from fedrnc.strategies.interface.method import trained
-from fedrnc.strategies.interface.site import Site
-from fedrnc.strategies.interface.spec import Spec
-from fedrnc.strategies.interface.warm_up import warmed_up
+from fedrnc.strategies.shared.warm_up import warmed_up
 
 if TYPE_CHECKING:
     from torch import Tensor

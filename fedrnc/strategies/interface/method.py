@@ -15,7 +15,7 @@ from fedrnc.maths import Array, Records
 from fedrnc.maths.averaging import mean_like
 from fedrnc.maths.verdicts import judge_labels
 from fedrnc.protocol.messages import Reply, Summary
-from fedrnc.settings.design import Design
+from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import spelled
 from fedrnc.strategies.interface.phase import Phase
@@ -32,8 +32,8 @@ class Method(ABC):
 
     spec: ClassVar[Spec] = Spec()
 
-    def __init__(self, settings: Settings, design: Design) -> None:
-        self.settings, self.design = settings, design
+    def __init__(self, settings: Settings, architecture: Architecture) -> None:
+        self.settings, self.architecture = settings, architecture
 
     @cached_property
     def options(self) -> Any:
@@ -111,7 +111,7 @@ class Denoiser(Method):
     """A method that mends the labels for a learner, and owns the noisy buffer."""
 
     def __init__(self, learner: Learner) -> None:
-        super().__init__(learner.settings, learner.design)
+        super().__init__(learner.settings, learner.architecture)
         self.learner = learner
 
     def phases(self) -> list[Phase]:

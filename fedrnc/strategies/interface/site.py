@@ -10,11 +10,12 @@ import numpy as np
 from fedrnc import learning
 from fedrnc.base.seeding import generator
 from fedrnc.data_prep.readers.dataset import empty_images
+from fedrnc.learning import backbones
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.head import only_classes
-from fedrnc.protocol.messages import Order, Problem, SiteError, failing_as
-from fedrnc.sites.samples import unpacked
-from fedrnc.sites.state import SiteState
+from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
+from fedrnc.site.store.samples import unpacked
+from fedrnc.site.store.state import SiteState
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,24 +30,24 @@ class Site:
     def __init__(
         self,
         state: SiteState,
-        order: Order,
+        request: TrainRequest,
         received: Records,
         device: str,
-        private: bool,
+        own_data: bool,
     ) -> None:
-        self.name = state.notes.site
+        self.name = state.header.site
         self.ledger = state.ledger
-        self.counters = state.notes.counters  # whole numbers that a method keeps here
+        self.counters = state.header.counters  # whole numbers that a method keeps here
         self.stored = state.stored  # arrays that a method keeps here between steps
-        self.design = order.design
-        self.settings = order.settings
-        self.task = order.task
-        self.phase = order.phase
-        self.round = order.round
-        self.classes = len(order.classes)
+        self.architecture = request.architecture
+        self.settings = request.settings
+        self.task = request.task
+        self.phase = request.phase
+        self.round = request.round
+        self.classes = len(request.classes)
         self.received = received
-        self.private = private  # whether the images are the site's own
-        self.heard = order.last_step == state.notes.step  # its last reply was taken
+        self.own_data = own_data  # whether the images are the site's own
+        self.heard = request.last_step == state.header.step  # its last reply was taken
         self.penalty: learning.training.Loss | None = (
             None  # a denoiser's, added to any loss
         )
@@ -81,7 +82,7 @@ class Site:
 
         Only the head may have other classes, or be of another kind.
         """
-        return learning.models.load_model(self.design, weights, self.device)
+        return learning.models.load_model(self.architecture, weights, self.device)
 
     def inputs(self, rows: Array) -> Array:
         """What the model takes for the held `rows`, (rows,).
@@ -104,7 +105,9 @@ class Site:
         That is the images themselves, or frozen (samples, features).
         """
         with failing_as(Problem.MODEL):
-            return learning.feature_cache.inputs_for(self.design, images, self.device)
+            return backbones.feature_cache.inputs_for(
+                self.architecture, images, self.device
+            )
 
     def features(self, model: learning.models.Classifier, rows: Array) -> Array:
         """Return what the model's head sees, (rows, features), for `rows`, (rows,)."""
@@ -125,7 +128,7 @@ class Site:
 
         With `data.crop=whole`, each picture lies on a grey square.
         """
-        return learning.preprocessing.padded(self._held(rows))
+        return backbones.preprocessing.padded(self._held(rows))
 
     def _held(self, rows: Array) -> Array:
         if not self.ledger.held[rows].all():

@@ -80,7 +80,7 @@ class Totals:
     """Under a privacy budget, the noise on each value, in its record's bounds."""
 
 
-def lessened(reply: Reply, sums: Mapping[str, Sum], weight: float) -> Reply:
+def downweighted(reply: Reply, sums: Mapping[str, Sum], weight: float) -> Reply:
     """The reply as if each of its site's samples counted only for `weight`.
 
     Where no record has a bound, a sum without a weight counts each site once.

@@ -9,7 +9,7 @@ from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.records import weights_in
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.one_task.static import Static
+from fedrnc.strategies.shared.one_task import OneTask
 
 
 class ARFLOptions(Options):
@@ -17,7 +17,7 @@ class ARFLOptions(Options):
     """λ, as a multiple of the number of samples. The higher, the more like FedAvg."""
 
 
-class ARFL(Static):
+class ARFL(OneTask):
     """It needs no record of its own, since every reply gives its loss."""
 
     spec = Spec(

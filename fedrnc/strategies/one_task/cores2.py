@@ -14,7 +14,7 @@ from fedrnc.settings.sections import Weight
 from fedrnc.strategies.interface.method import trained
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.one_task.static import Static, afresh, train_plainly
+from fedrnc.strategies.shared.one_task import OneTask, afresh, train_plainly
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,7 +39,7 @@ class Cores2Options(SieveOptions):
     """Which model sieves: the shared one, or a private one that stays at each site."""
 
 
-class Cores2(Static):
+class Cores2(OneTask):
     spec = Spec(
         name="cores2",
         summary="Rewards confidence, and drops labels that fit worse than most.",

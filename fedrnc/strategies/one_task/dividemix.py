@@ -17,7 +17,7 @@ from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.one_task.static import Static, afresh, losses_of, view_of
+from fedrnc.strategies.shared.one_task import OneTask, afresh, losses_of, view_of
 
 BOTH = ("weights", "peer")
 RAMP = 16  # the most rounds over which the unlabelled samples' weight rises
@@ -36,7 +36,7 @@ class DivideMixOptions(Options):
     """The weight that the loss of the samples without labels reaches."""
 
 
-class DivideMix(Static):
+class DivideMix(OneTask):
     """The record `peer` is the second network, which is averaged on its own."""
 
     spec = Spec(
@@ -57,7 +57,7 @@ class DivideMix(Static):
             averaging("warm-up", first, self.train, *BOTH),
             averaging("divided", rest, self.train, *BOTH),
         ]
-        return phases + [Phase.at_server("join", join_heads)] * self.design.frozen
+        return phases + [Phase.at_server("join", join_heads)] * self.architecture.frozen
 
     def train(self, site: Site) -> Reply:
         """Train the networks in turn. Each gets its split from the other as it came."""

@@ -15,8 +15,8 @@ from fedrnc.strategies.interface.method import train_on_trusted
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.one_task.static import (
-    Static,
+from fedrnc.strategies.shared.one_task import (
+    OneTask,
     at_all_sites,
     global_view,
     highest,
@@ -44,7 +44,7 @@ class FedCleanOptions(Options):
     """The probability at which the global model's label is taken."""
 
 
-class FedClean(Static):
+class FedClean(OneTask):
     """The private learner never leaves its site, which keeps only its predictions."""
 
     spec = Spec(
@@ -86,7 +86,7 @@ class FedClean(Static):
         def fresh() -> learning.models.Classifier:
             with failing_as(Problem.MODEL):
                 return learning.models.fresh_model(
-                    self.design, site.classes, site.rng, site.device
+                    self.architecture, site.classes, site.rng, site.device
                 )
 
         task = fresh, site.inputs(rows), site.ledger.label[rows], train, site.rng

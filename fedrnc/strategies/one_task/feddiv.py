@@ -12,15 +12,15 @@ from fedrnc.maths import Array, Records
 from fedrnc.maths.mixture import NEUTRAL, fit_mixture, is_low
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.sections import Fraction, Rate, Weight
-from fedrnc.strategies.interface.class_means import least_samples
 from fedrnc.strategies.interface.method import WEIGHTS, average_weights
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.sampling import in_turn
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.one_task.static import (
-    Static,
+from fedrnc.strategies.shared.class_means import least_samples
+from fedrnc.strategies.shared.one_task import (
+    OneTask,
     afresh,
     confident,
     global_view,
@@ -45,7 +45,7 @@ class FedDivOptions(Options):
     """Its η: the weight of the term for balanced predictions; it has 1 when non-IID."""
 
 
-class FedDiv(Static):
+class FedDiv(OneTask):
     """The server keeps each site's latest mixture, and sends down their average."""
 
     spec = Spec(

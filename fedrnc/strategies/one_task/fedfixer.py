@@ -12,7 +12,7 @@ from fedrnc.settings.sections import Weight
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Spec
 from fedrnc.strategies.one_task.cores2 import SieveOptions
-from fedrnc.strategies.one_task.static import Static, afresh
+from fedrnc.strategies.shared.one_task import OneTask, afresh
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,7 +27,7 @@ class FedFixerOptions(SieveOptions):
     """K, the personal model's steps on each batch."""
 
 
-class FedFixer(Static):
+class FedFixer(OneTask):
     """The personal model starts from the global one in each round, and is not kept."""
 
     spec = Spec(

@@ -14,15 +14,15 @@ from fedrnc.maths.averaging import weighted_mean
 from fedrnc.maths.mixture import high_group
 from fedrnc.protocol.messages import Reply
 from fedrnc.settings.sections import Fraction, Share
-from fedrnc.strategies.interface.class_means import shareable
 from fedrnc.strategies.interface.method import trained
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.records import weights_in
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.one_task.static import (
-    Static,
+from fedrnc.strategies.shared.class_means import shareable
+from fedrnc.strategies.shared.one_task import (
+    OneTask,
     at_all_sites,
     global_view,
     losses_of,
@@ -43,7 +43,7 @@ class FedNoRoOptions(Options):
     """The global model's final part in a noisy site's loss."""
 
 
-class FedNoRo(Static):
+class FedNoRo(OneTask):
     """A site is told its own verdict. One that sent no loss counts as noisy."""
 
     spec = Spec(

@@ -21,7 +21,7 @@ from fedrnc.strategies.interface.sampling import in_turn
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.one_task.static import Static, afresh, losses_of, view_of
+from fedrnc.strategies.shared.one_task import OneTask, afresh, losses_of, view_of
 
 
 class FedRNOptions(Options):
@@ -33,7 +33,7 @@ class FedRNOptions(Options):
     """The part of a site's accuracy in its score. The rest is for being alike."""
 
 
-class FedRN(Static):
+class FedRN(OneTask):
     """The server keeps the latest model of every site, stacked along a first axis."""
 
     spec = Spec(

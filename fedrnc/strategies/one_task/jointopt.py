@@ -16,7 +16,7 @@ from fedrnc.strategies.interface.method import averaging, trained
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.one_task.static import Static, at_all_sites, global_view
+from fedrnc.strategies.shared.one_task import OneTask, at_all_sites, global_view
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,7 +34,7 @@ class JointOptOptions(Options):
     """β, the weight of the predictions' entropy."""
 
 
-class JointOpt(Static):
+class JointOpt(OneTask):
     """The soft labels, and the predictions behind them, stay at the site."""
 
     spec = Spec(

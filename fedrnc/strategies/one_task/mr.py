@@ -17,7 +17,7 @@ from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Sum, Totals
-from fedrnc.strategies.one_task.static import Static, afresh, at_all_sites
+from fedrnc.strategies.shared.one_task import OneTask, afresh, at_all_sites
 
 BINS, HIGHEST = 100, 30  # of the losses. The last bin also takes all that are higher.
 CHECKED = 0.23  # the share of the clean images that the benchmark model does not learn
@@ -41,7 +41,7 @@ def needs_clean_images(
     return None
 
 
-class MR(Static):
+class MR(OneTask):
     """A site that misses the round of scoring keeps all its samples."""
 
     spec = Spec(
@@ -84,7 +84,7 @@ class MR(Static):
         order = server.rng.permutation(len(labels))
         checked, learned = np.split(order, [round(CHECKED * len(labels))])
         weights = self.fresh_weights(server)
-        model = learning.models.load_model(self.design, weights, server.device)
+        model = learning.models.load_model(self.architecture, weights, server.device)
         train = self.settings.train.model_copy(update={"epochs": self.options.epochs})
         learning.training.fit(
             model, inputs[learned], labels[learned], train, server.rng

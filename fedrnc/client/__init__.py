@@ -1,1 +1,0 @@
-"""The site's half of a round: who it is, and one step of a method."""

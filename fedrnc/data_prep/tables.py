@@ -1,0 +1,169 @@
+"""CSV files, as people and spreadsheets write and read them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import loose
+from fedrnc.storage import write_atomically
+
+MAX_BYTES = 200 * 2**20
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+TITLE_LINES = 50
+FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # how a cell starts that a spreadsheet runs
+REWRITTEN = re.compile(  # what it may take for a number, a date or a truth value
+    r"'*(?!(0|[1-9]\d{0,14})$)(true|false|[$€£(.]*\d[\d\W_]*(e[-+]?\d+|[ap]m?)?"
+    r"|[\d\W]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d[\d\W]*"
+    r"|\d+\W*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)",
+    re.IGNORECASE | re.ASCII,  # so that the review page can use it too
+)
+
+Row = tuple[int, dict[str, str]]  # a line number, and the cells by column
+Grid = Iterator[tuple[int, list[str]]]  # numbered lines of cells
+
+
+class NotThatTableError(UserError):
+    """A file that is not the table in question at all."""
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Read UTF-8 text of at most MAX_BYTES, and drop any byte order mark."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from file
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+
+
+def read_text(path: Path) -> str:
+    return "".join(read_lines(path))
+
+
+def csv_grids(path: Path, separators: str = ",;\t|") -> Iterator[Grid]:
+    """The file's lines as cells, once for each separator that it might have."""
+
+    def lines(separator: str) -> Grid:
+        reader = csv.reader(
+            read_lines(path), delimiter=separator, skipinitialspace=True
+        )
+        try:
+            yield from ((reader.line_num, cells) for cells in reader)
+        except csv.Error as error:
+            raise UserError(
+                f"{path} is not valid CSV ({error}); check its quotes"
+            ) from error
+
+    return map(lines, separators)
+
+
+def read_table(
+    path: Path, columns: Mapping[str, Sequence[str]], needed: Sequence[str]
+) -> list[Row]:
+    """Read the rows under the first header that has the `needed` columns.
+
+    `columns` gives the headings that each column may have, the best first. The
+    separator is the one that makes that line a header.
+    """
+    if path.suffix.lower() in WORKBOOKS:
+        raise NotThatTableError(f"{path} is a workbook; export its sheet as CSV UTF-8")
+    for lines in csv_grids(path):
+        for _, header in islice(lines, TITLE_LINES):
+            places = places_of(path, header, columns)
+            if all(name in places for name in needed):
+                return [
+                    (number, dict.fromkeys(columns, "") | row)
+                    for number, row in rows_under(path, header, lines, places)
+                ]
+    raise NotThatTableError(
+        f"{path} has no header line with the columns {' and '.join(needed)}, "
+        "separated by commas, semicolons or tabs; add one"
+    )
+
+
+def heading_of(cell: str) -> str:
+    """Reduce a header's cell to letters and digits: `File name` becomes `filename`."""
+    return re.sub(r"[\W_]", "", loose(cell))
+
+
+def places_of(
+    path: Path, header: list[str], columns: Mapping[str, Sequence[str]]
+) -> dict[str, int]:
+    """Where in a header each of the `columns` is that it has."""
+    headings = [heading_of(cell) for cell in header]
+    places = {}
+    for name, choices in columns.items():
+        if found := next((c for c in choices if c in headings), None):
+            if headings.count(found) > 1:
+                raise UserError(f"{path} has two columns {found!r}; rename one")
+            places[name] = headings.index(found)
+    return places
+
+
+def rows_under(
+    path: Path, header: list[str], lines: Grid, places: Mapping[str, int]
+) -> Iterator[Row]:
+    """The cells at `places` of the lines below a header, unless they are all empty."""
+    header = [cell.strip() for cell in header]
+    width = max(i for i, cell in enumerate(header) if cell) + 1
+    named: bool | None = None  # R writes a number before each row, under no heading
+    for number, cells in lines:
+        cells = [cell.strip() for cell in cells]
+        if not any(cells) or cells == header:
+            continue
+        if named is None:
+            named = (
+                len(cells) == len(header) + 1
+                and cells[0].isdecimal()
+                and bool(cells[-1])
+            )
+        if any((cells := cells[named:])[width:]):
+            raise UserError(
+                f"line {number} of {path} has more cells than the header; put quotes "
+                "around a value that holds the separator, or in R set row.names=FALSE"
+            )
+        row = {
+            name: _text(cells[i]) if i < len(cells) else ""
+            for name, i in places.items()
+        }
+        if any("\n" in value for value in row.values()):
+            raise UserError(f"a quote before line {number} of {path} is not closed")
+        if any(row.values()):
+            yield number, row
+
+
+def write_table(
+    file: IO[str], header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+) -> None:
+    """Write CSV whose cells stay text: an apostrophe goes before what would run."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+            for cell in row
+        )
+
+
+def save_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+) -> None:
+    """Write a CSV file with a byte order mark, without which Excel misreads UTF-8."""
+    write_table(text := StringIO(), header, rows)
+    write_atomically(path, text.getvalue().encode("utf-8-sig"))
+
+
+def kept_as_text(name: str) -> str:
+    """For a table that goes through a spreadsheet: `007` gets an apostrophe too."""
+    return f"'{name}" if REWRITTEN.fullmatch(name) and not FORMULA.match(name) else name
+
+
+def _text(cell: str) -> str:
+    guarded = FORMULA.match(cell) or REWRITTEN.fullmatch(cell)
+    return cell.removeprefix("'") if guarded else cell

@@ -1,0 +1,1 @@
+"""All that uses Flower's private names. No other package may."""

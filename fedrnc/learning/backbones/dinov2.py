@@ -1,0 +1,194 @@
+"""A frozen DINOv2, straight from its checkpoint's weights.
+
+It gives the features of transformers' model without that library, whose import takes
+seconds, and with less work: norms and layer scales are folded into the linear layers,
+and the last block computes the class token alone.
+"""
+
+import json
+import math
+from collections.abc import Collection, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedrnc.learning.backbones import int8
+from fedrnc.learning.backbones.preprocessing import Preprocessor, joined
+from fedrnc.settings.architecture import Pretrained
+from fedrnc.settings.sections import Precision
+
+Weights = Mapping[str, Tensor]
+Layer = tuple[Tensor, Tensor]  # a weight and a bias
+QUERY = "attention.attention.query"
+KIND = {"model_type": "dinov2", "hidden_act": "gelu", "qkv_bias": True}
+KIND["use_swiglu_ffn"] = False
+READS = (
+    *KIND,
+    "patch_size",
+    "layer_norm_eps",
+    "num_attention_heads",
+    "num_hidden_layers",
+)
+
+
+def is_plain(spec: Pretrained) -> bool:
+    """Whether this module has the architecture. DINOv2-giant's differs."""
+    config = json.loads(spec.config)
+    square = isinstance(config.get("patch_size"), int)
+    return square and all(config.get(key) == value for key, value in KIND.items())
+
+
+def can_run(spec: Pretrained, names: Collection[str]) -> bool:
+    """Whether it also knows the weights by these names, which are the Hub's."""
+    return is_plain(spec) and f"encoder.layer.0.{QUERY}.weight" in names
+
+
+def averaged_blocks(spec: Pretrained) -> list[int]:
+    """The blocks, counted from 1, whose mean patches follow the class token."""
+    if not spec.patch_means:
+        return []
+    depth = json.loads(spec.config)["num_hidden_layers"]
+    return [max(3 * depth // 4, 1), max(depth // 2, 1)]
+
+
+class Dinov2(nn.Module):
+    """From pixels between -1 and 1 to features, as `pretrained.Backbone`."""
+
+    first: Tensor  # the class token
+    places: Tensor  # what is added to each patch, or the grid to draw that from
+
+    def __init__(
+        self, spec: Pretrained, weights: Weights, precision: Precision = "float32"
+    ) -> None:
+        super().__init__()
+        config = json.loads(spec.config)
+        self.prepare = Preprocessor(spec)
+        self.patch, self.eps = config["patch_size"], config["layer_norm_eps"]
+        self.any_shape, self.averaged = bool(spec.framed), averaged_blocks(spec)
+        width = spec.width // spec.parts
+        parts = _Parts(weights, precision, width)
+        weight, bias = parts.layer("embeddings.patch_embeddings.projection")
+        self.embed = _Dense(*parts.writing((weight.flatten(1), bias)))
+        first, places = _positions(weights)
+        if not self.any_shape:
+            places = _stretched(places, [spec.size // self.patch] * 2)
+        self.register_buffer("first", parts.turned(first))
+        self.register_buffer("places", parts.turned(places))
+        self.blocks = nn.ModuleList(
+            _Block(
+                parts, f"encoder.layer.{i}.", config["num_attention_heads"], self.eps
+            )
+            for i in range(config["num_hidden_layers"])
+        )
+        same = torch.eye(width), torch.zeros(width)
+        self.last = _Dense(*parts.reading("layernorm", same))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Turn (batch, 3, height, width) into (batch, features)."""
+        pixels, places = self.prepare(pixels), self.places
+        if self.any_shape:
+            places = _stretched(places, [n // self.patch for n in pixels.shape[2:]])
+        patches = functional.unfold(pixels, self.patch, stride=self.patch)
+        tokens = self.embed(patches.mT.contiguous()) + places
+        tokens = torch.cat([self.first.expand(tokens.shape[0], 1, -1), tokens], dim=1)
+        means = {}
+        for number, block in enumerate(self.blocks, 1):
+            if number in self.averaged:
+                tokens = block(tokens, None)
+                means[number] = _normed(tokens[:, 1:], self.eps).mean(dim=1)
+            else:
+                tokens = block(tokens, 1 if block is self.blocks[-1] else None)
+        parts = [_normed(tokens[:, 0], self.eps), *(means[n] for n in self.averaged)]
+        return joined([self.last(part) for part in parts])
+
+
+class _Block(nn.Module):
+    def __init__(self, parts: "_Parts", at: str, heads: int, eps: float) -> None:
+        super().__init__()
+        self.heads, self.eps = heads, eps
+        three = (QUERY.replace("query", name) for name in ("query", "key", "value"))
+        weights, biases = zip(*(parts.layer(at + name) for name in three), strict=True)
+        self.attend = parts.reader(
+            at + "norm1", (torch.cat(weights), torch.cat(biases))
+        )
+        self.merge = parts.writer(at + "attention.output.dense", at + "layer_scale1")
+        self.widen = parts.reader(at + "norm2", parts.layer(at + "mlp.fc1"))
+        self.narrow = parts.writer(at + "mlp.fc2", at + "layer_scale2")
+
+    def forward(self, tokens: Tensor, wanted: int | None) -> Tensor:
+        """From (batch, tokens, width) to the first `wanted` tokens, or to all."""
+        three = self.attend(_normed(tokens, self.eps)).unflatten(2, (3, self.heads, -1))
+        query, key, value = three.permute(2, 0, 3, 1, 4)
+        seen = functional.scaled_dot_product_attention(query[:, :, :wanted], key, value)
+        tokens = tokens[:, :wanted].add(self.merge(seen.transpose(1, 2).flatten(2)))
+        hidden = functional.gelu(self.widen(_normed(tokens, self.eps)))
+        return tokens.add_(self.narrow(hidden))
+
+
+class _Dense(nn.Module):
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor, dtype: torch.dtype = torch.float32
+    ) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.to(dtype))
+        self.register_buffer("bias", bias.to(dtype))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return functional.linear(rows.to(self.weight.dtype), self.weight, self.bias)
+
+
+class _Parts:
+    """Builds the layers that read the tokens, and those that write to them.
+
+    For int8 the tokens are held rotated, which those layers undo and do at no cost.
+    """
+
+    def __init__(self, weights: Weights, precision: Precision, width: int) -> None:
+        self.weights, self.precision = weights, precision
+        self.rotation = int8.rotation(width) if precision == "int8" else None
+
+    def layer(self, name: str) -> Layer:
+        weight, bias = (self.weights[f"{name}.{part}"] for part in ("weight", "bias"))
+        return weight.float(), bias.float()
+
+    def turned(self, rows: Tensor) -> Tensor:
+        return rows if self.rotation is None else rows @ self.rotation
+
+    def reading(self, norm: str, layer: Layer) -> Layer:
+        (scale, shift), (weight, bias) = self.layer(norm), layer
+        return self.turned(weight * scale), bias + weight @ shift
+
+    def writing(self, layer: Layer) -> Layer:
+        return self.turned(layer[0].T).T.contiguous(), self.turned(layer[1])
+
+    def reader(self, norm: str, layer: Layer) -> nn.Module:
+        return self._built(int8.NormalisedLinear, self.reading(norm, layer))
+
+    def writer(self, name: str, scale: str) -> nn.Module:
+        (weight, bias), by = self.layer(name), self.weights[f"{scale}.lambda1"].float()
+        return self._built(int8.Linear, self.writing((by[:, None] * weight, by * bias)))
+
+    def _built(self, in_integers: type[int8.Linear], layer: Layer) -> nn.Module:
+        if self.precision == "int8":
+            return in_integers(*layer)
+        return _Dense(*layer, getattr(torch, self.precision))
+
+
+def _normed(tokens: Tensor, eps: float) -> Tensor:
+    return functional.layer_norm(tokens, tokens.shape[-1:], eps=eps)
+
+
+def _positions(weights: Weights) -> tuple[Tensor, Tensor]:
+    """The class token in its place, and the patches' places, (patches, width)."""
+    [places] = weights["embeddings.position_embeddings"].float()
+    return weights["embeddings.cls_token"].float() + places[0], places[1:]
+
+
+def _stretched(places: Tensor, sides: list[int]) -> Tensor:
+    """From the places of a square grid to those of a grid of (rows, columns)."""
+    grid = torch.unflatten(places.T, 1, (math.isqrt(len(places)), -1))
+    return functional.interpolate(grid[None], sides, mode="bicubic")[0].flatten(1).T

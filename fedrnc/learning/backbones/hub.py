@@ -1,0 +1,118 @@
+"""Where a pretrained model's files are: in a folder, or in Hugging Face's cache."""
+
+import hashlib
+import importlib.util
+import json
+from functools import lru_cache
+from pathlib import Path
+
+from fedrnc.base.errors import UserError
+from fedrnc.settings.architecture import Architecture
+
+FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+
+
+def folder_of(name: str, revision: str | None = None) -> Path:
+    """A model is downloaded once, and the Hub is not asked about it again."""
+    if Path(name).is_absolute():
+        if not (Path(name) / "config.json").is_file():
+            raise UserError(f"model.name: {name} is not a folder with a config.json")
+        return Path(name)
+    return _cached(name, revision) or _download(name, revision)
+
+
+def checked_folder(architecture: Architecture) -> Path:
+    """This machine's copy of the very files that the run began with."""
+    name, spec = architecture.model, architecture.pretrained
+    assert spec
+    # A later commit often changes only the model's description.
+    folder = (
+        _cached(name, None) if spec.revision and not Path(name).is_absolute() else None
+    )
+    if folder and digest_of(folder, spec.size) == spec.digest:
+        return folder
+    if digest_of(folder := folder_of(name, spec.revision), spec.size) != spec.digest:
+        raise UserError(
+            f"model.name: this machine's {name} differs from the one that the run "
+            "began with; put the same files in its place"
+        )
+    return folder
+
+
+def revision_of(name: str, folder: Path) -> str | None:
+    """The Hub's cache names each of a model's folders for its commit."""
+    return None if Path(name).is_absolute() else folder.name
+
+
+def digest_of(folder: Path, size: int) -> str:
+    """A digest of the model's files, and of the size of its input."""
+    digest = hashlib.sha256(str(size).encode())
+    for path in sorted(path for pattern in FILES for path in folder.glob(pattern)):
+        status = path.stat()
+        digest.update(_sha256(path, status.st_size, status.st_ctime_ns))
+    return digest.hexdigest()[:32]
+
+
+@lru_cache
+def _sha256(path: Path, *stamp: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Those that transformers loads: one file, or else the shards of an index."""
+    single, index = (
+        folder / "model.safetensors",
+        folder / "model.safetensors.index.json",
+    )
+    if single.exists() or not index.exists():
+        return [single]
+    shards = {*json.loads(index.read_bytes())["weight_map"].values()}
+    return [folder / name for name in sorted(shards)]
+
+
+def require_extra() -> None:
+    """Name what to install, if the libraries for pretrained models are missing."""
+    if importlib.util.find_spec("transformers") is None:
+        raise UserError(
+            "a pretrained model needs the extra `pretrained`; install it with "
+            "pip install transformers timm, or do without, as the preset own-data does"
+        )
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    require_extra()
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
+    except ValueError:  # it is no name of a model, as the download will say
+        return None
+    whole = isinstance(config, str) and _is_whole(Path(config))
+    return Path(str(config)).parent if whole else None
+
+
+def _is_whole(config: Path) -> bool:
+    """A timm model's config holds its preprocessing too."""
+    return all(map(Path.exists, weight_files(config.parent))) and (
+        config.with_name(FILES[1]).exists() or b"pretrained_cfg" in config.read_bytes()
+    )
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=FILES))
+    except errors.GatedRepoError as error:
+        raise UserError(
+            f"model.name: {name} is gated; accept its terms on its page at Hugging "
+            "Face, then log in with `hf auth login` or set HF_TOKEN"
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise UserError(f"model.revision: {name} has no revision {revision}") from error
+    except Exception as error:
+        raise UserError(
+            f"model.name: {name} is not a folder, and could not be downloaded from "
+            "Hugging Face; check the name and the connection"
+        ) from error

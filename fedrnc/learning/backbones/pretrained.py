@@ -1,0 +1,181 @@
+"""Hugging Face image models as backbones. Their slow imports come late."""
+
+import importlib
+import inspect
+import json
+from functools import lru_cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedrnc.base.errors import UserError
+from fedrnc.learning.backbones import dinov2, hub
+from fedrnc.learning.backbones.preprocessing import Preprocessor, joined, measured
+from fedrnc.settings.architecture import Architecture, Pretrained
+from fedrnc.settings.sections import Settings
+
+UNUSED = ("_name_or_path", "id2label", "label2id", "label_names", "label_descriptions")
+_OPENING = Lock()  # a sweep's runs share a process
+
+
+class Backbone(nn.Module):
+    """From pixels between -1 and 1 to features."""
+
+    def __init__(self, network: nn.Module, spec: Pretrained) -> None:
+        super().__init__()
+        self.network, self.spec, self.prepare = network, spec, Preprocessor(spec)
+        stretch = "interpolate_pos_encoding"  # to other sizes than it was trained at
+        takes = inspect.signature(network.forward).parameters
+        self.options = {stretch: True} if stretch in takes else {}
+        if spec.patch_means:
+            self.options["output_hidden_states"] = True
+        self.averaged = dinov2.averaged_blocks(spec)
+        config = json.loads(spec.config)
+        # ViT-MAE shuffles its patches even if it hides none, unless it is given noise.
+        unmasked = config["model_type"] == "vit_mae" and config["mask_ratio"] == 0
+        self.patches = (spec.size // config["patch_size"]) ** 2 if unmasked else 0
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Turn (batch, 3, height, width) into (batch, features)."""
+        inputs = {"pixel_values": self.prepare(pixels)}
+        if self.patches:
+            in_order = torch.arange(self.patches, device=pixels.device)
+            inputs["noise"] = in_order.expand(pixels.shape[0], -1)
+        output = self.network(**inputs, **self.options)
+        found = output.get("pooler_output") if self.spec.pooled else None
+        if found is None:
+            last = output.last_hidden_state  # tokens, or a map
+            found = last[:, 0] if last.ndim == 3 else last.mean(dim=(2, 3))
+        parts = [found.flatten(1)]
+        for block in self.averaged:
+            norm = self.network.get_submodule("layernorm")
+            parts.append(norm(output.hidden_states[block][:, 1:]).mean(dim=1))
+        return joined([part.float() for part in parts])
+
+
+def blank_backbone(spec: Pretrained) -> Backbone:
+    """The architecture alone, which needs no download."""
+    library = _transformers()
+    config = library.AutoConfig.for_model(**json.loads(spec.config))
+    network = library.AutoModel.from_config(config, trust_remote_code=False)
+    return Backbone(network, spec)
+
+
+def open_backbone(name: str, size: int, revision: str | None = None) -> Backbone:
+    """A model by its name on the Hub, or its folder. The copy is shared: keep it so."""
+    with _OPENING:
+        return _opened(name, hub.folder_of(name, revision), size, False)
+
+
+def describe_backbone(settings: Settings) -> Pretrained:
+    """Open the pretrained model, downloading it if need be, and describe it."""
+    model, data = settings.model, settings.data
+    plain = open_backbone(model.name, model.size or data.size, model.revision).spec
+    whole = model.fixed and data.crop == "whole"  # training takes batches of one shape
+    return _used(plain, model.patch_means, data.size if whole else None)
+
+
+def checked_backbone(architecture: Architecture) -> Backbone:
+    """This machine's copy of the backbone, if it is the one that the run began with."""
+    spec = architecture.pretrained
+    assert spec
+    with _OPENING:
+        folder = hub.checked_folder(architecture)
+        plain = _opened(architecture.model, folder, spec.size, spec.format_1)
+    used = _used(
+        plain.spec, spec.patch_means, architecture.size if spec.framed else None
+    )
+    return Backbone(plain.network, used).eval()
+
+
+def _used(plain: Pretrained, patch_means: bool, framed: int | None) -> Pretrained:
+    """Other families than DINOv2 take squares, and give their usual feature."""
+    config = json.loads(plain.config)
+    if config["model_type"] != "dinov2" or not isinstance(config["patch_size"], int):
+        return plain
+    spec = plain.model_copy(update={"patch_means": patch_means, "framed": framed})
+    return spec.model_copy(update={"width": plain.width * spec.parts})
+
+
+@lru_cache(maxsize=1)
+def _opened(name: str, folder: Path, size: int, format_1: bool) -> Backbone:
+    hub.require_extra()
+    family = "an unknown"
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        family = f"the {config['model_type']}" if "model_type" in config else family
+        network, pooled = _network(folder)
+        processor = _transformers().AutoImageProcessor.from_pretrained(
+            folder, trust_remote_code=False
+        )
+        if network.config.model_type == "vit_mae" and not format_1:
+            network.config.mask_ratio = 0.0
+        config = json.loads(network.config.to_json_string(use_diff=False))
+        spec = Pretrained(
+            config=json.dumps({k: v for k, v in config.items() if k not in UNUSED}),
+            size=size,
+            pooled=pooled,
+            width=0,
+            digest=hub.digest_of(folder, size),
+            revision=hub.revision_of(name, folder),
+            format_1=format_1,
+            **(_as_stated if format_1 else measured)(processor),
+        )
+        backbone = Backbone(network, spec).eval()
+        width = _width(backbone)
+    except Exception as error:  # the library has many ways to refuse a model
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"model.name: {name}, of {family} family, does not work as an image model "
+            f"with safetensors weights at {size} pixels ({reason}); try another, or "
+            "set model.size"
+        ) from error
+    backbone.spec = spec.model_copy(update={"width": width})
+    return backbone
+
+
+def _network(folder: Path) -> tuple[Any, bool]:
+    """The model's half for images, and whether its pooler, if any, was trained."""
+    network, report = _transformers().AutoModel.from_pretrained(
+        folder,
+        use_safetensors=True,
+        trust_remote_code=False,
+        dtype=torch.float32,
+        output_loading_info=True,
+    )
+    # A classifier's checkpoint may lack the pooler, which is then left unused.
+    for key in sorted(report["missing_keys"]):
+        if "pooler" not in key:
+            raise ValueError(f"its weights lack {key}")
+        network.state_dict()[key].zero_()
+    return getattr(network, "vision_model", network), not report["missing_keys"]
+
+
+def _as_stated(processor: Any) -> dict[str, Any]:
+    """Format 1 took the mean and std that a processor names, whatever it does."""
+    if timm := getattr(processor, "data_config", None):
+        return {"mean": timm["mean"], "std": timm["std"]}
+    return {"mean": processor.image_mean, "std": processor.image_std}
+
+
+@torch.no_grad()
+def _width(backbone: Backbone) -> int:
+    """The length of a feature. A cache needs the same one every time."""
+    size = backbone.spec.size
+    pixels = torch.linspace(-1, 1, 3 * size * size).view(1, 3, size, size)
+    first, second = backbone(pixels), backbone(pixels)
+    if not (backbone.spec.format_1 or torch.allclose(first, second, atol=1e-4)):
+        raise ValueError("it gives other features each time")
+    return int(first.shape[1])
+
+
+def _transformers() -> Any:
+    hub.require_extra()
+    transformers = importlib.import_module("transformers")
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers

@@ -1,0 +1,87 @@
+"""Private and public keys as files, and `fedrnc keygen`."""
+
+import base64
+import hashlib
+import re
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_pem_private_key,
+    load_ssh_public_key,
+)
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import SITE_NAME
+from fedrnc.pki.certificates import Key, PublicKey, new_key
+from fedrnc.pki.identity import site_key
+from fedrnc.storage import write_atomically
+
+
+def keygen(bundle: Path, name: str) -> Path:
+    """Give a site a key unless it has one, and return the file of its public half."""
+    check_name(name)
+    if not (bundle / "node.key").exists():
+        new_site_key(bundle)
+    write_public(public := bundle / f"{name}.pub", site_key(bundle).public_key())
+    return public
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(SITE_NAME, name):
+        raise UserError(
+            f"--site: {name!r} is not a plain name; use at most 64 letters, "
+            "digits, spaces, dots and hyphens"
+        )
+
+
+def new_site_key(bundle: Path) -> PublicKey:
+    _write_secret(bundle / "node.key", key := new_key(), PrivateFormat.OpenSSH)
+    return key.public_key()
+
+
+def lasting_key(path: Path) -> Key:
+    """The authority's or the server's key, which is made only once."""
+    if not path.exists():
+        _write_secret(path, new_key(), PrivateFormat.PKCS8)
+    key = load_pem_private_key(path.read_bytes(), password=None)
+    assert isinstance(key, Key)
+    return key
+
+
+def read_public(path: Path) -> PublicKey:
+    try:
+        key = load_ssh_public_key(path.read_bytes())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, PublicKey) or not isinstance(key.curve, ec.SECP384R1):
+        raise UserError(
+            f"{path} is not a site's public key; give the NAME.pub that "
+            "`fedrnc keygen` made"
+        )
+    return key
+
+
+def write_public(path: Path, key: PublicKey) -> None:
+    write_atomically(path, _line(key))
+
+
+def fingerprint(key: PublicKey) -> str:
+    """As `ssh-keygen -l` shows it."""
+    digest = hashlib.sha256(base64.b64decode(_line(key).split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
+
+def _line(key: PublicKey) -> bytes:
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+
+
+def _write_secret(path: Path, key: Key, layout: PrivateFormat) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    secret = key.private_bytes(Encoding.PEM, layout, NoEncryption())
+    write_atomically(path, secret, private=True)

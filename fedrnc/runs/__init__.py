@@ -1,0 +1,1 @@
+"""A run's state, and the rules for starting, resuming and changing it."""

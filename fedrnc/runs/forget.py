@@ -1,0 +1,67 @@
+"""`federation.forget`: take a site's whole influence out of a run and its folder."""
+
+import shutil
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import abridged, did_you_mean, listed
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.server.spending import cost_left
+from fedrnc.settings.values import Values
+from fedrnc.strategies.catalogue import refits
+
+KEY = "federation.forget"
+OUTPUTS = (
+    "model.safetensors",
+    "result.json",
+    "report.html",
+    "rounds.jsonl",
+    "flower.log",
+)
+
+
+def still_forgotten(stored: Values, asked: Values) -> Values:
+    """Naming one more site must not bring back those that were named before."""
+    if not (stored.get(KEY) and asked.get(KEY)):
+        return {}
+    return {KEY: ",".join(dict.fromkeys(listed(stored[KEY]) + listed(asked[KEY])))}
+
+
+def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -> None:
+    """Erase what the run has of newly named sites. `sites` are the simulated ones."""
+    progress = checkpoint.progress
+    settings, named = progress.settings, progress.settings.federation.forgotten
+    states = {path.name: path for path in folder.glob("sites/*")}
+    known, new = (
+        {*progress.members, *sites, *states},
+        sorted(named - {*progress.forgotten}),
+    )
+    for name in new:
+        if name not in known and known:
+            raise UserError(
+                f"{KEY}: the run has no site {name!r}{did_you_mean(name, known)}"
+            )
+    if known and known <= named:
+        raise UserError(f"{KEY}: it names every site; delete the run's folder instead")
+    took_part = [name for name in new if name in progress.members or name in states]
+    if took_part and progress.rounds and not refits(settings.method):
+        raise UserError(
+            f"{KEY}: {settings.method} cannot take back what it has learned from "
+            f"{abridged(took_part)}; start a new run with this setting and delete this "
+            "one, or use the preset photos, which can"
+        )
+
+    if took_part and settings.privacy.epsilon:
+        cost_left(progress)  # while the model is still there
+
+    today = time.strftime("%Y-%m-%d")
+    progress.forgotten = {n: progress.forgotten.get(n, today) for n in sorted(named)}
+    if took_part:
+        for name in OUTPUTS:
+            (folder / name).unlink(missing_ok=True)
+        checkpoint.erase(took_part)
+        checkpoint.save(folder)
+    for name in named & {*states}:
+        shutil.rmtree(states[name])

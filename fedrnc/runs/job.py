@@ -1,0 +1,312 @@
+"""A request for a run, and the rules for starting or resuming it in its folder."""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from fedrnc.base.cores import count_cores
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark.shards import site_name
+from fedrnc.data_prep.benchmark.split import owners_of, write_shards
+from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.learning import backbones
+from fedrnc.protocol.messages import SiteError
+from fedrnc.runs import presets
+from fedrnc.runs.checkpoint import (
+    CHECKPOINT,
+    Checkpoint,
+    RunState,
+)
+from fedrnc.runs.forget import forget_sites, still_forgotten
+from fedrnc.runs.plugins import plugin_folders
+from fedrnc.runs.resume import (
+    check_without,
+    counts_clients,
+    follow_changes,
+    refuse_changes,
+    stored_values,
+)
+from fedrnc.settings.architecture import Architecture, Pretrained
+from fedrnc.settings.sections import DEFAULT_CLIENTS, Federation, Settings
+from fedrnc.settings.values import (
+    Values,
+    absolute_paths,
+    read_source,
+    read_values,
+    values_of,
+)
+from fedrnc.site.client.node import Node
+from fedrnc.site.store.folders import StateFolders
+from fedrnc.strategies.catalogue import refits
+from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
+from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
+
+log = logging.getLogger(__name__)
+
+LOCK = ".lock"
+
+
+def default_folder(source: str | None) -> Path:
+    """A new folder in runs/, named for the preset or file and the time."""
+    return Path(
+        "runs", f"{Path(source or 'run').stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    )
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other runs and sweeps out of a folder."""
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=5)
+    except Timeout as error:
+        raise UserError(f"--out: a run is still going in {folder}") from error
+    with lock:
+        yield
+
+
+class Job(BaseModel):
+    """The settings that were asked for, and the folder to run them in."""
+
+    values: Values  # only those that were asked for, beyond the preset's
+    out: Path
+    resume: bool = False
+    preset: str | None = None
+    fallback: str | None = None  # the preset if none is named, and the data is not own
+
+    @classmethod
+    def asking(
+        cls, source: str | None, values: Values, out: Path | None, resume: bool
+    ) -> Self:
+        """From a preset or a TOML file, if any, and the values that go over it."""
+        preset, written = read_source(source)
+        out = out or default_folder(source)
+        return cls(values=written | values, out=out, resume=resume, preset=preset)
+
+    @classmethod
+    def from_run_config(cls, config: Mapping[str, bool | int | float | str]) -> Self:
+        """`fedrnc run` sends one JSON value; a plain `flwr run .` sets single keys."""
+        given = {key: value for key, value in config.items() if value != ""}
+        if "job" in given:
+            job = cls.model_validate_json(str(given["job"]))
+        else:
+            resume = str(given.pop("resume", "")).lower() == "true"
+            source = str(given.pop("preset", "")) or None
+            out = Path(str(given.pop("out"))) if "out" in given else None
+            job = cls.asking(source, {**given}, out, resume)
+            job.fallback = "demo"
+        return job.anchored()
+
+    def anchored(self) -> Self:
+        """With its paths made absolute, on this machine."""
+        values = absolute_paths(self.values, Path.cwd())
+        out = self.out.expanduser().resolve()
+        return self.model_copy(update={"values": values, "out": out})
+
+    def settings_in_simulation(self) -> Settings:
+        """What a new simulated run would have."""
+        return self._settings({}, simulated=True)
+
+    def check(self, *, simulated: bool = True) -> Settings:
+        """Refuse bad values, without a look at the data. A resumed run has its own."""
+        if self.resume:
+            self._check_folder()
+        return _checked(self._layers(self.stored(), simulated))
+
+    def federation(self) -> Federation:
+        """How to wait for the nodes, which then tell whether they are simulated."""
+        return build_settings(self._layers(self.stored(), simulated=True)).federation
+
+    def stored(self) -> Values:
+        """The settings of the run that it resumes, if it does."""
+        return stored_values(self.out) if self.resume else {}
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second run out of the folder."""
+        self._check_folder()
+        ours = not self.out.exists()
+        self.out.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.out):
+            try:
+                yield
+            finally:  # a run that never began leaves no folder behind
+                if not (self.out / CHECKPOINT).exists() and not self.resume:
+                    shutil.rmtree(self.out / "sites", ignore_errors=True)  # only caches
+                if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
+                    shutil.rmtree(self.out)
+
+    def open(
+        self,
+        *,
+        simulated: bool,
+        nodes: int | None = None,
+        split: Callable[[Settings, Path], None] = write_shards,
+    ) -> Checkpoint:
+        """Resume the run, or start it. A simulation's data is split or scanned here."""
+        self._check_folder()
+        if self.resume:
+            checkpoint = self._reopen(simulated)
+        else:
+            settings = self._settings({}, simulated, nodes)
+            progress = RunState(
+                settings=settings,
+                simulated=simulated,
+                pretrained=_backbone(settings),
+            )
+            if settings.has_plugin:
+                check_plugin_keys(settings)
+                check_hooks(settings, progress.architecture)
+            checkpoint = Checkpoint(progress, {})
+        settings = checkpoint.progress.settings
+
+        if nodes and nodes != settings.clients:
+            raise UserError(
+                f"clients: the run has {settings.clients}, but Flower started {nodes} "
+                f'nodes; add --federation-config "num-supernodes={settings.clients}"'
+            )
+        if settings.data.test and not settings.data.test.is_dir():
+            raise UserError(
+                f"data.test: {settings.data.test} is not a folder; give one"
+            )
+        sites = _simulated_sites(settings) if simulated else []
+        if simulated:
+            check_benchmark(settings, own_data=bool(settings.data.sites))
+            check_without(checkpoint.progress, self.stored(), sites)
+            folders = checkpoint.progress.plugin_folders
+            checkpoint.progress.plugin_folders = folders or plugin_folders(
+                settings.method
+            )
+        forget_sites(checkpoint, self.out, sites)
+        if settings.data.sites:
+            _scan_sites(checkpoint.progress, settings.data.sites, self.out)
+        elif simulated and not (self.out / "data").exists():
+            (self.out / "data").unlink(missing_ok=True)  # a link to deleted shards
+            split(settings, self.out / "data")
+        if simulated:
+            checkpoint.save(self.out)
+        return checkpoint
+
+    def _reopen(self, simulated: bool) -> Checkpoint:
+        checkpoint = Checkpoint.load(self.out)
+        progress = checkpoint.progress
+        if progress.simulated != simulated:
+            kind = "simulated; leave out" if progress.simulated else "deployed; add"
+            raise UserError(f"--resume: the run was {kind} --superlink NAME")
+        stored = self.stored()
+        before, progress.settings = progress.settings, self._settings(stored, simulated)
+        refuse_changes(stored, values_of(progress.settings), simulated)
+        follow_changes(progress, before)
+        progress.reopen_missed_tasks()
+        return checkpoint
+
+    def _layers(self, stored: Values, simulated: bool) -> Values:
+        if stored:
+            return stored | presets.for_resuming(self.preset) | self.values
+        if presets.is_own_data(read_values(self.preset) | self.values, simulated):
+            return presets.for_own_data(self.preset, self.values)
+        return read_values(self.preset or self.fallback) | self.values
+
+    def _settings(
+        self, stored: Values, simulated: bool, nodes: int | None = None
+    ) -> Settings:
+        values = self._layers(stored, simulated) | still_forgotten(stored, self.values)
+        if sites := values.get("data.sites"):
+            if not simulated:
+                raise UserError(
+                    "data.sites: deployed sites name their own; leave it out"
+                )
+            if self.out.is_relative_to(sites):
+                raise UserError("--out: it lies inside data.sites; choose another")
+            forgotten = build_settings(values).federation.forgotten
+            values["clients"] = len(site_folders(Path(sites), forgotten)) or 1
+        elif simulated and values.get("split.by") and not stored:
+            values["clients"] = int(owners_of(_checked(values)).max()) + 1
+        elif simulated and stored.get("split.by"):
+            values["clients"] = stored["clients"]  # as counted then, over any preset's
+        elif simulated:
+            values["clients"] = values.get("clients") or nodes or DEFAULT_CLIENTS
+        if simulated and values.get("federation.batch") is None:  # enough for all cores
+            values["federation.batch"] = max(Federation().batch, 2 * count_cores())
+        settings = _checked(values)
+        if not settings.clients and counts_clients(settings.method):
+            raise UserError(
+                f"clients: {settings.method} visits each in turn; give their number"
+            )
+        return settings
+
+    def _check_folder(self) -> None:
+        has_run = (self.out / CHECKPOINT).exists()
+        if self.resume and not has_run:
+            raise UserError(f"--resume: {self.out} holds no run; name one with --out")
+        if not self.resume and has_run:
+            raise UserError(
+                f"--out: {self.out} already holds a run; add --resume to continue it, "
+                "or choose another folder"
+            )
+        if not self.resume and (self.out.is_file() or any(self.out.glob("[!.]*"))):
+            raise UserError(f"--out: {self.out} is not an empty folder; choose another")
+
+
+class Jobs(BaseModel):
+    """The cells of a sweep that share one start of Flower."""
+
+    jobs: list[Job]
+    at_once: int
+
+
+def _checked(values: Values) -> Settings:
+    settings = build_settings(values)
+    check_method(settings, own_data=bool(settings.data.sites))
+    return settings
+
+
+def _simulated_sites(settings: Settings) -> list[str]:
+    if settings.data.sites:
+        return site_folders(settings.data.sites)
+    return [site_name(partition) for partition in range(settings.clients or 0)]
+
+
+def _backbone(settings: Settings) -> Pretrained | None:
+    if not settings.model.pretrained:
+        return None
+    spec = backbones.pretrained.describe_backbone(settings)
+    backbones.feature_pass.check_precision(Architecture.of(settings, spec))
+    return spec
+
+
+def _scan_sites(progress: RunState, root: Path, out: Path) -> None:
+    """Do now what simulated sites do when greeted, so that errors come first."""
+    settings = progress.settings
+    names = site_folders(root, settings.federation.forgotten)
+    elsewhere = os.environ.get("RAY_ADDRESS") or settings.simulation.gpu_share == 0
+    architecture = (
+        None if elsewhere else progress.architecture
+    )  # whose features to start on
+    for name in names:
+        node = Node(
+            name, root / name, StateFolders(out / "sites" / name, out / "sites" / name)
+        )
+        try:
+            node.scan(settings, architecture, most_warnings=10)
+        except SiteError as error:
+            raise UserError(f"{name}: {error}") from error
+    if architecture and architecture.frozen:
+        backbones.feature_pass.release()
+    for name in (
+        sorted(progress.members.keys() - names) if refits(settings.method) else ()
+    ):
+        log.warning(
+            "Warning: the folder of %s is gone, so the model is fitted without it; "
+            "federation.forget also erases what the run's folder keeps of it",
+            name,
+        )
+        del progress.members[name]
+        progress.stale = bool(progress.classes)

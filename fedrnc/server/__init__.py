@@ -1,0 +1,1 @@
+"""The server's half of a run: Flower's Strategy, and its rounds."""

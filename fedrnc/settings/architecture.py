@@ -1,0 +1,55 @@
+"""What a network looks like, so that the server and every site build the same one."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field
+
+from fedrnc.settings.sections import Precision, Settings
+
+FEATURE_LENGTH = 10  # from any pretrained backbone, so that one learning rate suits all
+Device = Literal["cpu", "cuda", "mps"]
+
+
+class Pretrained(BaseModel, frozen=True):
+    """A Hugging Face image model, without its weights."""
+
+    config: str  # as JSON
+    size: int  # images are resized to this
+    mean: tuple[float, ...]  # by channel, of pixels from 0 to 1
+    std: tuple[float, ...]
+    pooled: bool  # false if it has a pooler that was never trained
+    width: int  # of a feature
+    digest: str  # of its files and `size`
+    revision: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$")  # on the Hub
+    bgr: bool = False  # whether it takes blue first
+    format_1: bool = True  # that took mean and std as stated, and let ViT-MAE mask
+    patch_means: bool = False  # whether two blocks' mean patches follow the class token
+    framed: int | None = None  # `data.size`, if it takes pictures of any proportions
+
+    @property
+    def parts(self) -> int:
+        """A feature is this many parts in a row, all of one width and one length."""
+        return 3 if self.patch_means else 1
+
+
+class Architecture(BaseModel, frozen=True):
+    model: str
+    size: int
+    pretrained: Pretrained | None = None
+    frozen: bool = False  # then the network is a head alone, over cached features
+    precision: Precision | Literal["auto"] = "float32"  # of those features
+
+    @property
+    def tuned(self) -> bool:
+        """Whether a pretrained backbone is trained on, so that its weights travel."""
+        return bool(self.pretrained) and not self.frozen
+
+    @classmethod
+    def of(cls, settings: Settings, pretrained: Pretrained | None = None) -> Self:
+        return cls(
+            model=settings.model.name,
+            size=settings.data.size,
+            pretrained=pretrained,
+            frozen=bool(pretrained) and settings.model.frozen is not False,
+            precision=settings.model.precision,
+        )

@@ -1,0 +1,1 @@
+"""A site: what it stores, reads, allows and computes."""

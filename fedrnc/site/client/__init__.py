@@ -1,0 +1,1 @@
+"""The site's half of a round, which the ClientApp calls."""

@@ -1,0 +1,118 @@
+"""Hold each message to the site's policy, before anything that it names is opened."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from fedrnc.base.errors import UserError
+from fedrnc.learning import backbones
+from fedrnc.protocol.messages import (
+    JoinRequest,
+    Problem,
+    Reply,
+    SecureSumRequest,
+    SiteError,
+    failing_as,
+)
+from fedrnc.settings.architecture import Architecture, Pretrained
+from fedrnc.settings.sections import BUILT_IN, Settings
+from fedrnc.site.client.node import Node
+from fedrnc.site.control.policy import Policy
+from fedrnc.strategies.catalogue import generated_by, is_plugin, parts_of
+
+HUB_NAME = r"\w[\w.-]*/\w[\w.-]*"
+RUN_NAME = r"\d{8}-\d{6}-[0-9a-f]{8}"  # so it is no other folder of the site's state
+Asked = TypeVar("Asked", bound=JoinRequest)
+
+
+def admitted(node: Node, asked: Asked) -> Asked:
+    """The message without the server's paths, or a SiteError."""
+    if node.policy is None:
+        return asked
+    if problem := next(_objections(node.policy, node.plugins, asked), None):
+        raise SiteError(problem)
+    changes: dict[str, object] = {"settings": _without_paths(asked.settings)}
+    if asked.pretrained and not isinstance(asked, SecureSumRequest):
+        with failing_as(Problem.MODEL):
+            changes["pretrained"] = _own_description(node.policy, asked.architecture)
+    return asked.model_copy(update=changes)
+
+
+def _own_description(policy: Policy, architecture: Architecture) -> Pretrained:
+    """The server's could name files, code to download, or a network cut short.
+
+    Anyone can add a commit to a model on the Hub, by a pull request.
+    """
+    spec = architecture.pretrained
+    assert spec
+    if (
+        policy.backbones
+        and f"{architecture.model}@{spec.revision}" not in policy.backbones
+    ):
+        latest = spec.model_copy(update={"revision": None})
+        architecture = architecture.model_copy(update={"pretrained": latest})
+    return backbones.pretrained.checked_backbone(architecture).spec
+
+
+def check_samples(node: Node, reply: Reply) -> None:
+    """Refuse to send what was trained on fewer samples than the policy wants."""
+    if node.policy and 0 < reply.summary.samples < node.policy.min_samples:
+        raise SiteError(Problem.POLICY_SAMPLES)
+
+
+def _objections(
+    policy: Policy, plugins: set[str], asked: JoinRequest
+) -> Iterator[Problem]:
+    settings, privacy = asked.settings, asked.settings.privacy
+    parts = parts_of(settings.method)
+    methods = {part for method in policy.methods or () for part in parts_of(method)}
+    for part in {*parts} - methods:
+        unapproved = is_plugin(part) and re.split(r"[.:]", part)[0] not in plugins
+        if unapproved or policy.methods is not None:
+            yield Problem.POLICY_METHOD
+
+    model, revision = (
+        settings.model.name,
+        asked.pretrained and asked.pretrained.revision,
+    )
+    names = {model, f"{model}@{revision}"} if re.fullmatch(HUB_NAME, model) else {model}
+    if names.isdisjoint(policy.backbones or ()):
+        if model not in BUILT_IN and not re.fullmatch(HUB_NAME, model):
+            yield Problem.POLICY_PATH
+        if policy.backbones is not None:
+            yield Problem.POLICY_BACKBONE
+    digest = asked.pretrained.digest if asked.pretrained else "0"  # names a cache
+    if not (re.fullmatch(RUN_NAME, asked.run) and digest.isalnum()):
+        yield Problem.POLICY_PATH
+
+    # Another column's values would reach the server as the names of classes.
+    columns = {settings.data.label_column, settings.data.file_column} - {""}
+    if not {*map(str.casefold, columns)} <= {*map(str.casefold, policy.columns)}:
+        yield Problem.POLICY_COLUMN
+    rebuilds = "glfc" in parts or settings.section("glfc").get("reveal-images", False)
+    if rebuilds and not policy.rebuild_images:
+        yield Problem.POLICY_IMAGES
+    # Any plug-in is approved by now. A method that cannot be found never runs.
+    with suppress(UserError):
+        if not policy.generators and generated_by(settings.method):
+            yield Problem.POLICY_GENERATORS
+    if policy.secure_sum and not privacy.secure_sum:
+        yield Problem.POLICY_SECURE
+    if policy.epsilon and not privacy.epsilon:
+        yield Problem.POLICY_NOISE
+    if policy.epsilon and settings.classes.drop:  # it could count each class that way
+        yield Problem.POLICY_DROP
+    # A private fit has no minimum, and only the site's own budget can stand in for one.
+    least = 1 if privacy.epsilon else settings.section("fedrnc").get("min-samples", 0)
+    if not policy.epsilon and least < policy.min_samples:
+        yield Problem.POLICY_SAMPLES
+
+
+def _without_paths(settings: Settings) -> Settings:
+    """`data.test` stays: a site only asks whether it is set."""
+    data = settings.data.model_copy(
+        update=dict.fromkeys(("path", "sites", "downloads"))
+    )
+    noise = settings.noise.model_copy(update={"table": None})
+    return settings.model_copy(update={"data": data, "noise": noise})

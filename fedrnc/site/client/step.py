@@ -1,0 +1,85 @@
+"""The site's half of a round: one step of the method."""
+
+import torch
+
+from fedrnc.learning.devices import choose_device
+from fedrnc.maths import Records
+from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
+from fedrnc.site.client.judging import judge_all
+from fedrnc.site.client.node import Node
+from fedrnc.site.client.scorer import score_labels
+from fedrnc.site.client.tasks import SiteTasks
+from fedrnc.site.folder.own_data import OwnData
+from fedrnc.site.store.plan import RetainedSamples
+from fedrnc.site.store.state import SiteState
+from fedrnc.strategies.catalogue import build_method, phases_of
+from fedrnc.strategies.checks import check_method
+from fedrnc.strategies.interface.phase import CLOSING, Phase
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import SAMPLES
+
+
+def take_step(
+    state: SiteState, node: Node, request: TrainRequest, received: Records
+) -> SiteState:
+    """Do what the request asks, and return the state, with the reply in it."""
+    settings = request.settings
+    torch.set_num_threads(settings.threads)
+    with failing_as(Problem.DEVICE):
+        device = choose_device(node.device or settings.device)
+    if (
+        state.header.fit_number != request.fit_number
+    ):  # only the features outlast starting over
+        if state.samples:
+            RetainedSamples.load(node.folders.run).including(state).save(
+                node.folders.run
+            )
+        state = SiteState.new(node.name, request.run, settings.data.size)
+    with failing_as(Problem.DATA):
+        data = node.open_data(state, settings.method)
+        truth = data.truth()
+        if data.fingerprint(state.header.begun) != state.header.files:
+            raise SiteError(Problem.STATE_LOST)
+    private = isinstance(data, OwnData)
+    with failing_as(Problem.UNSUITED):  # whatever the server has checked
+        check_method(settings, own_data=private)
+    method = build_method(settings, request.architecture)
+    site, header = Site(state, request, received, device, private), state.header
+    header.fit_number, header.step, header.classes = (
+        request.fit_number,
+        request.step,
+        request.classes,
+    )
+    tasks = SiteTasks(state, site, data, method)
+
+    phase = next(p for p in phases_of(method) if p.name == request.phase)
+    tasks.reach(request.due)
+    if phase.after_task:
+        tasks.end()
+    counts: dict[str, object] = {}
+    if phase is CLOSING and isinstance(data, OwnData):
+        counts = judge_all(site, data, method)
+        if header.begun == len(data.plan.outline.tasks):  # the state has all the others
+            RetainedSamples.load(node.folders.run).only(lambda one: one.kept).save(
+                node.folders.run
+            )
+    site.seed(request.task, request.phase, request.round)
+    reply = phase.step(site)
+    if not {*reply.records} <= {*phase.sends}:
+        raise RuntimeError(f"{phase.name} would send a record it does not declare")
+
+    counts["work"] = site.work
+    counts["labels"] = (
+        score_labels(state.ledger, truth, request.classes) if truth else None
+    )
+    if phase is CLOSING:
+        counts["lost"] = state.ledger.lost_classes().tolist()
+    if _weighs_by_samples(phase) and "samples" not in reply.summary.model_fields_set:
+        # A plug-in's bare `Reply({"weights": ...})` must not count for nothing.
+        counts["samples"] = len(state.ledger.clean)
+    header.summary, state.sent = reply.summary.model_copy(update=counts), reply.records
+    return state
+
+
+def _weighs_by_samples(phase: Phase) -> bool:
+    return any(declared.weight == SAMPLES for declared in phase.sums.values())

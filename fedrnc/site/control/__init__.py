@@ -1,0 +1,1 @@
+"""What a site's operator allows, and the accounts of what has left."""

@@ -1,0 +1,1 @@
+"""How a site's stored samples follow its own files."""

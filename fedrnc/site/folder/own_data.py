@@ -1,0 +1,61 @@
+"""A site's own folder as the data of one run."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fedrnc.data_prep.own.image_cache import ImageCache
+from fedrnc.maths import Array
+from fedrnc.settings.naming import Naming
+from fedrnc.site.store.folders import StateFolders
+from fedrnc.site.store.plan import Plan
+from fedrnc.site.store.samples import Sample
+from fedrnc.site.store.state import SiteState
+
+
+class OwnData:
+    """Class names leave here as the federation has them, after `classes.rename`."""
+
+    def __init__(self, folders: StateFolders, state: SiteState, plan: Plan) -> None:
+        self.folders, self.state, self.plan = folders, state, plan
+        settings = plan.outline.settings
+        self.naming = Naming(settings)
+        self.cache = ImageCache(folders.shared, plan.outline.root, settings.data.frame)
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Most steps of a refit never ask for them."""
+        return self.state.samples
+
+    def begin(self, task: int) -> tuple[list[str], Array]:
+        new = self.plan.samples(task)
+        self.state.samples = self.samples = self.samples + new
+        self.state.header.tasks.append(self.plan.outline.tasks[task])
+        self.state.header.unlearned = False
+        self.state.header.revision = self.plan.outline.revision
+        labels = [self.naming(sample.given) for sample in new]
+        return labels, np.array([sample.held_out for sample in new], bool)
+
+    def images(self, rows: Array) -> tuple[Array, Array]:
+        samples = (self.samples[row] for row in rows)
+        return self.cache.read([(sample.file, sample.digest) for sample in samples])
+
+    def withdraw(self, rows: Array) -> None:
+        """Erase the samples at `rows`, whose files went before they were read."""
+        self.state.withdraw(rows)
+        self.samples = self.state.samples
+
+    def fingerprint(self, tasks: int) -> str:
+        return ""  # the state itself says what its rows are
+
+    def truth(self) -> None:
+        return None
+
+    def decisions(self) -> dict[int, str]:
+        """They include the operator's: a dropped class's samples are not used."""
+        names = {label: self.naming(label) for label in {s.label for s in self.samples}}
+        return {
+            row: names[sample.label]
+            for row, sample in enumerate(self.samples)
+            if sample.decision is not None or not names[sample.label]
+        }

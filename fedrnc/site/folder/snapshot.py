@@ -1,0 +1,163 @@
+"""What a site holds now: its files, its decisions, and what remains of gone tasks."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from fedrnc.base.names import abridged, loose, natural
+from fedrnc.data_prep.own import layouts
+from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
+from fedrnc.data_prep.own.image_cache import Offer, sketches_of
+from fedrnc.data_prep.own.survey import Survey, survey
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.maths import likeness
+from fedrnc.maths.hold_out import held_out
+from fedrnc.settings.naming import Naming
+from fedrnc.site.store.decisions import Files
+from fedrnc.site.store.folders import StateFolders
+from fedrnc.site.store.plan import PlanOutline, RetainedSamples
+from fedrnc.site.store.samples import Sample, successors
+from fedrnc.site.store.state import SiteState
+
+
+@dataclass
+class FolderSnapshot:
+    """The samples are in the order of their tasks. None has a group or a side yet."""
+
+    outline: PlanOutline
+    found: Survey
+    samples: list[Sample]
+
+    @classmethod
+    def of(
+        cls,
+        folders: StateFolders,
+        outline: PlanOutline,
+        state: SiteState | None,
+        offer: Offer | None = None,
+    ) -> Self:
+        """Look at the folder. If the findings have errors, there are no samples."""
+        kept = RetainedSamples.load(folders.run)
+        live = [s for s in state.samples if s.file] if state else []
+        before = [*{sample[:2]: sample for sample in live + kept.samples}.values()]
+        # The empty name stands for tasks that were begun, and have been erased.
+        root, begun = outline.root, {s.task for s in state.samples} if state else set()
+        names = set() if outline.refits else {sample.given for sample in before}
+        begun |= {sample.task for sample in before}
+        found = survey(
+            root,
+            outline.settings,
+            folders.shared,
+            begun,
+            names,
+            offer,
+            keeps_pixels=not outline.refits,
+        )
+        found.findings.errors += _on_lost_classes(before, found)
+        if found.findings.errors:
+            return cls(outline, found, [])
+        samples = [
+            Sample(file, task, given, *found.pictures[file][:2])
+            for task, labels in found.tasks.items()
+            for file, given in labels.items()
+        ]
+        samples += _of_gone_tasks(before, samples, root)
+        samples.sort(key=lambda sample: natural(sample.task))
+        snapshot = cls(outline, found, samples)
+        snapshot._decide(folders)
+        return snapshot
+
+    @property
+    def kept(self) -> Counter[str]:
+        """How many samples remain of each task whose folder is gone."""
+        return Counter(sample.task for sample in self.samples if sample.kept)
+
+    def _decide(self, folders: StateFolders) -> None:
+        samples, overruled = self.samples, []
+        files = Files(samples)
+        decided = files.in_force(folders.decisions(self.outline).follow(files))
+        key = Naming(self.outline.settings).key
+        spelling = {key(name): name for name in sorted({s.given for s in samples})}
+        for row, entry in sorted(decided.items()):
+            label = spelling.setdefault(key(entry.label or ""), entry.label or "")
+            samples[row] = sample = samples[row]._replace(decision=label)
+            if entry.given and loose(sample.given) not in map(
+                loose, (entry.given, sample.label)
+            ):
+                overruled.append(sample.file)
+        if overruled:
+            self.found.findings.notices.append(
+                f"an earlier decision outranks the new label of {abridged(overruled)}; "
+                "withdraw it with `fedrnc decide` if the folder is right"
+            )
+
+    def split(self, before: list[Sample]) -> tuple[list[Sample], list[Copies]]:
+        """The samples with their groups and sides, and the duplicates among them.
+
+        Those that were there `before` stay on their side, as do those of gone tasks.
+        """
+        settings, samples = self.outline.settings, [*self.samples]
+        sides = {j: before[i].held_out for i, j in successors(before, samples).items()}
+        rows = [row for row, sample in enumerate(samples) if not sample.kept]
+        files = [samples[row] for row in rows]
+        labels = indices(
+            (s.label for s in files), sorted({s.label for s in files} - {""})
+        )
+
+        sketches = sketches_of([self.found.pictures[sample.file] for sample in files])
+        near = likeness.near_groups(sketches)
+        groups = likeness.with_scenes(near, sketches, labels)
+        held = held_out(
+            groups,
+            labels,
+            np.array([int(sample.digest[:8], 16) / 2**32 for sample in files]),
+            np.array([sides.get(row, -1) for row in rows], int),
+            settings.hold_out,
+            settings.section("fedrnc").get("min-samples", 1),
+        )
+        names: dict[int, int] = {}  # that no group of a gone task has
+        for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):
+            name = names.setdefault(group, int(samples[row].digest[:12], 16))
+            samples[row] = samples[row]._replace(held_out=side, group=name)
+        places = {sample.file: i for i, sample in enumerate(files)}
+        by_file = {file: files[i].label for file, i in places.items()}
+        return samples, sets_of_copies(
+            by_file, self.found.pictures, near[[*places.values()]]
+        )
+
+
+def _on_lost_classes(before: list[Sample], found: Survey) -> list[str]:
+    """A new subfolder can make the class folders at the top look like tasks."""
+    stray, sizes = layouts.stray(Path(), "a class's"), Counter(s.given for s in before)
+    lost = Counter(
+        s.given for s in before if found.findings.skipped.get(s.file) == stray
+    )
+    if not (names := sorted(name for name in lost if 2 * lost[name] > sizes[name])):
+        return []
+    return [
+        f"the class {abridged(names)} would be lost, since the folders at the top now "
+        "look like tasks; move the class folders into a task's folder, such as 1/"
+    ]
+
+
+def _of_gone_tasks(before: list[Sample], now: list[Sample], root: Path) -> list[Sample]:
+    """A task whose files have mostly turned up elsewhere is renamed, not gone."""
+    moved, snapshot = successors(before, now), {sample.task for sample in now}
+    sizes = Counter(sample.task for sample in before)
+    elsewhere = Counter(before[row].task for row in moved)
+    gone = {
+        task
+        for task in sizes.keys() - snapshot
+        if 2 * elsewhere[task] <= sizes[task] and not (root / task).is_dir()
+    }
+    return [
+        sample._replace(kept=True, decision=None)
+        for row, sample in enumerate(before)
+        if sample.task in gone
+        and not (root / sample.file.partition("/")[0]).is_dir()
+        and row not in moved
+        and (sample.kept or not (root / sample.file).exists())
+    ]

@@ -1,0 +1,1 @@
+"""What a site stores between two messages."""

@@ -1,0 +1,193 @@
+"""What people decided about a site's files: a log that outlasts runs and moves."""
+
+import hashlib
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from pydantic import BaseModel, TypeAdapter
+
+from fedrnc import storage
+from fedrnc.base.errors import describe
+from fedrnc.base.folders import data_folder, keep_private
+from fedrnc.site.store.samples import Sample, tail
+
+log = logging.getLogger(__name__)
+
+DECISIONS = "decisions.safetensors"
+LONG_AGO = datetime.fromtimestamp(0, UTC)
+
+
+class Decision(BaseModel, frozen=True):
+    """One entry of the log. A later one on the same file replaces it."""
+
+    file: str  # it follows the file, as do the next three
+    digest: str = ""
+    key: str = ""
+    twins: tuple[str, ...] = ()  # other files with the same bytes
+    label: str | None  # "" leaves the file out, and None withdraws what was decided
+    before: str | None = None  # the label that it replaced
+    first: str = ""  # the file's path then
+    given: str = ""
+    at: datetime = LONG_AGO  # when it entered the log, which no other batch shares
+    by: str = ""
+    made: datetime | None = None  # when the person decided, if that was elsewhere
+    source: str = ""  # the browser that it was made in
+
+
+_ENTRIES = TypeAdapter(list[Decision])
+
+
+class Stored(BaseModel):
+    labels: dict[str, str | None] = {}  # format 1: by path, and None leaves a file out
+
+
+class Files:
+    """Finds the samples that decisions are about."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.samples = samples
+        self._rows, self._copies, self._tails = (
+            defaultdict(list),
+            defaultdict(list),
+            defaultdict(list),
+        )
+        for row, sample in enumerate(samples):
+            if sample.file:
+                self._rows[sample.file].append(row)
+                self._copies[sample.digest].append(sample.file)
+                self._tails[tail(sample.file)].append(sample.file)
+
+    def rows_of(self, entry: Decision) -> list[int]:
+        """The rows of its file, which are several if several tables list that."""
+        rows = self._rows.get(entry.file)
+        if rows and _is_same(entry, self.samples[rows[0]]):
+            return rows
+        if entry.digest:
+            return self._rows.get(_moved(entry, self._copies.get(entry.digest, [])), [])
+        alike = self._tails.get(tail(entry.file), [])
+        return self._rows[alike[0]] if len(alike) == 1 else []
+
+    def named(self, file: str) -> int | None:
+        """The row of the sample with this path, if the site has one."""
+        return self._rows[file][0] if file in self._rows else None
+
+    def has_copies(self, digest: str) -> bool:
+        return bool(digest) and len(self._copies[digest]) > 1
+
+    def tied(self, entry: Decision, row: int) -> Decision:
+        """The entry, with all that identifies this sample's file."""
+        file, _, _, digest, key, *_ = self.samples[row]
+        twins = tuple(sorted({*self._copies[digest]} - {file})) if digest else ()
+        known = {"file": file, "digest": digest, "key": key, "twins": twins}
+        return entry.model_copy(update=known)
+
+    def latest(self, entries: Iterable[Decision]) -> dict[int, Decision]:
+        """The last entry on each sample that has one, by its row."""
+        return {row: entry for entry in entries for row in self.rows_of(entry)}
+
+    def in_force(self, entries: Iterable[Decision]) -> dict[int, Decision]:
+        """The same, less the withdrawals."""
+        return {r: e for r, e in self.latest(entries).items() if e.label is not None}
+
+
+class DecisionLog:
+    """It lies in the site's state. A simulated site's state ends with its run, so the
+    user's data folder has a second copy, under the path of the site's `root`."""
+
+    def __init__(self, folders: Path, root: Path | None = None) -> None:
+        self.path, self.copy = folders / DECISIONS, None
+        self._seen: dict[Path, tuple[tuple[int, ...], list[Decision]]] = {}
+        if root:
+            name = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:32]
+            self.copy = data_folder() / "decisions" / f"{name}.safetensors"
+
+    def read(self) -> list[Decision]:
+        """All entries of both copies, the oldest first."""
+        both = self._load(self.copy) + self._load(self.path)
+        entries = {(entry.at, entry.first): entry for entry in both}
+        return sorted(entries.values(), key=lambda entry: entry.at)
+
+    @contextmanager
+    def editing(self) -> Iterator[list[Decision]]:
+        """Yield the entries under a lock, and then store them in both copies."""
+        keep_private(self.path.parent)
+        with FileLock(self.path.with_suffix(".lock"), mode=0o600):
+            yield (entries := self.read())
+            self._save(self.path, entries)
+            try:
+                if self.copy and (entries or self.copy.exists()):
+                    keep_private(self.copy.parent)
+                    self._save(self.copy, entries)
+            except OSError as error:
+                log.warning("Warning: new runs lack the decisions: %s", describe(error))
+
+    def follow(self, files: Files) -> list[Decision]:
+        """The entries, after tying each to its file as that is now."""
+        with self.editing() as entries:
+            for place, entry in enumerate(entries):
+                if rows := files.rows_of(entry):
+                    entries[place] = files.tied(entry, rows[0])
+        return entries
+
+    def erase(self, files: Collection[str]) -> None:
+        """Drop all entries on these files."""
+        with self.editing() as entries:
+            entries[:] = [entry for entry in entries if entry.file not in files]
+
+    def _load(self, path: Path | None) -> list[Decision]:
+        if not (path and path.exists()):
+            return []
+        if self._seen.get(path, [None])[0] != (stamp := _stamp(path)):
+            header, arrays = storage.load(path, Stored)
+            entries = [
+                Decision(file=file, first=file, label=label or "")
+                for file, label in header.labels.items()
+            ]
+            entries += _ENTRIES.validate_json(arrays["log"].tobytes()) if arrays else []
+            self._seen[path] = stamp, entries
+        return self._seen[path][1]
+
+    def _save(self, path: Path, entries: list[Decision]) -> None:
+        if entries != self._load(path):
+            content = _ENTRIES.dump_json(entries, exclude_defaults=True)
+            storage.save(
+                path, Stored(), {"log": np.frombuffer(content, np.uint8)}, private=True
+            )
+            self._seen[path] = _stamp(path), [*entries]
+
+
+def next_time(entries: Sequence[Decision]) -> datetime:
+    """Now, or just after the last entry if the clock has been set back."""
+    latest = entries[-1].at if entries else LONG_AGO
+    return max(datetime.now(UTC), latest + timedelta(microseconds=1))
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _is_same(entry: Decision, sample: Sample) -> bool:
+    """Tags may have changed, but another picture under the name is another file."""
+    unknown = not (entry.digest and sample.digest)
+    return unknown or entry.digest == sample.digest or entry.key == sample.key
+
+
+def _moved(entry: Decision, copies: list[str]) -> str:
+    def likeness(file: str) -> int:
+        ends = zip(file[::-1], entry.file[::-1], strict=False)
+        return len([*takewhile(lambda pair: pair[0] == pair[1], ends)])
+
+    others = [file for file in copies if file not in entry.twins]
+    if len(copies) <= len(entry.twins):  # a copy is gone, and it may be this one
+        end = entry.file.split("/")[-2:]
+        others = [file for file in others if file.split("/")[-2:] == end]
+    return max(others, key=likeness, default="")

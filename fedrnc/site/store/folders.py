@@ -1,0 +1,64 @@
+"""A site's state folder: what its runs share, and one run's state and plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.folders import keep_private
+from fedrnc.site.store import format_1
+from fedrnc.site.store.decisions import DecisionLog
+from fedrnc.site.store.plan import PLAN, Plan, PlanOutline
+from fedrnc.site.store.state import STATE, SiteState
+
+
+@dataclass(frozen=True)
+class StateFolders:
+    """In a simulation, both folders are one."""
+
+    shared: Path  # the image cache and the decisions
+    run: Path
+
+    @classmethod
+    def find(cls, folder: Path) -> Self:
+        """From what a user names. A deployed site's folder leads to its latest run."""
+        folder = folder.resolve()
+        if (folder / STATE).exists():
+            deployed = SiteState.load(folder).header.run == folder.name
+            return cls(folder.parent if deployed else folder, folder)
+        if sites := sorted(folder.glob(f"sites/*/{STATE}")):
+            raise UserError(
+                f"{folder} is a whole run; name a site, such as {sites[0].parent}"
+            )
+        runs = [path.parent for path in folder.glob(f"*/{STATE}")]
+        if not runs:
+            raise UserError(
+                f"{folder} holds no state; give a --state folder, or RUN/sites/NAME"
+            )
+        latest = max(runs, key=lambda run: (run / STATE).stat().st_mtime)
+        if SiteState.load(latest).header.run != latest.name:
+            raise UserError(f"{folder} holds several sites; name one, such as {latest}")
+        return cls(folder, latest)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """A late step may still be running when the next message comes."""
+        for folder in {self.shared, self.run}:
+            keep_private(folder)
+        with FileLock(self.run / "lock", mode=0o600):
+            yield
+
+    def load(self) -> tuple[SiteState | None, Plan | None]:
+        """The state and, with own data, the plan, as far as the run has come."""
+        state = SiteState.load(self.run) if (self.run / STATE).exists() else None
+        if state and state.header.files and (self.run / format_1.PLAN).exists():
+            return state, format_1.upgrade(self.run, state)
+        return state, Plan.load(self.run) if (self.run / PLAN).exists() else None
+
+    def decisions(self, outline: PlanOutline) -> DecisionLog:
+        simulated = outline.settings.data.sites is not None
+        return DecisionLog(self.shared, outline.root if simulated else None)

@@ -1,0 +1,109 @@
+"""What a site's last look at its own folder left for the run to learn."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from fedrnc import storage
+from fedrnc.data_prep.own.duplicates import Copies
+from fedrnc.maths import Array, Arrays
+from fedrnc.protocol.messages import TaskInfo
+from fedrnc.settings.sections import Settings
+from fedrnc.site.store.samples import Sample, packed, unpacked
+from fedrnc.site.store.state import SiteState
+
+PLAN = "tasks.safetensors"
+KEPT = "kept.safetensors"
+_COPIES = TypeAdapter(list[Copies])
+
+
+class PlanOutline(BaseModel):
+    """The part of a plan that every step reads."""
+
+    root: Path
+    settings: Settings
+    refits: bool = False  # whether the method begins all tasks anew after a change
+    most_tasks: int | None = None  # that the run will learn
+    tasks: list[TaskInfo] = []  # as the server is told
+    content: str = ""  # a digest of what a refit learns from, which stays at the site
+    revision: str = ""  # what the server is told in its place
+    source: str = ""  # a digest of all that the plan was made from
+
+
+@dataclass
+class Plan:
+    """The samples of each task that may yet be begun, and the duplicates."""
+
+    outline: PlanOutline
+    arrays: Arrays = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, outline: PlanOutline, tasks: dict[int, list[Sample]], copies: list[Copies]
+    ) -> Self:
+        arrays = {str(task): packed(samples) for task, samples in tasks.items()}
+        content = np.frombuffer(_COPIES.dump_json(copies), np.uint8)
+        return cls(outline, arrays | {"copies": content})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(*storage.load(folder / PLAN, PlanOutline))
+
+    def save(self, folder: Path) -> None:
+        storage.save(folder / PLAN, self.outline, self.arrays, private=True)
+
+    def samples(self, task: int) -> list[Sample]:
+        return unpacked(self.arrays[str(task)]) if str(task) in self.arrays else []
+
+    @property
+    def copies(self) -> list[Copies]:
+        content = self.arrays.get("copies")
+        return [] if content is None else _COPIES.validate_json(content.tobytes())
+
+
+@dataclass
+class RetainedSamples:
+    """The samples of tasks whose folders are gone. A refit keeps their features.
+
+    While a run starts over, this also holds those of the tasks yet to be begun again.
+    """
+
+    samples: list[Sample] = field(default_factory=list)
+    features: dict[str, Array] = field(default_factory=dict)  # by key
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if not (folder / KEPT).exists():
+            return cls()
+        arrays = storage.load(folder / KEPT, _Nothing)[1]
+        samples = unpacked(arrays["samples"])
+        keys = (sample.key for sample in samples)
+        return cls(samples, dict(zip(keys, arrays.get("features", ()), strict=False)))
+
+    def including(self, state: SiteState) -> "RetainedSamples":
+        """With all that the state has, too."""
+        names = {sample[:2] for sample in self.samples}
+        more = [s for s in state.samples if s.file and s[:2] not in names]
+        return RetainedSamples(
+            self.samples + more, self.features | state.features_by_key()
+        )
+
+    def only(self, wanted: Callable[[Sample], bool]) -> "RetainedSamples":
+        return RetainedSamples([*filter(wanted, self.samples)], self.features)
+
+    def save(self, folder: Path) -> None:
+        arrays = {"samples": packed(self.samples)}
+        if self.samples and self.features:
+            arrays["features"] = np.stack([self.features[s.key] for s in self.samples])
+        if self.samples:
+            storage.save(folder / KEPT, _Nothing(), arrays, private=True)
+        else:
+            (folder / KEPT).unlink(missing_ok=True)
+
+
+class _Nothing(BaseModel):
+    pass

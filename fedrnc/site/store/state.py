@@ -1,0 +1,134 @@
+"""What a site stores between two messages."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import AliasChoices, BaseModel, Field
+
+from fedrnc import storage
+from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.protocol.messages import Reply, Summary, TaskInfo
+from fedrnc.site.store.ledger import Ledger
+from fedrnc.site.store.samples import Sample, packed, unpacked
+
+STATE = "state.safetensors"
+_REPLY, _STORED = "reply:", "stored:"
+
+
+class Gain(BaseModel):
+    """Balanced accuracy in percent, on the site's own held-out images."""
+
+    images: int
+    federation: float
+    alone: float | None = None  # of the same method, on the site's own data only
+
+
+class SiteHeader(BaseModel):
+    """The part of a site's state that is not arrays."""
+
+    site: str
+    run: str
+    fit_number: int = 0
+    step: int = 0
+    task: int = -1  # the federation's
+    begun: int = 0  # the site's own tasks
+    files: str = ""  # a fingerprint of their samples, in a benchmark's shard
+    tasks: list[TaskInfo] = []  # the begun ones of its own data, as the server was told
+    revision: str = ""  # of the plan that its last task was begun from
+    unlearned: bool = False  # whether decisions have changed since a task last began
+    gain: Gain | None = None
+    open: bool = False  # whether more is held than the buffers may keep
+    classes: list[str] = []
+    counters: dict[str, int] = Field(  # the method's own; format 1 has the second name
+        default={}, validation_alias=AliasChoices("counters", "memo")
+    )
+    summary: Summary = Summary()  # of the last reply
+
+
+@dataclass
+class SiteState:
+    """A site's ledger, buffers, last reply and its method's records, in one file."""
+
+    header: SiteHeader
+    buffer: Array  # the images of the buffered rows
+    ledger: Ledger = field(default_factory=Ledger)
+    sent: Records = field(default_factory=dict)  # the last reply's records
+    stored: Records = field(default_factory=dict)  # the method's own
+    by_row: Arrays = field(default_factory=dict)  # own `samples`; a refit's `features`
+
+    @classmethod
+    def new(cls, site: str, run: str, size: int) -> Self:
+        """The state before a site's first step. `size` is its images'."""
+        return cls(
+            SiteHeader(site=site, run=run), np.zeros((0, size, size, 3), np.uint8)
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read the state in a folder, and refuse it unless it is whole."""
+        path = folder / STATE
+        header, records = storage.load_records(path, SiteHeader)
+        sent, stored = (
+            {n.removeprefix(mark): r for n, r in records.items() if n.startswith(mark)}
+            for mark in (_REPLY, _STORED)
+        )
+        ledger = _whole_ledger(path, records.get("ledger", {}))
+        buffer = records.get("buffer", {}).get("images")
+        if buffer is None or len(buffer) != ledger.buffered.sum():
+            raise storage.damaged(path, "since its buffer does not fit its ledger")
+        return cls(header, buffer, ledger, sent, stored, records.get("rows", {}))
+
+    def save(self, folder: Path) -> None:
+        """Replace the state in a folder, atomically."""
+        records = {"buffer": {"images": self.buffer}, "ledger": vars(self.ledger)}
+        records |= {"rows": self.by_row} if self.by_row else {}
+        records |= {_REPLY + name: record for name, record in self.sent.items()}
+        records |= {_STORED + name: record for name, record in self.stored.items()}
+        storage.save_records(folder / STATE, self.header, records, private=True)
+
+    @property
+    def samples(self) -> list[Sample]:
+        """With own data, there is one for each of the ledger's rows."""
+        return unpacked(self.by_row.get("samples", np.zeros(0, np.uint8)))
+
+    @samples.setter
+    def samples(self, samples: list[Sample]) -> None:
+        self.by_row["samples"] = packed(samples)
+
+    def features_by_key(self) -> dict[str, Array]:
+        """The features that a refit has of the site's own images."""
+        pairs = zip(self.samples, self.by_row.get("features", ()), strict=False)
+        return {sample.key: feature for sample, feature in pairs if sample.file}
+
+    def withdraw(self, rows: Array) -> None:
+        """Erase all that is kept of the samples at `rows`. Their rows remain, empty."""
+        ledger, gone = self.ledger, np.isin(np.arange(len(self.ledger.task)), rows)
+        self.buffer = self.buffer[~gone[ledger.buffered]]
+        ledger.held[gone] = ledger.buffered[gone] = False
+        ledger.decide(rows, np.full(len(rows), NO_CLASS))
+        pairs = zip(self.samples, gone, strict=True)
+        self.samples = [Sample() if erased else one for one, erased in pairs]
+        if "features" in self.by_row:
+            self.by_row["features"][gone] = 0
+
+    @property
+    def reply(self) -> Reply:
+        """This is the last step's reply, which a repeated order gets again."""
+        return Reply(self.sent, self.header.summary)
+
+
+def _whole_ledger(path: Path, columns: Arrays) -> Ledger:
+    empty = vars(Ledger())
+    if "task" in columns:  # format 1 has no rivals
+        columns.setdefault("rival", np.full(columns["task"].shape, NO_CLASS))
+    if unknown := sorted({*columns} - {*empty}):
+        raise storage.too_new(path, f"the ledger's column {unknown[0]!r}")
+    if lacking := sorted({*empty} - {*columns}):
+        raise storage.damaged(path, f"since its ledger lacks the column {lacking[0]!r}")
+    for name, column in columns.items():
+        if (column.shape, column.dtype) != (columns["task"].shape, empty[name].dtype):
+            raise storage.damaged(path, f"since its ledger's {name!r} does not fit")
+    return Ledger(**columns)

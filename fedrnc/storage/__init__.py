@@ -1,0 +1,27 @@
+"""Stored files, and the migrations of those that earlier releases wrote."""
+
+from fedrnc.storage.files import (
+    FORMAT,
+    damaged,
+    in_c_order,
+    load,
+    load_records,
+    save,
+    save_records,
+    too_new,
+    versioned_records,
+    write_atomically,
+)
+
+__all__ = [
+    "FORMAT",
+    "damaged",
+    "in_c_order",
+    "load",
+    "load_records",
+    "save",
+    "save_records",
+    "too_new",
+    "versioned_records",
+    "write_atomically",
+]

@@ -1,9 +1,0 @@
-"""FedRNC-sums: a head fitted from sums over sites, while they mend their labels.
-
-method.py lists the exchanges, at_site.py and at_server.py have their two halves, and
-the other files have the mathematics. docs/fedrnc-sums.md explains the steps.
-"""
-
-from fedrnc.strategies.continual.fedrnc_sums.method import FedRNCSums
-
-__all__ = ["FedRNCSums"]

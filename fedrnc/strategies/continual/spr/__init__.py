@@ -1,0 +1,5 @@
+"""SPR and its helpers."""
+
+from fedrnc.strategies.continual.spr.method import SPR
+
+__all__ = ["SPR"]

@@ -1,1 +1,0 @@
-"""Methods that mend the labels for a learner, one file each."""

@@ -1,1 +1,0 @@
-"""The server's half of a round. It runs phases, and knows no method."""

@@ -1,0 +1,1 @@
+"""The FedRNC paper's method, and our two successors."""

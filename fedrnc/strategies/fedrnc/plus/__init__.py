@@ -1,0 +1,5 @@
+"""FedRNCPlus and its helpers."""
+
+from fedrnc.strategies.fedrnc.plus.method import FedRNCPlus
+
+__all__ = ["FedRNCPlus"]

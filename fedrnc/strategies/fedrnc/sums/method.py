@@ -1,0 +1,174 @@
+"""The exchanges of one fit, in order.
+
+Every task ends in a fit from nothing but the features that the sites hold, so the model
+owes nothing to earlier fits.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fedrnc.maths import Array
+from fedrnc.maths.head import NEVER
+from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.strategies.fedrnc.sums import at_server, at_site, sums, verdicts
+from fedrnc.strategies.fedrnc.sums.at_server import Stage
+from fedrnc.strategies.fedrnc.sums.options import SumsOptions
+from fedrnc.strategies.fedrnc.sums.private_fit import PrivateFit
+from fedrnc.strategies.interface.method import Learner
+from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.spec import Spec
+
+
+class FedRNCSums(Learner):
+    """A site stores each image's feature, and no image."""
+
+    spec = Spec(
+        name="fedrnc-sums",
+        summary="Fits a head on frozen features from sums alone, and mends labels.",
+        options=SumsOptions,
+        sends={
+            "gram": "the Gram matrix of the features in each of five folds",
+            "labelled": "each fold's sum of features and count for each class",
+            "predicted": "the same by the model's probabilities",
+            "reliability": "how well its labels agree with the model",
+            "belief": "the likely kind and rate of its wrong labels",
+            "confusions": "how far the images under each label look like each class",
+            "calibration": "three sums for each class, and three over all samples",
+            "curvature": "one more of each for each head",
+            "strangeness": "four sums of how far its images are from all classes",
+            "census": "under a budget, only a sum of features and each class's count",
+            "clipped": "and then a sum of clipped gradients, and two further sums",
+        },
+        takes_denoiser=False,
+        frozen_only=True,
+        fixed_sites=True,
+        refits=True,
+        clips=True,
+    )
+    options: SumsOptions
+
+    @property
+    def private(self) -> PrivateFit | None:
+        """The fit that takes this one's place under a privacy budget."""
+        options = self.options
+        fit = PrivateFit(options.exchanges, options.mend, options.confidence)
+        return fit if self.settings.privacy.epsilon else None
+
+    def phases(self) -> list[Phase]:
+        if self.private:
+            return self.private.phases()
+        options, rounds = self.options, self.options.rounds
+        judging = "fit", "calibration"
+        screening = Phase(
+            "screening",
+            rounds["screening"],
+            at_site.send_reliability,
+            sums.RELIABILITY,
+            receives=("fit", "trial", "strangeness"),
+            update=at_server.screen,
+            until=Stage.SCREENING.is_over,
+        )
+        reweighing = Phase(
+            "reweighing",
+            1,
+            at_site.send_weighted_moments,
+            sums.MOMENTS,
+            receives=("fit",),
+            update=at_server.fit_ridge,
+            until=Stage.SCREENING.is_over,
+        )
+        repeats = [
+            replace(phase, name=f"{phase.name}-{number + 1}")
+            for number in range(rounds["reweighing"] // 2 if options.mend else 0)
+            for phase in (reweighing, screening)
+        ]
+        return [
+            Phase(
+                "moments",
+                1,
+                at_site.send_moments,
+                sums.MOMENTS,
+                update=at_server.begin_fit,
+            ),
+            screening,
+            *repeats,
+            Phase(
+                "calibration",
+                rounds["calibration"],
+                partial(at_site.send_noise, options=options),
+                sums.NOISE,
+                receives=judging,
+                update=at_server.calibrate,
+                until=Stage.CALIBRATION.is_over,
+            ),
+            Phase(
+                "fold-targets",
+                rounds["fold-targets"],
+                at_site.send_fold_targets,
+                sums.FOLD_TARGETS,
+                receives=("calibration", "pairs"),
+                update=at_server.begin_folds,
+                until=Stage.ALL.is_over,
+            ),
+            Phase(
+                "folds",
+                rounds["folds"],
+                partial(at_site.send_fold_gradients, options=options),
+                sums.GRADIENT | sums.NOISE,
+                receives=(*judging, "trial"),
+                update=at_server.descend_folds,
+                until=Stage.FOLDS.is_over,
+            ),
+            Phase(
+                "targets",
+                rounds["targets"],
+                at_site.send_targets,
+                sums.TARGETS,
+                update=at_server.begin_final,
+                until=Stage.ALL.is_over,
+            ),
+            Phase(
+                "final",
+                rounds["final"],
+                at_site.send_gradient,
+                sums.GRADIENT,
+                receives=("trial",),
+                update=at_server.descend,
+                until=Stage.ALL.is_over,
+            ),
+        ]
+
+    @property
+    def worth_a_look(self) -> float | None:
+        return verdicts.LOOK if self.options.mend else None
+
+    def remember(self, site: Site, size: int) -> Array:
+        return site.ledger.clean[:0]
+
+    def judge(
+        self, site: Site, rows: Array, probabilities: Array
+    ) -> tuple[Array, Array]:
+        """A sample of the fit has its held-out verdict. The model saw no other."""
+        if self.private and self.options.mend:
+            return self.private.judge(site, rows, probabilities)
+        if self.private:
+            return super().judge(site, rows, probabilities)
+        suggested, score = site.ledger.given[rows], np.full(len(rows), np.nan)
+        classes = np.flatnonzero(site.received["classifier"]["head.bias"] != NEVER)
+        known = np.isin(suggested, classes)  # nothing can be said of any other label
+        rows, probabilities = rows[known], probabilities[known]
+        if "verdicts" not in site.stored["fit"] or not self.options.mend:
+            suggested[known], score[known] = super().judge(site, rows, probabilities)
+            return suggested, score
+        found, score[known] = verdicts.for_review(
+            site,
+            rows,
+            probabilities[:, classes] + 1e-12,
+            np.searchsorted(classes, suggested[known]),
+            self.options.confidence,
+        )
+        suggested[known] = np.where(found == NO_CLASS, NO_CLASS, classes[found])
+        return suggested, score

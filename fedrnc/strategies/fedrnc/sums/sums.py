@@ -1,0 +1,76 @@
+"""The records that a site sends, each of which is only ever added up."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fedrnc.maths import Arrays, Records
+from fedrnc.settings.architecture import FEATURE_LENGTH
+from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES
+from fedrnc.strategies.fedrnc.sums.folds import FOLDS
+from fedrnc.strategies.fedrnc.sums.noise import BLENDS, RATES
+from fedrnc.strategies.interface.records import like_head
+from fedrnc.strategies.interface.sums import Sum
+
+INPUT = math.hypot(FEATURE_LENGTH, 1)  # the length of a feature with a 1 appended
+EVERY_HEAD = math.sqrt(FOLDS)  # a sample is in at most one sum for each
+
+
+def _zeros(shapes: dict[str, str], dtype: str, records: Records) -> Arrays:
+    everything, width = like_head(records).shape
+    sizes = {
+        "all": everything,
+        "classes": len(records.get("fit", {}).get("classes", ())),
+        "heads": len(records.get("trial", {}).get("heads", ())),
+        "folds": FOLDS,
+        "inputs": width + 1,
+        "triangle": (width + 1) * (width + 2) // 2,
+        "sharpnesses": len(SHARPNESSES),
+        "blends": len(BLENDS),
+        "rates": len(RATES),
+    }
+    return {
+        key: np.zeros([sizes[a] if a in sizes else int(a) for a in axes.split()], dtype)
+        for key, axes in shapes.items()
+    }
+
+
+def _bounded(bound: float, **shapes: str) -> Sum:
+    """Large arrays, to whose length one sample adds no more than the bound."""
+    return Sum(partial(_zeros, shapes, "f4"), bound=bound)
+
+
+def _small(**shapes: str) -> Sum:
+    return Sum(partial(_zeros, shapes, "f8"))
+
+
+MOMENTS = {
+    "gram": _bounded(INPUT**2, triangles="folds triangle"),
+    "labelled": _bounded(INPUT, sums="folds all inputs"),
+}
+RELIABILITY = {
+    "reliability": _small(
+        likelihoods="sharpnesses", signal="2 sharpnesses", noise="2 sharpnesses"
+    ),
+    "strangeness": _small(sums="3 2"),
+}
+NOISE = {
+    "confusions": _bounded(1, counts="classes classes"),
+    "calibration": _small(
+        sharpness="3", counts="classes", predicted="classes", curvature="classes"
+    ),
+    "belief": _small(blends="blends", rates="rates"),
+}
+FOLD_TARGETS = {
+    "labelled": _bounded(
+        INPUT * EVERY_HEAD,
+        trained="folds classes inputs",
+        tested="folds classes inputs",
+    )
+}
+TARGETS = {"labelled": _bounded(INPUT, sums="1 classes inputs")}
+GRADIENT = {
+    "predicted": _bounded(INPUT * EVERY_HEAD, sums="heads classes inputs"),
+    "curvature": _small(sums="heads classes", partition="heads"),
+}

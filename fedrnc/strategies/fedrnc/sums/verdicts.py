@@ -1,0 +1,74 @@
+"""From soft labels to what a person is shown: a class and a score for each sample.
+
+`soft` is (samples, classes), and `given` and the results are (samples,).
+"""
+
+import numpy as np
+
+from fedrnc import learning
+from fedrnc.maths import Array
+from fedrnc.maths.class_sums import one_hot
+from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.strategies.fedrnc.sums.noise import normalized
+from fedrnc.strategies.interface.site import Site
+
+LOOK = 0.1  # the chance of a wrong label from which it is worth a look
+FAR = 1.75  # the distance from which a doubted sample is of no known class
+MARGIN = 0.4  # the share of 1 - confidence that corrections are expected to use up
+SURPRISES = 0.12  # the share of two classes' overlap that no confidence rules out
+
+
+def verdicts(soft: Array, given: Array, confidence: float) -> tuple[Array, Array]:
+    """Each sample's class, and the chance that its label is wrong.
+
+    Labels are corrected, surest first, while the corrections as a whole stay well above
+    the `confidence`. One that is wrong with that confidence, but of no class with it,
+    gets NO_CLASS.
+    """
+    doubt = 1 - soft[np.arange(len(given)), given]
+    best, sure = soft.argmax(axis=1), soft.max(axis=1)
+    verdict = np.where((doubt >= confidence) & (sure < confidence), NO_CLASS, given)
+    rows = np.flatnonzero((best != given) & (sure > 0.5))
+    rows = rows[np.argsort(-sure[rows], kind="stable")]
+    rows = rows[np.cumsum(1 - sure[rows] - MARGIN * (1 - confidence)) <= 0]
+    verdict[rows] = best[rows]
+    return verdict, doubt
+
+
+def cautious_verdicts(
+    prior: Array, evidence: Array, given: Array, confidence: float
+) -> tuple[Array, Array]:
+    """As `verdicts`, but with no correction that the classes' overlap would explain.
+
+    A model that often confuses two classes is sometimes sure and wrong about them, and
+    that looks just like a few wrong labels. Both arrays are (samples, classes).
+    """
+    looks = normalized(evidence * (prior.sum(axis=0) + 1e-6))
+    allowance = SURPRISES * normalized(looks.T @ looks)[given]
+    soft, own = normalized(prior * evidence), one_hot(given, prior.shape[1])
+    kept = soft * prior**2 / (prior**2 + allowance**2 + 1e-30)
+    kept += own * (1 - kept.sum(axis=1, keepdims=True))
+    return verdicts(kept, given, confidence)[0], 1 - (soft * own).sum(axis=1)
+
+
+def for_review(
+    site: Site, rows: Array, evidence: Array, given: Array, confidence: float
+) -> tuple[Array, Array]:
+    """The verdicts on any of a site's `rows`, with classes numbered as in its fit.
+
+    Samples outside the fit have only the final model's `evidence`, which never saw
+    them. Their prior is the mean of that of the fit's samples under the same label.
+    """
+    own, labels = site.stored["fit"], np.eye(evidence.shape[1], dtype="f4")
+    counts = labels[own["given"]].T @ own["prior"]
+    rate = max(1 - np.trace(counts) / max(counts.sum(), 1), 0.01)
+    prior = normalized(counts + (1 - rate) * labels + rate / len(labels))[given]
+    verdict, score = cautious_verdicts(prior, evidence, given, confidence)
+    fitted = np.isin(rows, own["rows"])
+    places = np.searchsorted(own["rows"], rows[fitted])
+    verdict[fitted], score[fitted] = own["verdicts"][places], own["scores"][places]
+    if "usual" in own:  # a class that nobody has named passes for the nearest one
+        far = learning.strangeness.distances(own["measures"][rows], own["usual"]) > FAR
+        doubted = (score >= LOOK) | (evidence.argmax(axis=1) != given)
+        verdict[far & doubted] = NO_CLASS
+    return verdict, score
