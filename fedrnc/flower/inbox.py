@@ -12,7 +12,7 @@ from time import sleep
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedrnc.server.clock import clock
+from fedrnc.base.clock import clock
 
 SOONEST, LATEST = 0.1, 3  # seconds between two requests for one reply
 

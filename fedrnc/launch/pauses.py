@@ -10,9 +10,9 @@ import time
 from collections.abc import Mapping
 from datetime import datetime
 
+from fedrnc.base.clock import clock
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol.events import Note
-from fedrnc.server.clock import clock
 
 HARMLESS = 10  # seconds of pause, which a busy machine can cause too
 PROMPT = 5  # seconds in which a SuperLink that is awake reports a silent ServerApp

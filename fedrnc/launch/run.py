@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
+from fedrnc.base.clock import RECOVERY
 from fedrnc.base.errors import UserError
 from fedrnc.base.processes import quiet_environment, running
 from fedrnc.launch import flower
@@ -16,7 +17,6 @@ from fedrnc.runs.checkpoint import stored_state
 from fedrnc.runs.job import Job
 from fedrnc.runs.plugins import look_for_plugins
 from fedrnc.runs.resume import is_idle
-from fedrnc.server.clock import RECOVERY
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies.catalogue import classes_of
 from fedrnc.strategies.checks import check_keys

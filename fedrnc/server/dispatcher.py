@@ -11,11 +11,11 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.superlink.grid import HttpGrid
 
+from fedrnc.base.clock import clock
 from fedrnc.base.errors import WorkerLostError
 from fedrnc.flower.inbox import Inbox
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Problem
-from fedrnc.server.clock import clock
 from fedrnc.settings.sections import Federation
 
 SOONEST, LATEST = 0.003, 0.02  # seconds between two looks for replies

@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Arrays, Records
+from fedrnc.storage.migrations import MIGRATIONS
 
 FORMAT = 3  # docs/results.md lists what each one changed
 UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
@@ -106,7 +107,13 @@ def _read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if metadata["crc32"] != _crc32(metadata["header"], arrays):
             raise damaged(path)
-        return version, header.model_validate_json(metadata["header"]), arrays
+        text = metadata["header"]
+        if version < FORMAT and (
+            migrate := MIGRATIONS.get(getattr(header, "KIND", ""))
+        ):
+            migrate(version, fields := json.loads(text), arrays)
+            text = json.dumps(fields)
+        return version, header.model_validate_json(text), arrays
     except ValidationError as error:
         problems = error.errors()
         if all(problem["type"] in UNKNOWN for problem in problems):

@@ -12,7 +12,7 @@ from fedrnc.maths import Arrays
 from fedrnc.maths.head import empty_head, with_head
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
-from fedrnc.strategies import continual, denoisers, one_task
+from fedrnc.strategies import continual, fedrnc, one_task
 from fedrnc.strategies.continual.replay import Replay
 from fedrnc.strategies.interface.method import (
     Denoiser,
@@ -30,7 +30,7 @@ from fedrnc.strategies.interface.spec import Spec
 def built_in() -> dict[str, type[Method]]:
     """Every class with a spec of its own, in the three folders of methods."""
     found = {}
-    for package in (denoisers, continual, one_task):
+    for package in (fedrnc, continual, one_task):
         for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for kind in vars(import_module(file.name)).values():
                 home = kind.__module__ if isinstance(kind, type) else ""

@@ -17,8 +17,9 @@ from flwr.supercore.inflatable.inflatable_object import (
 from flwr.supercore.run import Run
 from flwr.superlink.grid import HttpGrid
 
+from fedrnc.base import clock
 from fedrnc.protocol.messages import Problem
-from fedrnc.server import clock, dispatcher
+from fedrnc.server import dispatcher
 from fedrnc.server.dispatcher import BUSY, LATE, Dispatcher
 from fedrnc.settings.sections import Federation
 from tests.grid import DirectGrid

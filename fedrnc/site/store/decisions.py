@@ -102,8 +102,8 @@ class DecisionLog:
     """It lies in the site's state. A simulated site's state ends with its run, so the
     user's data folder has a second copy, under the path of the site's `root`."""
 
-    def __init__(self, folders: Path, root: Path | None = None) -> None:
-        self.path, self.copy = folders / DECISIONS, None
+    def __init__(self, folder: Path, root: Path | None = None) -> None:
+        self.path, self.copy = folder / DECISIONS, None
         self._seen: dict[Path, tuple[tuple[int, ...], list[Decision]]] = {}
         if root:
             name = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:32]

@@ -9,7 +9,7 @@ from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.records import weights_in
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.shared.one_task import OneTask
+from fedrnc.strategies.one_task.base import OneTask
 
 
 class ARFLOptions(Options):

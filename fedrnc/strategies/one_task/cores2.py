@@ -14,7 +14,7 @@ from fedrnc.settings.sections import Weight
 from fedrnc.strategies.interface.method import trained
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.shared.one_task import OneTask, afresh, train_plainly
+from fedrnc.strategies.one_task.base import OneTask, afresh, train_plainly
 
 if TYPE_CHECKING:
     from torch import Tensor

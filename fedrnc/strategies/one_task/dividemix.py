@@ -17,7 +17,7 @@ from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.shared.one_task import OneTask, afresh, losses_of, view_of
+from fedrnc.strategies.one_task.base import OneTask, afresh, losses_of, view_of
 
 BOTH = ("weights", "peer")
 RAMP = 16  # the most rounds over which the unlabelled samples' weight rises

@@ -15,7 +15,7 @@ from fedrnc.strategies.interface.method import train_on_trusted
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.shared.one_task import (
+from fedrnc.strategies.one_task.base import (
     OneTask,
     at_all_sites,
     global_view,

@@ -18,8 +18,7 @@ from fedrnc.strategies.interface.sampling import in_turn
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.shared.class_means import least_samples
-from fedrnc.strategies.shared.one_task import (
+from fedrnc.strategies.one_task.base import (
     OneTask,
     afresh,
     confident,
@@ -27,6 +26,7 @@ from fedrnc.strategies.shared.one_task import (
     losses_of,
     view_of,
 )
+from fedrnc.strategies.shared.class_means import least_samples
 
 NOISY_SITE = 0.1  # the flagged share above which a site counts as noisy
 MEMORY = 0.2  # what the running mean prediction keeps of its old value

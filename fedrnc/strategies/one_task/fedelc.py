@@ -14,8 +14,8 @@ from fedrnc.settings.sections import Share, Weight
 from fedrnc.strategies.interface.method import trained
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
+from fedrnc.strategies.one_task.base import afresh, view_of
 from fedrnc.strategies.one_task.fednoro import SENDS, FedNoRo
-from fedrnc.strategies.shared.one_task import afresh, view_of
 
 if TYPE_CHECKING:
     from torch import Tensor

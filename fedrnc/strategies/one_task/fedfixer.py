@@ -11,8 +11,8 @@ from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.sections import Weight
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Spec
+from fedrnc.strategies.one_task.base import OneTask, afresh
 from fedrnc.strategies.one_task.cores2 import SieveOptions
-from fedrnc.strategies.shared.one_task import OneTask, afresh
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -20,13 +20,13 @@ from fedrnc.strategies.interface.records import weights_in
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.shared.class_means import shareable
-from fedrnc.strategies.shared.one_task import (
+from fedrnc.strategies.one_task.base import (
     OneTask,
     at_all_sites,
     global_view,
     losses_of,
 )
+from fedrnc.strategies.shared.class_means import shareable
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -21,7 +21,7 @@ from fedrnc.strategies.interface.sampling import in_turn
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.shared.one_task import OneTask, afresh, losses_of, view_of
+from fedrnc.strategies.one_task.base import OneTask, afresh, losses_of, view_of
 
 
 class FedRNOptions(Options):

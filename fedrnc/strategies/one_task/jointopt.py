@@ -16,7 +16,7 @@ from fedrnc.strategies.interface.method import averaging, trained
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.shared.one_task import OneTask, at_all_sites, global_view
+from fedrnc.strategies.one_task.base import OneTask, at_all_sites, global_view
 
 if TYPE_CHECKING:
     from torch import Tensor

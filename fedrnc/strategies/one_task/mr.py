@@ -17,7 +17,7 @@ from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Sum, Totals
-from fedrnc.strategies.shared.one_task import OneTask, afresh, at_all_sites
+from fedrnc.strategies.one_task.base import OneTask, afresh, at_all_sites
 
 BINS, HIGHEST = 100, 30  # of the losses. The last bin also takes all that are higher.
 CHECKED = 0.23  # the share of the clean images that the benchmark model does not learn

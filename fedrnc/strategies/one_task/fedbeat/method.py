@@ -27,7 +27,7 @@ from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import SAMPLES, Sum, Totals
 from fedrnc.strategies.one_task import fedbeat
-from fedrnc.strategies.shared.one_task import OneTask, train_plainly, view_of
+from fedrnc.strategies.one_task.base import OneTask, train_plainly, view_of
 
 if TYPE_CHECKING:
     from torch import Tensor

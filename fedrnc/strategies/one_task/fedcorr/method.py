@@ -16,8 +16,7 @@ from fedrnc.strategies.interface.sampling import Draw, at_random, in_turn
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Totals
-from fedrnc.strategies.one_task.fedcorr.dimension import mean_dimension
-from fedrnc.strategies.shared.one_task import (
+from fedrnc.strategies.one_task.base import (
     OneTask,
     at_all_sites,
     confident,
@@ -26,6 +25,7 @@ from fedrnc.strategies.shared.one_task import (
     relabel_worst,
     view_of,
 )
+from fedrnc.strategies.one_task.fedcorr.dimension import mean_dimension
 
 CLEAN_SITE = 0.1  # the highest noise level of a site that takes part in Stage 2
 MOST_POINTS = 2000  # behind a site's LID, whose cost grows with their square

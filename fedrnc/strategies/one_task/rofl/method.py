@@ -18,8 +18,8 @@ from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
 from fedrnc.strategies.interface.sums import Sum, Totals
 from fedrnc.strategies.one_task import rofl
+from fedrnc.strategies.one_task.base import OneTask, afresh
 from fedrnc.strategies.shared.class_means import shareable
-from fedrnc.strategies.shared.one_task import OneTask, afresh
 
 if TYPE_CHECKING:
     from torch import Tensor
