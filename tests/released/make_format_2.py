@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,8 +46,9 @@ SITES = {"data.sites": str(WORK / "sites")}
 FROZEN = {"model.name": str(WORK / "backbone"), "model.precision": "float32"}
 REPLAY = {"method": "replay", "train.rounds": 2, "buffer.size": 4}
 SECURE = {"privacy.secure-sum": True, "privacy.epsilon": 4}
-DIGITS = {"data.size": 16, "clients": 2, "tasks": 2, "split.samples": 10}
-DIGITS |= {"split.visible": 2, "split.hidden": 1, "train.rounds": 2, "buffer.size": 10}
+SPLIT = {"data.path": str(WORK / "cache/shades"), "data.size": 16, "clients": 2}
+SPLIT |= {"tasks": 2, "split.visible": 2, "split.hidden": 1, "split.samples": 6}
+SPLIT |= {"train.rounds": 2, "buffer.size": 10}
 RUNS = {  # the preset, and the values over it
     "photos": ("photos", SITES | FROZEN),
     "photos-killed": ("photos", SITES | FROZEN),
@@ -56,8 +58,8 @@ RUNS = {  # the preset, and the values over it
     "no-preset": (None, SITES | FROZEN | {"train.rounds": 2, "buffer.size": 4}),
     "deployed": ("photos", FROZEN),
     "deployed-no-preset": (None, FROZEN | {"train.rounds": 2, "buffer.size": 4}),
-    "benchmark": (None, FROZEN | DIGITS),
-    "benchmark-killed": (None, FROZEN | DIGITS),
+    "benchmark": (None, FROZEN | SPLIT),
+    "benchmark-killed": (None, FROZEN | SPLIT),
     "secure-killed": ("photos", SITES | FROZEN | SECURE),
     "secure-masked": ("photos", SITES | FROZEN | SECURE),
 }
@@ -93,14 +95,9 @@ def save_backbone(folder):
     transformers.BitImageProcessor().save_pretrained(folder)
 
 
-def after_step(step, edition=0):
+def after_step(step):
     """Kill the server once a site has done this step."""
-
-    def kills(message):
-        order = grid.order_in(message)
-        return order and (order.edition, order.step) == (edition, step)
-
-    return kills
+    return lambda message: (order := grid.order_in(message)) and order.step == step
 
 
 def while_unmasking(message):
@@ -154,7 +151,7 @@ def run(name, preset, values, nodes=2, kills=None):
     job = Job(values=values, out=out, resume=out.exists())
     with suppress(KeyboardInterrupt):
         grid.serve({"job": job.model_dump_json()}, sites)
-    assert (out / "result.json").exists() or kills
+        assert not kills, f"{name} was not killed"
 
 
 def curated():
@@ -186,7 +183,8 @@ def private():
     nodes = deployed("private", "private-sites", policy=str(WORK / "policy.toml"))
     run("private", "photos", FROZEN | {"privacy.epsilon": 2}, nodes)
     picture(0, 45).save(WORK / "private-sites/north/1/red/45.png")
-    run("private", "photos", FROZEN | {"privacy.epsilon": 4}, nodes, after_step(2, 1))
+    second = after_step(Checkpoint.load(WORK / "private").progress.step + 1)
+    run("private", "photos", FROZEN | {"privacy.epsilon": 4}, nodes, second)
     approvals = Approvals(state := WORK / "private-north")
     approvals.add(AppCode(OUR_ENTRY, {"approved.py": b""}))
     approvals.keep_refused(AppCode(OUR_ENTRY, {"refused.py": b""}))
@@ -201,6 +199,10 @@ def main():
             (folder := WORK / "sites" / site / "1" / name).mkdir(parents=True)
             for shade in range(40 + 10 * start, 160, 20):
                 picture(kind, shade).save(folder / f"{shade}.png")
+    for kind, shade in product(range(3), range(0, 240, 2)):
+        folder = WORK / f"cache/shades/{kind}-{shade // 80}"
+        folder.mkdir(parents=True, exist_ok=True)
+        picture(kind, shade).save(folder / f"{shade}.png")
     save_backbone(WORK / "backbone")
     for name, (preset, values) in RUNS.items():
         nodes = deployed(name) if name.startswith("deployed") else 2
