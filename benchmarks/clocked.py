@@ -11,7 +11,7 @@ from fedrnc.learning import training
 from fedrnc.maths import Array
 from fedrnc.maths.mixture import looks_clean
 from fedrnc.methods import Phase
-from fedrnc.site.client.tasks import SiteTasks
+from fedrnc.site.client.lifecycle import Incremental
 from fedrnc.strategies.fedrnc import paper as fedrnc
 
 
@@ -36,7 +36,7 @@ class Clocked(fedrnc.FedRNC):
         return [replace(p, step=clocked("all", p.step)) for p in super().phases()]
 
 
-SiteTasks.reach = clocked("all", SiteTasks.reach)  # it holds Stage 1
+Incremental.reach = clocked("all", Incremental.reach)  # it holds Stage 1
 training.losses = clocked("loss pass", training.losses)
 fedrnc.stage_1_losses = clocked("stage 1", fedrnc.stage_1_losses)
 fedrnc.looks_clean = import_then_mix

@@ -44,19 +44,23 @@ class Judged:
 
 def judge(run: Path, name: str, checkpoint: Checkpoint) -> Judged:
     """Score all of a site's samples as its review would, had it kept their files."""
-    progress, shard = checkpoint.progress, Shard(run / "data" / name)
-    order = TrainRequest.model_construct(
-        **dict(progress), phase="", round=0, task=0, last_step=0
+    state, shard = checkpoint.state, Shard(run / "data" / name)
+    request = TrainRequest.model_construct(
+        **dict(state) | {"classes": state.classes.names},
+        phase="",
+        round=0,
+        task=0,
+        last_step=0,
     )
-    state = SiteState.load(run / "sites" / name)
-    site = Site(state, order, checkpoint.records, "cpu", private=False)
+    stored = SiteState.load(run / "sites" / name)
+    site = Site(stored, request, checkpoint.records, "cpu", own_data=False)
     given = site.ledger.given
     rows = np.arange(len(given))
     features = site.encode(shard.images(rows)[0])
     logits = training.logits(site.model(final_weights(checkpoint.records)), features)
-    method = build_method(progress.settings, progress.architecture)
+    method = build_method(state.settings, state.architecture)
     _, score = method.judge(site, rows, softmax(logits, axis=1))
-    truth = indices([c for task in shard.truth() for c in task], progress.classes)
+    truth = indices([c for task in shard.truth() for c in task], state.classes.names)
     return Judged(features, given, given != truth, score)
 
 
@@ -92,7 +96,7 @@ def main() -> None:
     for cell in read_cells(args.sweep, args.set, args.out.resolve()):
         if cell.row == "fedrnc-plus" and cell.settings.noise.rate:
             checkpoint = Checkpoint.load(cell.job.out)
-            names = checkpoint.progress.members
+            names = checkpoint.state.members
             sites = [judge(cell.job.out, name, checkpoint) for name in names]
             ours = np.mean([average_precision_score(s.wrong, s.score) for s in sites])
             alone = np.hstack([cleanlab([site], args.strength) for site in sites])

@@ -1,12 +1,12 @@
 """Flower's ClientApp: a message in, one step done, a reply out.
 
 Flower's own SuperNode starts a new process for every message, so PyTorch is imported
-only for a greeting, and for a step that has yet to be done.
+only to join a run, and for a step that has yet to be done.
 """
 
 import errno
 import logging
-from functools import cache
+from functools import cache, partial
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
@@ -26,9 +26,7 @@ from fedrnc.protocol.messages import (
     TrainRequest,
     problem_of,
 )
-from fedrnc.secure_sum import site as secure
-from fedrnc.site.client import filters as outbox
-from fedrnc.site.client import guard
+from fedrnc.site.client import filters, guard
 from fedrnc.site.client.node import Node, simulated_nodes
 
 log = logging.getLogger(__name__)
@@ -37,7 +35,7 @@ log = logging.getLogger(__name__)
 def keep_details_here(
     message: Message, context: Context, handle: ClientAppCallable
 ) -> Message:
-    """Flower would send an exception's text to the server, file names and all."""
+    """Turn a failure into its code. Flower would send its text, file names and all."""
     try:
         with progress.shown_by(logging.StreamHandler(), f"{progress.MARK}%(message)s"):
             return handle(message, context)
@@ -60,12 +58,12 @@ def runtime(message: Message, context: Context) -> Message:
 
 
 @app.query("hello")
-def hello(message: Message, context: Context) -> Message:
-    """Answer the server's greeting with the site's name and its tasks."""
-    greeting = wire.read_header(message, JoinRequest)
-    node = Node.from_config(context.node_config, greeting)
+def join(message: Message, context: Context) -> Message:
+    """Tell the server the site's name and its tasks."""
+    request = wire.read_header(message, JoinRequest)
+    node = Node.from_config(context.node_config, request)
     try:
-        answer = outbox.introduction(node, guard.admitted(node, greeting))
+        answer = filters.introduction(node, guard.admitted(node, request))
     except SiteError as error:
         log.error("FedRNC stays out of the run: %s", error.__cause__ or error)
         answer = JoinReply(name=node.name, tasks=[], problem=error.problem)
@@ -80,16 +78,14 @@ def train(message: Message, context: Context) -> Message:
     request = guard.admitted(node, request)
     with node.folders.locked():
         state = node.open_state(request)
-        if (state.header.fit_number, state.header.step) < (
-            request.fit_number,
-            request.step,
-        ):
+        if (state.header.fit_number, state.header.step) < request.place:
             _import_torch()
             from fedrnc.site.client.step import take_step
 
             state = take_step(state, node, request, wire.read_records(message.content))
             node.save_state(state, request)
-        content = outbox.outgoing(node, request, message.content, state.reply)
+        outgoing = filters.Outgoing(request, message.content, state.reply)
+        content = filters.filtered(node, outgoing)
     return Message(content, reply_to=message)
 
 
@@ -100,7 +96,7 @@ def secure_sum(message: Message, context: Context) -> Message:
     node = Node.from_config(context.node_config, request)
     request = guard.admitted(node, request)
     with node.folders.locked():
-        answer = secure.answer(node, request)
+        answer = node.participant.answer(request, partial(node.pay, request.settings))
     return Message(wire.content(answer, {}), reply_to=message)
 
 

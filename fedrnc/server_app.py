@@ -22,7 +22,7 @@ from fedrnc.protocol.events import (
     emit,
     warn,
 )
-from fedrnc.results import cautions
+from fedrnc.results.cautions import cautions_on
 from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
 from fedrnc.results.result import Result, build_result
@@ -97,48 +97,38 @@ def _sweep(grid: Grid, sweep: Jobs) -> None:
 def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     nodes = count_simulated_nodes(Dispatcher(grid, job.federation()))
     checkpoint = job.open(simulated=nodes > 0, nodes=nodes)
-    progress, settings = checkpoint.progress, checkpoint.progress.settings
-    began = time.monotonic() - progress.seconds
+    state, settings = checkpoint.state, checkpoint.state.settings
+    saved = time.monotonic()
     if not checkpoint.records:
-        checkpoint.records["weights"] = first_weights(settings, progress.architecture)
+        checkpoint.records["weights"] = first_weights(settings, state.architecture)
 
     for what in generated_by(settings.method):
         warn(f"{settings.method} sends {what}")
 
-    dispatcher = Dispatcher(grid, settings.federation, progress.simulated)
-    dispatcher.bytes_up, dispatcher.bytes_down = progress.bytes_up, progress.bytes_down
-    roster = Roster(dispatcher, progress, job.out, progress.simulated)
+    dispatcher = Dispatcher(grid, settings.federation, state.simulated)
+    roster = Roster(dispatcher, state, job.out)
     roster.gather()
-    if not progress.simulated:
-        check_without(progress, job.stored(), progress.members)
-    check_method(settings, own_data=progress.own_data)
-    for member in progress.active().values():
+    if not state.simulated:
+        check_without(state, job.stored(), state.members)
+    check_method(settings, own_data=state.own_data)
+    for member in state.active().values():
         check_tasks(settings, len(member.tasks[: settings.tasks]))
-    check_benchmark(settings, own_data=progress.own_data)
-    examiner = examiner_for(progress, job.out)
+    check_benchmark(settings, own_data=state.own_data)
+    examiner = examiner_for(state, job.out)
 
-    def save(checkpoint: Checkpoint) -> None:
-        progress.seconds = time.monotonic() - began
-        progress.bytes_up, progress.bytes_down = (
-            dispatcher.bytes_up,
-            dispatcher.bytes_down,
-        )
+    def save() -> None:
+        nonlocal saved
+        before, saved = saved, time.monotonic()
+        state.history.add_costs(saved - before, *dispatcher.take_traffic())
         checkpoint.save(job.out)
-        write_log(job.out, progress)
+        write_log(job.out, state)
 
     for key in unread_keys(settings):
-        warn(f"{key} is set, but no method of this run is seen to read it")
+        warn(f"{key} is set, but no method of this run reads it")
     emit(Started(folder=job.out))
-    method = build_method(settings, progress.architecture)
-    clean = partial(clean_data, progress, job.out, examiner.images)
-    strategy = ContinualStrategy(
-        method, checkpoint, roster, examiner.score, save, clean
-    )
-    strategy.start(grid)
-    warnings = []
-    if progress.own_data:
-        warnings = cautions.on_rules(progress) + cautions.on_classes(checkpoint)
-        warnings += cautions.on_habits(progress) + cautions.on_absence(progress)
-        warnings += cautions.on_overlap(progress, job.out, examiner.sketches)
-        warnings += cautions.on_testing(settings)
+    method = build_method(settings, state.architecture)
+    clean = partial(clean_data, state, job.out, examiner.images)
+    score = partial(examiner.score, checkpoint)
+    ContinualStrategy(method, checkpoint, roster, score, save, clean).start(grid)
+    warnings = cautions_on(checkpoint, job.out, examiner.sketches)
     return checkpoint, build_result(checkpoint, examiner.test_split, warnings)

@@ -9,6 +9,7 @@ from fedrnc.settings.architecture import Pretrained
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import add_up
 
 PLAIN_SGD = {"train.lr": 1, "train.momentum": 0, "train.weight-decay": 0}
 
@@ -69,3 +70,8 @@ class HandSite(Site):
         model, inputs = model or self.global_model(), torch.from_numpy(self.points)
         labels = torch.from_numpy(self.ledger.label)
         return Batch.of(model, inputs, labels, torch.zeros_like(model.head.bias))
+
+
+def updated(phase, records, replies):
+    """The records that a round of this phase stores, after these replies."""
+    return phase.update(records, add_up(phase.sends, records, replies))

@@ -151,7 +151,7 @@ def test_a_model_and_a_run_keep_their_scaling(stored):
 
 
 def test_a_frozen_run_keeps_its_way_to_make_features(stored):
-    architecture = Checkpoint.load(stored / "frozen").progress.architecture
+    architecture = Checkpoint.load(stored / "frozen").state.architecture
     way = FeaturePass.of(architecture, "cpu")
     assert (way.precision, way.batch) == ("float32", 16)
     assert way.name == f"1-{architecture.pretrained.digest}"

@@ -84,9 +84,9 @@ def test_a_run_learns_a_new_task_as_it_learned_the_first(stored, name, size, cro
     assert (len(result["per_task"]), result["classes"][-1]) == (2, "grey")
     for key in ("method", "train", "buffer"):
         assert result["config"][key] == before[key]
-    progress = Checkpoint.load(stored / name).progress
-    assert progress.settings.data.frame[:2] == (size, crop)
-    assert (progress.pretrained.width, progress.pretrained.framed) == (8, None)
+    state = Checkpoint.load(stored / name).state
+    assert state.settings.data.frame[:2] == (size, crop)
+    assert (state.pretrained.width, state.pretrained.framed) == (8, None)
     assert resume(stored, name)["weights_sha256"] == result["weights_sha256"]
 
 
@@ -100,7 +100,7 @@ def test_a_killed_run_ends_as_the_unbroken_one_did(stored):
 def test_a_fit_that_was_killed_halfway_begins_again(stored):
     result = resume(stored, "photos-killed")
     assert result["config"]["fedrnc-sums"]["exchanges"] == 24
-    rounds = Checkpoint.load(stored / "photos-killed").progress.rounds
+    rounds = Checkpoint.load(stored / "photos-killed").state.history.rounds
     assert [one.phase for one in rounds].count("moments") == 2
     pictures = sorted(stored.glob("sites/north/1/*/*.png"))
     found = Model(stored / "photos-killed", device="cpu").predict(pictures)

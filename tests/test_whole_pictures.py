@@ -23,7 +23,7 @@ from fedrnc.review import pictures
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.runs.job import Job
 from fedrnc.settings.architecture import FEATURE_LENGTH
-from fedrnc.site.client import tasks
+from fedrnc.site.folder import own_data
 from fedrnc.strategies.interface.site import Site
 from tests.backbones import design_of, save_dinov2
 from tests.farm import COLOURS
@@ -195,7 +195,7 @@ def test_a_task_may_have_more_pixels_than_memory_holds(train, monkeypatch, comma
     shutil.rmtree(run)
     for module in (dataset, survey):
         monkeypatch.setattr(module, "MAX_BYTES", 8 * 224 * 224 * 3)
-    monkeypatch.setattr(tasks, "CHUNK", 8)
+    monkeypatch.setattr(own_data, "CHUNK", 8)
     assert result_in(train())["weights_sha256"] == whole
     assert command("check sites") == 0
     assert command("check sites --set method=replay") == 1

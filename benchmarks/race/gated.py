@@ -1,34 +1,51 @@
 """FedRNC's contenders: its own methods, which wait for their turn after each round."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from statistics import fmean
+
+import numpy as np
 
 from fedrnc.maths import Records
-from fedrnc.methods import Learner, Phase, Replay, Reply
+from fedrnc.methods import (
+    Learner,
+    Options,
+    Phase,
+    Replay,
+    Reply,
+    Site,
+    Spec,
+    Sum,
+    Totals,
+)
 from fedrnc.strategies.continual.fedavg import FedAvg
 from race.gate import end_round
 
+TALLY = {"tally": Sum(lambda _: {"both": np.zeros(2)})}
+
+
+class GateOptions(Options):
+    gate: int = 0
+
 
 class Gated(Learner):
+    spec = Spec(options=GateOptions, sends={"tally": "its loss, and a count of 1"})
+
     def training(self, name: str, rounds: int) -> Phase:
         phase = super().training(name, rounds)
 
-        def combine(records: Records, replies: Iterable[Reply]) -> Records:
-            losses = []
+        def step(site: Site) -> Reply:
+            reply = phase.step(site)
+            tally = {"both": np.array([reply.summary.loss, 1.0])}
+            return replace(reply, records=reply.records | {"tally": tally})
 
-            def noting() -> Iterator[Reply]:
-                for reply in replies:
-                    losses.append(reply.summary.loss)
-                    yield reply
-
-            update = phase.combine(records, noting())
-            if len(losses) != self.settings.clients:
+        def update(records: Records, totals: Totals) -> Records:
+            averaged = phase.update(records, totals)
+            losses, clients = totals.sums["tally"]["both"].tolist()
+            if clients != self.settings.clients:
                 raise RuntimeError("a client was left out")
-            end_round(self.option("gate", 0), fmean(losses))
-            return update
+            end_round(self.options.gate, losses / clients)
+            return averaged
 
-        return replace(phase, combine=combine)
+        return replace(phase, step=step, sends={**phase.sends, **TALLY}, update=update)
 
 
 class GatedFedAvg(Gated, FedAvg):

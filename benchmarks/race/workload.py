@@ -43,14 +43,14 @@ class Workload:
         checkpoint = Job(values=FEDAVG | values, out=folder).open(
             simulated=True, split=lambda *asked: write_shards(*asked, lambda _: part)
         )
-        checkpoint.progress.classes = data.train.classes
+        checkpoint.state.classes.add("all", data.train.classes, [], str)
         checkpoint.save(folder)
         return cls.open(folder)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        progress = Checkpoint.load(folder).progress
-        return cls(folder, progress.settings, tuple(progress.classes))
+        state = Checkpoint.load(folder).state
+        return cls(folder, state.settings, tuple(state.classes.names))
 
     @property
     def clients(self) -> range:

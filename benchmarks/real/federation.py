@@ -48,7 +48,7 @@ class _Site(Site):
     def __init__(self, name: str, order: TrainRequest, case: Case) -> None:
         state = SiteState.new(name, order.run, order.settings.data.size)
         state.ledger.append(0, case.given)
-        super().__init__(state, order, {}, "cpu", private=True)
+        super().__init__(state, order, {}, "cpu", own_data=True)
         self._case, self.heard = case, True
 
     def inputs(self, rows: Array) -> Array:

@@ -20,9 +20,9 @@ class Run:
     def __init__(self, out: Path) -> None:
         self.result = json.loads((out / "result.json").read_text())
         self.checkpoint = checkpoint = Checkpoint.load(out)
-        progress, parts = checkpoint.progress, []
-        self.classes = progress.classes
-        for site in sorted(progress.members):
+        state, parts = checkpoint.state, []
+        self.classes = state.classes.names
+        for site in sorted(state.members):
             state = SiteState.load(out / "sites" / site)
             fit = state.stored["fit"]
             truth = chain(*Shard(out / "data" / site).truth())
@@ -39,13 +39,13 @@ class Run:
             np.concatenate, zip(*parts, strict=True)
         )
         self.wrong = self.given != true
-        test = TestSet(progress, out).test
+        test = TestSet(state, out).test
         self.test_labels = test.labels_in(self.classes)
-        device = server_device(progress.settings.device)
-        self.test_features = inputs_for(progress.architecture, test.images, device)
+        device = server_device(state.settings.device)
+        self.test_features = inputs_for(state.architecture, test.images, device)
 
     def figures(self) -> dict[str, float]:
-        tasks = [one.task for one in self.checkpoint.progress.rounds]
+        tasks = [one.task for one in self.checkpoint.state.history.rounds]
         figures = {
             "`fedrnc-sums`": self.result["accuracy"],
             "Exchanges in its longest fit": np.bincount(tasks).max(),

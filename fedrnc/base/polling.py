@@ -10,14 +10,15 @@ def poll(
     *,
     soonest: float = 0.05,
     latest: float = 5,
+    growth: float = 0.05,
     now: Callable[[], float] = time.monotonic,
 ) -> Iterator[None]:
     """Yield at once, and again after each pause until `timeout` seconds have passed.
 
-    A pause grows from `soonest` to `latest` seconds, by a twentieth of the time waited.
+    A pause grows from `soonest` to `latest` seconds, by this share of the time waited.
     """
     began = now()
     yield
     while (waited := now() - began) < timeout:
-        time.sleep(min(soonest + waited / 20, latest, timeout - waited))
+        time.sleep(min(soonest + growth * waited, latest, timeout - waited))
         yield

@@ -9,9 +9,12 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, printable
 from fedrnc.cli import oversight
 from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.results.result import RESULT
 from fedrnc.results.summary import percent
 from fedrnc.review.status import site_status
-from fedrnc.runs.checkpoint import RunState, stored_state
+from fedrnc.runs.checkpoint import stored_state
+from fedrnc.runs.next_action import Action, next_action
+from fedrnc.runs.state import RunState
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.state import STATE
 
@@ -21,12 +24,12 @@ Status = dict[str, Any]
 def show(folder: Path, as_json: bool) -> None:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give a run's, or a site's state")
-    progress = stored_state(folder)
-    status = _run_status(progress, folder) if progress else _site_status(folder)
+    state = stored_state(folder)
+    status = _run_status(state, folder) if state else _site_status(folder)
     if as_json:
         print(json.dumps(status, indent=2))
     else:
-        print(*map(printable, _run(status) if progress else _site(status)), sep="\n")
+        print(*map(printable, _run(status) if state else _site(status)), sep="\n")
 
 
 def _site_status(folder: Path) -> Status:
@@ -37,40 +40,40 @@ def _site_status(folder: Path) -> Status:
     return site_status(folder) | oversight.status(StateFolders.find(folder).shared)
 
 
-def _run_status(progress: RunState, folder: Path) -> Status:
-    settings, members = progress.settings, progress.active()
-    ahead = progress.stale or progress.has_tasks_left()
-    done = (
-        progress.task_start is None and not ahead and (folder / "result.json").exists()
-    )
+def _run_status(state: RunState, folder: Path) -> Status:
+    settings, members = state.settings, state.active()
+    action = next_action(state, returned=members if state.simulated else ())
+    done = action in (Action.DONE, Action.REDO_TASK) and (folder / RESULT).exists()
     steps, sites = [] if done else ["carry on where the run stopped"], {}
+    if done and action is Action.REDO_TASK:
+        steps.append("learn the last task again, with the sites that were away")
     if (root := settings.data.sites) and not root.is_dir():
         steps.append(f"stop, since {root} is missing; give its place as data.sites")
     elif root:
-        now = {*site_folders(root, progress.forgotten)} - settings.federation.removed
+        now = {*site_folders(root, state.sites.forgotten)} - settings.federation.removed
         steps += [f"add the site {name}" for name in sorted(now - {*members})]
         steps += [f"go on without {name}" for name in sorted({*members} - now)]
         for name in sorted(now & {*members}):
             if (folder / "sites" / name / STATE).exists():
                 sites[name] = site = site_status(folder / "sites" / name)
                 steps += [f"{site['resume']} at {name}"] if site["resume"] else []
-    elif not progress.simulated:
+    elif not state.simulated:
         steps.append("learn what has changed at the sites; `fedrnc status` there says")
-    last = progress.scores[-1] if progress.scores else None
+    last = state.history.scores[-1] if state.history.scores else None
     by_class = [*last.accuracy.values()] if last else []
     return {
-        "run": progress.run,
+        "run": state.run,
         "method": settings.method,
         "finished": done,
-        "tasks": progress.task,
-        "exchanges": len(progress.rounds),
-        "classes": progress.classes,
+        "tasks": state.task,
+        "exchanges": len(state.history.rounds),
+        "classes": state.classes.names,
         "accuracy": sum(by_class) / len(by_class) if by_class else None,
         "interval": last and last.interval,
         "rename": settings.classes.rename,
         "drop": settings.classes.drop,
         "members": sorted(members),
-        "forgotten": progress.forgotten,
+        "forgotten": state.sites.forgotten,
         "sites": sites,
         "resume": "; ".join(steps),
     }

@@ -37,8 +37,8 @@ def run(
     """
     if not superlink:
         job = job.anchored()
-        if job.resume and (progress := stored_state(job.out)):
-            look_for_plugins(progress.plugin_folders)
+        if job.resume and (state := stored_state(job.out)):
+            look_for_plugins(state.plugin_folders)
     look_for_plugins(plugins)
     with TemporaryDirectory(prefix="fedrnc-", ignore_cleanup_errors=True) as scratch:
         if superlink:
@@ -65,13 +65,13 @@ def _simulate(job: Job, scratch: Path, listener: Listener) -> Result:
     flower.stage_app(scratch, config, [job.check().method], listener)
     with job.locked():
         before = job.stored()
-        progress = job.open(simulated=True).progress
-        idle = is_idle(progress, before, job.out)
+        state = job.open(simulated=True).state
+        idle = is_idle(state, before, job.out)
     listener(Started(folder=job.out))
 
     def submit() -> tuple[Stream, bool]:
         stream, watch = Stream(log, listener), Watch()
-        flower.simulate(scratch, [progress.settings], stream, idle=idle)
+        flower.simulate(scratch, [state.settings], stream, idle=idle)
         return stream, watch.paused_here()
 
     with (job.out / "flower.log").open("a", encoding="utf-8") as log:

@@ -63,6 +63,7 @@ class Problem(StrEnum):
     POLICY_IMAGES = "its policy does not allow images to be rebuilt"
     POLICY_GENERATORS = "its policy does not allow generators or generated images"
     BUDGET_SPENT = "its privacy budget is spent, or too little of it is left"
+    APP = "it cannot load the app; see its log"
     OTHER = "its step failed; see its log"
 
     @property
@@ -71,14 +72,24 @@ class Problem(StrEnum):
         return self.name.startswith(("CODE", "TASK", "POLICY", "BUDGET"))
 
 
+class Silence(StrEnum):
+    """Why no reply came. These say nothing about the site itself."""
+
+    LATE = "it did not reply in time (federation.deadline)"
+    BUSY = "it is still busy with an earlier message"
+    GONE = "it is not connected"
+    LOST = "its message or its reply was lost"
+    DIED = "its process died; see its log"
+
+
 class Strict(BaseModel):
     """A message is frozen, and refuses unknown fields and non-finite numbers."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class JoinRequest(Strict):
-    """The server asks a node who it is."""
+class Request(Strict):
+    """What every message from the server says of its run."""
 
     settings: Settings
     folder: Path  # the run's folder, where simulated sites keep their files
@@ -91,11 +102,15 @@ class JoinRequest(Strict):
         return Architecture.of(self.settings, self.pretrained)
 
 
-class TrainRequest(JoinRequest):
+class JoinRequest(Request):
+    """The server asks a node who it is."""
+
+
+class TrainRequest(Request):
     """The server asks a site for one step."""
 
     fit_number: int = 0  # how often the run has started over
-    step: int  # rises by one with every round of an edition
+    step: int  # rises by one with every round
     last_step: int  # the last one whose reply the server took from this site
     task: int  # the federation's task, from 0
     due: int  # how many of its own tasks the site should have begun
@@ -105,8 +120,13 @@ class TrainRequest(JoinRequest):
     sigma: float = Field(default=0, ge=0)  # of a budget's noise, in units of a bound
     masking: Masking | None = None
 
+    @property
+    def place(self) -> tuple[int, int]:
+        """The fit and the step, which order a run's rounds."""
+        return self.fit_number, self.step
 
-class SecureSumRequest(JoinRequest):
+
+class SecureSumRequest(Request):
     """The server asks a site to help with one secure sum, and to prepare the next."""
 
     confirm: Survivors | None = None
@@ -145,7 +165,7 @@ class Hardware(Strict):
 
 
 class JoinReply(Strict):
-    """A site answers the greeting."""
+    """A site says who it is, and which tasks it has."""
 
     name: str = Field(pattern=SITE_NAME)
     tasks: list[TaskInfo]
@@ -153,7 +173,7 @@ class JoinReply(Strict):
     problem: Problem | None = None  # why it cannot take part
     revision: str = Field(default="", max_length=32)  # random, and new after a change
     hardware: Hardware | None = None
-    card: Card | None = Field(default=None, exclude_if=lambda card: card is None)
+    card: Card | None = None
 
 
 class LabelCounts(Strict):
@@ -217,7 +237,7 @@ class Summary(Strict):
 
 @dataclass(frozen=True)
 class Reply:
-    """A site's answer to an order: `records` maps names to dictionaries of arrays."""
+    """A site's answer to a request: `records` maps names to dictionaries of arrays."""
 
     records: Records = field(default_factory=dict)
     summary: Summary = field(default_factory=Summary)

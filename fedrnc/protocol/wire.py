@@ -10,16 +10,27 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, Re
 from pydantic import BaseModel, ValidationError
 
 from fedrnc import maths, storage
+from fedrnc.protocol.messages import Problem, Silence
 
 HEADER = "header"
 MAX_HEADER_BYTES = 2**22
 PACKED = "safetensors"
 SLACK_BYTES = 256  # for what describes an array
+CAUSES: dict[str, Problem | Silence] = {**Problem.__members__, **Silence.__members__}
 Header = TypeVar("Header", bound=BaseModel)
 
 
 class NoAnswerError(Exception):
-    """A reply is missing or unusable. The text says why."""
+    """A reply is missing or unusable. The text says why, and `cause` is its code."""
+
+    def __init__(self, text: str, cause: Problem | Silence | None = None) -> None:
+        super().__init__(text)
+        self.cause = cause
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the site has decided against the run, so that waiting is no use."""
+        return isinstance(self.cause, Problem) and self.cause.is_refusal
 
 
 def packed(arrays: maths.Arrays) -> ArrayRecord:
@@ -56,13 +67,13 @@ def record_size(record: ArrayRecord | ConfigRecord | MetricRecord) -> int:
     return len(record.deflate())
 
 
-def question(order: RecordDict) -> bytes:
-    """A digest of an order's content, without the parts that differ between sites."""
-    header = json.loads(str(order.config_records[HEADER]["json"]))
+def question(request: RecordDict) -> bytes:
+    """A digest of a request's content, without the parts that differ between sites."""
+    header = json.loads(str(request.config_records[HEADER]["json"]))
     shared = {
         k: v for k, v in header.items() if k not in ("last_step", "due", "masking")
     }
-    for name, record in order.array_records.items():
+    for name, record in request.array_records.items():
         shared[f"record {name}"] = hashlib.sha256(record[PACKED].data).hexdigest()
     return hashlib.sha256(json.dumps(shared, sort_keys=True).encode()).digest()
 
@@ -70,7 +81,8 @@ def question(order: RecordDict) -> bytes:
 def read_header(message: Message, kind: type[Header]) -> Header:
     """Read and check a message's header. A failed or bad one is a NoAnswerError."""
     if message.has_error():
-        raise NoAnswerError(message.error.reason)
+        cause = CAUSES.get(message.error.reason or "", Problem.OTHER)
+        raise NoAnswerError(cause.value, cause)
     record = message.content.config_records.get(HEADER, ConfigRecord())
     text = record.get("json")
     if len(record) != 1 or not isinstance(text, str) or len(text) > MAX_HEADER_BYTES:

@@ -8,9 +8,9 @@ import numpy as np
 from fedrnc.base.names import abridged
 from fedrnc.data_prep.own import lookalikes
 from fedrnc.data_prep.own.image_cache import ImageCache
-from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Array, likeness, twins
-from fedrnc.runs.checkpoint import Checkpoint, RunState
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.site.store.state import STATE, SiteState
@@ -26,6 +26,21 @@ UNTESTED = (
 )
 
 
+def cautions_on(checkpoint: Checkpoint, folder: Path, test: Array | None) -> list[str]:
+    """List them all. `test` has the sketches of the server's test images, if any."""
+    state = checkpoint.state
+    if not state.own_data:
+        return []
+    return [
+        *on_rules(state),
+        *on_classes(checkpoint),
+        *on_habits(state),
+        *on_absence(state),
+        *on_overlap(state, folder, test),
+        *on_testing(state.settings),
+    ]
+
+
 def on_testing(settings: Settings) -> list[str]:
     """What the accuracy rests on, unless the server has test images."""
     if settings.data.test:
@@ -33,16 +48,16 @@ def on_testing(settings: Settings) -> list[str]:
     return [UNTESTED if settings.privacy.epsilon else HOLD_OUT]
 
 
-def on_rules(progress: RunState) -> list[str]:
+def on_rules(state: RunState) -> list[str]:
     """The parts of `classes.rename` and `classes.drop` that do nothing."""
-    tasks = (task for member in progress.members.values() for task in member.tasks)
-    return Naming(progress.settings).unused({c for task in tasks for c in task.classes})
+    tasks = (task for member in state.members.values() for task in member.tasks)
+    return Naming(state.settings).unused({c for task in tasks for c in task.classes})
 
 
-def on_absence(progress: RunState) -> list[str]:
+def on_absence(state: RunState) -> list[str]:
     """Say so if the accuracy rests on the held-out images of only some sites."""
-    detail = progress.scores[-1].breakdown
-    if progress.settings.data.test or not (detail and detail.absent):
+    detail = state.history.scores[-1].breakdown
+    if state.settings.data.test or not (detail and detail.absent):
         return []
     return [
         f"The accuracy rests on the images of {abridged(detail.sites) or 'no site'} "
@@ -51,30 +66,29 @@ def on_absence(progress: RunState) -> list[str]:
     ]
 
 
-def on_habits(progress: RunState) -> list[str]:
+def on_habits(state: RunState) -> list[str]:
     """The sites whose labels are mostly doubted, or that file one class as another."""
-    if progress.pooled and progress.pooled.amiss:
+    if state.history.pooled and state.history.pooled.amiss:
         return [
-            f"At {progress.pooled.amiss} site(s), the labels are mostly doubted, or "
-            "one class is filed as another. Secure sums hide which; `fedrnc status` "
+            f"At {state.history.pooled.amiss} site(s), the labels are mostly doubted, "
+            "or one class is filed as another. Secure sums hide which; `fedrnc status` "
             "tells each site's operator."
         ]
     return [
         sentence
-        for site, member in progress.active().items()
-        if member.habits
-        for sentence in member.habits.sentences(site, progress.classes)
+        for site, member in state.active().items()
+        if member.summary.habits
+        for sentence in member.summary.habits.sentences(site, state.classes.names)
     ]
 
 
 def on_classes(checkpoint: Checkpoint) -> list[str]:
     """Pairs of classes that may be one."""
-    progress, holders = checkpoint.progress, defaultdict(set)
-    for site, member in progress.active().items():
-        names = progress.classes_of(member.tasks[: member.due])
-        for index in indices(names, progress.classes, loosely=progress.merges_case):
-            holders[progress.classes[index]].add(site)
-    classes = [name for name in progress.classes if name in holders]
+    state, holders = checkpoint.state, defaultdict(set)
+    for site, member in state.active().items():
+        for index in state.rows_of(member.reached):
+            holders[state.classes.names[index]].add(site)
+    classes = [name for name in state.classes.names if name in holders]
     lines = lookalikes.warnings_on(
         twins.by_name(classes), classes, holders, lookalikes.NAMES
     )
@@ -84,12 +98,12 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
     if (
         "means" in record
         and weights is not None
-        and len(weights) == len(progress.classes)
+        and len(weights) == len(state.classes.names)
     ):
-        rows = np.flatnonzero((weights > 0) & np.isin(progress.classes, classes))
+        rows = np.flatnonzero((weights > 0) & np.isin(state.classes.names, classes))
         counts = weights[rows] if "counts" in record else None
         pairs = twins.by_prototype(record["means"][rows], counts)
-        named = [progress.classes[row] for row in rows]
+        named = [state.classes.names[row] for row in rows]
         lines |= lookalikes.warnings_on(pairs, named, holders, "look the same")
     if len(classes) == 1:
         return [
@@ -99,10 +113,10 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
     return [*lines.values()]
 
 
-def on_overlap(progress: RunState, folder: Path, test: Array | None) -> list[str]:
+def on_overlap(state: RunState, folder: Path, test: Array | None) -> list[str]:
     """In a simulation: test images, or else held-out ones, that were trained on too."""
-    data, sides = progress.settings.data, ([_none()], [_none()])
-    for name in progress.active() if data.sites else ():
+    data, sides = state.settings.data, ([_none()], [_none()])
+    for name in state.active() if data.sites else ():
         if ((home := folder / "sites" / name) / STATE).exists():
             samples = [
                 sample for sample in SiteState.load(home).samples if sample.label

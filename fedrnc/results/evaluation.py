@@ -16,13 +16,9 @@ from fedrnc.learning.devices import server_device
 from fedrnc.learning.models import load_model
 from fedrnc.maths import Array, intervals, likeness, metrics
 from fedrnc.results.result import HELD_OUT
-from fedrnc.runs.checkpoint import (
-    Breakdown,
-    Checkpoint,
-    RunState,
-    Score,
-    Tested,
-)
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.log import Breakdown, Score, Tested
+from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Data
 from fedrnc.strategies.interface.records import final_weights
@@ -31,11 +27,11 @@ CONFUSIONS = 15  # the commonest, which a result lists
 Pair = tuple[int, int]
 
 
-def examiner_for(progress: RunState, run_folder: Path) -> "TestSet | HeldOut":
+def examiner_for(state: RunState, run_folder: Path) -> "TestSet | HeldOut":
     """Score on the server's test images, unless own data comes without `data.test`."""
-    if progress.own_data and progress.settings.data.test is None:
+    if state.own_data and state.settings.data.test is None:
         return HeldOut()
-    return TestSet(progress, run_folder)
+    return TestSet(state, run_folder)
 
 
 class HeldOut:
@@ -45,48 +41,42 @@ class HeldOut:
 
     def score(self, checkpoint: Checkpoint) -> Score:
         """Give each class's accuracy over the sites in the last round."""
-        progress = checkpoint.progress
-        counts, misses = np.zeros((len(progress.classes), 6), int), Counter[Pair]()
+        state = checkpoint.state
+        counts, misses = np.zeros((len(state.classes.names), 6), int), Counter[Pair]()
         sites: dict[str, Tested] = {}
-        if (pooled := progress.pooled) and pooled.held_out:
+        if (pooled := state.history.pooled) and pooled.held_out:
             counts += np.hstack([pooled.held_out, pooled.spread])
             misses.update({(a, b): count for a, b, count in pooled.confusions})
-        for name, member in progress.members.items():
-            if member.held_out and member.last_step == len(progress.rounds):
-                tally = np.hstack(
-                    [member.held_out, member.spread or _singly(member.held_out)]
-                )
+        for name, member in state.members.items():
+            summary = member.summary
+            if summary.held_out and member.last_step == len(state.history.rounds):
+                tally = np.hstack([summary.held_out, summary.spread])
                 counts += tally
-                misses.update({(a, b): count for a, b, count in member.confusions})
+                misses.update({(a, b): count for a, b, count in summary.confusions})
                 sites |= {name: _tested(tally)} if tally.any() else {}
-        return _score(progress, progress.classes, counts, misses, sites)
-
-
-def _singly(held_out: list[tuple[int, int]]) -> list[tuple[int, int, int, int]]:
-    """The rest of a tally from format 1, which knew no groups."""
-    return [(0, right, right, total) for right, total in held_out]
+        return _score(state, state.classes.names, counts, misses, sites)
 
 
 class TestSet:
     """The server's own test images. A wrong set fails now, not after training."""
 
-    def __init__(self, progress: RunState, run_folder: Path) -> None:
-        self.settings = settings = progress.settings
+    def __init__(self, state: RunState, run_folder: Path) -> None:
+        self.settings = settings = state.settings
         self.test, self.test_split = _load_test(settings.data, run_folder)
         self.images = self.test.images
         if (size := self.images.shape[1]) != settings.data.size:
             raise UserError(f"data.size: the test shard was split at {size}; set that")
-        tasks = (task for member in progress.members.values() for task in member.tasks)
-        names = list({*progress.classes_of(tasks)})
+        tasks = (task for member in state.members.values() for task in member.tasks)
+        names = list({*state.classes_of(tasks)})
         self.sketches: Array | None = None
         self.groups = np.arange(len(self.test.labels))
-        if progress.own_data:
+        if state.own_data:
             renamed = [*map(Naming(settings), self.test.names())]
             self.test = LabelledImages.named(self.test.images, renamed)
             self.sketches = sketches = likeness.sketch_all(self.test.images)
             near = likeness.near_groups(sketches)
             self.groups = likeness.with_scenes(near, sketches, self.test.labels)
-        if (self.test.labels_in(names, loosely=progress.merges_case) < 0).all():
+        if (self.test.labels_in(names, loosely=state.merges_case) < 0).all():
             raise UserError(
                 "data.test: the server has no test image of any site's class; give "
                 "class folders, or the `test` folder that was split with the shards"
@@ -94,28 +84,28 @@ class TestSet:
 
     def score(self, checkpoint: Checkpoint) -> Score:
         """The accuracy on each class that has been visible, choosing among those."""
-        progress = checkpoint.progress
-        labels = self.test.labels_in(progress.visible, loosely=progress.merges_case)
+        state = checkpoint.state
+        labels = self.test.labels_in(state.classes.visible, loosely=state.merges_case)
         if not len(rows := np.flatnonzero(labels >= 0)):
-            return Score(accuracy={}, labels=progress.label_counts())
+            return Score(accuracy={}, labels=state.label_counts())
         device = server_device(self.settings.device)
         model = load_model(
-            progress.architecture, final_weights(checkpoint.records), device
+            state.architecture, final_weights(checkpoint.records), device
         )
-        inputs = inputs_for(progress.architecture, self.test.images[rows], device)
-        visible = indices(progress.visible, progress.classes)
+        inputs = inputs_for(state.architecture, self.test.images[rows], device)
+        visible = indices(state.classes.visible, state.classes.names)
         predicted = training.logits(model, inputs)[:, visible].argmax(axis=1)
-        right, classes = predicted == labels[rows], len(progress.visible)
+        right, classes = predicted == labels[rows], len(state.classes.visible)
         counts = intervals.tally(
             labels[rows], right, np.zeros_like(right), self.groups[rows], classes
         )
         found = metrics.confusions(labels[rows], predicted, CONFUSIONS)
         misses = Counter({(a, b): count for a, b, count in found})
-        return _score(progress, progress.visible, counts, misses, {})
+        return _score(state, state.classes.visible, counts, misses, {})
 
 
 def _score(
-    progress: RunState,
+    state: RunState,
     classes: list[str],
     counts: Array,
     misses: Counter[Pair],
@@ -128,20 +118,20 @@ def _score(
     commonest = misses.most_common(CONFUSIONS)
     return Score(
         accuracy={name: one.accuracy for name, one in by_class.items()},
-        labels=progress.label_counts(),
+        labels=state.label_counts(),
         interval=intervals.interval(counts),
         breakdown=Breakdown(
             classes=by_class,
             sites=sites,
-            absent=_absent(progress) if progress.own_data else [],
+            absent=_absent(state) if state.own_data else [],
             confusions=[(classes[a], classes[b], n) for (a, b), n in commonest],
         ),
     )
 
 
-def _absent(progress: RunState) -> list[str]:
+def _absent(state: RunState) -> list[str]:
     """Sites that were not drawn for this task are absent too."""
-    last, members = len(progress.rounds), progress.active()
+    last, members = len(state.history.rounds), state.active()
     return [name for name, m in members.items() if m.due and m.last_step != last]
 
 

@@ -62,20 +62,20 @@ class Predictor(nn.Module):
 
 def save_model(path: Path, checkpoint: Checkpoint) -> None:
     """A frozen backbone is put back under its head, so the file needs no other."""
-    progress, records = checkpoint.progress, checkpoint.records
-    architecture, weights = progress.architecture, final_weights(records)
+    state, records = checkpoint.state, checkpoint.records
+    architecture, weights = state.architecture, final_weights(records)
     if architecture.frozen:
         weights |= models.pretrained_weights(architecture)
     card = ModelCard(
         model=architecture.model,
         size=architecture.size,
-        crop=progress.settings.data.crop,
-        bits=progress.settings.data.bits,
+        crop=state.settings.data.crop,
+        bits=state.settings.data.bits,
         pretrained=architecture.pretrained,
-        classes=progress.classes,
+        classes=state.classes.names,
     )
     arrays = weight_names.on_disk(architecture, {"": weights})[""]
-    if refits(progress.settings.method) and "usual" in records.get("strangeness", {}):
+    if refits(state.settings.method) and "usual" in records.get("strangeness", {}):
         arrays |= {JUDGE + k: v for k, v in records["strangeness"].items()}
     storage.save(path, card, arrays)
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from fedrnc.results.model_file import MODEL, save_model
 from fedrnc.results.result import RESULT, Result
-from fedrnc.runs.checkpoint import Checkpoint, RunState
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.state import RunState
 from fedrnc.storage import write_atomically
 
 
-def write_log(folder: Path, progress: RunState) -> None:
+def write_log(folder: Path, state: RunState) -> None:
     """Written anew from the checkpoint, so a resumed run never repeats a line."""
-    lines = "".join(one.model_dump_json() + "\n" for one in progress.rounds)
+    lines = "".join(one.model_dump_json() + "\n" for one in state.history.rounds)
     write_atomically(folder / "rounds.jsonl", lines.encode())
 
 
@@ -26,5 +27,5 @@ def write_model_and_report(
     from fedrnc.results.report import render_report
 
     save_model(folder / MODEL, checkpoint)
-    report = render_report(result, checkpoint.progress.rounds)
+    report = render_report(result, checkpoint.state.history.rounds)
     write_atomically(folder / "report.html", report.encode())

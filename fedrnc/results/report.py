@@ -16,13 +16,13 @@ from fedrnc.results.report_page import PAGE
 from fedrnc.results.result import Result
 from fedrnc.results.summary import drift, label_story, percent
 from fedrnc.results.used_settings import used_settings
-from fedrnc.runs.checkpoint import Round
+from fedrnc.runs.log import Round
 
 COLOURS = ("#2f81f7", "#d9730d", "#2da44e")
 INK = "#768390"  # legible on a light and on a dark page
 
 
-def render_report(result: Result, rounds: list[Round]) -> str:
+def render_report(result: Result, rounds: Sequence[Round]) -> str:
     """Return the HTML of `report.html`, with its charts."""
     tasks = result["per_task"]
     numbers = [task["task"] for task in tasks]
@@ -56,7 +56,7 @@ def render_report(result: Result, rounds: list[Round]) -> str:
     )
 
 
-def _missed(rounds: list[Round]) -> list[tuple[str, str, str]]:
+def _missed(rounds: Sequence[Round]) -> list[tuple[str, str, str]]:
     """Each site that was left out, why, and of which exchanges."""
     steps = defaultdict(list)
     for one in rounds:
@@ -65,7 +65,7 @@ def _missed(rounds: list[Round]) -> list[tuple[str, str, str]]:
     return [(*key, _spans(steps[key])) for key in sorted(steps)]
 
 
-def _spans(rounds: list[Round]) -> str:
+def _spans(rounds: Sequence[Round]) -> str:
     """It reads like `task 1, train 2 to 5; task 1, closing 1`."""
     spans = []
     places = groupby(

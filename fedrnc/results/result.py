@@ -10,7 +10,8 @@ from fedrnc import __version__
 from fedrnc.maths import Arrays, metrics
 from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
-from fedrnc.runs.checkpoint import Checkpoint, RunState
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.state import RunState
 from fedrnc.settings.values import values_of
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.interface.records import final_weights
@@ -34,9 +35,12 @@ def build_result(
     checkpoint: Checkpoint, test_split: str, warnings: list[str]
 ) -> Result:
     """Sum up a run that has finished a task. `test_split` describes its test images."""
-    progress, last = checkpoint.progress, checkpoint.progress.scores[-1]
+    state, last = checkpoint.state, checkpoint.state.history.scores[-1]
     history = np.array(
-        [[s.accuracy.get(c, np.nan) for c in progress.visible] for s in progress.scores]
+        [
+            [s.accuracy.get(c, np.nan) for c in state.classes.visible]
+            for s in state.history.scores
+        ]
     )
     per_task = [
         {
@@ -45,71 +49,77 @@ def build_result(
             "class_accuracy": score.accuracy,
             **_labels(score.labels),
         }
-        for task, score in enumerate(progress.scores)
+        for task, score in enumerate(state.history.scores)
     ]
     return {
         "format": FORMAT,
         "version": __version__,
-        "config": _config(progress),
-        "classes": progress.classes,
-        "sites": len(progress.members),
+        "config": _config(state),
+        "classes": state.classes.names,
+        "sites": len(state.members),
         "test_split": test_split,
         "untested": [
-            c for c in progress.visible if c not in progress.scores[-1].accuracy
+            c
+            for c in state.classes.visible
+            if c not in state.history.scores[-1].accuracy
         ],
         "accuracy": metrics.mean(history[-1]),
         "interval": last.interval,
         "forgetting": metrics.forgetting(history),
         "stability": metrics.stability(history),
         "plasticity": metrics.plasticity(history),
-        **_labels(progress.label_counts()),
-        "noise_rate": _noise_rate(progress),
+        **_labels(state.label_counts()),
+        "noise_rate": _noise_rate(state),
         "per_task": per_task,
-        "left_out": Counter(site for one in progress.rounds for site in one.left_out),
+        "left_out": Counter(
+            site for one in state.history.rounds for site in one.left_out
+        ),
         "breakdown": last.breakdown and last.breakdown.model_dump(mode="json"),
-        "doubts": _doubts(progress),
-        **_spent(progress),
-        "forgotten": progress.forgotten,
+        "doubts": _doubts(state),
+        **_spent(state),
+        "forgotten": state.sites.forgotten,
         "warnings": warnings,
         "weights_sha256": weights_sha256(final_weights(checkpoint.records)),
-        **_backbone(progress),
+        **_backbone(state),
         "devices": Counter(
-            str(one) for member in progress.members.values() for one in member.hardware
+            str(one) for member in state.members.values() for one in member.hardware
         ),
-        "work": sum(one.work for one in progress.rounds),
-        "seconds": round(progress.seconds, 1),
-        "bytes_up": progress.bytes_up,
-        "bytes_down": progress.bytes_down,
+        "work": sum(one.work for one in state.history.rounds),
+        "seconds": round(state.history.seconds, 1),
+        "bytes_up": state.history.bytes_up,
+        "bytes_down": state.history.bytes_down,
     }
 
 
-def _config(progress: RunState) -> dict[str, Any]:
+def _config(state: RunState) -> dict[str, Any]:
     """The settings, with the values that were fitted to the data filled in."""
-    given = {k: v for k, v in values_of(progress.settings).items() if v is not None}
-    config = build_settings(progress.recipe | given).model_dump(mode="json")
-    if progress.own_data:  # nothing was split, and no noise added
+    given = {k: v for k, v in values_of(state.settings).items() if v is not None}
+    config = build_settings(state.sites.recipe | given).model_dump(mode="json")
+    if state.own_data:  # nothing was split, and no noise added
         del config["split"], config["noise"]
     return config
 
 
-def _backbone(progress: RunState) -> dict[str, Any]:
-    spec = progress.pretrained
+def _backbone(state: RunState) -> dict[str, Any]:
+    spec = state.pretrained
     return {"backbone": spec.model_dump(include={"revision", "digest"})} if spec else {}
 
 
-def _doubts(progress: RunState) -> dict[str, dict[str, int]]:
+def _doubts(state: RunState) -> dict[str, dict[str, int]]:
     """A secure sum tells only those of all sites together, under a name of no site."""
-    sources = {"(all)": progress.pooled} if progress.pooled else progress.active()
+    sources = {name: member.summary for name, member in state.active().items()}
+    if state.history.pooled:
+        sources = {"(all)": state.history.pooled}
     return {
         name: one.doubts.model_dump() for name, one in sources.items() if one.doubts
     }
 
 
-def _spent(progress: RunState) -> dict[str, Any]:
-    if not progress.spent:
+def _spent(state: RunState) -> dict[str, Any]:
+    if not state.account.spent:
         return {}
-    delta = progress.settings.privacy.delta
-    epsilon = round(epsilon_of(sum(progress.spent.values()), delta), 6)
+    delta = state.settings.privacy.delta
+    epsilon = round(epsilon_of(state.account.total, delta), 6)
     return {"privacy": {"epsilon": epsilon, "delta": delta}}
 
 
@@ -125,10 +135,8 @@ def _labels(counts: LabelCounts | None) -> dict[str, Any]:
     }
 
 
-def _noise_rate(progress: RunState) -> float | None:
-    tasks = [
-        t for member in progress.members.values() for t in member.tasks[: member.due]
-    ]
+def _noise_rate(state: RunState) -> float | None:
+    tasks = [t for member in state.members.values() for t in member.reached]
     known = [task for task in tasks if task.wrong is not None]
     return _percent(sum(t.wrong or 0 for t in known), sum(t.samples for t in known))
 

@@ -6,11 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import abridged, did_you_mean, listed
+from fedrnc.base.names import did_you_mean, listed
 from fedrnc.runs.checkpoint import Checkpoint
-from fedrnc.server.spending import cost_left
+from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.settings.values import Values
-from fedrnc.strategies.catalogue import refits
 
 KEY = "federation.forget"
 OUTPUTS = (
@@ -31,12 +30,12 @@ def still_forgotten(stored: Values, asked: Values) -> Values:
 
 def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -> None:
     """Erase what the run has of newly named sites. `sites` are the simulated ones."""
-    progress = checkpoint.progress
-    settings, named = progress.settings, progress.settings.federation.forgotten
+    state = checkpoint.state
+    named = state.settings.federation.forgotten
     states = {path.name: path for path in folder.glob("sites/*")}
     known, new = (
-        {*progress.members, *sites, *states},
-        sorted(named - {*progress.forgotten}),
+        {*state.members, *sites, *states},
+        sorted(named - {*state.sites.forgotten}),
     )
     for name in new:
         if name not in known and known:
@@ -45,19 +44,10 @@ def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -
             )
     if known and known <= named:
         raise UserError(f"{KEY}: it names every site; delete the run's folder instead")
-    took_part = [name for name in new if name in progress.members or name in states]
-    if took_part and progress.rounds and not refits(settings.method):
-        raise UserError(
-            f"{KEY}: {settings.method} cannot take back what it has learned from "
-            f"{abridged(took_part)}; start a new run with this setting and delete this "
-            "one, or use the preset photos, which can"
-        )
-
-    if took_part and settings.privacy.epsilon:
-        cost_left(progress)  # while the model is still there
-
-    today = time.strftime("%Y-%m-%d")
-    progress.forgotten = {n: progress.forgotten.get(n, today) for n in sorted(named)}
+    took_part = [name for name in new if name in state.members or name in states]
+    if took_part:
+        lifecycle_of(state).check_forgetting(took_part)
+    state.sites.mark_forgotten(named, time.strftime("%Y-%m-%d"))
     if took_part:
         for name in OUTPUTS:
             (folder / name).unlink(missing_ok=True)

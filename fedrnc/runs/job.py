@@ -1,6 +1,5 @@
 """A request for a run, and the rules for starting or resuming it in its folder."""
 
-import logging
 import os
 import shutil
 import time
@@ -23,17 +22,18 @@ from fedrnc.runs import presets
 from fedrnc.runs.checkpoint import (
     CHECKPOINT,
     Checkpoint,
-    RunState,
 )
+from fedrnc.runs.data_kinds import data_kind_of
 from fedrnc.runs.forget import forget_sites, still_forgotten
+from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.runs.plugins import plugin_folders
 from fedrnc.runs.resume import (
     check_without,
     counts_clients,
-    follow_changes,
     refuse_changes,
     stored_values,
 )
+from fedrnc.runs.state import RunState
 from fedrnc.settings.architecture import Architecture, Pretrained
 from fedrnc.settings.sections import DEFAULT_CLIENTS, Federation, Settings
 from fedrnc.settings.values import (
@@ -43,13 +43,10 @@ from fedrnc.settings.values import (
     read_values,
     values_of,
 )
-from fedrnc.site.client.node import Node
+from fedrnc.site.client.sources import OwnFolder
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
 from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
-
-log = logging.getLogger(__name__)
 
 LOCK = ".lock"
 
@@ -156,16 +153,16 @@ class Job(BaseModel):
             checkpoint = self._reopen(simulated)
         else:
             settings = self._settings({}, simulated, nodes)
-            progress = RunState(
+            state = RunState(
                 settings=settings,
                 simulated=simulated,
                 pretrained=_backbone(settings),
             )
             if settings.has_plugin:
                 check_plugin_keys(settings)
-                check_hooks(settings, progress.architecture)
-            checkpoint = Checkpoint(progress, {})
-        settings = checkpoint.progress.settings
+                check_hooks(settings, state.architecture)
+            checkpoint = Checkpoint(state, {})
+        settings = checkpoint.state.settings
 
         if nodes and nodes != settings.clients:
             raise UserError(
@@ -179,14 +176,11 @@ class Job(BaseModel):
         sites = _simulated_sites(settings) if simulated else []
         if simulated:
             check_benchmark(settings, own_data=bool(settings.data.sites))
-            check_without(checkpoint.progress, self.stored(), sites)
-            folders = checkpoint.progress.plugin_folders
-            checkpoint.progress.plugin_folders = folders or plugin_folders(
-                settings.method
-            )
+            check_without(checkpoint.state, self.stored(), sites)
+            checkpoint.state.remember_plugins(plugin_folders(settings.method))
         forget_sites(checkpoint, self.out, sites)
         if settings.data.sites:
-            _scan_sites(checkpoint.progress, settings.data.sites, self.out)
+            _scan_sites(checkpoint.state, settings.data.sites, self.out)
         elif simulated and not (self.out / "data").exists():
             (self.out / "data").unlink(missing_ok=True)  # a link to deleted shards
             split(settings, self.out / "data")
@@ -196,15 +190,17 @@ class Job(BaseModel):
 
     def _reopen(self, simulated: bool) -> Checkpoint:
         checkpoint = Checkpoint.load(self.out)
-        progress = checkpoint.progress
-        if progress.simulated != simulated:
-            kind = "simulated; leave out" if progress.simulated else "deployed; add"
+        state = checkpoint.state
+        if state.simulated != simulated:
+            kind = "simulated; leave out" if state.simulated else "deployed; add"
             raise UserError(f"--resume: the run was {kind} --superlink NAME")
         stored = self.stored()
-        before, progress.settings = progress.settings, self._settings(stored, simulated)
-        refuse_changes(stored, values_of(progress.settings), simulated)
-        follow_changes(progress, before)
-        progress.reopen_missed_tasks()
+        before = state.settings
+        state.configure(self._settings(stored, simulated))
+        refuse_changes(stored, values_of(state.settings), simulated)
+        lifecycle_of(state).follow_settings(before)
+        state.position.readmit()
+        data_kind_of(state).resume()
         return checkpoint
 
     def _layers(self, stored: Values, simulated: bool) -> Values:
@@ -282,31 +278,21 @@ def _backbone(settings: Settings) -> Pretrained | None:
     return spec
 
 
-def _scan_sites(progress: RunState, root: Path, out: Path) -> None:
+def _scan_sites(state: RunState, root: Path, out: Path) -> None:
     """Do now what simulated sites do when greeted, so that errors come first."""
-    settings = progress.settings
+    settings = state.settings
     names = site_folders(root, settings.federation.forgotten)
     elsewhere = os.environ.get("RAY_ADDRESS") or settings.simulation.gpu_share == 0
     architecture = (
-        None if elsewhere else progress.architecture
+        None if elsewhere else state.architecture
     )  # whose features to start on
     for name in names:
-        node = Node(
-            name, root / name, StateFolders(out / "sites" / name, out / "sites" / name)
-        )
+        stored = out / "sites" / name
+        folder = OwnFolder(name, root / name, StateFolders(stored, stored))
         try:
-            node.scan(settings, architecture, most_warnings=10)
+            folder.scan(settings, architecture, most_warnings=10)
         except SiteError as error:
             raise UserError(f"{name}: {error}") from error
     if architecture and architecture.frozen:
         backbones.feature_pass.release()
-    for name in (
-        sorted(progress.members.keys() - names) if refits(settings.method) else ()
-    ):
-        log.warning(
-            "Warning: the folder of %s is gone, so the model is fitted without it; "
-            "federation.forget also erases what the run's folder keeps of it",
-            name,
-        )
-        del progress.members[name]
-        progress.stale = bool(progress.classes)
+    lifecycle_of(state).follow_folders(names)

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from fedrnc import storage
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import did_you_mean, loose
+from fedrnc.base.names import did_you_mean
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.protocol.events import warn
-from fedrnc.runs.checkpoint import CHECKPOINT, RunState, stored_state
-from fedrnc.settings.naming import Naming
-from fedrnc.settings.sections import Federation, Settings
+from fedrnc.runs.checkpoint import CHECKPOINT, stored_state
+from fedrnc.runs.next_action import Action, next_action
+from fedrnc.runs.state import RunState
+from fedrnc.settings.sections import Federation
 from fedrnc.settings.values import PLUGIN, Values, values_of
 from fedrnc.site.store.plan import Plan
-from fedrnc.strategies.catalogue import built_in, refits, specs_of
+from fedrnc.strategies.catalogue import built_in, specs_of
 from fedrnc.strategies.checks import build_settings, defaults
 
 MAY_MOVE = ("data.sites", "data.test", "data.clean")
@@ -49,27 +50,26 @@ def idle_keys(values: Values) -> set[str]:
 
 def stored_values(folder: Path) -> Values:
     """The settings of the run in a folder, with the defaults of any added since."""
-    progress = stored_state(folder)
-    values = values_of(progress.settings) if progress else {}
+    state = stored_state(folder)
+    values = values_of(state.settings) if state else {}
     for key in values:
         if key not in defaults() and not key.startswith(PLUGIN):
             raise storage.too_new(folder / CHECKPOINT, f"the setting {key}")
     return values and values_of(build_settings(values))
 
 
-def is_idle(progress: RunState, stored: Values, folder: Path) -> bool:
+def is_idle(state: RunState, stored: Values, folder: Path) -> bool:
     """Whether a simulation has finished, and no setting or site has changed."""
-    settings = progress.settings
-    if stored != values_of(settings) or not progress.scores or progress.stale:
-        return False
-    if progress.task_start is not None or progress.has_tasks_left():
+    settings = state.settings
+    done = state.task and next_action(state, state.members) is Action.DONE
+    if not done or stored != values_of(settings):
         return False
     if not settings.data.sites:
         return True
     names = site_folders(settings.data.sites, settings.federation.forgotten)
     plans = {name: Plan.load(folder / "sites" / name).outline for name in names}
     now = {name: (one.revision, one.tasks) for name, one in plans.items()}
-    return now == {n: (m.revision, m.tasks) for n, m in progress.members.items()}
+    return now == {n: (m.revision, m.tasks) for n, m in state.members.items()}
 
 
 def counts_clients(method: str) -> bool:
@@ -93,57 +93,14 @@ def refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
             )
 
 
-def follow_changes(progress: RunState, before: Settings) -> None:
-    """Apply the new names of classes, or have a method that refits start over."""
-    settings = progress.settings
-    if refits(settings.method):
-        sites_differ = settings.federation.removed != before.federation.removed
-        if progress.classes and (sites_differ or settings.classes != before.classes):
-            progress.stale = True
-    elif settings.classes != before.classes:
-        _rename(progress, Naming(before), Naming(settings))
-
-
-def _rename(progress: RunState, old: Naming, new: Naming) -> None:
-    """A trained head's rows can be named anew, but not joined, parted or dropped."""
-    key = loose if progress.merges_case else str
-    tasks = (t for m in progress.members.values() for t in m.tasks[: m.due])
-    pairs = {(key(old(name)), new(name)) for task in tasks for name in task.classes}
-    links = {(before, key(after)) for before, after in pairs}
-    one_to_one = all(len({*side}) == len(links) for side in zip(*links, strict=True))
-    if not one_to_one or any(bool(before) != bool(after) for before, after in links):
-        raise UserError(
-            f"classes: {progress.settings.method} can rename a class that it has "
-            "learned, but not merge, part, drop or restore one; start a new run with "
-            "these settings, or use the preset photos, which can"
-        )
-    ruled = {
-        name for rules in (old, new) for pair in rules.rules.rename for name in pair
-    }
-    names = {a: b for a, b in sorted(pairs) if a in {*map(key, ruled)}}
-
-    def renamed(name: str) -> str:
-        return names.get(key(name), name)
-
-    progress.classes = [*map(renamed, progress.classes)]
-    progress.visible = [*map(renamed, progress.visible)]
-    for score in progress.scores:
-        score.accuracy = {renamed(name): x for name, x in score.accuracy.items()}
-        if detail := score.breakdown:
-            detail.classes = {renamed(name): x for name, x in detail.classes.items()}
-            detail.confusions = [
-                (renamed(a), renamed(b), n) for a, b, n in detail.confusions
-            ]
-
-
-def check_without(progress: RunState, stored: Values, sites: Collection[str]) -> None:
+def check_without(state: RunState, stored: Values, sites: Collection[str]) -> None:
     """Refuse a new name in `federation.without` that is no site's, or all `sites`."""
-    removed, known = progress.settings.federation.removed, {*progress.members, *sites}
+    removed, known = state.settings.federation.removed, {*state.members, *sites}
     before = Federation(without=stored.get("federation.without", "")).removed
     for name in sorted(removed - before - known):
         text = f"federation.without: the run has no site {name!r}"
         text += did_you_mean(name, known)
-        if progress.simulated or stored:
+        if state.simulated or stored:
             raise UserError(text)
         warn(text)  # a new deployment does not know the sites that are not connected
     if sites and {*sites} <= removed:

@@ -1,18 +1,19 @@
 """A site's keys and secrets for secure sums, on its disk between two messages."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from fedrnc import storage
 from fedrnc.pki import identity
 from fedrnc.protocol.messages import Problem, SecureSumRequest, SiteError, failing_as
-from fedrnc.secure_sum.messages import Answer, Card, Deal, Invitation
+from fedrnc.secure_sum.messages import Answer, Card, Deal, Invitation, Terms
 from fedrnc.secure_sum.party import Party, ProtocolError
-from fedrnc.site.client.node import Node
-from fedrnc.site.control.budget import Release, charge
+from fedrnc.site.control.budget import Release
 
 SECRETS = "secrets.safetensors"
 
@@ -22,67 +23,79 @@ class Secrets(BaseModel):
     release: Release | None = None  # what the last masked value costs if it is unmasked
 
 
-@contextmanager
-def secrets_of(node: Node) -> Iterator[Secrets]:
-    """They are stored as the block ends, so use nothing that it made before then."""
-    path, secrets = node.folders.run / SECRETS, Secrets(party=Party(name=node.name))
-    if path.exists():
-        with failing_as(Problem.STATE_DAMAGED):
-            secrets = storage.load(path, Secrets)[0]
-    try:
-        yield secrets
-    except ProtocolError as error:
-        raise SiteError(Problem.PROTOCOL) from error
-    storage.save(path, secrets, {}, private=True)
+@dataclass(frozen=True)
+class Participant:
+    """A site's end of the protocol. A simulated one signs and verifies nothing."""
 
+    name: str
+    folder: Path  # of the run's state
+    simulated: bool
+    keys: Path | None  # its key folder
+    least_peers: int  # the fewest other sites with which it enters a sum
 
-def card_of(node: Node, run: str) -> Card:
-    """The site's public keys for this run, signed by its provisioned key."""
-    with secrets_of(node) as secrets:
-        card = secrets.party.card(node.least_peers)
-    if node.simulated:
-        return card
-    if node.keys is None:
-        raise SiteError(Problem.KEYS)
-    with failing_as(Problem.KEYS):
-        signature = identity.sign(node.keys, _signed(card, node.name, run))
-    return card.model_copy(update={"signature": signature})
+    @contextmanager
+    def secrets(self) -> Iterator[Secrets]:
+        """Open its secrets. They are stored as the block ends: send nothing before."""
+        path, secrets = self.folder / SECRETS, Secrets(party=Party(name=self.name))
+        if path.exists():
+            with failing_as(Problem.STATE_DAMAGED):
+                secrets = storage.load(path, Secrets)[0]
+        try:
+            yield secrets
+        except ProtocolError as error:
+            raise SiteError(Problem.PROTOCOL) from error
+        storage.save(path, secrets, {}, private=True)
 
+    def card(self, run: str) -> Card:
+        """Return its public keys for this run, signed by its provisioned key."""
+        with self.secrets() as secrets:
+            card = secrets.party.card(self.least_peers)
+        if self.simulated:
+            return card
+        with failing_as(Problem.KEYS):
+            signature = identity.sign(self._keys, _signed(card, self.name, run))
+        return card.model_copy(update={"signature": signature})
 
-def answer(node: Node, request: SecureSumRequest) -> Answer:
-    """Do each part of a request. Refusing the next sum does not hold up this one."""
-    signature = shares = deal = None
-    with secrets_of(node) as secrets:
-        if request.confirm:
-            signature = secrets.party.confirm(request.confirm)
-        if request.unmask:
-            shares = secrets.party.unmask(request.unmask)
-            if secrets.release:  # such a sum cannot be unmasked without this site
-                charge(
-                    node.folders.shared, secrets.release, node.budget(request.settings)
-                )
-        if request.invitation:
-            try:
-                deal = _deal(node, secrets.party, request.invitation, request.run)
-            except (SiteError, ProtocolError):
-                if not request.unmask:
-                    raise
-    return Answer(signature=signature, shares=shares, deal=deal)
+    def check_terms(self, terms: Terms) -> None:
+        """Refuse a sum that too few sites could unmask."""
+        if terms.threshold <= self.least_peers:
+            raise SiteError(Problem.POLICY_PEERS)
 
+    def answer(
+        self, request: SecureSumRequest, pay: Callable[[Release], None]
+    ) -> Answer:
+        """Do each part of a request. Refusing the next sum never holds up this one."""
+        signature = shares = deal = None
+        with self.secrets() as secrets:
+            if request.confirm:
+                signature = secrets.party.confirm(request.confirm)
+            if request.unmask:
+                shares = secrets.party.unmask(request.unmask)
+                if secrets.release:  # such a sum cannot be unmasked without this site
+                    pay(secrets.release)
+            if request.invitation:
+                try:
+                    deal = self._deal(secrets.party, request.invitation, request.run)
+                except (SiteError, ProtocolError):
+                    if not request.unmask:
+                        raise
+        return Answer(signature=signature, shares=shares, deal=deal)
 
-def _deal(node: Node, party: Party, invitation: Invitation, run: str) -> Deal:
-    if invitation.terms.threshold <= node.least_peers:
-        raise SiteError(Problem.POLICY_PEERS)
-    if not node.simulated:
-        if node.keys is None:
+    @property
+    def _keys(self) -> Path:
+        if self.keys is None:
             raise SiteError(Problem.KEYS)
-        with failing_as(Problem.STRANGER):
-            for site, card in invitation.cards.items():
+        return self.keys
+
+    def _deal(self, party: Party, invitation: Invitation, run: str) -> Deal:
+        self.check_terms(invitation.terms)
+        for site, card in () if self.simulated else invitation.cards.items():
+            with failing_as(Problem.STRANGER):
                 signed = _signed(card, site, run)
                 identity.verify(
-                    node.keys, site, card.certificate, card.signature, signed
+                    self._keys, site, card.certificate, card.signature, signed
                 )
-    return party.deal(invitation)
+        return party.deal(invitation)
 
 
 def _signed(card: Card, site: str, run: str) -> bytes:

@@ -1,49 +1,60 @@
 """Who answered one attempt at a round, and whether the answers are sound."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from flwr.app import Message
 
-from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Records
 from fedrnc.maths.averaging import within_share
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Habits, Reply, Summary
-from fedrnc.runs.checkpoint import Round, RunState
-from fedrnc.server.dispatcher import GONE
+from fedrnc.protocol.messages import Habits, Hardware, Reply, Silence, Summary
+from fedrnc.runs.log import Round
+from fedrnc.runs.state import RunState
 from fedrnc.strategies.interface.phase import Phase
-from fedrnc.strategies.interface.sums import downweighted
+from fedrnc.strategies.interface.sums import Totals, downweighted
+
+
+@dataclass(frozen=True)
+class RoundPlan:
+    """What the server means to do in one round."""
+
+    phase: Phase
+    index: int  # within the phase, from 0
+    sites: list[str]
+    needed: int  # with fewer replies, the round is void
+    sigma: float  # of a privacy budget's noise
 
 
 class Attempt:
-    """Nothing is entered in the run's progress until the attempt is committed."""
+    """Nothing is entered in the run's state until the attempt is committed."""
 
-    def __init__(
-        self, progress: RunState, sites: list[str], nodes: dict[str, int]
-    ) -> None:
-        self.progress, self.nodes = progress, nodes
-        self.asked = {nodes[site]: site for site in sites if site in nodes}
-        self.left_out = {site: GONE for site in sites if site not in nodes}
+    def __init__(self, state: RunState, plan: RoundPlan, nodes: dict[str, int]) -> None:
+        self.state, self.plan, self.nodes = state, plan, nodes
+        self.asked = {nodes[site]: site for site in plan.sites if site in nodes}
+        self.left_out: dict[str, str] = {
+            site: Silence.GONE.value for site in plan.sites if site not in nodes
+        }
         self.accepted: dict[str, Summary] = {}
         self.pooled: Summary | None = None  # all that a secure sum tells of them
+        self.totals: Totals | None = None
 
-    def check(
-        self, replies: Iterable[Message], phase: Phase, held: Records, noise: float
-    ) -> Iterator[Reply]:
+    def check(self, replies: Iterable[Message], held: Records) -> Iterator[Reply]:
         """Pass on the sound replies, and note why the others are left out."""
+        phase, sigma = self.plan.phase, self.plan.sigma
         expected = {name: template(held) for name, template in phase.sends.items()}
         for message in replies:
             site = self.asked[message.metadata.src_node_id]
-            owned = self.progress.members[site].samples
+            owned = self.state.members[site].samples
             try:
                 summary = wire.read_header(message, Summary)
                 self._check_counts(summary, owned)
                 records = wire.read_checked(message.content, expected, phase.ragged)
                 for name, declared in phase.sums.items():
                     if not declared.allows(
-                        records[name], summary.samples, owned, noise
+                        records[name], summary.samples, owned, sigma
                     ):
                         raise wire.NoAnswerError(f"its {name} are out of bounds")
             except wire.NoAnswerError as reason:
@@ -52,11 +63,11 @@ class Attempt:
                 self.accepted[site] = summary
                 yield Reply(records, summary, site)
 
-    def capped(self, replies: Iterator[Reply], phase: Phase) -> Iterator[Reply]:
+    def capped(self, replies: Iterator[Reply]) -> Iterator[Reply]:
         """Hold each site to `federation.max-share`, for which all must have replied."""
-        if self.progress.settings.federation.max_share == 1:
+        if self.state.settings.federation.max_share == 1:
             return replies
-        whole = [*replies]
+        whole, phase = [*replies], self.plan.phase
         claims = {reply.site: reply.summary.samples for reply in whole}
         bounded = any(how.bound for how in phase.sums.values())  # by what a site owns
         weights = self.weights(claims) if bounded else self._weights(claims)
@@ -64,10 +75,10 @@ class Attempt:
 
     def weights(self, sites: Iterable[str]) -> dict[str, float]:
         """What a sample counts for at each site, by the sizes that they announced."""
-        return self._weights({s: self.progress.members[s].samples for s in sites})
+        return self._weights({s: self.state.members[s].samples for s in sites})
 
     def _weights(self, sizes: dict[str, int]) -> dict[str, float]:
-        share = self.progress.settings.federation.max_share
+        share = self.state.settings.federation.max_share
         factors = within_share(np.array([*sizes.values()]), share)
         return dict(zip(sizes, factors.tolist(), strict=True))
 
@@ -75,7 +86,7 @@ class Attempt:
         self, sites: Collection[str], summary: Summary, asked: Iterable[str]
     ) -> None:
         """Take these of the `asked` sites on the strength of their summed counts."""
-        owned, weights = self.progress.members, self.weights(asked)
+        owned, weights = self.state.members, self.weights(asked)
         self._check_counts(summary, sum(owned[site].samples for site in sites))
         if summary.samples > sum(weights[s] * owned[s].samples for s in sites) + 0.5:
             raise wire.NoAnswerError("it claims more than its share")
@@ -88,14 +99,12 @@ class Attempt:
     def _check_counts(self, summary: Summary, owned: int) -> None:
         labels = summary.labels.model_dump().values() if summary.labels else ()
         tested = sum(total for _, total in summary.held_out)
-        if not {len(summary.held_out), len(summary.spread)} <= {
-            0,
-            len(self.progress.classes),
-        }:
+        lengths = {len(summary.held_out), len(summary.spread)}
+        if lengths not in ({0}, {len(self.state.classes.names)}):
             raise wire.NoAnswerError("its held-out counts do not fit the classes")
         pairs = [*summary.confusions, *(summary.habits or Habits()).misfiled]
         named = [*summary.lost, *(c for pair in pairs for c in pair[:2])]
-        if any(index >= len(self.progress.classes) for index in named):
+        if any(index >= len(self.state.classes.names) for index in named):
             raise wire.NoAnswerError(
                 "the classes that it names are not among the classes"
             )
@@ -107,42 +116,33 @@ class Attempt:
 
     def lost_classes(self) -> list[str]:
         """The classes of which every site that has them trusts next to no image."""
-        progress, holders = self.progress, Counter[int]()
+        state, holders = self.state, Counter[int]()
         lost = Counter(index for summary in self._summaries for index in summary.lost)
         for site in self.accepted if lost else ():
-            member = progress.members[site]
-            names = progress.classes_of(member.tasks[: member.due])
-            held = indices(names, progress.classes, loosely=progress.merges_case)
-            holders.update({*held.tolist()})
-        return [progress.classes[i] for i in sorted(lost) if lost[i] >= holders[i]]
+            holders.update({*state.rows_of(state.members[site].reached).tolist()})
+        return [state.classes.names[i] for i in sorted(lost) if lost[i] >= holders[i]]
 
-    def commit(self, phase: str, index: int, seconds: float) -> None:
-        """Enter the round in the run's progress."""
-        progress, summaries = self.progress, self._summaries
-        progress.pooled = self.pooled or progress.pooled
+    def commit(self, seconds: float, hardware: Mapping[str, Hardware]) -> None:
+        """Enter the round in the run's state."""
+        state, summaries = self.state, self._summaries
         for site, summary in self.accepted.items():
-            member = progress.members[site]
-            member.last_step, member.answered = progress.step, member.due
-            member.labels, member.held_out = summary.labels, summary.held_out
-            member.spread, member.confusions = summary.spread, summary.confusions
-            member.doubts, member.habits = summary.doubts, summary.habits
+            state.members[site].record_reply(state.step, summary, hardware.get(site))
         samples = sum(summary.samples for summary in summaries)
         losses = [
             s.loss * (s.samples / samples)
             for s in summaries
             if s.loss is not None and s.samples
         ]
-        progress.rounds.append(
-            Round(
-                step=progress.step,
-                task=progress.task + 1,
-                phase=phase,
-                round=index + 1,
-                sites=len(self.accepted),
-                left_out=self.left_out,
-                samples=samples,
-                loss=sum(losses) if losses else None,
-                work=sum(summary.work for summary in summaries),
-                seconds=round(seconds, 3),
-            )
+        line = Round(
+            step=state.step,
+            task=state.task + 1,
+            phase=self.plan.phase.name,
+            round=self.plan.index + 1,
+            sites=len(self.accepted),
+            left_out=self.left_out,
+            samples=samples,
+            loss=sum(losses) if losses else None,
+            work=sum(summary.work for summary in summaries),
+            seconds=round(seconds, 3),
         )
+        state.history.add_round(line, self.pooled)

@@ -16,24 +16,24 @@ from fedrnc.data_prep.readers.folders import read_class_folders
 from fedrnc.learning import backbones
 from fedrnc.maths import Array
 from fedrnc.protocol.events import warn
-from fedrnc.runs.checkpoint import RunState
+from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
 
 FOLDER = "class folders of checked images at the server"
 
 
 def clean_data(
-    progress: RunState, run_folder: Path, test_images: Iterable[Array], share: float
+    state: RunState, run_folder: Path, test_images: Iterable[Array], share: float
 ) -> tuple[Array, Array]:
     """The model's inputs and their labels. None of them is among the `test_images`."""
-    settings = progress.settings
+    settings = state.settings
     if settings.data.clean:
-        data = _from_folder(progress, settings.data.clean)
-    elif progress.simulated and not settings.has_plugin:  # which gets no true label
-        data = _from_shards(progress, run_folder / "data", share)
+        data = _from_folder(state, settings.data.clean)
+    elif state.simulated and not settings.has_plugin:  # which gets no true label
+        data = _from_shards(state, run_folder / "data", share)
     else:
         raise UserError(f"data.clean: {settings.method} needs {FOLDER}")
-    labels = data.labels_in(progress.classes, loosely=progress.merges_case)
+    labels = data.labels_in(state.classes.names, loosely=state.merges_case)
     if unknown := [data.classes[c] for c in np.unique(data.labels[labels < 0])]:
         warn(f"the server leaves out {abridged(map(repr, unknown))}, which no site has")
     tested = {*map(image_key, test_images)}
@@ -45,25 +45,25 @@ def clean_data(
     device = learning.devices.server_device(settings.device)
     images = data.images[rows]
     return backbones.feature_cache.inputs_for(
-        progress.architecture, images, device
+        state.architecture, images, device
     ), labels[rows]
 
 
-def _from_folder(progress: RunState, folder: Path) -> LabelledImages:
+def _from_folder(state: RunState, folder: Path) -> LabelledImages:
     if not folder.is_dir():
         raise UserError(f"data.clean: {folder} is not a folder; give {FOLDER}")
-    data = read_class_folders(folder, progress.settings.data.frame)
-    names = [*map(Naming(progress.settings), data.names())]
+    data = read_class_folders(folder, state.settings.data.frame)
+    names = [*map(Naming(state.settings), data.names())]
     return LabelledImages.named(data.images, names)
 
 
-def _from_shards(progress: RunState, folder: Path, share: float) -> LabelledImages:
+def _from_shards(state: RunState, folder: Path, share: float) -> LabelledImages:
     """The sites keep these images too, so that every method meets the same sites."""
     images, names = [], []
-    for site in sorted(progress.active()):
+    for site in sorted(state.active()):
         shard, rng = (
             Shard(folder / site),
-            generator(progress.settings.seed, "clean", site),
+            generator(state.settings.seed, "clean", site),
         )
         truth = shard.truth()[0]
         rows = rng.permutation(len(truth))[: round(share * len(truth))]

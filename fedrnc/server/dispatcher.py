@@ -1,6 +1,5 @@
 """Carry messages over Flower's grid: a few at once, with a deadline, one per node."""
 
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,25 +12,20 @@ from flwr.superlink.grid import HttpGrid
 
 from fedrnc.base.clock import clock
 from fedrnc.base.errors import WorkerLostError
+from fedrnc.base.polling import poll
 from fedrnc.flower.inbox import Inbox
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Problem
+from fedrnc.protocol.messages import Problem, Silence
 from fedrnc.settings.sections import Federation
 
 SOONEST, LATEST = 0.003, 0.02  # seconds between two looks for replies
 LONGEST_SLEEP = 365 * 24 * 3600  # of a simulating machine, which loses no message
-LATE = "it did not reply in time (federation.deadline)"
-BUSY = "it is still busy with an earlier message"
-GONE = "it is not connected"
-LOST = "its message or its reply was lost"
-DIED = "its process died; see its log"
-PASSING = (LATE, BUSY, GONE, LOST, DIED)  # these say nothing about the site itself
-FLOWER_FAILURES = {
-    ErrorCode.NODE_UNAVAILABLE: GONE,
-    ErrorCode.MESSAGE_UNAVAILABLE: LOST,
-    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: LOST,
-    ErrorCode.LOAD_CLIENT_APP_EXCEPTION: "it cannot load the app; see its log",
-    ErrorCode.CLIENT_APP_CRASHED: DIED,
+FLOWER_FAILURES: dict[int, Problem | Silence] = {
+    ErrorCode.NODE_UNAVAILABLE: Silence.GONE,
+    ErrorCode.MESSAGE_UNAVAILABLE: Silence.LOST,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: Silence.LOST,
+    ErrorCode.LOAD_CLIENT_APP_EXCEPTION: Problem.APP,
+    ErrorCode.CLIENT_APP_CRASHED: Silence.DIED,
 }
 
 
@@ -40,7 +34,9 @@ class Pending:
     """A message, and what has become of it."""
 
     message: Message
-    outcome: RecordDict | str | None = None  # the reply, or why there is none
+    outcome: RecordDict | Problem | Silence | None = (
+        None  # the reply, or why there is none
+    )
     sent: float = 0
 
     @property
@@ -48,10 +44,10 @@ class Pending:
         return self.message.metadata.dst_node_id
 
     def reply(self) -> Message:
-        """Return the node's reply, or else an error that says why there is none."""
+        """Return the node's reply, or else an error with the code of the cause."""
         if isinstance(self.outcome, RecordDict):
             return Message(self.outcome, reply_to=self.message)
-        failure = Error(ErrorCode.UNKNOWN, self.outcome or LATE)
+        failure = Error(ErrorCode.UNKNOWN, (self.outcome or Silence.LATE).name)
         return Message(failure, reply_to=self.message)
 
 
@@ -61,9 +57,14 @@ class Dispatcher:
     def __init__(self, grid: Grid, rules: Federation, simulated: bool = False) -> None:
         self.grid = grid
         self.rules, self.simulated = rules, simulated
-        self.bytes_up = self.bytes_down = 0
+        self._up = self._down = 0
         self._awaited: dict[str, Pending] = {}  # by message id
         self._inbox = Inbox(grid) if isinstance(grid, HttpGrid) else None
+
+    def take_traffic(self) -> tuple[int, int]:
+        """Return the bytes up and down since the last call."""
+        traffic, self._up, self._down = (self._up, self._down), 0, 0
+        return traffic
 
     def message(self, node: int, kind: str, content: RecordDict) -> Message:
         """Address a message that outlives the deadline. `kind` is its Flower type."""
@@ -72,7 +73,7 @@ class Dispatcher:
         return Message(content, node, kind, ttl=ttl + self.simulated * LONGEST_SLEEP)
 
     def exchange(self, messages: Iterable[Message]) -> Iterator[Message]:
-        """Yield one reply per message, in order: an error in our words if none came.
+        """Yield one reply per message, in order: an error with our code if none came.
 
         Each reply that is consumed makes room for the next message, so the nodes
         stay busy and the replies held at once are bounded.
@@ -88,33 +89,33 @@ class Dispatcher:
             yield window.popleft().reply()
 
     def _send(self, messages: Iterable[Message]) -> list[Pending]:
-        batch = [Pending(message, BUSY) for message in messages]
+        batch = [Pending(message, Silence.BUSY) for message in messages]
         busy = {pending.node for pending in self._awaited.values()}
         if free := [pending for pending in batch if pending.node not in busy]:
             accepted = {*self.grid.push_messages([pending.message for pending in free])}
             for pending in free:
                 name = pending.message.metadata.message_id
-                pending.outcome = None if name in accepted else GONE
+                pending.outcome = None if name in accepted else Silence.GONE
                 if name in accepted:
                     pending.sent, self._awaited[name] = clock().now(), pending
-                    self.bytes_down += wire.size(pending.message.content)
+                    self._down += wire.size(pending.message.content)
                     if self._inbox:
                         self._inbox.expect(name)
         return batch
 
     def _wait_for(self, pending: Pending) -> None:
-        while pending.outcome is None:
-            self._collect()
+        for _ in poll(soonest=SOONEST, latest=LATEST, now=clock().now):
+            if pending.outcome is None:
+                self._collect()
             waited = clock().now() - pending.sent
             if pending.outcome is not None or waited > self.rules.deadline:
                 return
-            time.sleep(min(SOONEST + waited / 20, LATEST))
 
     def _collect(self) -> None:
         """Match replies by what they answer: Flower's own bear another sender."""
         for reply in self._arrivals() if self._awaited else ():
             if pending := self._awaited.pop(reply.metadata.reply_to_message_id, None):
-                self.bytes_up += wire.size(reply.content) if reply.has_content() else 0
+                self._up += wire.size(reply.content) if reply.has_content() else 0
                 pending.outcome = self._outcome(reply)
 
     def _arrivals(self) -> Iterable[Message]:
@@ -122,15 +123,15 @@ class Dispatcher:
             return self._inbox.take()
         return self.grid.pull_messages([*self._awaited])
 
-    def _outcome(self, reply: Message) -> RecordDict | str:
+    def _outcome(self, reply: Message) -> RecordDict | Problem | Silence:
         if reply.has_content():
             return reply.content
         code = (reply.error.reason or "").partition(":")[0]  # the rest is never shown
         if problem := Problem.__members__.get(code):
-            return problem.value
+            return problem
         if self.simulated and reply.error.code == ErrorCode.UNKNOWN:
             # Flower would keep handing it messages, so sites would drop out at random.
             raise WorkerLostError(
                 "a simulation worker died, perhaps for want of memory"
             )
-        return FLOWER_FAILURES.get(reply.error.code, Problem.OTHER.value)
+        return FLOWER_FAILURES.get(reply.error.code, Problem.OTHER)

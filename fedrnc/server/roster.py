@@ -1,45 +1,40 @@
 """Which sites are connected, by name. Flower's node ids do not outlast a restart."""
 
 import time
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.polling import poll
 from fedrnc.data_prep.own.survey import site_folders
-from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.pki.identity import registered
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import say, warn
-from fedrnc.protocol.messages import Hardware, JoinReply, JoinRequest, Problem, Runtime
-from fedrnc.runs.checkpoint import Member, RunState
+from fedrnc.protocol.messages import (
+    Hardware,
+    JoinReply,
+    JoinRequest,
+    Runtime,
+    Silence,
+)
+from fedrnc.runs.lifecycle import lifecycle_of
+from fedrnc.runs.state import RunState
 from fedrnc.secure_sum.messages import Card
-from fedrnc.server.dispatcher import PASSING, Dispatcher
+from fedrnc.server.dispatcher import Dispatcher
 from fedrnc.server.schedule import quorum
-from fedrnc.settings.values import values_of
-from fedrnc.strategies.catalogue import refits
 
 PATIENCE = 600  # seconds, in a deployment
 START_UP = 120  # for Flower to bring its nodes up
 BARRED = 600  # before a refused node is greeted again unasked
 EXPIRY = 90  # for Flower to notice that a node has gone
-REFUSALS = tuple(problem.value for problem in Problem if problem.is_refusal)
-
-
-def attempts(seconds: float) -> Iterator[None]:
-    """Yield at once, then again after growing pauses until the time is up."""
-    end, pause = time.monotonic() + seconds, 0.05
-    yield
-    while (left := end - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(2 * pause, 5)
-        yield
+attempts = partial(poll, growth=1)  # each costs the sites work, so the pauses double
 
 
 def count_simulated_nodes(dispatcher: Dispatcher) -> int:
     """Ask any node how many Flower simulates; 0 means a deployment."""
     patience = dispatcher.rules.patience
     seconds = PATIENCE if patience is None else max(patience, START_UP)
-    reasons: dict[int, str] = {}
+    reasons: dict[int, wire.NoAnswerError] = {}
     for _ in attempts(seconds):
         for node in (nodes := list(dispatcher.grid.get_node_ids())):
             question = dispatcher.message(node, "query.runtime", wire.content(None, {}))
@@ -47,10 +42,10 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
             try:
                 return wire.read_header(reply, Runtime).simulated
             except wire.NoAnswerError as reason:
-                if reasons.get(node) != str(reason):
+                if str(reasons.get(node)) != str(reason):
                     warn(f"node {node} did not answer: {reason}")
-                reasons[node] = str(reason)
-        if nodes and all(reasons[node].endswith(REFUSALS) for node in nodes):
+                reasons[node] = reason
+        if nodes and all(reasons[node].is_refusal for node in nodes):
             raise UserError(f"every site refuses the run: {reasons[nodes[0]]}")
     raise UserError(
         f"no node answered within {seconds:g} s; start the sites' SuperNodes"
@@ -58,32 +53,32 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
 
 
 class Roster:
-    """Greets new nodes, and enters their sites in the run's progress."""
+    """Greets new nodes, and enters their sites in the run's state."""
 
-    def __init__(
-        self, dispatcher: Dispatcher, progress: RunState, folder: Path, simulated: bool
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, state: RunState, folder: Path) -> None:
         self.dispatcher = dispatcher
-        self.progress = progress
-        self.simulated = simulated
-        settings = progress.settings
+        self.state, self.lifecycle = state, lifecycle_of(state)
+        self.simulated = simulated = state.simulated
+        settings = state.settings
         own = (
             site_folders(settings.data.sites, settings.federation.forgotten)
             if simulated and settings.data.sites
             else []
         )
-        self.greeting = JoinRequest(
+        self.request = JoinRequest(
             settings=settings,
             folder=folder,
-            run=progress.run,
+            run=state.run,
             own_sites=own,
-            pretrained=progress.pretrained,
+            pretrained=state.pretrained,
         )
         self.names: dict[int, str] = {}
         self.hardware: dict[str, Hardware] = {}
         self.cards: dict[str, Card] = {}  # for secure sums
         self.register = None if simulated else registered()
-        self.refused: dict[int, str] = {}  # the last reason, which is said once
+        self.refused: dict[
+            int, wire.NoAnswerError
+        ] = {}  # the last reason, which is said once
         self._barred: dict[int, float] = {}  # until when
         patience = dispatcher.rules.patience
         # Waiting does not bring a simulated site back.
@@ -91,7 +86,7 @@ class Roster:
 
     def gather(self) -> None:
         """Wait for the sites that the run starts with."""
-        settings = self.progress.settings
+        settings = self.state.settings
         wanted = settings.clients or (2 if settings.privacy.secure_sum else 1)
         if self.simulated:
             for _ in attempts(START_UP):
@@ -99,7 +94,7 @@ class Roster:
                     break
         if not settings.data.sites:  # there, a forgotten site has no node
             wanted = max(wanted - len(settings.federation.forgotten), 1)
-        if self.progress.task or self.progress.task_start is not None:
+        if self.state.task or self.state.position.in_task:
             self.refresh()  # from here on, each round waits for its own quorum
             return
         say(f"waiting for {wanted} site(s)")
@@ -107,18 +102,19 @@ class Roster:
             if len(self.refresh(retry=True)) >= wanted:
                 return
             reasons = (self.refused[node] for node in self._barred)
-            if len(self.names) + sum(r.endswith(REFUSALS) for r in reasons) >= wanted:
+            if len(self.names) + sum(r.is_refusal for r in reasons) >= wanted:
                 break
         if len(self.names) < quorum(self.dispatcher.rules.quorum, wanted):
-            why = "".join(f"; one was refused: {r}" for r in {*self.refused.values()})
+            texts = {*map(str, self.refused.values())}
+            why = "".join(f"; one was refused: {text}" for text in texts)
             raise UserError(f"clients: only {len(self.names)} of {wanted} joined{why}")
         warn(f"starting with {len(self.names)} of {wanted} sites")
 
     def refresh(self, *, retry: bool = False) -> dict[str, int]:
         """The node of each connected site.
 
-        A greeting makes a site read its whole folder. So a node that was refused gets
-        another only with `retry`, after a long while, or once it has been away.
+        A site reads its whole folder to join. So a node that was refused is asked
+        again only with `retry`, after a long while, or once it has been away.
         """
         if retry:
             self._barred.clear()
@@ -138,87 +134,44 @@ class Roster:
         raise UserError(f"two nodes claim the site name {name!r}; give each its own")
 
     def _greet(self, nodes: list[int]) -> None:
-        content = wire.content(self.greeting, {})
+        content = wire.content(self.request, {})
         messages = (self.dispatcher.message(n, "query.hello", content) for n in nodes)
         for reply in self.dispatcher.exchange(messages):
             node = reply.metadata.src_node_id
             try:
-                hello = wire.read_header(reply, JoinReply)
-                card = self._identify(node, hello)
-                self._enter(hello)
-                self.cards |= {hello.name: card} if card else {}
-                self.hardware |= {hello.name: hello.hardware} if hello.hardware else {}
-                self.names[node] = hello.name
+                site = wire.read_header(reply, JoinReply)
+                card = self._identify(node, site)
+                self._enter(site)
+                self.cards |= {site.name: card} if card else {}
+                self.hardware |= {site.name: site.hardware} if site.hardware else {}
+                self.names[node] = site.name
             except wire.NoAnswerError as reason:
-                if self.refused.get(node) != str(reason):
+                if str(self.refused.get(node)) != str(reason):
                     warn(f"node {node} cannot join: {reason}")
-                self.refused[node] = str(reason)
-                if str(reason) not in PASSING:
+                self.refused[node] = reason
+                if not isinstance(reason.cause, Silence):
                     self._barred[node] = time.monotonic() + BARRED
 
-    def _identify(self, node: int, hello: JoinReply) -> Card | None:
+    def _identify(self, node: int, site: JoinReply) -> Card | None:
         """Hold a node to its key's name, and add its certificate to its card."""
         known = (self.register or {}).get(node)
-        if self.register is not None and (not known or known.name != hello.name):
-            raise wire.NoAnswerError(f"its key is not that of the site {hello.name!r}")
-        if hello.problem or not self.progress.settings.privacy.secure_sum:
+        if self.register is not None and (not known or known.name != site.name):
+            raise wire.NoAnswerError(f"its key is not that of the site {site.name!r}")
+        if site.problem or not self.state.settings.privacy.secure_sum:
             return None
-        if not hello.card:
-            raise wire.NoAnswerError(f"{hello.name} has sent no keys for a secure sum")
-        if self.simulated:
-            return hello.card
-        if not (known and known.certificate):
+        if not site.card:
+            raise wire.NoAnswerError(f"{site.name} has sent no keys for a secure sum")
+        certificate = known.certificate if known else b""
+        if not (certificate or self.simulated):
             raise wire.NoAnswerError(
-                f"{hello.name}: a secure sum needs its certificate at the server; run "
-                "`fedrnc provision` again, and restart `fedrnc server` with its folder"
+                f"{site.name}: a secure sum needs its certificate at the server; "
+                "start that with `fedrnc server`"
             )
-        return hello.card.model_copy(update={"certificate": known.certificate})
+        return site.card.model_copy(update={"certificate": certificate})
 
-    def _enter(self, hello: JoinReply) -> None:
-        if hello.name in self.progress.settings.federation.forgotten:
+    def _enter(self, site: JoinReply) -> None:
+        if site.name in self.state.settings.federation.forgotten:
             raise wire.NoAnswerError("its site is among those of federation.forget")
-        if hello.problem:
-            raise wire.NoAnswerError(f"{hello.name}: {hello.problem}")
-        if self.progress.members and self.progress.own_data == bool(hello.recipe):
-            raise wire.NoAnswerError(
-                f"{hello.name}: benchmark shards and own folders cannot share a run"
-            )
-        ours = values_of(self.progress.settings)
-        for key, value in hello.recipe.items():
-            wanted = (
-                self.progress.recipe.get(key) if ours.get(key) is None else ours[key]
-            )
-            if key not in ours:
-                raise wire.NoAnswerError(f"{hello.name} has a shard of another version")
-            if key != "tasks" and wanted not in (None, value):
-                raise wire.NoAnswerError(
-                    f"{hello.name} has a shard that was split with {key}={value}, "
-                    f"but the run has {wanted}"
-                )
-        member = self.progress.members.get(hello.name, Member(tasks=[]))
-        if refits(self.progress.settings.method) and not (hello.recipe and member.due):
-            differs = (hello.revision, hello.tasks) != (member.revision, member.tasks)
-            active = hello.name not in self.progress.settings.federation.removed
-            stale = differs and active and bool(self.progress.classes)
-            fitting = self.progress.task_start is not None and not self.progress.stale
-            if stale and fitting and self.progress.settings.privacy.epsilon:
-                raise wire.NoAnswerError(
-                    f"{hello.name} is new or has changed, and a fit that has spent of "
-                    "the budget cannot begin again; it can join a further fit"
-                )
-            self.progress.stale |= stale
-        elif not self._continues(hello, member):
-            raise wire.NoAnswerError(f"{hello.name} has other data than it began with")
-        member.tasks, member.revision = hello.tasks, hello.revision
-        self.progress.members[hello.name] = member
-        self.progress.recipe |= hello.recipe
-
-    def _continues(self, hello: JoinReply, member: Member) -> bool:
-        """Whether the site still has the tasks that the federation has reached."""
-        reached = hello.tasks[: member.due]
-        if hello.recipe:
-            return reached == member.tasks[: member.due]
-        # A site's own folder may change until it begins a task, within known classes.
-        names = self.progress.classes_of(reached)
-        known = indices(names, self.progress.classes, loosely=self.progress.merges_case)
-        return len(reached) == member.due and bool((known >= 0).all())
+        if site.problem:
+            raise wire.NoAnswerError(f"{site.name}: {site.problem}", site.problem)
+        self.lifecycle.admit(site)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -286,22 +286,11 @@ class Simulation(Section):
     gpu_share: Fraction | None = None
 
 
-class Open(Section):
-    """A group that may hold more keys than it declares, which read as attributes."""
-
-    model_config = ConfigDict(extra="allow")
-
-    if not TYPE_CHECKING:  # or no misspelt attribute would be noticed
-
-        def __getattr__(self, name: str) -> Any:
-            key = name if name.startswith("_") else name.replace("_", "-")
-            return super().__getattr__(key)
-
-
-class Settings(Open):
+class Settings(Section):
     """All of a run's settings. Each further section is a method's, checked by it."""
 
-    __pydantic_extra__: dict[str, Open] = Field(init=False)
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, dict[str, JsonValue]] = Field(init=False)
 
     method: str = "fedrnc"
     seed: int = Field(default=0, ge=0)
@@ -331,11 +320,16 @@ class Settings(Open):
         """The share of own images to test on. A budget does not cover such a test."""
         return 0 if self.data.test or self.privacy.epsilon else self.data.hold_out
 
+    @property
+    def min_samples(self) -> int:
+        """The fewest of a site's own images behind a record, whatever the method."""
+        return int(self.section("fedrnc").get("min-samples", 1))
+
     def section(self, name: str) -> dict[str, Any]:
         """The values of a method's section, or of `plugin`, by their keys."""
         if name == "plugin":
             return self.plugin
-        return self.__pydantic_extra__.get(name, Open()).model_dump()
+        return self.__pydantic_extra__.get(name, {})
 
     @model_validator(mode="after")
     def _partition(self) -> Self:

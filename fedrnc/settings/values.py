@@ -80,7 +80,7 @@ def read_source(source: str | None) -> tuple[str | None, Values]:
 
 
 def _typed(text: str) -> Any:
-    """A plug-in need not declare its settings' types, so TOML's spelling decides."""
+    """Read a value as TOML spells it, so that a plug-in's setting can be a list."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

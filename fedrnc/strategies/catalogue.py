@@ -61,8 +61,8 @@ def classes_of(method: str) -> list[type[Method]]:
         ) and not issubclass(first, Denoiser):
             if not _takes_denoiser(first):
                 raise UserError(
-                    f"method: {parts[1]} corrects the labels in a memory, which "
-                    f"{parts[0]} has no use for; use {parts[1]} alone"
+                    f"method: {parts[0]} cannot be combined with a denoiser; use "
+                    "either alone"
                 )
             return [first, second]
     raise UserError(
@@ -73,7 +73,13 @@ def classes_of(method: str) -> list[type[Method]]:
 
 def specs_of(method: str) -> list[Spec]:
     """The learner's spec, and the denoiser's."""
-    return [spec_owner(kind).spec for kind in classes_of(method)]
+    return [kind.spec for kind in classes_of(method)]
+
+
+def inherited_specs(method: str) -> list[Spec]:
+    """List those and the specs of their base classes, whose code they may run."""
+    bases = (base for kind in classes_of(method) for base in kind.__mro__)
+    return [vars(base)["spec"] for base in bases if "spec" in vars(base)]
 
 
 def refits(method: str) -> bool:
@@ -96,7 +102,7 @@ def first_weights(settings: Settings, architecture: Architecture) -> Arrays:
     """A new run's model, under the learner's kind of head, which has no class yet."""
     weights = learning.models.initial_weights(architecture, settings.seed)
     kind, features = classes_of(settings.method)[0], weights["head.weight"].shape[1]
-    shapes = spec_owner(kind).spec.head(options_of(kind, settings), features)
+    shapes = kind.spec.head(options_of(kind, settings), features)
     return with_head(weights, empty_head(shapes))
 
 
@@ -140,6 +146,8 @@ def _plugin(path: str) -> type[Method]:
         ) from error
     if not isinstance(kind, type) or not issubclass(kind, Learner | Denoiser):
         raise UserError(f"method: {path} is not a subclass of Learner or Denoiser")
+    if not isinstance(kind.spec, Spec):
+        raise UserError(f"method: the `spec` of {path} is not a Spec; rename it")
     if lacking := sorted(kind.__abstractmethods__):
         raise UserError(f"method: {path} must define {' and '.join(lacking)}")
     return kind

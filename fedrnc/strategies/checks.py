@@ -21,6 +21,7 @@ from fedrnc.strategies.catalogue import (
     build_method,
     built_in,
     classes_of,
+    inherited_specs,
     phases_of,
     sees_the_truth,
     specs_of,
@@ -29,7 +30,6 @@ from fedrnc.strategies.interface.method import (
     is_ours,
     options_of,
     section_of,
-    spec_owner,
 )
 from fedrnc.strategies.interface.phase import Phase
 
@@ -94,7 +94,7 @@ def _with_sections(tables: dict[str, Any]) -> Settings:
 def check_method(settings: Settings, *, own_data: bool) -> None:
     """Refuse a method that does not exist, or that does not suit the data."""
     for kind in classes_of(settings.method):
-        spec = spec_owner(kind).spec
+        spec = kind.spec
         if spec.frozen_only and not settings.model.fixed:
             raise UserError(
                 f"model.name: {settings.method} needs a frozen pretrained backbone; "
@@ -132,7 +132,7 @@ def _check_privacy(settings: Settings) -> None:
                 f"privacy.secure-sum: {method} sends each site records of its own in "
                 f"its phase {phase.name!r}; use one that treats all alike"
             )
-        if phase.sees_replies or phase.ragged or {*phase.sends} != {*phase.sums}:
+        if phase.ragged or {*phase.sends} != {*phase.sums}:
             raise UserError(
                 f"privacy.secure-sum: {method} needs single sites' records in its "
                 f"phase {phase.name!r}; use one that only adds up, such as fedrnc-plus"
@@ -161,12 +161,10 @@ def check_tasks(settings: Settings, tasks: int) -> None:
 
 def check_phases(method: str, phases: Sequence[Phase]) -> None:
     """Refuse phases that share a name, or that send what no spec declares."""
-    kinds, names = classes_of(method), [phase.name for phase in phases]
+    names = [phase.name for phase in phases]
     if len({*names}) < len(names):
         raise UserError("method: two of its phases have one name; rename one")
-    if any(is_ours(kind) != is_ours(spec_owner(kind)) for kind in kinds):
-        return  # a plug-in without a spec declares its records in its phases alone
-    declared = {"weights"}.union(*(spec_owner(kind).spec.sends for kind in kinds))
+    declared = {"weights"}.union(*(spec.sends for spec in inherited_specs(method)))
     for phase in phases:
         if extra := sorted({*phase.sends} - declared):
             raise UserError(

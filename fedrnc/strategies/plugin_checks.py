@@ -1,15 +1,11 @@
 """Mistakes in a plug-in or its settings that would otherwise pass without a word."""
 
-import ast
-import difflib
-import inspect
-from collections.abc import Iterator
-from contextlib import suppress
+from inspect import getsource
 
 from fedrnc.base.errors import UserError
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
-from fedrnc.settings.values import PLUGIN, no_such_setting, spelled
+from fedrnc.settings.values import PLUGIN, no_such_setting
 from fedrnc.strategies.catalogue import build_method, classes_of
 from fedrnc.strategies.interface.method import (
     Denoiser,
@@ -23,24 +19,16 @@ LEARNERS_HOOKS = ("train", "loss", "before", "after")
 
 
 def unread_keys(settings: Settings) -> list[str]:
-    """The `plugin.*` keys that no method of this run is seen to read."""
-    known = _read_keys(settings)
-    return [] if known is None else [k for k in _given_keys(settings) if k not in known]
+    """List the `plugin.*` keys that no method of this run declares."""
+    declared = _declared_keys(settings)
+    return [PLUGIN + key for key in settings.plugin if PLUGIN + key not in declared]
 
 
 def check_plugin_keys(settings: Settings) -> None:
-    """Refuse an unread key, unless it may be meant for another plug-in without a spec.
-
-    One file may serve several of those, so for them only a near miss is an error.
-    """
-    plugins = [kind for kind in classes_of(settings.method) if not is_ours(kind)]
-    typed = plugins and not any(is_ours(spec_owner(kind)) for kind in plugins)
-    known = sorted(_read_keys(settings) or ())
-    names = [key.removeprefix(PLUGIN) for key in known]
-    for key in unread_keys(settings):
-        close = difflib.get_close_matches(key.removeprefix(PLUGIN), names, cutoff=0.85)
-        if typed or any(PLUGIN + name not in _given_keys(settings) for name in close):
-            raise no_such_setting(key, known or ["those in its spec's `options`"])
+    """Refuse such a key, if the plug-in declares any. A sweep may set another's."""
+    if known := _declared_keys(settings):
+        for key in unread_keys(settings):
+            raise no_such_setting(key, known)
 
 
 def check_hooks(settings: Settings, architecture: Architecture) -> None:
@@ -68,33 +56,10 @@ def check_hooks(settings: Settings, architecture: Architecture) -> None:
             )
 
 
-def _given_keys(settings: Settings) -> list[str]:
-    return [PLUGIN + key for key in settings.plugin]
-
-
-def _read_keys(settings: Settings) -> set[str] | None:
-    """Those in specs and in calls of `option`; None if the source does not tell."""
-    names: set[str] = set()
-    for kind in classes_of(settings.method):
-        if not is_ours(owner := spec_owner(kind)):
-            names |= {f.alias or "" for f in owner.spec.options.model_fields.values()}
-        for node in _nodes(kind):
-            match node:
-                case ast.Call(ast.Attribute(attr="option"), [ast.Constant(name), *_]):
-                    names.add(str(name))
-                case (
-                    ast.Call(ast.Attribute(attr="option"))
-                    | ast.Attribute(attr="plugin")
-                ) if is_ours(owner):
-                    return None
-    return {PLUGIN + spelled(name) for name in names}
-
-
-def _nodes(kind: type[Method]) -> Iterator[ast.AST]:
-    """The syntax of the files that a plug-in's class and its own bases are in."""
-    for module in {inspect.getmodule(base) for base in _own_bases(kind)}:
-        with suppress(OSError, TypeError):  # it has no source
-            yield from ast.walk(ast.parse(inspect.getsource(module)))  # type: ignore[arg-type]
+def _declared_keys(settings: Settings) -> list[str]:
+    kinds = (k for k in classes_of(settings.method) if not is_ours(spec_owner(k)))
+    fields = (f for kind in kinds for f in kind.spec.options.model_fields.values())
+    return sorted({f"{PLUGIN}{field.alias}" for field in fields})
 
 
 def _own_bases(kind: type[Method]) -> list[type]:
@@ -108,9 +73,10 @@ def _defines(kind: type[Method], hook: str) -> bool:
 
 def _calls(kind: type[Method], hook: str) -> bool:
     """Whether the class or a base mentions `self.HOOK`, or has no source to tell."""
-    names = {base.__name__ for base in _own_bases(kind)}
-    found = [n for n in _nodes(kind) if isinstance(n, ast.ClassDef) and n.name in names]
-    return not found or any(f"self.{hook}" in ast.unparse(node) for node in found)
+    try:
+        return any(f"self.{hook}" in getsource(base) for base in _own_bases(kind))
+    except OSError:
+        return True
 
 
 def _asks_for_training(denoiser: Denoiser) -> bool:

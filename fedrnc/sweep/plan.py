@@ -169,11 +169,11 @@ def _telling(values: Values) -> Values:
 
 def _may_hold(folder: Path, values: Values) -> bool:
     """Whether the folder holds no run, or one that began with these values."""
-    progress = None
+    state = None
     with suppress(UserError):  # a damaged cell fails alone, if it has to run at all
-        progress = stored_state(folder)
-    if progress:
-        stored = config.values_of(progress.settings)
+        state = stored_state(folder)
+    if state:
+        stored = config.values_of(state.settings)
         if stored["data.bits"] == "format-1":  # it began before there was a choice
             del stored["data.bits"], stored["model.precision"]
     elif (folder / RESULT).exists():  # there, what was left open is filled in

@@ -103,9 +103,8 @@ def test_a_bad_plugin_is_named(write, method, message):
 
 def test_a_plugins_settings_are_typed_as_toml_spells_them():
     pairs = ["plugin.a=1", "plugin.b=0.5", "plugin.c=true", "plugin.long_name=word"]
-    method = Replay(build_settings(read_values(None, pairs)), None)
-    found = [method.option(name, 9) for name in ("a", "b", "c", "long_name", "other")]
-    assert found == [1, 0.5, True, "word", 9]
+    found = build_settings(read_values(None, pairs)).plugin
+    assert found == {"a": 1, "b": 0.5, "c": True, "long-name": "word"}
 
 
 def test_a_file_or_a_packages_python_files_are_staged(write, tmp_path):
@@ -141,12 +140,7 @@ def test_the_pages_phase_gives_the_method_a_total(write, tmp_path):
     assert Checkpoint.load(tmp_path / "run").records["counts"]["all"].sum() == 3 * 67
 
 
-UNTYPED = """
-from fedrnc.methods import Replay
-class Old(Replay):
-    def remember(self, site, size):
-        return super().remember(site, self.option("most_kept", size))
-"""
+BARE = "from fedrnc.methods import Replay\nclass Bare(Replay): pass"
 
 
 @pytest.mark.parametrize(
@@ -156,18 +150,16 @@ class Old(Replay):
         ("sure:Sure+fedrnc", "xyz=1", "plugin.xyz: no such setting"),
         ("sure:Sure", "smoothing=2", "plugin.smoothing: 2 is not valid; it should be"),
         ("sure:Sure", "smoothing=much", "it should be a valid number"),
-        ("old:Old", "most-kpet=3", "no such setting; did you mean plugin.most-kept?"),
     ],
 )
 def test_a_plugins_bad_setting_is_named(write, command, method, pair, message):
     write("sure.py", EXAMPLE)
-    write("old.py", UNTYPED)
     assert message in command(f"run demo --set method={method} --set plugin.{pair}")
 
 
-@pytest.mark.parametrize("method", ["old:Old", "replay"])
+@pytest.mark.parametrize("method", ["bare:Bare", "replay"])
 def test_a_setting_that_may_be_anothers_is_only_named(write, tmp_path, said, method):
-    write("old.py", UNTYPED)
+    write("bare.py", BARE)
     run(tmp_path / "run", {"method": method, "tasks": 1, "plugin.smoothing": 0.2})
     assert "warning: plugin.smoothing is set, but no method" in said()
 
@@ -198,19 +190,16 @@ class Idle(Denoiser):
     def denoising(self): return [Phase("idle", 1, self.train)]
     def train(self, site): return Reply()
 
+class Misnamed(Replay):
+    spec = {"layers": 2}
+
 class Secretive(Replay):
-    spec = Spec()
     def before(self): return [Phase("x", 1, self.train, {"more": lambda _: {}})]
 
 class Rebuilt(Denoiser):
     def denoising(self):
         old = self.learner.training("train", 2)
-        return [Phase("train", 2, old.step, old.sends, old.combine)]
-
-class Untold(Denoiser):
-    def denoising(self):
-        sends = {"weights": lambda records: records["weights"]}
-        return [replace(self.learner.training("train", 2), sends=sends)]
+        return [Phase("train", 2, old.step, old.sends, update=old.update)]
 
 class Light(Replay):
     class Own(Options):
@@ -238,11 +227,11 @@ class Random(Replay):
         return loss
 
     def after(self):
-        def shake(records, replies):
+        def shake(records, totals):
             noise = torch.randn(len(records["weights"]["head.bias"])).numpy()
-            noise *= sum(np.random.rand() for _ in replies)
+            noise *= np.random.rand()
             return {"classifier": {"head.bias": noise + self.shift}}
-        return [Phase("shake", 1, lambda site: Reply(), combine=shake)]
+        return [Phase("shake", 1, lambda site: Reply(), update=shake)]
 """
 
 
@@ -262,6 +251,7 @@ def test_a_round_of_ones_own_counts_without_a_summary(write, tmp_path, denoiser)
         ("hooks:Whole+fedrnc", "would replace the `phases` of Whole"),
         ("hooks:Trains", "Trains is a denoiser, so its `train` is never called"),
         ("hooks:Bare+hooks:Idle", "the `train` of Bare is never called"),
+        ("hooks:Misnamed", "the `spec` of hooks:Misnamed is not a Spec"),
         ("hooks:Secretive", "its phase x sends 'more'; declare that"),
     ],
 )
@@ -278,12 +268,11 @@ def test_a_plugins_own_randomness_repeats_and_resumes(write, tmp_path):
     assert run_with_stops(tmp_path / "b", values)["weights_sha256"] == first
 
 
-@pytest.mark.parametrize("method", ["hooks:Rebuilt", "hooks:Untold"])
-def test_a_phase_made_from_the_training_phases_parts_trains(write, tmp_path, method):
+def test_a_phase_made_from_the_training_phases_parts_trains(write, tmp_path):
     write("hooks.py", HOOKS)
     theirs, ours = (
         run(tmp_path / name[-4:], {"method": name, "tasks": 1})
-        for name in (method, "replay")
+        for name in ("hooks:Rebuilt", "replay")
     )
     assert theirs["weights_sha256"] == ours["weights_sha256"]
 

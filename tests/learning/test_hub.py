@@ -43,7 +43,7 @@ def commits(tmp_path, vit, monkeypatch):
 
 def design_of_a_run(out, **values):
     result = run(out, {"model.name": "some/model", "tasks": 1} | values)
-    return result["backbone"]["revision"], Checkpoint.load(out).progress.architecture
+    return result["backbone"]["revision"], Checkpoint.load(out).state.architecture
 
 
 def test_a_later_site_gets_the_commit_that_the_run_began_with(tmp_path, commits):

@@ -194,7 +194,7 @@ def test_a_model_from_the_hub_learns_predicts_and_exports(tmp_path, name, width)
     values |= {"noise.rate": 0, "train.rounds": 6, "train.lr": 0.1}
     result = run(tmp_path / "run", values, DirectGrid.simulating(1))
     assert result["accuracy"] > 85
-    assert Checkpoint.load(tmp_path / "run").progress.pretrained.width == width
+    assert Checkpoint.load(tmp_path / "run").state.pretrained.width == width
 
     export_onnx(tmp_path / "run", tmp_path / "model.onnx")
     images = read_test_shard(tmp_path / "run/data/test")[0].images[:5]

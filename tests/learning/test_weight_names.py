@@ -73,7 +73,7 @@ def test_a_model_written_under_one_transformers_is_read_under_another(tuned):
 def test_a_methods_own_arrays_named_after_the_weights_stay_as_they_are(tuned):
     checkpoint = Checkpoint.load(tuned / "run")
     architecture, weights = (
-        checkpoint.progress.architecture,
+        checkpoint.state.architecture,
         checkpoint.records["weights"],
     )
     records = {

@@ -13,7 +13,7 @@ from PIL import Image
 from fedrnc.learning.backbones.feature_cache import inputs_for
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.settings.architecture import FEATURE_LENGTH
-from fedrnc.site.client import filters as outbox
+from fedrnc.site.client import filters
 from fedrnc.strategies.fedrnc.sums import private_fit
 from fedrnc.strategies.fedrnc.sums.noisy_descent import Descent, census
 from tests import farm
@@ -50,7 +50,7 @@ def right_guesses(folder, values, monkeypatch):
     farm.train(folder, values | private | {"fedrnc-sums.exchanges": 4})
 
     architecture, labels = (
-        Checkpoint.load(folder / "run").progress.architecture,
+        Checkpoint.load(folder / "run").state.architecture,
         np.arange(CANARIES),
     )
     units = [inputs_for(architecture, part, "cpu") / FEATURE_LENGTH for part in images]
@@ -83,6 +83,6 @@ def test_the_server_guesses_no_better_than_epsilon_allows(
 
 @pytest.mark.parametrize("secure", [False, True])
 def test_the_audit_fails_without_the_noise(tmp_path, frozen, monkeypatch, secure):
-    monkeypatch.setattr(outbox, "secret_noise", np.zeros)
+    monkeypatch.setattr(filters, "secret_noise", np.zeros)
     values = frozen | {"privacy.secure-sum": secure}
     assert right_guesses(tmp_path, values, monkeypatch) == CANARIES > MOST_RIGHT

@@ -13,9 +13,9 @@ from fedrnc.base.errors import UserError
 from fedrnc.privacy.noise import cost_of, secret_noise
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Summary
+from fedrnc.runs.budget import Budget as ServersBudget
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.secure_sum.fixed_point import NOISY_SIZE, Layout
-from fedrnc.server import spending
 from fedrnc.site.control import budget
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.fedrnc.sums import private_fit
@@ -90,7 +90,7 @@ def test_own_sites_send_no_count_and_still_review_their_labels(tmp_path, private
         if request_in(message):
             assert wire.read_header(reply, Summary) == Summary()
             assert {*wire.read_records(reply.content)} <= {"census", "clipped"}
-    members = Checkpoint.load(tmp_path / "run").progress.members
+    members = Checkpoint.load(tmp_path / "run").state.members
     assert [member.samples for member in members.values()] == [64, 64]
     assert result["accuracy"] is None
     verdicts = farm.verdicts(tmp_path / "run/sites/north")
@@ -121,7 +121,7 @@ def test_stops_cost_nothing_and_give_no_second_draw(tmp_path, private, values):
             assert sent.setdefault(place, values) == values
         if "." in (kind := kind_of(message)):
             return reply
-        if (place := (Checkpoint.load(tmp_path).progress.step, kind)) not in seen:
+        if (place := (Checkpoint.load(tmp_path).state.step, kind)) not in seen:
             seen.add(place)
             raise KeyboardInterrupt
         return reply
@@ -144,7 +144,7 @@ def test_when_a_site_drops_out_the_others_add_its_noise(tmp_path, private):
 
 def test_a_round_that_cannot_be_unmasked_is_lost_and_not_repeated(tmp_path, private):
     def at_second_unmasking(message):
-        step = kind_of(message) == "unmask" and Checkpoint.load(tmp_path).progress.step
+        step = kind_of(message) == "unmask" and Checkpoint.load(tmp_path).state.step
         return step == 2
 
     grid = failing([SECOND], at_second_unmasking)
@@ -168,7 +168,7 @@ def test_the_budget_is_kept_across_runs(tmp_path, private):
 def test_a_server_that_asks_for_less_noise_is_stopped(
     tmp_path, private, monkeypatch, values, noise
 ):
-    monkeypatch.setattr(spending, "allot", lambda schedule: noise)
+    monkeypatch.setattr(ServersBudget, "allot", lambda *_: noise)
     grid = deployed(tmp_path, policy(private), monkeypatch)
     with suppress(UserError):
         train(tmp_path / "run", private | values, grid)

@@ -186,6 +186,6 @@ def test_a_record_beyond_its_bound_is_refused(tmp_path, frozen, more):
 
     values = frozen | more | {"method": "fedrnc-sums", "tasks": 1}
     run(tmp_path, values, DirectGrid.simulating(intercept=inflate))
-    first = Checkpoint.load(tmp_path).progress.rounds[0]
+    first = Checkpoint.load(tmp_path).state.history.rounds[0]
     assert [*first.left_out] == ["site-2"]
     assert first.left_out["site-2"].endswith("are out of bounds")

@@ -95,7 +95,7 @@ def test_own_sites_are_tested_together_and_announce_no_exact_size(tmp_path, froz
     assert secure["breakdown"] == plain["breakdown"] | {"sites": {}}
     together = sum(map(Counter, plain["doubts"].values()), Counter())
     assert +Counter(secure["doubts"]["(all)"]) == together != {}
-    members = Checkpoint.load(tmp_path / "b/run").progress.members
+    members = Checkpoint.load(tmp_path / "b/run").state.members
     assert [member.samples for member in members.values()] == [128, 128]
 
 
@@ -149,7 +149,7 @@ def test_killed_in_every_exchange_it_gives_the_same_weights_under_new_masks(tmp_
             sessions.append((message.metadata.dst_node_id, order.masking.session))
         if "." in (kind := kind_of(message)):  # a greeting
             return reply
-        if (place := (Checkpoint.load(tmp_path / "b").progress.step, kind)) not in seen:
+        if (place := (Checkpoint.load(tmp_path / "b").state.step, kind)) not in seen:
             seen.add(place)
             raise KeyboardInterrupt
         return reply

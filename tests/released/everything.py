@@ -1,36 +1,55 @@
-"""A plug-in that uses all that `fedrnc.methods` offered in c19b30c. Never edit it."""
+"""The plug-in behind format 1's stored runs, ported as CHANGELOG.md says."""
 
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 from torch.nn.functional import cross_entropy
 
-from fedrnc.methods import Batch, Denoiser, Learner, Phase, Replay, Reply, Site
+from fedrnc.methods import (
+    Batch,
+    Denoiser,
+    Learner,
+    Options,
+    Phase,
+    Replay,
+    Reply,
+    Site,
+    Spec,
+)
 
 
 def head_shaped(records):
     return {"sums": np.zeros_like(records["weights"]["head.weight"])}
 
 
-def add_up(records, replies):
+def add_up(records, totals):
     total = head_shaped(records)["sums"]
-    for reply in replies:
+    for reply in totals.replies:
         total = total + reply.records["features"]["sums"]
     return {"features": {"sums": total}}
 
 
-def halve_the_bias(records, replies):
+def halve_the_bias(records, totals):
     return {"classifier": {"head.bias": records["weights"]["head.bias"] / 2}}
 
 
+class Smoothing(Options):
+    smoothing: float = 0.1
+
+
 class Everything(Learner):
+    spec = Spec(options=Smoothing, sends={"features": "each class's sum"})
+
     def begin_task(self, site: Site, rows):
         assert len({*site.ledger.task[rows]}) == 1
         assert (site.ledger.given[rows] == site.ledger.label[rows]).all()
         site.stored["tasks"] = {"last": np.array(site.task)}
 
     def before(self):
-        return [Phase("census", 1, self.census, {"features": head_shaped}, add_up)]
+        return [
+            Phase("census", 1, self.census, {"features": head_shaped}, update=add_up)
+        ]
 
     def census(self, site: Site):
         rows, record = site.ledger.clean, head_shaped(site.received)
@@ -41,7 +60,7 @@ class Everything(Learner):
         return Reply({"features": record})
 
     def loss(self, site: Site):
-        smoothing = self.option("smoothing", 0.1) / (1 + site.round)
+        smoothing = self.options.smoothing / (1 + site.round)
 
         def loss(batch: Batch):
             features = batch.model.features(batch.inputs)
@@ -68,7 +87,7 @@ class Everything(Learner):
                 "bias",
                 1,
                 look,
-                combine=halve_the_bias,
+                update=halve_the_bias,
                 receives=("features",),
                 after_task=True,
             )
@@ -86,31 +105,31 @@ class Brief(Replay):
         return super().remember(site, min(size, self.settings.train.batch_size))
 
 
-def median(records, replies):
-    sent = [reply.records["weights"] for reply in replies]
+def median(records, totals):
+    sent = [reply.records["weights"] for reply in totals.replies]
     if not sent:
         return {}
     return {"weights": {k: np.median([w[k] for w in sent], axis=0) for k in sent[0]}}
 
 
 class Doubter(Denoiser):
-    """It wraps the combining of one training phase, and replaces that of another."""
+    """It wraps the update of one training phase, and replaces that of another."""
 
     def denoising(self):
         first = self.learner.training("first", 1)
         rest = self.learner.training("rest", self.settings.train.rounds - 1)
         return [
-            replace(first, combine=lambda old, new: first.combine(old, list(new))),
+            replace(first, update=lambda old, totals: first.update(old, totals)),
             Phase("second-look", 1, self.second_look),
-            replace(rest, combine=median),
+            replace(rest, sends={"weights": itemgetter("weights")}, update=median),
         ]
 
     def begin_task(self, site: Site, rows):
-        site.ledger.doubt(rows[: self.settings.fedrnc.min_samples])
+        site.ledger.doubt(rows[:5])
         super().begin_task(site, rows)
 
     def second_look(self, site: Site):
-        rows = site.ledger.noisy[: self.settings.fedrnc_plus.looks]
+        rows = site.ledger.noisy[:3]
         site.ledger.correct(rows, site.ledger.given[rows])
         return Reply({})
 

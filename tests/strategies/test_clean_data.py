@@ -19,15 +19,15 @@ MR = {"method": "mr", "train.rounds": 1, "mr.epochs": 1}
 
 def test_they_are_training_images_with_true_labels_and_no_test_image(tmp_path):
     run(tmp_path, STATIC | MR | {"noise.client-share": 1})
-    progress = Checkpoint.load(tmp_path).progress
+    state = Checkpoint.load(tmp_path).state
     truth = {}
     for shard in map(Shard, tmp_path.glob("data/site-*")):
         truth |= zip(map(bytes, shard.read(0).images), shard.truth()[0], strict=True)
     test = read_test_shard(tmp_path / "data/test")[0].images
-    images, labels = clean_data(progress, tmp_path, test, 0.1)
+    images, labels = clean_data(state, tmp_path, test, 0.1)
     assert len(images) == pytest.approx(len(truth) / 10, abs=2)
-    assert [truth[bytes(i)] for i in images] == [progress.classes[c] for c in labels]
-    fewer, _ = clean_data(progress, tmp_path, images[:5], 0.1)
+    assert [truth[bytes(i)] for i in images] == [state.classes.names[c] for c in labels]
+    fewer, _ = clean_data(state, tmp_path, images[:5], 0.1)
     np.testing.assert_equal(fewer, images[5:])
 
 

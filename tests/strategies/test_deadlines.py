@@ -17,10 +17,10 @@ from flwr.supercore.inflatable.inflatable_object import (
 from flwr.supercore.run import Run
 from flwr.superlink.grid import HttpGrid
 
-from fedrnc.base import clock
+from fedrnc.base import clock, polling
 from fedrnc.protocol.messages import Problem
 from fedrnc.server import dispatcher
-from fedrnc.server.dispatcher import BUSY, LATE, Dispatcher
+from fedrnc.server.dispatcher import Dispatcher
 from fedrnc.settings.sections import Federation
 from tests.grid import DirectGrid
 from tests.programs import wait_for
@@ -85,8 +85,8 @@ def outcomes(sender, nodes):
 
 def test_a_stalled_upload_is_late_and_holds_up_nobody(deployed):
     link, sender = deployed
-    assert outcomes(sender, [1, 2, 3]) == [LATE, "answered", "answered"]
-    assert outcomes(sender, [1, 2]) == [BUSY, "answered"]
+    assert outcomes(sender, [1, 2, 3]) == ["LATE", "answered", "answered"]
+    assert outcomes(sender, [1, 2]) == ["BUSY", "answered"]
     link.uploaded.set()
     wait_for(lambda: outcomes(sender, [1]) == ["answered"], seconds=30)
 
@@ -103,7 +103,7 @@ def test_the_sentence_after_a_problem_is_not_shown():
         return Message(Error(ErrorCode.UNKNOWN, "OTHER: a: secret"), reply_to=message)
 
     sender = Dispatcher(DirectGrid.simulating(1, intercept=refuse), Federation(), True)
-    assert outcomes(sender, sender.grid.nodes) == [Problem.OTHER.value]
+    assert outcomes(sender, sender.grid.nodes) == [Problem.OTHER.name]
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def machine(monkeypatch):
     copy.update(time=lambda: now.wall, monotonic=lambda: now.monotonic, sleep=wait)
     now.clock, now.wait = copy["Clock"](), wait
     monkeypatch.setattr(dispatcher, "clock", lambda: now.clock)
-    monkeypatch.setattr(dispatcher, "time", SimpleNamespace(sleep=wait))
+    monkeypatch.setattr(polling, "time", SimpleNamespace(sleep=wait))
     return now
 
 

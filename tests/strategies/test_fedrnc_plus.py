@@ -12,7 +12,7 @@ from fedrnc.strategies.continual.replay import Replay
 from fedrnc.strategies.fedrnc.plus import pooled_prototypes as pool
 from fedrnc.strategies.fedrnc.plus import posterior
 from fedrnc.strategies.fedrnc.plus.method import FedRNCPlus, judge_buffers, shortfall
-from tests.by_hand import HandSite, head
+from tests.by_hand import HandSite, head, updated
 from tests.grid import run
 
 CLASSES, WIDTH = 6, 24
@@ -62,7 +62,7 @@ def federate(method, features, given, classes):
                 site.received, site.round, site.penalty = records, number, None
                 site.heard = True
                 site.seed(0, phase.name, number)
-            records = records | phase.combine(records, map(phase.step, sites))
+            records = records | updated(phase, records, map(phase.step, sites))
     labels = np.concatenate([site.ledger.label for site in sites])
     trusted = np.concatenate([site.ledger.trusted for site in sites])
     return records["weights"], labels, trusted

@@ -29,7 +29,7 @@ def head_by_name(out):
     checkpoint = Checkpoint.load(out)
     final = checkpoint.records["classifier"]
     rows = np.column_stack([final["head.weight"], final["head.bias"]])
-    return dict(zip(checkpoint.progress.classes, rows, strict=True))
+    return dict(zip(checkpoint.state.classes.names, rows, strict=True))
 
 
 def test_killed_in_every_round_it_gives_the_same_weights(tmp_path, sums):
@@ -173,7 +173,7 @@ def test_sites_outside_a_broken_fit_can_make_its_quorum(tmp_path, sums):
 
     grid = DirectGrid.simulating(intercept=fail)
     run(tmp_path, sums, grid)
-    assert Checkpoint.load(tmp_path).progress.cohort == ["site-1", "site-3"]
+    assert Checkpoint.load(tmp_path).state.position.cohort == ["site-1", "site-3"]
 
 
 def test_a_site_that_is_removed_as_the_task_closes_leaves_the_model(tmp_path, sums):

@@ -55,7 +55,7 @@ def test_a_servers_step_sends_nothing_counts_its_work_and_resumes(tmp_path, name
     values, grid = {"method": f"{HERE}:{name}"}, DirectGrid.simulating()
     result = run(tmp_path / "a", values, grid)
     checkpoint = Checkpoint.load(tmp_path / "a")
-    alone = [one for one in checkpoint.progress.rounds if one.phase == "place"]
+    alone = [one for one in checkpoint.state.history.rounds if one.phase == "place"]
     assert [(one.task, one.sites, one.work) for one in alone] == [(1, 0, 7), (2, 0, 7)]
     assert {o.phase for o in map(request_in, grid.sent) if o} == {"train", "closing"}
     broken = run_with_stops(tmp_path / "b", values)

@@ -20,7 +20,7 @@ from fedrnc.strategies.continual.fedprox import FedProx
 from fedrnc.strategies.continual.glfc import method as glfc
 from fedrnc.strategies.continual.glfc.inversion import Encoder, perturbed
 from fedrnc.strategies.continual.refed import ReFed
-from tests.by_hand import HandSite, head
+from tests.by_hand import HandSite, head, updated
 
 ZEROS = head([[0], [0]])
 
@@ -147,7 +147,7 @@ def test_icarl_predicts_by_the_nearest_mean_of_normalised_exemplars(said):
     ]
     [phase] = sites[0].method(icarl.ICaRL).after()
     replies = map(phase.step, sites)
-    found = phase.combine({"weights": weights}, replies)["classifier"]
+    found = updated(phase, {"weights": weights}, replies)["classifier"]
     assert found["head.weight"][:2] == approx(np.array([[1, 1], [-1, -1]]) / sqrt(2))
     logits = training.logits(sites[0].model(found), np.float32([[1, 0], [-1, 0.9]]))
     assert logits.argmax(axis=1).tolist() == [0, 1]  # never 2, which has no exemplar
@@ -191,7 +191,7 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
     right, wrong = head([[1, 0], [-1, 0]]), head([[-1, 0], [1, 0]])
     for weights in (wrong, right, wrong):
         reply = Reply({"weights": weights}, Summary(samples=1))
-        kept |= method.training("train", 1).combine(kept, [reply])
+        kept |= updated(method.training("train", 1), kept, [reply])
     assert kept["best"]["head.weight"] == approx(right["head.weight"])
     assert kept["weights"]["head.weight"] == approx(wrong["head.weight"])
 
@@ -199,7 +199,7 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
 def test_glfcs_proxy_outlives_a_round_without_replies():
     site = HandSite([[1]], [0], ZEROS)
     kept = site.received | site.method(glfc.GLFC).rebuild_images(site.received, [])
-    assert "best" in site.method(glfc.GLFC).training("train", 1).combine(kept, [])
+    assert "best" in updated(site.method(glfc.GLFC).training("train", 1), kept, [])
 
 
 def test_glfcs_gradients_do_reveal_images():

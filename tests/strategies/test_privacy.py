@@ -39,8 +39,8 @@ def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
     specs, grid = specs_of(method), DirectGrid.simulating()
     values = {"method": method} | (STATIC if specs[0].one_task else {})
     run(tmp_path, values | (frozen if specs[0].frozen_only else {}), grid)
-    progress = Checkpoint.load(tmp_path).progress
-    phases = build_method(progress.settings, progress.architecture).phases()
+    state = Checkpoint.load(tmp_path).state
+    phases = build_method(state.settings, state.architecture).phases()
     phases = {phase.name: phase for phase in (*phases, CLOSING)}
     seen = {"weights"}
     for message, reply in zip(grid.sent, grid.received, strict=True):

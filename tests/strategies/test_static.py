@@ -20,7 +20,7 @@ from fedrnc.strategies.one_task.fedcorr.dimension import mean_dimension
 from fedrnc.strategies.one_task.fedcorr.method import FedCorr
 from fedrnc.strategies.one_task.feddiv import FedDiv, bias_of
 from fedrnc.strategies.one_task.fedfixer import FedFixer, Pair
-from tests.by_hand import MIRROR, HandSite, head, leaning, spy_on_fit
+from tests.by_hand import MIRROR, HandSite, head, leaning, spy_on_fit, updated
 
 FILTER = {"mixture": np.array([[0.1, 2], [0.01, 1], [0.5, 0.5]])}
 
@@ -63,7 +63,7 @@ def test_a_site_too_small_for_a_lid_is_not_a_group_of_its_own():
         Reply({"weights": MIRROR, "lid": {"value": np.array(lid)}}, site=str(lid))
         for lid in (0.0, 5, 5.2, 7, 7.2)
     )
-    groups = first_phase(FedCorr).combine({"weights": MIRROR}, replies)["lid-mixture"]
+    groups = updated(first_phase(FedCorr), {"weights": MIRROR}, replies)["lid-mixture"]
     assert groups["mixture"][0] == pytest.approx([5.1, 7.1])
 
 
@@ -73,18 +73,20 @@ def test_feddiv_averages_the_filters_of_all_sites_by_size():
         return Reply(records, Summary(samples=samples), site)
 
     kept = {"weights": MIRROR}
-    kept |= first_phase(FedDiv).combine(
-        kept, [reply("a", 1.0, 10), reply("b", 2.0, 30)]
+    kept |= updated(
+        first_phase(FedDiv), kept, [reply("a", 1.0, 10), reply("b", 2.0, 30)]
     )
-    kept |= first_phase(FedDiv).combine(kept, [reply("a", 6.0, 10), reply("c", 9.0, 0)])
+    kept |= updated(
+        first_phase(FedDiv), kept, [reply("a", 6.0, 10), reply("c", 9.0, 0)]
+    )
     assert (kept["filter"]["mixture"] == (10 * 6 + 30 * 2) / 40).all()
 
 
 def test_feddiv_leaves_a_site_without_a_mixture_out_of_the_average():
     bare = Reply({"weights": MIRROR, "filter": NEUTRAL}, Summary(samples=2), "a")
     fitted = Reply({"weights": MIRROR, "filter": FILTER}, Summary(samples=2), "b")
-    assert "filter" not in first_phase(FedDiv).combine({"weights": MIRROR}, [bare])
-    shared = first_phase(FedDiv).combine({"weights": MIRROR}, [bare, fitted])["filter"]
+    assert "filter" not in updated(first_phase(FedDiv), {"weights": MIRROR}, [bare])
+    shared = updated(first_phase(FedDiv), {"weights": MIRROR}, [bare, fitted])["filter"]
     assert (shared["mixture"] == FILTER["mixture"]).all()
 
 

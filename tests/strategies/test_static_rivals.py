@@ -1,6 +1,7 @@
 """The survey's ten other methods: their defining steps, worked by hand."""
 
 from dataclasses import replace
+from functools import partial
 from math import e, exp, log
 
 import numpy as np
@@ -28,7 +29,7 @@ from fedrnc.strategies.one_task.jointopt import JointOpt, soft_labels
 from fedrnc.strategies.one_task.mr import MR
 from fedrnc.strategies.one_task.rofl import centroids
 from fedrnc.strategies.one_task.rofl.method import Guide, RoFL
-from tests.by_hand import MIRROR, HandSite, head, leaning, spy_on_fit
+from tests.by_hand import MIRROR, HandSite, head, leaning, spy_on_fit, updated
 
 ZEROS = head(np.zeros((2, 2)))
 FLIPPED = head([[0, 1], [1, 0]])
@@ -97,7 +98,7 @@ def test_fednoro_scales_each_class_and_tells_a_site_its_own_verdict():
         )
         for site, v in losses.items()
     ]
-    records = phase(FedNoRo, "split").combine({}, replies)
+    records = updated(phase(FedNoRo, "split"), {}, replies)
     told = [phase(FedNoRo, "robust").addressed(records, site) for site in "abcdez"]
     assert told == [{"verdict": {"noisy": noisy}} for noisy in (0, 0, 1, 1, 1, 1)]
 
@@ -106,7 +107,10 @@ def test_fednoro_scales_each_class_and_tells_a_site_its_own_verdict():
 def test_a_noisy_site_counts_by_its_distance_to_the_nearest_clean_one(kind):
     noisy = {site: np.array(site in "cd") for site in "abcd"}
     replies = [reply("a", 0), reply("b", 1), reply("c", 2, 2), reply("d", 5)]
-    combine, records = phase(kind, "robust").combine, {"weights": ZEROS, "noisy": noisy}
+    combine, records = (
+        partial(updated, phase(kind, "robust")),
+        {"weights": ZEROS, "noisy": noisy},
+    )
     shares = [1, 1, 2 * exp(-1 / 4), exp(-1)]
     expected = np.average([0, 1, 2, 5], weights=shares)
     assert bias_in(combine(records, replies)) == pytest.approx(expected)
@@ -158,7 +162,7 @@ def test_fedbeat_fits_a_gaussian_to_the_sites_updates():
         return reply(site, bias, samples, squares=squares)
 
     old = {"weights": head(np.zeros((2, 2)), [1, 0])}
-    new = phase(FedBeat, "spread").combine(old, [sent("a", 0, 4), sent("b", 5, 1)])
+    new = updated(phase(FedBeat, "spread"), old, [sent("a", 0, 4), sent("b", 5, 1)])
     assert bias_in(new) == 1 and new["deviations"]["head.bias"].tolist() == [2, 0]
     site = HandSite([[0, 0]], [0], old["weights"])
     squares = fedbeat.send_squares(site).records["squares"]["head.bias"]
@@ -234,7 +238,7 @@ def test_rofl_averages_centroids_by_their_cosine_to_the_last():
     assert first.records["centroids"]["cosines"] == pytest.approx([cosine, 0])
     other = {"means": np.float32([[2, 0], [0, 7]]), "cosines": np.float32([1, 1])}
     replies = [first, reply("b", 0, centroids=other)]
-    new = phase(RoFL, "train").combine(site.received, replies)["centroids"]["means"]
+    new = updated(phase(RoFL, "train"), site.received, replies)["centroids"]["means"]
     assert new == pytest.approx(
         np.array([(cosine * own + [2, 0]) / (cosine + 1), [0, 7]])
     )
@@ -253,7 +257,7 @@ def test_arfls_shares_add_up_and_the_worst_is_zero():
 
 
 def test_arfl_ranks_a_rounds_sites_among_all_and_skips_a_round_of_zeros():
-    combine, records = phase(ARFL, "train").combine, {"weights": ZEROS}
+    combine, records = partial(updated, phase(ARFL, "train")), {"weights": ZEROS}
     records |= combine(records, [reply("a", 8, 10, 1), reply("b", 0, 10, 2)])
     assert bias_in(records) == 8 * 0.75  # η is 2.5
     records |= combine(records, [reply("c", 99, 10, 9), reply("d", 99, 0)])
@@ -262,16 +266,16 @@ def test_arfl_ranks_a_rounds_sites_among_all_and_skips_a_round_of_zeros():
 
 def test_wild_values_neither_stop_arfl_nor_overflow_fednoro():
     replies = [reply("a", 8, 10, -1e20), reply("b", 0, 10, 1)]
-    assert bias_in(phase(ARFL, "train").combine({"weights": ZEROS}, replies)) == 6
+    assert bias_in(updated(phase(ARFL, "train"), {"weights": ZEROS}, replies)) == 6
     records = {"weights": ZEROS, "noisy": {"b": np.array(False)}}
-    new = phase(FedNoRo, "robust").combine(records, [reply("a", 1e30), reply("b", 0)])
+    new = updated(phase(FedNoRo, "robust"), records, [reply("a", 1e30), reply("b", 0)])
     assert bias_in(new) == pytest.approx(1e30 / (1 + e))
     present = np.ones(1, bool)
     wild = [
         Reply({"losses": {"means": np.array([x]), "present": present}}, site=site)
         for site, x in (("a", 1e308), ("b", -1e308))
     ]
-    assert phase(FedNoRo, "split").combine({}, wild) == {"noisy": {"a": 1, "b": 0}}
+    assert updated(phase(FedNoRo, "split"), {}, wild) == {"noisy": {"a": 1, "b": 0}}
 
 
 def test_jointopt_makes_a_label_the_mean_of_its_predictions_after_the_warm_up():
@@ -396,9 +400,9 @@ def test_fedrn_sends_the_latest_models_of_accurate_and_similar_sites():
     picked, records = phase(FedRN, "picked"), {"weights": ZEROS}
     assert picked.addressed(records, "a") == {}
     first = [sent("a", 1, 0.5, [1, 0]), sent("b", 2, 0.1, [1, 0])]
-    records |= picked.combine(records, first)
+    records |= updated(picked, records, first)
     later = [sent("b", 3, 0.9, [0, 1]), sent("c", 4, 0.8, [0.6, 0.8])]
-    records |= picked.combine(records, [*later, sent("d", 5, 0.5, [0.8, 0.6])])
+    records |= updated(picked, records, [*later, sent("d", 5, 0.5, [0.8, 0.6])])
     assert bias_in(records) == 4
     for site, biases, scores in [
         ("a", [4, 3], [0.5, (0.75 + 0.6) / 2, 0.5]),

@@ -7,6 +7,7 @@ from fedrnc.methods import Replay, Reply, Sum
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Summary
 from fedrnc.strategies.interface.sums import add_up
+from tests.by_hand import updated
 from tests.grid import run
 from tests.strategies.test_faults import at_site_2, rounds
 
@@ -14,7 +15,7 @@ from tests.strategies.test_faults import at_site_2, rounds
 def average(current, *updates):
     replies = (Reply({"weights": w}, Summary(samples=n)) for w, n in updates)
     phase = Replay(None, None).training("train", 1)
-    return phase.combine({"weights": current}, replies)["weights"]
+    return updated(phase, {"weights": current}, replies)["weights"]
 
 
 def test_averaging_keeps_shapes_and_types():

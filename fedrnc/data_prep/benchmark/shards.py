@@ -21,7 +21,7 @@ TEST = "test.safetensors"
 
 
 class Manifest(BaseModel):
-    """Describes a shard, so that a site can answer a greeting without its images."""
+    """Describes a shard, so that a site can join a run without its images."""
 
     recipe: Values  # the settings that made the shard
     tasks: list[TaskInfo]
@@ -79,6 +79,15 @@ class Shard:
 
     def decisions(self) -> dict[int, str]:
         return {}
+
+    def known_features(self, rows: Array) -> dict[int, Array]:
+        return {}
+
+    def chunks(self, places: Array) -> list[Array]:
+        return [places]  # a task is one file, which is read whole
+
+    def withdraw(self, rows: Array) -> None:
+        raise AssertionError("a shard has all its images")
 
     def truth(self) -> list[list[str]]:
         """The true class of every sample, task by task."""

@@ -1,17 +1,17 @@
-"""What leaves a site for the server: a step's reply, with any noise and masks on it.
+"""The one chain of filters that all of a site's replies pass on their way out.
 
-The state holds the exact reply. Both are put on here, whenever it is sent, so that no
-repeated request with other settings can get at it.
+The state holds the exact reply. It is filtered whenever it is sent, so that no repeated
+request with other settings can get at it.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from flwr.app import RecordDict
 from pydantic import BaseModel
 
 from fedrnc import storage
-from fedrnc.data_prep.benchmark.shards import MANIFEST
 from fedrnc.maths import Records
 from fedrnc.privacy.noise import cost_of, secret_noise
 from fedrnc.protocol import wire
@@ -20,24 +20,110 @@ from fedrnc.protocol.messages import (
     JoinRequest,
     Problem,
     Reply,
+    Request,
     SiteError,
     Summary,
     TrainRequest,
     failing_as,
 )
 from fedrnc.secure_sum.fixed_point import MASKED, NOISY_SIZE, Layout
-from fedrnc.secure_sum.messages import Masked
+from fedrnc.secure_sum.messages import Masked, Masking
 from fedrnc.secure_sum.party import require
-from fedrnc.secure_sum.site import card_of, secrets_of
-from fedrnc.site.client.guard import check_samples
 from fedrnc.site.client.node import Node
-from fedrnc.site.control.budget import Account, Release, charge
+from fedrnc.site.control.budget import Account, Release
 from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, Phase
 from fedrnc.strategies.interface.sums import downweighted
 
 NOISY = "noisy.safetensors"
+
+
+@dataclass
+class Outgoing:
+    """A step's reply on its way out."""
+
+    request: TrainRequest
+    asked: RecordDict  # the request's own content
+    reply: Reply
+    release: Release | None = None  # what it costs, if that is yet to be paid
+    masked: Masked | None = None  # once set, it is sent in place of the summary
+
+    @cached_property
+    def phase(self) -> Phase:
+        """The request's phase, all of whose records must be sums."""
+        request = self.request
+        with failing_as(Problem.UNSUITED):
+            check_method(request.settings, own_data=False)
+            phases = phases_of(build_method(request.settings, request.architecture))
+        phase = next(phase for phase in phases if phase.name == request.phase)
+        if {*self.reply.records} != {*phase.sums}:
+            raise RuntimeError(f"the records of {phase.name} are not its declared sums")
+        return phase
+
+    @property
+    def masking(self) -> Masking:
+        """How the server asks it to be masked."""
+        if self.request.masking is None:
+            raise SiteError(Problem.PROTOCOL)
+        return self.request.masking
+
+
+@dataclass(frozen=True)
+class Filter:
+    """One link of the chain. Any of its hooks may refuse, with a SiteError."""
+
+    node: Node
+
+    def admit(self, request: JoinRequest) -> None:
+        """Look at a run, before any data is read for it."""
+
+    def introduce(self, request: JoinRequest, reply: JoinReply) -> JoinReply:
+        """Filter what the site says of itself."""
+        return reply
+
+    def process(self, outgoing: Outgoing) -> None:
+        """Filter a step's reply, in place."""
+
+
+class Minimum(Filter):
+    """Refuses what was trained on fewer samples than the policy wants."""
+
+    def process(self, outgoing: Outgoing) -> None:
+        policy = self.node.policy
+        if policy and 0 < outgoing.reply.summary.samples < policy.min_samples:
+            raise SiteError(Problem.POLICY_SAMPLES)
+
+
+class RoundedSizes(Filter):
+    """Hides how many images the site has, for a method that can be hidden at all."""
+
+    def admit(self, request: JoinRequest) -> None:
+        with failing_as(Problem.UNSUITED):
+            check_method(request.settings, own_data=False)
+
+    def introduce(self, request: JoinRequest, reply: JoinReply) -> JoinReply:
+        if not self.node.source.own:  # a benchmark's sizes are no secret
+            return reply
+        return reply.model_copy(update={"tasks": [t.rounded() for t in reply.tasks]})
+
+
+class WithinBudget(Filter):
+    """Stays out of a run that costs too much, and drops the exact counts."""
+
+    def admit(self, request: JoinRequest) -> None:
+        privacy, budget = request.settings.privacy, self.node.budget(request.settings)
+        assert privacy.epsilon
+        if not budget.allows(cost := cost_of(privacy.epsilon, privacy.delta)):
+            raise SiteError(Problem.POLICY_NOISE)
+        with failing_as(Problem.STATE_DAMAGED):
+            before = Account.load(self.node.folders.shared).cost(but=request.run)
+        if not budget.allows(before + cost):
+            raise SiteError(Problem.BUDGET_SPENT)
+
+    def process(self, outgoing: Outgoing) -> None:
+        reply = outgoing.reply  # only a benchmark has `labels`
+        outgoing.reply = Reply(reply.records, Summary(labels=reply.summary.labels))
 
 
 class Noisy(BaseModel):
@@ -48,123 +134,122 @@ class Noisy(BaseModel):
     release: Release
 
 
-def introduction(node: Node, greeting: JoinRequest) -> JoinReply:
-    """The site's answer to the greeting, with no more in it than the run needs."""
-    settings, privacy = greeting.settings, greeting.settings.privacy
-    if not privacy.hides:
-        return node.introduce(greeting)
-    with failing_as(Problem.UNSUITED):
-        check_method(settings, own_data=False)
-    if privacy.epsilon:
-        _check_budget(node, greeting, cost_of(privacy.epsilon, privacy.delta))
-    hello = node.introduce(greeting)
-    if not hello.recipe:  # a benchmark's sizes are no secret
-        tasks = [task.rounded() for task in hello.tasks]
-        hello = hello.model_copy(update={"tasks": tasks})
-    if privacy.secure_sum and not hello.problem:
-        with node.folders.locked():
-            hello = hello.model_copy(update={"card": card_of(node, greeting.run)})
-    return hello
+class WholeNoise(Filter):
+    """Adds all of a budget's noise. A repeat gets the same, lest it average away."""
+
+    def process(self, outgoing: Outgoing) -> None:
+        if not outgoing.reply.records:
+            return
+        request, path, kept = outgoing.request, self.node.folders.run / NOISY, None
+        if path.exists():
+            with failing_as(Problem.STATE_DAMAGED):
+                kept, records = storage.load_records(path, Noisy)
+        if not kept or (kept.fit_number, kept.step) != request.place:
+            release, records = _release(outgoing), _noisy(outgoing, request.sigma)
+            kept = Noisy(
+                fit_number=request.fit_number, step=request.step, release=release
+            )
+            storage.save_records(path, kept, records, private=True)
+        self.node.pay(request.settings, kept.release)
+        outgoing.reply = replace(outgoing.reply, records=records)
 
 
-def _check_budget(node: Node, greeting: JoinRequest, cost: float) -> None:
-    """Stay out of a run that would use up the budget before its end."""
-    budget = node.budget(greeting.settings)
-    if not budget.allows(cost):
-        raise SiteError(Problem.POLICY_NOISE)
-    with failing_as(Problem.STATE_DAMAGED):
-        before = Account.load(node.folders.shared).cost(but=greeting.run)
-    if not budget.allows(before + cost):
-        raise SiteError(Problem.BUDGET_SPENT)
+class Share(Filter):
+    """Applies `federation.max-share`, which the server cannot do under masks."""
+
+    def process(self, outgoing: Outgoing) -> None:
+        sums, weight = outgoing.phase.sums, outgoing.masking.weight
+        outgoing.reply = downweighted(outgoing.reply, sums, weight)
 
 
-def outgoing(
-    node: Node, request: TrainRequest, asked: RecordDict, reply: Reply
-) -> RecordDict:
-    """The content of the answer to a request, whose own content was `asked`."""
+class PartialNoise(Filter):
+    """Adds the site's part of a secure sum's noise, which is paid at the unmasking."""
+
+    def process(self, outgoing: Outgoing) -> None:
+        with self.node.participant.secrets() as secrets:
+            terms = secrets.party.terms(outgoing.masking.session)
+            require(terms.threshold == len(terms.sites), "the sum could lack noise")
+        part = outgoing.request.sigma / math.sqrt(terms.threshold)
+        outgoing.reply = replace(outgoing.reply, records=_noisy(outgoing, part))
+        outgoing.release = _release(outgoing) if outgoing.phase.sums else None
+
+
+class Mask(Filter):
+    """Turns the records and the summary into the masked words of a secure sum."""
+
+    def introduce(self, request: JoinRequest, reply: JoinReply) -> JoinReply:
+        if reply.problem:
+            return reply
+        with self.node.folders.locked():
+            card = self.node.participant.card(request.run)
+        return reply.model_copy(update={"card": card})
+
+    def process(self, outgoing: Outgoing) -> None:
+        request, reply, masking = outgoing.request, outgoing.reply, outgoing.masking
+        with self.node.participant.secrets() as secrets:
+            terms = secrets.party.terms(masking.session)
+            self.node.participant.check_terms(terms)  # its policy may have changed
+            layout = Layout(
+                outgoing.phase.sums,
+                wire.unpacked(outgoing.asked.array_records["weights"]),
+                len(terms.sites),
+                NOISY_SIZE if request.settings.privacy.epsilon else masking.size,
+                len(request.classes),
+                tested=outgoing.phase is CLOSING and self.node.source.own,
+            )
+            parts = layout.parts(reply.records, reply.summary)
+            words = layout.words(parts, reply.summary.samples)
+            binding = layout.binding(parts, wire.question(outgoing.asked))
+            masked = secrets.party.mask(words, masking, binding)
+            secrets.release = outgoing.release
+        outgoing.reply = Reply({MASKED: {"words": masked}})
+        outgoing.masked = Masked(layout=layout.digest(parts))
+
+
+CHAINS: dict[tuple[bool, bool], list[type[Filter]]] = {  # by secure sums, and a budget
+    (False, False): [Minimum],
+    (True, False): [RoundedSizes, Minimum, Share, Mask],
+    (False, True): [RoundedSizes, WithinBudget, WholeNoise],
+    (True, True): [RoundedSizes, WithinBudget, Share, PartialNoise, Mask],
+}
+
+
+def introduction(node: Node, request: JoinRequest) -> JoinReply:
+    """Describe the site, with no more than the run needs."""
+    chain = _chain(node, request)
+    for link in chain:
+        link.admit(request)
+    reply = node.introduce(request)
+    for link in chain:
+        reply = link.introduce(request, reply)
+    return reply
+
+
+def filtered(node: Node, outgoing: Outgoing) -> RecordDict:
+    """Make the content of the answer to a request for a step."""
+    for link in _chain(node, outgoing.request):
+        link.process(outgoing)
+    header = outgoing.masked or outgoing.reply.summary
+    return wire.content(header, wire.array_records(outgoing.reply.records))
+
+
+def _chain(node: Node, request: Request) -> list[Filter]:
     privacy = request.settings.privacy
-    if privacy.epsilon:  # only a benchmark has `labels`
-        reply = Reply(reply.records, Summary(labels=reply.summary.labels))
-    check_samples(node, reply)
-    if privacy.secure_sum:
-        return _masked(node, request, asked, reply)
-    if privacy.epsilon and reply.records:
-        reply = replace(reply, records=_with_whole_noise(node, request, reply))
-    return wire.content(reply.summary, wire.array_records(reply.records))
+    return [kind(node) for kind in CHAINS[privacy.secure_sum, bool(privacy.epsilon)]]
 
 
-def _phase_of(request: TrainRequest, reply: Reply) -> Phase:
-    with failing_as(Problem.UNSUITED):
-        check_method(request.settings, own_data=False)
-        phases = phases_of(build_method(request.settings, request.architecture))
-    phase = next(phase for phase in phases if phase.name == request.phase)
-    if {*reply.records} != {*phase.sums}:
-        raise RuntimeError(f"the records of {phase.name} are not the sums it declares")
-    return phase
+def _release(outgoing: Outgoing) -> Release:
+    sigma = outgoing.request.sigma
+    cost = len(outgoing.phase.sums) / sigma**2 if sigma else math.inf
+    return Release(run=outgoing.request.run, cost=min(cost, 1e300))
 
 
-def _release(request: TrainRequest, phase: Phase) -> Release:
-    cost = len(phase.sums) / request.sigma**2 if request.sigma else math.inf
-    return Release(run=request.run, cost=min(cost, 1e300))
-
-
-def _noisy(records: Records, phase: Phase, noise: float) -> Records:
+def _noisy(outgoing: Outgoing, sigma: float) -> Records:
     noisy: Records = {}
-    for name, how in phase.sums.items():
+    for name, how in outgoing.phase.sums.items():
         assert how.bound and not how.weight
         noisy[name] = {
-            key: (a + how.bound * noise * secret_noise(a.shape)).astype(a.dtype)
-            for key, a in records[name].items()
+            key: (a + how.bound * sigma * secret_noise(a.shape)).astype(a.dtype)
+            for key, a in outgoing.reply.records[name].items()
         }
     return noisy
-
-
-def _with_whole_noise(node: Node, request: TrainRequest, reply: Reply) -> Records:
-    """A repeated request gets the same noise, or the server could average it away."""
-    path, kept = node.folders.run / NOISY, None
-    if path.exists():
-        with failing_as(Problem.STATE_DAMAGED):
-            kept, records = storage.load_records(path, Noisy)
-    if not kept or (kept.fit_number, kept.step) != (request.fit_number, request.step):
-        phase = _phase_of(request, reply)
-        kept = Noisy(
-            fit_number=request.fit_number,
-            step=request.step,
-            release=_release(request, phase),
-        )
-        records = _noisy(reply.records, phase, request.sigma)
-        storage.save_records(path, kept, records, private=True)
-    charge(node.folders.shared, kept.release, node.budget(request.settings))
-    return records
-
-
-def _masked(
-    node: Node, request: TrainRequest, asked: RecordDict, reply: Reply
-) -> RecordDict:
-    phase, masking = _phase_of(request, reply), request.masking
-    with secrets_of(node) as secrets:
-        require(masking, "the request has no masks")
-        assert masking
-        terms, size = secrets.party.terms(masking.session), masking.size
-        if terms.threshold <= node.least_peers:  # its policy may have changed
-            raise SiteError(Problem.POLICY_PEERS)
-        reply, secrets.release = downweighted(reply, phase.sums, masking.weight), None
-        if request.settings.privacy.epsilon:
-            require(
-                terms.threshold == len(terms.sites), "the sum could lack some noise"
-            )
-            part = request.sigma / math.sqrt(terms.threshold)
-            reply = replace(reply, records=_noisy(reply.records, phase, part))
-            secrets.release = _release(request, phase) if phase.sums else None
-            size = NOISY_SIZE
-        tested = phase is CLOSING and not (node.data / MANIFEST).exists()
-        weights = wire.unpacked(asked.array_records["weights"])
-        layout = Layout(
-            phase.sums, weights, len(terms.sites), size, len(request.classes), tested
-        )
-        parts = layout.parts(reply.records, reply.summary)
-        words = layout.words(parts, reply.summary.samples)
-        binding = layout.binding(parts, wire.question(asked))
-        masked = secrets.party.mask(words, masking, binding)
-    header = Masked(layout=layout.digest(parts))
-    return wire.content(header, wire.array_records({MASKED: {"words": masked}}))

@@ -8,9 +8,8 @@ from typing import TypeVar
 from fedrnc.base.errors import UserError
 from fedrnc.learning import backbones
 from fedrnc.protocol.messages import (
-    JoinRequest,
     Problem,
-    Reply,
+    Request,
     SecureSumRequest,
     SiteError,
     failing_as,
@@ -19,15 +18,20 @@ from fedrnc.settings.architecture import Architecture, Pretrained
 from fedrnc.settings.sections import BUILT_IN, Settings
 from fedrnc.site.client.node import Node
 from fedrnc.site.control.policy import Policy
-from fedrnc.strategies.catalogue import generated_by, is_plugin, parts_of
+from fedrnc.strategies.catalogue import (
+    generated_by,
+    inherited_specs,
+    is_plugin,
+    parts_of,
+)
 
 HUB_NAME = r"\w[\w.-]*/\w[\w.-]*"
 RUN_NAME = r"\d{8}-\d{6}-[0-9a-f]{8}"  # so it is no other folder of the site's state
-Asked = TypeVar("Asked", bound=JoinRequest)
+Asked = TypeVar("Asked", bound=Request)
 
 
 def admitted(node: Node, asked: Asked) -> Asked:
-    """The message without the server's paths, or a SiteError."""
+    """Return the message without the server's paths, or raise a SiteError."""
     if node.policy is None:
         return asked
     if problem := next(_objections(node.policy, node.plugins, asked), None):
@@ -40,8 +44,9 @@ def admitted(node: Node, asked: Asked) -> Asked:
 
 
 def _own_description(policy: Policy, architecture: Architecture) -> Pretrained:
-    """The server's could name files, code to download, or a network cut short.
+    """Describe the backbone from the site's own copy.
 
+    The server's description could name files, code to download, or a network cut short.
     Anyone can add a commit to a model on the Hub, by a pull request.
     """
     spec = architecture.pretrained
@@ -55,15 +60,7 @@ def _own_description(policy: Policy, architecture: Architecture) -> Pretrained:
     return backbones.pretrained.checked_backbone(architecture).spec
 
 
-def check_samples(node: Node, reply: Reply) -> None:
-    """Refuse to send what was trained on fewer samples than the policy wants."""
-    if node.policy and 0 < reply.summary.samples < node.policy.min_samples:
-        raise SiteError(Problem.POLICY_SAMPLES)
-
-
-def _objections(
-    policy: Policy, plugins: set[str], asked: JoinRequest
-) -> Iterator[Problem]:
+def _objections(policy: Policy, plugins: set[str], asked: Request) -> Iterator[Problem]:
     settings, privacy = asked.settings, asked.settings.privacy
     parts = parts_of(settings.method)
     methods = {part for method in policy.methods or () for part in parts_of(method)}
@@ -90,11 +87,11 @@ def _objections(
     columns = {settings.data.label_column, settings.data.file_column} - {""}
     if not {*map(str.casefold, columns)} <= {*map(str.casefold, policy.columns)}:
         yield Problem.POLICY_COLUMN
-    rebuilds = "glfc" in parts or settings.section("glfc").get("reveal-images", False)
-    if rebuilds and not policy.rebuild_images:
-        yield Problem.POLICY_IMAGES
     # Any plug-in is approved by now. A method that cannot be found never runs.
     with suppress(UserError):
+        rebuilds = any(s.rebuilds_images for s in inherited_specs(settings.method))
+        if rebuilds and not policy.rebuild_images:
+            yield Problem.POLICY_IMAGES
         if not policy.generators and generated_by(settings.method):
             yield Problem.POLICY_GENERATORS
     if policy.secure_sum and not privacy.secure_sum:
@@ -104,13 +101,13 @@ def _objections(
     if policy.epsilon and settings.classes.drop:  # it could count each class that way
         yield Problem.POLICY_DROP
     # A private fit has no minimum, and only the site's own budget can stand in for one.
-    least = 1 if privacy.epsilon else settings.section("fedrnc").get("min-samples", 0)
+    least = 1 if privacy.epsilon else settings.min_samples
     if not policy.epsilon and least < policy.min_samples:
         yield Problem.POLICY_SAMPLES
 
 
 def _without_paths(settings: Settings) -> Settings:
-    """`data.test` stays: a site only asks whether it is set."""
+    """Clear the server's paths but `data.test`, which a site never opens."""
     data = settings.data.model_copy(
         update=dict.fromkeys(("path", "sites", "downloads"))
     )

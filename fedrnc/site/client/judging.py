@@ -1,52 +1,47 @@
 """As a task closes at a site with its own data: its verdicts, and its test."""
 
-import copy
-
 import numpy as np
 import scipy
 
 from fedrnc.learning import training
-from fedrnc.maths import Array, Arrays, intervals, metrics
+from fedrnc.maths import Array, intervals, metrics
 from fedrnc.maths.verdicts import NO_CLASS, misfiled, mostly_doubted, rivals
 from fedrnc.protocol.messages import (
     MAX_CONFUSIONS,
     MAX_MISFILED,
     Doubts,
     Habits,
-    Problem,
-    failing_as,
 )
-from fedrnc.site.folder.own_data import OwnData
+from fedrnc.site.client.lifecycle import Lifecycle
 from fedrnc.site.store.ledger import Ledger
 from fedrnc.site.store.state import Gain
-from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
-from fedrnc.strategies.interface.sums import add_up
 
 CHUNK = 2048  # images in memory at once
 
 
-def judge_all(site: Site, data: OwnData, method: Method) -> dict[str, object]:
+def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
     """Score every sample that still has an image or a feature, with the final model.
 
     Returns the counts that the server is told, as fields of a Summary.
     """
+    site, method, samples = lifecycle.site, lifecycle.method, lifecycle.state.samples
     if not site.classes:  # a later task brings some
         return {}
     ledger, model = site.ledger, site.model(final_weights(site.received))
-    live = np.flatnonzero([bool(sample.file) for sample in data.samples])
+    live = np.flatnonzero([bool(sample.file) for sample in samples])
     predicted, doubt = np.full(len(ledger.given), -1), method.worth_a_look or np.inf
     for start in range(0, len(live), CHUNK):
-        rows, inputs = _inputs(site, data, live[start : start + CHUNK])
+        rows, inputs = lifecycle.inputs(live[start : start + CHUNK])
         probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
         enter_verdicts(site, method, rows, probabilities)
         predicted[rows] = probabilities.argmax(axis=1)
 
     rows = np.flatnonzero(ledger.held_out & ledger.trusted & (predicted >= 0))
-    labels, groups = ledger.label[rows], [data.samples[row].group for row in rows]
-    data.state.header.gain = _gain(site, method, rows, predicted[rows])
+    labels, groups = ledger.label[rows], [samples[row].group for row in rows]
+    lifecycle.header.gain = _gain(lifecycle, rows, predicted[rows])
     disputed = (ledger.score[rows] >= doubt) & ~ledger.decided[rows]
     right = predicted[rows] == labels
     tally = intervals.tally(
@@ -106,18 +101,9 @@ def _doubts(ledger: Ledger, rows: Array) -> Doubts:
     return Doubts(**{name: int(mask.sum()) for name, mask in masks.items()})
 
 
-def _inputs(site: Site, data: OwnData, rows: Array) -> tuple[Array, Array]:
-    """Those of the rows that the model can still be shown, and what it takes."""
-    if refits(site.settings.method):
-        return rows, site.inputs(rows)
-    held, others = rows[site.ledger.held[rows]], rows[~site.ledger.held[rows]]
-    with failing_as(Problem.DATA):
-        images, found = data.images(others)
-    inputs = np.concatenate([site.inputs(held), site.encode(images)])
-    return np.append(held, others[found]), inputs
+def _gain(lifecycle: Lifecycle, rows: Array, predicted: Array) -> Gain | None:
+    site = lifecycle.site
 
-
-def _gain(site: Site, method: Method, rows: Array, predicted: Array) -> Gain | None:
     def accuracy(found: Array) -> float | None:
         labels = site.ledger.label[rows]
         return metrics.mean(metrics.class_accuracy(found, labels, site.classes))
@@ -125,23 +111,7 @@ def _gain(site: Site, method: Method, rows: Array, predicted: Array) -> Gain | N
     if (together := accuracy(predicted)) is None:
         return None
     gain = Gain(images=len(rows), federation=together)
-    if refits(site.settings.method):
-        logits = training.logits(
-            site.model(_fit_alone(site, method)), site.inputs(rows)
-        )
+    if weights := lifecycle.fit_alone():
+        logits = training.logits(site.model(weights), site.inputs(rows))
         gain.alone = accuracy(logits.argmax(axis=1))
     return gain
-
-
-def _fit_alone(site: Site, method: Method) -> Arrays:
-    """The weights that a federation of this one site would reach. Nothing is sent."""
-    alone, records = copy.copy(site), {"weights": site.received["weights"]}
-    alone.ledger, alone.stored = copy.deepcopy(site.ledger), {}
-    for phase in method.phases():
-        for _ in range(phase.rounds):
-            if phase.until(records):
-                break
-            alone.received = {n: records[n] for n in ("weights", *phase.receives)}
-            totals = add_up(phase.sends, records, [phase.step(alone)])
-            records |= phase.update(records, totals)
-    return final_weights(records)

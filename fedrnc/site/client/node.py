@@ -3,16 +3,15 @@
 import logging
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from fedrnc import learning
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import SITE_NAME, listed
-from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard, site_name
-from fedrnc.data_prep.own.image_cache import Offer
+from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.learning import backbones
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import (
@@ -20,22 +19,20 @@ from fedrnc.protocol.messages import (
     JoinReply,
     JoinRequest,
     Problem,
+    Request,
     SiteError,
     TrainRequest,
     failing_as,
     problem_of,
 )
+from fedrnc.secure_sum.site import Participant
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
-from fedrnc.site.control.budget import Budget
+from fedrnc.site.client.sources import Source, source_at
+from fedrnc.site.control.budget import Budget, Release, charge
 from fedrnc.site.control.policy import Policy
-from fedrnc.site.folder.data import SiteData
-from fedrnc.site.folder.own_data import OwnData
-from fedrnc.site.folder.rescan import report, rescan
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.site.store.plan import Plan, PlanOutline
 from fedrnc.site.store.state import STATE, SiteState
-from fedrnc.strategies.catalogue import refits, sees_the_truth, specs_of
 
 log = logging.getLogger(__name__)
 
@@ -57,20 +54,20 @@ class Node:
     folders: StateFolders
     device: str | None = None  # overrides the run's setting
     simulated: bool = True
-    keys: Path | None = None  # its bundle from `fedrnc provision`
-    policy: Policy | None = None
+    keys: Path | None = None  # its key folder from `fedrnc provision`
+    policy: Policy | None = None  # a simulated site has none
     plugins: set[str] = field(default_factory=set)  # the modules that it has approved
 
     @classmethod
-    def from_config(cls, config: NodeConfig, greeting: JoinRequest) -> Self:
-        """A simulated site by its partition, or a deployed one by its node config."""
+    def from_config(cls, config: NodeConfig, request: Request) -> Self:
+        """Find a simulated site by its partition, or a deployed one by its config."""
         if simulated_nodes(config):
-            partition, sites = int(config["partition-id"]), greeting.settings.data.sites
-            name = greeting.own_sites[partition] if sites else site_name(partition)
-            state = greeting.folder / "sites" / name
+            partition, sites = int(config["partition-id"]), request.settings.data.sites
+            name = request.own_sites[partition] if sites else site_name(partition)
+            state = request.folder / "sites" / name
             return cls(
                 name,
-                (sites or greeting.folder / "data") / name,
+                (sites or request.folder / "data") / name,
                 StateFolders(state, state),
             )
         name = str(config.get("site", ""))
@@ -80,18 +77,30 @@ class Node:
         device = str(config.get("device", "")) or None
         keys, file = (Path(str(config[k])) if k in config else None for k in OPTIONAL)
         with failing_as(Problem.POLICY_FILE):
-            policy = Policy.load(file) if file else None
+            policy = Policy.load(file) if file else Policy()
         plugins = {*listed(str(config.get("plugins", "")))}
-        folders = StateFolders(state, state / greeting.run)
+        folders = StateFolders(state, state / request.run)
         return cls(name, data, folders, device, False, keys, policy, plugins)
 
+    @cached_property
+    def source(self) -> Source:
+        """Its samples."""
+        return source_at(self.name, self.data, self.folders, self.device)
+
     @property
-    def least_peers(self) -> int:
-        """The fewest other sites with which it enters a secure sum."""
-        return self.policy.min_peers if self.policy else 1
+    def participant(self) -> Participant:
+        """Its end of a secure sum."""
+        peers = self.policy.min_peers if self.policy else 1
+        return Participant(
+            self.name, self.folders.run, self.simulated, self.keys, peers
+        )
+
+    def pay(self, settings: Settings, release: Release) -> None:
+        """Charge a release to the site's account before it leaves, or refuse it."""
+        charge(self.folders.shared, release, self.budget(settings))
 
     def budget(self, settings: Settings) -> Budget:
-        """For all its runs together: its policy's, or else that of this run."""
+        """Return the budget of all its runs: its policy's, or else this run's."""
         source = (
             self.policy if self.policy and self.policy.epsilon else settings.privacy
         )
@@ -100,7 +109,7 @@ class Node:
         return Budget(source.epsilon, source.delta)
 
     def open_state(self, request: TrainRequest) -> SiteState:
-        """The stored state, if it is the one that the server expects."""
+        """Load the stored state, if it is the one that the server expects."""
         state = SiteState.new(self.name, request.run, request.settings.data.size)
         if (self.folders.run / STATE).exists():
             with failing_as(Problem.STATE_DAMAGED):
@@ -112,7 +121,7 @@ class Node:
             request.last_step and position < (request.fit_number, request.last_step)
         ):
             raise SiteError(Problem.STATE_LOST)
-        if position > (request.fit_number, request.step):
+        if position > request.place:
             raise SiteError(Problem.STATE_AHEAD)
         if request.architecture.tuned:
             with failing_as(Problem.MODEL):
@@ -125,16 +134,10 @@ class Node:
             state = _renamed(state, request, backbones.weight_names.on_disk)
         state.save(self.folders.run)
 
-    def open_data(self, state: SiteState, method: str) -> SiteData:
-        """The site's benchmark shard, or else its own folder."""
-        if (self.data / MANIFEST).exists():
-            return Shard(self.data, true_labels=sees_the_truth(method))
-        return OwnData(self.folders, state, Plan.load(self.folders.run))
-
-    def introduce(self, greeting: JoinRequest) -> JoinReply:
+    def introduce(self, request: JoinRequest) -> JoinReply:
         """Look at the site's data as it is now, and describe it and the machine."""
-        hardware = self._hardware(greeting.settings, greeting.architecture)
-        return self._describe(greeting).model_copy(update={"hardware": hardware})
+        hardware = self._hardware(request.settings, request.architecture)
+        return self._describe(request).model_copy(update={"hardware": hardware})
 
     def _hardware(
         self, settings: Settings, architecture: Architecture
@@ -149,50 +152,16 @@ class Node:
         except UserError:
             return None
 
-    def _describe(self, greeting: JoinRequest) -> JoinReply:
-        settings = greeting.settings
+    def _describe(self, request: JoinRequest) -> JoinReply:
+        if self.name in request.settings.federation.forgotten:
+            return JoinReply(name=self.name, tasks=[])
         try:
-            if self.name in settings.federation.forgotten:
-                return JoinReply(name=self.name, tasks=[])
-            if (self.data / MANIFEST).exists():
-                shard = Shard(self.data, true_labels=sees_the_truth(settings.method))
-                tasks, recipe = shard.describe()
-                return JoinReply(name=self.name, tasks=tasks, recipe=recipe)
-            outline = self.scan(settings, greeting.architecture)
-            return JoinReply(
-                name=self.name, tasks=outline.tasks, revision=outline.revision
-            )
+            return self.source.describe(request)
         except (UserError, OSError, SiteError) as error:
             log.error("FedRNC cannot use the site's data: %s", error.__cause__ or error)
             return JoinReply(
                 name=self.name, tasks=[], problem=problem_of(error, Problem.DATA)
             )
-
-    def scan(
-        self,
-        settings: Settings,
-        architecture: Architecture | None,
-        most_warnings: int | None = None,
-    ) -> PlanOutline:
-        """Bring the plan up to date with the site's folder, and log its problems.
-
-        With a `architecture`, it starts on the new images' frozen features meanwhile.
-        """
-        one_task = any(spec.one_task for spec in specs_of(settings.method))
-        wanted = PlanOutline(
-            root=self.data,
-            settings=settings,
-            refits=refits(settings.method),
-            most_tasks=1 if one_task else settings.tasks,
-        )
-        ahead: AbstractContextManager[Offer | None] = nullcontext()
-        if architecture and architecture.frozen:
-            device = self.device or settings.device
-            ahead = backbones.prefetch.prefetching(architecture, device)
-        with self.folders.locked(), ahead as offer:
-            outline, findings = rescan(self.folders, wanted, offer)
-        report(findings, self.name, most_warnings)
-        return outline
 
 
 def _renamed(

@@ -5,11 +5,9 @@ import torch
 from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
-from fedrnc.site.client.judging import judge_all
+from fedrnc.site.client.lifecycle import lifecycle_for
 from fedrnc.site.client.node import Node
 from fedrnc.site.client.scorer import score_labels
-from fedrnc.site.client.tasks import SiteTasks
-from fedrnc.site.folder.own_data import OwnData
 from fedrnc.site.store.plan import RetainedSamples
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import build_method, phases_of
@@ -23,7 +21,7 @@ def take_step(
     state: SiteState, node: Node, request: TrainRequest, received: Records
 ) -> SiteState:
     """Do what the request asks, and return the state, with the reply in it."""
-    settings = request.settings
+    settings, source = request.settings, node.source
     torch.set_num_threads(settings.threads)
     with failing_as(Problem.DEVICE):
         device = choose_device(node.device or settings.device)
@@ -36,33 +34,28 @@ def take_step(
             )
         state = SiteState.new(node.name, request.run, settings.data.size)
     with failing_as(Problem.DATA):
-        data = node.open_data(state, settings.method)
+        data = source.open(state, settings)
         truth = data.truth()
         if data.fingerprint(state.header.begun) != state.header.files:
             raise SiteError(Problem.STATE_LOST)
-    private = isinstance(data, OwnData)
     with failing_as(Problem.UNSUITED):  # whatever the server has checked
-        check_method(settings, own_data=private)
+        check_method(settings, own_data=source.own)
     method = build_method(settings, request.architecture)
-    site, header = Site(state, request, received, device, private), state.header
+    site, header = Site(state, request, received, device, source.own), state.header
     header.fit_number, header.step, header.classes = (
         request.fit_number,
         request.step,
         request.classes,
     )
-    tasks = SiteTasks(state, site, data, method)
+    lifecycle = lifecycle_for(settings.method)(state, site, data, method)
 
     phase = next(p for p in phases_of(method) if p.name == request.phase)
-    tasks.reach(request.due)
+    lifecycle.reach(request.due)
     if phase.after_task:
-        tasks.end()
+        lifecycle.end()
     counts: dict[str, object] = {}
-    if phase is CLOSING and isinstance(data, OwnData):
-        counts = judge_all(site, data, method)
-        if header.begun == len(data.plan.outline.tasks):  # the state has all the others
-            RetainedSamples.load(node.folders.run).only(lambda one: one.kept).save(
-                node.folders.run
-            )
+    if phase is CLOSING:
+        counts = source.close_task(lifecycle)
     site.seed(request.task, request.phase, request.round)
     reply = phase.step(site)
     if not {*reply.records} <= {*phase.sends}:

@@ -1,5 +1,6 @@
 """A site's own folder as the data of one run."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +9,11 @@ from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths import Array
 from fedrnc.settings.naming import Naming
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.site.store.plan import Plan
+from fedrnc.site.store.plan import Plan, RetainedSamples
 from fedrnc.site.store.samples import Sample
 from fedrnc.site.store.state import SiteState
+
+CHUNK = 512  # images in memory at once, on their way to features
 
 
 class OwnData:
@@ -40,8 +43,15 @@ class OwnData:
         samples = (self.samples[row] for row in rows)
         return self.cache.read([(sample.file, sample.digest) for sample in samples])
 
+    def known_features(self, rows: Array) -> dict[int, Array]:
+        known = RetainedSamples.load(self.folders.run).features
+        keys = enumerate(self.samples[row].key for row in rows)
+        return {place: known[key] for place, key in keys if key in known}
+
+    def chunks(self, places: Array) -> list[Array]:
+        return np.array_split(places, max(math.ceil(len(places) / CHUNK), 1))
+
     def withdraw(self, rows: Array) -> None:
-        """Erase the samples at `rows`, whose files went before they were read."""
         self.state.withdraw(rows)
         self.samples = self.state.samples
 

@@ -116,7 +116,7 @@ class FolderSnapshot:
             np.array([int(sample.digest[:8], 16) / 2**32 for sample in files]),
             np.array([sides.get(row, -1) for row in rows], int),
             settings.hold_out,
-            settings.section("fedrnc").get("min-samples", 1),
+            settings.min_samples,
         )
         names: dict[int, int] = {}  # that no group of a gone task has
         for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):

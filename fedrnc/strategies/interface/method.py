@@ -17,7 +17,6 @@ from fedrnc.maths.verdicts import judge_labels
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
-from fedrnc.settings.values import spelled
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.records import weights_in
 from fedrnc.strategies.interface.site import Site
@@ -39,10 +38,6 @@ class Method(ABC):
     def options(self) -> Any:
         """Its own settings, as its spec's `options` types them."""
         return options_of(type(self), self.settings)
-
-    def option(self, name: str, default: Any) -> Any:
-        """The setting `plugin.NAME`, unchecked."""
-        return self.settings.plugin.get(spelled(name), default)
 
     @abstractmethod
     def phases(self) -> list[Phase]:
@@ -137,8 +132,8 @@ def is_ours(kind: type) -> bool:
 
 
 def spec_owner(kind: type[Method]) -> type[Method]:
-    """The class whose spec this one has. A plug-in may use `spec` for other things."""
-    return next(k for k in kind.__mro__ if isinstance(vars(k).get("spec"), Spec))
+    """Find the class from which this one has its spec."""
+    return next(base for base in kind.__mro__ if "spec" in vars(base))
 
 
 def section_of(kind: type[Method]) -> str:
@@ -150,7 +145,7 @@ def section_of(kind: type[Method]) -> str:
 def options_of(kind: type[Method], settings: Settings) -> Any:
     """A method's own settings. Two plug-ins share a section, so each takes its part."""
     values = settings.section(section_of(kind))
-    return spec_owner(kind).spec.options.model_validate(values, extra="ignore")
+    return kind.spec.options.model_validate(values, extra="ignore")
 
 
 def train_on_trusted(

@@ -1,7 +1,7 @@
 """A phase: who takes part, what a site does, and what the server makes of it."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Self
 
 from fedrnc.maths import Records
@@ -9,10 +9,9 @@ from fedrnc.protocol.messages import Reply
 from fedrnc.strategies.interface.sampling import Draw, at_random
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.site import Site
-from fedrnc.strategies.interface.sums import Sum, Template, Totals, add_up
+from fedrnc.strategies.interface.sums import Sum, Template, Totals
 
 Update = Callable[[Records, Totals], Records]
-Combine = Callable[[Records, Iterable[Reply]], Records]
 
 
 def change_nothing(records: Records, totals: Totals) -> Records:
@@ -26,17 +25,6 @@ def send_nothing(site: Site) -> Reply:
 
 
 @dataclass(frozen=True)
-class _ByTotals:
-    """An update as a function of the replies, for a method that wraps `combine`."""
-
-    sends: Mapping[str, Template] = field(default_factory=dict)
-    update: Update = change_nothing
-
-    def __call__(self, records: Records, replies: Iterable[Reply]) -> Records:
-        return self.update(records, add_up(self.sends, records, replies))
-
-
-@dataclass(frozen=True)
 class Phase:
     """Some rounds of one kind. The server holds named records, `weights` among them."""
 
@@ -46,9 +34,9 @@ class Phase:
     """What a site does."""
     sends: Mapping[str, Template] = field(default_factory=dict)
     """The records of a reply: each a `Sum`, or a template if it stays the site's."""
-    combine: Combine = field(default_factory=_ByTotals)
-    """In place of `update`: from the server's records and the whole replies, in site
-    order, the records to store. The engine then adds nothing up."""
+    _: KW_ONLY
+    update: Update = change_nothing
+    """From the server's records and the round's totals, the records to store."""
     receives: tuple[str, ...] = ()
     """Which of the server's records ride down with the weights, once they exist."""
     choose: Callable[[Draw], list[str]] = at_random
@@ -59,8 +47,6 @@ class Phase:
     """Whether a reply's arrays may have fewer rows than their template."""
     optional: bool = False
     """Whether a round may pass without its quorum."""
-    update: Update = change_nothing
-    """From the server's records and the round's totals, the records to store."""
     until: Callable[[Records], bool] = lambda records: False
     """From the server's records, whether to skip the rounds that remain."""
     addressed: Callable[[Records, str], Records] | None = None
@@ -72,24 +58,6 @@ class Phase:
     def at_server(cls, name: str, step: Callable[[Server], Records]) -> Self:
         """One round without a message, in which `step` returns the records to store."""
         return cls(name, 1, send_nothing, alone=step)
-
-    def __post_init__(self) -> None:
-        """Make `combine` follow `sends` and `update`, unless it is the method's own."""
-        old = self.combine
-        if not isinstance(old, _ByTotals):
-            return
-        if self.update is change_nothing:  # another phase's `combine` brings its update
-            object.__setattr__(self, "update", old.update)
-        summed = {name for name, how in old.sends.items() if isinstance(how, Sum)}
-        if self.update == old.update and not summed <= {*self.sums}:
-            object.__setattr__(self, "combine", old.__call__)  # it adds those up itself
-        else:
-            object.__setattr__(self, "combine", _ByTotals(self.sends, self.update))
-
-    @property
-    def sees_replies(self) -> bool:
-        """Whether the method combines the replies itself."""
-        return not isinstance(self.combine, _ByTotals)
 
     @property
     def sums(self) -> dict[str, Sum]:

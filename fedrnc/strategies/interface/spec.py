@@ -45,6 +45,8 @@ class Spec:
     generates: str = ""
     """What generated images or generators it sends, either way. A run says so as it
     starts, and a site's policy must allow it."""
+    rebuilds_images: bool = False
+    """Whether its server rebuilds a site's images, which a policy must allow."""
     clean_data: bool = False
     """Whether its server asks for images with true labels. A sweep's tables say so."""
     one_task: bool = False

@@ -18,8 +18,7 @@ def prototype_template(records: Records) -> Arrays:
 
 def least_samples(site: Site) -> int:
     """On own data, the mean of very few images would describe those images."""
-    least: int = site.settings.section("fedrnc")["min-samples"]
-    return least if site.own_data else 1
+    return site.settings.min_samples if site.own_data else 1
 
 
 def shareable(site: Site, rows: Array) -> Array:

@@ -5,7 +5,6 @@ The proxy server REBUILDS ONE IMAGE OF EACH NEW CLASS from every site's gradient
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -70,6 +69,7 @@ class GLFC(Herded):
             "image** of each new class"
         },
         check=needs_consent,
+        rebuilds_images=True,
     )
     options: GLFCOptions
 
@@ -105,7 +105,7 @@ class GLFC(Herded):
                 rounds=1,
                 step=self.send_gradients,
                 sends={"gradients": self._gradient_template},
-                combine=self.rebuild_images,
+                update=self.rebuild_images,
                 receives=("best",),
                 choose=everyone,
                 ragged=True,
@@ -144,12 +144,12 @@ class GLFC(Herded):
             return True
         return bool(mean_entropy(site) - site.stored["entropy"]["mean"] > jump)
 
-    def rebuild_images(self, records: Records, replies: Iterable[Reply]) -> Records:
+    def rebuild_images(self, records: Records, totals: Totals) -> Records:
         """The proxy inverts the gradients, and starts its search for the best anew."""
         encoder = self._encoder(len(records["weights"]["head.bias"]))
         none = np.zeros((0, encoder.size), np.float32)
         sent = np.concatenate(
-            [none, *(r.records["gradients"]["rows"] for r in replies)]
+            [none, *(r.records["gradients"]["rows"] for r in totals.replies)]
         )
         inputs, labels = encoder.invert(sent, self.options.inversion_steps)
         return {"proxy": {"inputs": inputs, "labels": labels, "right": np.array(0)}}

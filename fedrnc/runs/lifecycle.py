@@ -1,0 +1,165 @@
+"""How a run follows a change of its sites or classes: incrementally, or by a refit."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.names import abridged, loose
+from fedrnc.protocol.messages import JoinReply
+from fedrnc.protocol.wire import NoAnswerError
+from fedrnc.runs.budget import budget_of
+from fedrnc.runs.data_kinds import DataKind, data_kind_of
+from fedrnc.runs.parts import Member
+from fedrnc.runs.state import RunState
+from fedrnc.settings.naming import Naming
+from fedrnc.settings.sections import Settings
+from fedrnc.strategies.catalogue import refits
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Lifecycle(ABC):
+    """The server's side of it. `site.client.lifecycle` has a site's."""
+
+    state: RunState
+
+    def admit(self, site: JoinReply) -> None:
+        """Enter a site with the data that it has now, or raise a NoAnswerError."""
+        data = data_kind_of(self.state, site)
+        data.check(site)
+        self._follow_site(site, self.state.members.get(site.name, Member()), data)
+        self.state.sites.enter(site)
+
+    def begin_task(self) -> None:
+        """Open the next task, unless there is no class to learn."""
+        self.state.begin_task()
+        if not (self.state.classes.names or self._can_wait_for_classes()):
+            raise UserError(
+                "the first task has no class left; check classes.drop and the decisions"
+            )
+
+    @abstractmethod
+    def redo_task(self) -> None:
+        """Have the last task learned again."""
+
+    @abstractmethod
+    def follow_settings(self, before: Settings) -> None:
+        """Follow a resume's changes to the classes' names and to the sites."""
+
+    @abstractmethod
+    def follow_folders(self, present: Collection[str]) -> None:
+        """Follow a simulation's folder of sites, which now has these."""
+
+    @abstractmethod
+    def check_forgetting(self, sites: Collection[str]) -> None:
+        """Refuse to forget these members, if their influence cannot be taken out."""
+
+    def _follow_site(self, site: JoinReply, member: Member, data: DataKind) -> None:
+        if not data.continues(site, member):
+            raise NoAnswerError(f"{site.name} has other data than it began with")
+
+    def _can_wait_for_classes(self) -> bool:
+        return False
+
+
+class Incremental(Lifecycle):
+    """The model keeps what it has learned, and changes come as further tasks."""
+
+    def redo_task(self) -> None:
+        self.state.reopen_last_task()
+
+    def follow_settings(self, before: Settings) -> None:
+        if self.state.settings.classes != before.classes:
+            self._rename(Naming(before), Naming(self.state.settings))
+
+    def follow_folders(self, present: Collection[str]) -> None:
+        """A site whose folder is gone is merely away."""
+
+    def check_forgetting(self, sites: Collection[str]) -> None:
+        if self.state.history.rounds:
+            raise UserError(
+                f"federation.forget: {self.state.settings.method} cannot take back "
+                f"what it has learned from {abridged(sites)}; start a new run with "
+                "this setting and delete this one, or use the preset photos, which can"
+            )
+
+    def _rename(self, old: Naming, new: Naming) -> None:
+        """Name a trained head's rows anew. They cannot be joined, parted or dropped."""
+        state = self.state
+        key = loose if state.merges_case else str
+        tasks = (task for member in state.members.values() for task in member.reached)
+        pairs = {(key(old(name)), new(name)) for task in tasks for name in task.classes}
+        links = {(before, key(after)) for before, after in pairs}
+        sides = zip(*links, strict=True)
+        one_to_one = all(len({*side}) == len(links) for side in sides)
+        if not one_to_one or any(bool(a) != bool(b) for a, b in links):
+            raise UserError(
+                f"classes: {state.settings.method} can rename a class that it has "
+                "learned, but not merge, part, drop or restore one; start a new run "
+                "with these settings, or use the preset photos, which can"
+            )
+        ruled = {key(n) for pair in old.rules.rename + new.rules.rename for n in pair}
+        names = {before: after for before, after in sorted(pairs) if before in ruled}
+
+        def renamed(name: str) -> str:
+            return names.get(key(name), name)
+
+        state.classes.rename(renamed)
+        state.history.rename(renamed)
+
+
+class Refit(Lifecycle):
+    """The model is a function of what the sites hold, so any change means a new fit."""
+
+    def redo_task(self) -> None:
+        self.state.position.mark_stale()
+
+    def follow_settings(self, before: Settings) -> None:
+        now = self.state.settings
+        same_sites = now.federation.removed == before.federation.removed
+        if not same_sites or now.classes != before.classes:
+            self._outdate()
+
+    def follow_folders(self, present: Collection[str]) -> None:
+        for name in sorted(self.state.members.keys() - present):
+            log.warning(
+                "Warning: the folder of %s is gone, so the model is fitted without it; "
+                "federation.forget also erases what the run's folder keeps of it",
+                name,
+            )
+            self.state.sites.remove([name])
+            self._outdate()
+
+    def check_forgetting(self, sites: Collection[str]) -> None:
+        budget_of(self.state).check_left()  # while the model is still there
+
+    def _follow_site(self, site: JoinReply, member: Member, data: DataKind) -> None:
+        if member.due and not data.may_change:
+            return super()._follow_site(site, member, data)
+        state, position = self.state, self.state.position
+        same = (site.revision, site.tasks) == (member.revision, member.tasks)
+        if same or site.name in state.settings.federation.removed:
+            return None
+        fitting = position.in_task and not position.stale and state.classes.names
+        if fitting and not budget_of(state).may_repeat:
+            raise NoAnswerError(
+                f"{site.name} is new or has changed, and a fit that has spent of the "
+                "budget cannot begin again; it can join a further fit"
+            )
+        return self._outdate()
+
+    def _can_wait_for_classes(self) -> bool:
+        members = self.state.active().values()
+        return any(self.state.classes_of(member.tasks) for member in members)
+
+    def _outdate(self) -> None:
+        if self.state.classes.names:  # or nothing has been fitted yet
+            self.state.position.mark_stale()
+
+
+def lifecycle_of(state: RunState) -> Lifecycle:
+    """Choose by the run's method."""
+    return Refit(state) if refits(state.settings.method) else Incremental(state)

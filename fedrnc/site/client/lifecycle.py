@@ -1,0 +1,172 @@
+"""Move a site through its own tasks: with buffers of images, or with all features."""
+
+import copy
+from abc import ABC, abstractmethod
+from contextlib import nullcontext
+
+import numpy as np
+
+from fedrnc.base.progress import counted, muted
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.maths import Array, Arrays
+from fedrnc.protocol.messages import Problem, SiteError, failing_as
+from fedrnc.site.folder.data import SiteData
+from fedrnc.site.store.state import SiteState
+from fedrnc.strategies.catalogue import refits
+from fedrnc.strategies.interface.method import Method
+from fedrnc.strategies.interface.records import final_weights
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.sums import add_up
+
+
+class Lifecycle(ABC):
+    """Keeps a site's ledger and its inputs in step with the federation's task."""
+
+    def __init__(
+        self, state: SiteState, site: Site, data: SiteData, method: Method
+    ) -> None:
+        self.state, self.header, self.ledger = state, state.header, state.ledger
+        self.site, self.data, self.method = site, data, method
+
+    def reach(self, due: int) -> None:
+        """Take up the open task, or move on to the federation's new one."""
+        if self.header.task == self.site.task:
+            return
+        self.end()
+        while self.header.begun < due:  # more than once after missing a whole task
+            self.end()
+            self._begin(self.header.begun)
+        self.header.task = self.site.task
+
+    def end(self) -> None:
+        """Trim the buffers, if a task is open."""
+        if self.header.open:
+            self.site.seed("end", self.header.begun - 1)
+            size = self.site.settings.buffer.size
+            keep = np.unique(self.method.remember(self.site, size)).astype(int)
+            if len(keep) > size:
+                raise SiteError(Problem.TOO_MANY)
+            self.state.buffer, self.header.open = self.site.trim(keep), False
+
+    @abstractmethod
+    def inputs(self, rows: Array) -> tuple[Array, Array]:
+        """Return those of the rows that a model can still be shown, and its inputs."""
+
+    @abstractmethod
+    def fit_alone(self) -> Arrays | None:
+        """Return the weights that this site would reach alone, if it can tell."""
+
+    @abstractmethod
+    def _take_up(self, rows: Array) -> None:
+        """Make the inputs of a new task's rows ready."""
+
+    def _begin(self, task: int) -> None:
+        ledger = self.ledger
+        with failing_as(Problem.DATA):
+            names, held_out = self.data.begin(task)
+        given = self._indices(names)
+        rows = ledger.append(task, np.maximum(given, 0), held_out)
+        self._apply_decisions()
+        # A class is not in the table if it is dropped, or decided away on every file.
+        ledger.given[rows[given < 0]] = ledger.label[rows[given < 0]]
+        if not ledger.decided[rows[given < 0]].all():
+            raise SiteError(Problem.DATA)  # it changed after the server was told
+        self._take_up(rows)
+        self.site.seed("begin", task)
+        self.method.begin_task(self.site, rows[ledger.held[rows]])
+        self.header.begun, self.header.open = task + 1, True
+        self.header.files = self.data.fingerprint(task + 1)
+
+    def _apply_decisions(self) -> None:
+        decisions = self.data.decisions()
+        self.ledger.decide(
+            np.array([*decisions], int), self._indices([*decisions.values()])
+        )
+
+    def _indices(self, names: list[str]) -> Array:
+        loosely = not self.site.settings.data.case_sensitive
+        return indices(names, self.header.classes, loosely=loosely)
+
+
+class Incremental(Lifecycle):
+    """It holds the images of the open task and of its buffers."""
+
+    def reach(self, due: int) -> None:
+        ledger, moves_on = self.ledger, self.header.task != self.site.task
+        self._apply_decisions()
+        self._fetch_images()
+        super().reach(due)
+        # What a person corrected is worth learning for as long as its file exists.
+        corrected = ledger.decided & (ledger.label != ledger.given) & ~ledger.held_out
+        if moves_on and corrected.any():
+            ledger.held |= corrected
+            self.header.open = True
+            self._fetch_images()
+
+    def inputs(self, rows: Array) -> tuple[Array, Array]:
+        held, others = rows[self.ledger.held[rows]], rows[~self.ledger.held[rows]]
+        with failing_as(Problem.DATA):
+            images, found = self.data.images(others)
+        inputs = np.concatenate([self.site.inputs(held), self.site.encode(images)])
+        return np.append(held, others[found]), inputs
+
+    def fit_alone(self) -> None:
+        return None
+
+    def _take_up(self, rows: Array) -> None:
+        self.ledger.held[rows] &= self.ledger.trusted[rows]
+        self._fetch_images()
+
+    def _fetch_images(self) -> None:
+        rows = np.flatnonzero(self.ledger.held & ~self.ledger.buffered)
+        self.site.hold(rows[:0], self.state.buffer[:0])  # make room first
+        with failing_as(Problem.DATA):
+            images, found = self.data.images(rows)
+        self.ledger.held[rows[~found]] = False
+        self.site.hold(rows[found], images)
+
+
+class Refit(Lifecycle):
+    """It holds every frozen feature and no image. Any change makes it start over."""
+
+    def inputs(self, rows: Array) -> tuple[Array, Array]:
+        return rows, self.site.inputs(rows)
+
+    def fit_alone(self) -> Arrays:
+        alone = copy.copy(self.site)
+        alone.ledger, alone.stored = copy.deepcopy(self.ledger), {}
+        records = {"weights": self.site.received["weights"]}
+        for phase in self.method.phases():
+            for _ in range(phase.rounds):
+                if phase.until(records):
+                    break
+                alone.received = {n: records[n] for n in ("weights", *phase.receives)}
+                totals = add_up(phase.sends, records, [phase.step(alone)])
+                records |= phase.update(records, totals)
+        return final_weights(records)
+
+    def _take_up(self, rows: Array) -> None:
+        """Pass through the backbone only those images whose features are not known."""
+        self.ledger.held[rows] = False
+        by_row, spec = self.state.by_row, self.site.architecture.pretrained
+        assert spec
+        features = np.zeros((len(rows), spec.width), np.float32)
+        missing = np.ones(len(rows), bool)
+        for place, feature in self.data.known_features(rows).items():
+            features[place], missing[place] = feature, False
+        chunks = self.data.chunks(np.flatnonzero(missing))
+        for chunk in counted(chunks, len(chunks), "computing features"):
+            with muted() if len(chunks) > 1 else nullcontext():
+                with failing_as(Problem.DATA):
+                    images, found = self.data.images(rows[chunk])
+                features[chunk[found]] = self.site.encode(images)
+            missing[chunk[found]] = False
+        before = by_row.get("features", features[:0])
+        by_row["features"] = np.concatenate([before, features])
+        if missing.any():
+            self.data.withdraw(rows[missing])
+
+
+def lifecycle_for(method: str) -> type[Lifecycle]:
+    """Choose by the run's method."""
+    return Refit if refits(method) else Incremental

@@ -1,0 +1,39 @@
+"""The server's checkpoint. Before format 3, its header was one flat record."""
+
+from typing import Any
+
+from fedrnc.maths import Arrays
+from fedrnc.storage.migrations.settings import upgrade_pretrained, upgrade_settings
+
+PARTS = {
+    "sites": ("members", "recipe", "forgotten"),
+    "classes": ("names", "visible"),
+    "position": ("fit_number", "stale", "task_start", "cohort", "dropped"),
+    "history": ("rounds", "scores", "pooled", "seconds", "bytes_up", "bytes_down"),
+    "pending": ("unmasking",),
+    "account": ("spent",),
+}
+SUMMARY = ("labels", "held_out", "spread", "confusions", "doubts")
+
+
+def upgrade_checkpoint(version: int, header: dict[str, Any], arrays: Arrays) -> None:
+    """Sort the fields into today's parts."""
+    settings = header["settings"]
+    upgrade_settings(version, settings)
+    if pretrained := header.get("pretrained"):
+        upgrade_pretrained(version, pretrained)
+    header.update(names=header.pop("classes"), fit_number=header.pop("edition", 0))
+    for member in header["members"].values():
+        member["summary"] = summary = _taken(member, SUMMARY)
+        singly = [(0, right, right, total) for right, total in summary["held_out"]]
+        summary["spread"] = summary.get("spread") or singly  # format 1 had no groups
+    sums = settings["method"].strip().lower() == "fedrnc-sums"
+    paid = settings.get("privacy", {}).get("epsilon")
+    if sums and header["task_start"] is not None and not paid:
+        header["stale"] = True  # that fit had other exchanges
+    for part, fields in PARTS.items():
+        header[part] = _taken(header, fields)
+
+
+def _taken(source: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: source.pop(key) for key in keys if key in source}
