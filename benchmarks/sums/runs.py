@@ -23,12 +23,12 @@ class Run:
         state, parts = checkpoint.state, []
         self.classes = state.classes.names
         for site in sorted(state.members):
-            state = SiteState.load(out / "sites" / site)
-            fit = state.stored["fit"]
+            stored = SiteState.load(out / "sites" / site)
+            fit = stored.stored["fit"]
             truth = chain(*Shard(out / "data" / site).truth())
             parts.append(
                 (
-                    state.by_row["features"][fit["rows"]],
+                    stored.by_row["features"][fit["rows"]],
                     fit["classes"][fit["given"]],
                     indices(truth, self.classes)[fit["rows"]],
                     fit["scores"],
