@@ -1,4 +1,4 @@
-"""The content of `result.json`. docs/results.md defines each field."""
+"""The content of `result.json`. docs/reference/files.md defines each field."""
 
 import hashlib
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The settings that do not belong to a method. docs/settings.md describes them."""
+"""The settings that belong to no method. docs/meanings.toml describes them."""
 
 from contextlib import suppress
 from pathlib import Path

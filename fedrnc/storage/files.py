@@ -16,7 +16,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.maths import Arrays, Records
 from fedrnc.storage.migrations import MIGRATIONS
 
-FORMAT = 3  # docs/results.md lists what each one changed
+FORMAT = 3  # CHANGELOG.md lists what each one changed
 UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
 Header = TypeVar("Header", bound=BaseModel)
 

@@ -1,4 +1,4 @@
-"""From a sweep file to its cells. docs/sweeps.md describes the file."""
+"""From a sweep file to its cells. docs/simulation.md describes the file."""
 
 import hashlib
 import json

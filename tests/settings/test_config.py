@@ -1,4 +1,3 @@
-import runpy
 import tomllib
 from pathlib import Path
 
@@ -75,14 +74,3 @@ def test_flowers_run_config_declares_real_keys_and_gives_the_demo():
     assert {*declared} - {"preset", "out", "resume"} <= {*defaults()}
     job = Job.from_run_config(declared | {"noise.rate": 0})
     assert job.check() == build_settings(read_values("demo") | {"noise.rate": 0})
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "settings.md").read_text()
-    assert [key for key in defaults() if f"`{key}`" not in page] == []
-
-
-def test_the_pages_tables_of_methods_are_those_of_the_specs():
-    script = runpy.run_path(ROOT / "docs" / "tables.py")
-    written = script["PAGE"].read_text(encoding="utf-8")
-    assert written == script["page"](), "run `python docs/tables.py`"

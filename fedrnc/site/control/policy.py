@@ -1,4 +1,4 @@
-"""What a site's operator lets the server ask. docs/site-control.md has the keys."""
+"""What a site's operator lets the server ask. docs/security.md has the keys."""
 
 from pathlib import Path
 from typing import Any, Self

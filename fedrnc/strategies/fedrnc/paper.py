@@ -1,6 +1,6 @@
 """FedRNC (Huang et al., AAAI 2026): filter by loss, then relabel by prototypes.
 
-docs/method.md says how we read the points that the paper leaves open.
+docs/reference/fedrnc.md says how we read the points that the paper leaves open.
 """
 
 from dataclasses import replace

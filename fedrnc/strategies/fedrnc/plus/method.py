@@ -1,4 +1,4 @@
-"""FedRNC-plus: verdicts from a posterior that can abstain. See docs/fedrnc-plus.md."""
+"""FedRNC-plus: verdicts from a posterior that can abstain."""
 
 from dataclasses import replace
 from itertools import pairwise

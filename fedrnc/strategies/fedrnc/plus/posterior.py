@@ -1,6 +1,6 @@
 """Which class a sample is, given its looks, its label and the rest of its task.
 
-docs/fedrnc-plus.md explains the steps.
+docs/reference/fedrnc.md explains the steps.
 """
 
 from collections.abc import Callable

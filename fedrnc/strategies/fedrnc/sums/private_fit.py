@@ -1,7 +1,7 @@
 """How `fedrnc-sums` fits its head under a privacy budget.
 
 An image's part in a record depends only on the image and on what the server has sent,
-so no step needs an earlier one at that site. docs/privacy-budget.md explains the steps.
+so no step needs an earlier one at that site. docs/privacy.md explains the steps.
 """
 
 from dataclasses import dataclass
