@@ -12,7 +12,8 @@ import shlex
 import shutil
 import sys
 import tomllib
-from contextlib import chdir, contextmanager, redirect_stdout, suppress
+from contextlib import chdir, contextmanager, redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,6 +26,7 @@ import fedrnc
 from fedrnc.cli.main import app
 from fedrnc.launch import flower
 from fedrnc.runs.job import Job
+from fedrnc.runs.plugins import look_for_plugins
 from fedrnc.settings.values import flatten, read_values
 from fedrnc.site.control.policy import Policy
 from fedrnc.sweep.plan import read_cells
@@ -96,11 +98,10 @@ def zoo(tmp_path_factory):
     put(folder / "export.json", json.dumps([answer]).encode())
     put(folder / "sure.py", blocks_of(ROOT / "docs/own-method.md")[0][1].encode())
     torch.save({"noisy_label": [3, 1]}, folder / "CIFAR-100_human.pt")
-    (folder / "benchmarks").symlink_to(ROOT / "benchmarks")
     save_dinov2(folder.parent / "my-model")
     with chdir(folder), in_miniature(folder.parent):
         fedrnc.run("photos", {"data.sites": "sites"}, "runs/zoo")
-    shutil.copytree(folder, folder.with_name("clean"), symlinks=True)
+    shutil.copytree(folder, folder.with_name("clean"))
     return folder
 
 
@@ -108,7 +109,7 @@ def zoo(tmp_path_factory):
 def workplace(zoo):
     """A fresh copy at the same path, since a run knows its sites by their paths."""
     shutil.rmtree(zoo)
-    shutil.copytree(zoo.with_name("clean"), zoo, symlinks=True)
+    shutil.copytree(zoo.with_name("clean"), zoo)
     data = {"XDG_DATA_HOME": str(zoo / "data")}
     with chdir(zoo), in_miniature(zoo.parent), patch.dict(os.environ, data):
         yield
@@ -149,11 +150,11 @@ def execute(arguments):
         return
     name, *rest = arguments
     if name in ("run", "sweep", "server", "site"):
-        with patch.object(sys, "path", [*sys.path, str(Path.cwd())]):
-            given = parse(arguments)
+        look_for_plugins([Path()])
+        given = parse(arguments)
         if name != "run" or given["superlink"] or given["source"] not in RUNNABLE:
             return
-        if not given["resume"]:  # a page starts from nothing, and a default is a time
+        if not given["resume"]:  # a new run needs an empty folder
             arguments = [*arguments, "--out", str(given["out"] or "runs/new")]
             shutil.rmtree(arguments[-1], ignore_errors=True)
     elif name == "forget":
@@ -166,15 +167,13 @@ def follow(words):
         case ["fedrnc", *arguments]:
             execute(arguments)
         case ["docker", *rest]:
-            for before, word, start in zip(rest, rest[1:], range(1, 99), strict=False):
-                if before == "fedrnc" and word in CLI.commands:
-                    parse(rest[start:])
+            for place, (first, second) in enumerate(pairwise(rest)):
+                if first == "fedrnc" and second in CLI.commands:
+                    parse(rest[place + 1 :])
         case ["flwr", "run", ".", *options]:
             project = tomllib.loads((ROOT / "pyproject.toml").read_text())
             declared = flatten(project["tool"]["flwr"]["app"]["config"])
-            pairs = ""
-            with suppress(ValueError):
-                pairs = options[options.index("--run-config") + 1]
+            pairs = dict(pairwise(options)).get("--run-config", "")
             config = flatten(tomllib.loads("\n".join(pairs.split())))
             assert config.keys() <= declared.keys()
             Job.from_run_config(declared | config).check()
@@ -191,7 +190,7 @@ def save(name, text):
     if name == "policy.toml":
         Policy.load(Path(name))
     elif name.endswith(".toml") and "[grid]" not in text:
-        parse(["run", name, "--set", "data.sites=sites"] if "[classes]" in text else ["run", name])
+        parse(["run", name])
 
 
 @pytest.mark.parametrize("page", [p for p in GUIDES if blocks_of(p)], ids=name_of)
@@ -210,8 +209,10 @@ def test_a_reader_can_follow_the_page(page, workplace):
 
 
 @pytest.mark.parametrize("page", PAGES[len(GUIDES) :], ids=name_of)
-def test_a_benchmarks_commands_exist(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_a_benchmarks_commands_exist(page, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    Path("benchmarks").symlink_to(ROOT / "benchmarks")
+    Path("sites.csv").write_text("label,site\nfox,1\nowl,2\n")
     for language, text in blocks_of(page):
         assert language == "sh"
         for words in commands_in(text):
