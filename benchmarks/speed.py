@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py --data CIFAR100_FOLDER --json FILE
 
-Run it on an idle Linux machine, with the extra `benchmark`. benchmarks/speed.md explains it.
+Run it on an idle Linux machine, with the extra `benchmark`. speed.md explains it.
 """
 
 import argparse
