@@ -69,13 +69,31 @@ def cleanlab(case: Case) -> dict[str, float]:
     """Its average precision at finding wrong labels, from five-fold probabilities."""
     if not case.wrong.any():
         return {}
-    inputs, precisions = StandardScaler().fit_transform(case.inputs), []
+    inputs = StandardScaler().fit_transform(case.inputs)
     labels = np.unique(case.given, return_inverse=True)[1]
-    for strength in (0.001, 0.01):
-        model = LogisticRegression(C=strength, tol=1e-3)
-        with warnings.catch_warnings(action="ignore"):  # a class may miss a fold
-            found = cross_val_predict(model, inputs, labels, method="predict_proba")
-        for score in SCORES:
-            quality = get_label_quality_scores(labels, found, method=score)
-            precisions.append(100 * average_precision_score(case.wrong, -quality))
-    return {"precision": max(precisions)}
+    probabilities = out_of_fold(inputs, labels)
+    return {"precision": best_precision(labels, probabilities, case.wrong)}
+
+
+def logistics() -> list[LogisticRegression]:
+    """The models that cleanlab is tried with."""
+    return [LogisticRegression(C=strength, tol=1e-3) for strength in (0.001, 0.01)]
+
+
+def out_of_fold(inputs: Array, labels: Array) -> list[Array]:
+    """Five-fold probabilities, (samples, classes), from each of those models."""
+    with warnings.catch_warnings(action="ignore"):  # a class may miss a fold
+        return [
+            cross_val_predict(model, inputs, labels, method="predict_proba")
+            for model in logistics()
+        ]
+
+
+def best_precision(labels: Array, probabilities: list[Array], wrong: Array) -> float:
+    """The best average precision of cleanlab's scores for `wrong`, in percent."""
+    qualities = (
+        get_label_quality_scores(labels, found, method=score)
+        for found in probabilities
+        for score in SCORES
+    )
+    return 100 * max(average_precision_score(wrong, -q) for q in qualities)

@@ -2,18 +2,12 @@
 
 import numpy as np
 from cleanlab.filter import find_label_issues
-from cleanlab.rank import get_label_quality_scores
-from real.pooled import SCORES, within_classes
+from real.pooled import best_precision, logistics, out_of_fold, within_classes
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, balanced_accuracy_score
-from sklearn.model_selection import cross_val_predict
+from sklearn.metrics import balanced_accuracy_score
 
 from fedrnc.maths import Array
 from sums.runs import Run
-
-
-def logistics() -> list[LogisticRegression]:
-    return [LogisticRegression(C=strength, tol=1e-3) for strength in (0.001, 0.01)]
 
 
 def logits(run: Run, rows: Array, labels: Array, **options: object) -> Array:
@@ -47,19 +41,11 @@ class Cleanlab:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.probabilities = [
-            cross_val_predict(model, run.features, run.given, method="predict_proba")
-            for model in logistics()
-        ]
+        self.probabilities = out_of_fold(run.features, run.given)
 
     def precision(self) -> float:
         """Its average precision at finding the wrong labels."""
-        qualities = (
-            get_label_quality_scores(self.run.given, found, method=score)
-            for found in self.probabilities
-            for score in SCORES
-        )
-        return 100 * max(average_precision_score(self.run.wrong, -q) for q in qualities)
+        return best_precision(self.run.given, self.probabilities, self.run.wrong)
 
     def refitted(self) -> float:
         """The accuracy of pooled training without the samples that it flags."""

@@ -11,6 +11,7 @@ import scipy
 
 from fedrnc.maths import Array
 from fedrnc.maths.framing import unpack
+from fedrnc.maths.groups import joined
 
 SIDE, LEVELS = 12, 8  # of a sketch's thumbnail, and of each colour in its histogram
 THUMBNAIL, SKETCH = 3 * SIDE**2, 3 * SIDE**2 + LEVELS**3
@@ -91,25 +92,16 @@ def with_scenes(groups: Array, sketches: Array, labels: Array) -> Array:
 
     A scene stays within half of its class, since the colours may be the class's own.
     """
-    roots, sizes = list(range(len(groups))), np.bincount(groups).tolist()
-
-    def root(group: int) -> int:
-        while roots[group] != group:
-            group = roots[group]
-        return group
-
     greys = np.arange(LEVELS) * (LEVELS**2 + LEVELS + 1)
     grey = np.square(sketches[:, THUMBNAIL + greys] / 255).sum(axis=1)
+    pairs, most = [], np.zeros(len(labels), int)
     for label in np.unique(labels):
-        rows = np.flatnonzero((labels == label) & (grey <= 1 - COLOURFUL))
-        most = min(LARGEST_SCENE, np.count_nonzero(labels == label) // 2)
-        for _, i, j in sorted(_same_colours(sketches[rows]), reverse=True):
-            small, large = sorted(
-                (root(groups[rows[i]]), root(groups[rows[j]])), key=sizes.__getitem__
-            )
-            if small != large and sizes[small] + sizes[large] <= most:
-                roots[small], sizes[large] = large, sizes[small] + sizes[large]
-    return np.array([root(group) for group in groups], dtype=int)
+        ours = labels == label
+        most[ours] = min(LARGEST_SCENE, np.count_nonzero(ours) // 2)
+        rows = np.flatnonzero(ours & (grey <= 1 - COLOURFUL))
+        alike = sorted(_same_colours(sketches[rows]), reverse=True)
+        pairs += [(rows[i], rows[j]) for _, i, j in alike]
+    return joined(groups, pairs, lambda i, _, size: size <= most[i])
 
 
 def _same_colours(sketches: Array) -> Iterator[tuple[float, int, int]]:

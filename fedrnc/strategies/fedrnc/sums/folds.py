@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from fedrnc.maths import Array
+from fedrnc.maths.groups import joined
 
 FOLDS = 5
 SINGLES, PAIRS = ([*combinations(range(FOLDS), size)] for size in (1, 2))
@@ -19,38 +20,18 @@ def near_copies(features: Array, labels: Array, scenes: Array) -> tuple[Array, A
     """Group the images whose features all but coincide, alone and with their `scenes`.
 
     A scene is a loose guess that may hold much of a class. So it decides only which
-    images share a fold, and near-copies alone share a vote.
+    images share a fold, and near-copies alone share a vote. A group stays within half
+    of its class, since a small class unlike all others would pass for one burst.
     """
-    rows = np.arange(len(features))
+    rows, halves = np.arange(len(features)), np.bincount(labels)[labels] / 2
     pairs = [(i, j) for _, i, j in sorted(_near_pairs(features, labels, rows))]
-    copies, groups = (_joined(g, pairs, features, labels) for g in (rows, scenes))
-    return copies, groups
 
+    def fits(i: int, j: int, size: int) -> bool:
+        within = size <= max(halves[i], halves[j])
+        return within or np.array_equal(features[i], features[j])
 
-def _joined(
-    groups: Array, pairs: list[tuple[int, int]], features: Array, labels: Array
-) -> Array:
-    """Join the `groups`, (samples,), of each pair in turn.
-
-    A group stays within half of its class, since a small class that is unlike all
-    others would pass for one burst of shots.
-    """
-    groups = np.unique(groups, return_inverse=True)[1]
-    roots, sizes = [*range(len(groups))], np.bincount(groups).tolist()
-    halves = np.bincount(labels)[labels] / 2
-
-    def root(group: int) -> int:
-        while roots[group] != group:
-            group = roots[group]
-        return group
-
-    for i, j in pairs:
-        small, large = sorted((root(groups[i]), root(groups[j])), key=sizes.__getitem__)
-        size = sizes[small] + sizes[large]
-        fits = size <= max(halves[i], halves[j]) or (features[i] == features[j]).all()
-        if small != large and fits:
-            roots[small], sizes[large] = large, size
-    return np.array([*map(root, groups)], int)
+    scenes = np.unique(scenes, return_inverse=True)[1]
+    return joined(rows, pairs, fits), joined(scenes, pairs, fits)
 
 
 def _near_pairs(
@@ -98,11 +79,11 @@ def folds_of(groups: Array, features: Array, labels: Array, least: int) -> Array
             ours = marks[labels == label]
             held, sizes = np.unique(ours % FOLDS, return_counts=True)
             if len(held) > 1:  # its smallest fold joins a group of the next smallest
-                leaving, joined = (
+                leaving, staying = (
                     ours[ours % FOLDS == f]
                     for f in held[sizes.argsort(kind="stable")[:2]]
                 )
-                marks[np.isin(marks, leaving)] = joined.min()
+                marks[np.isin(marks, leaving)] = staying.min()
 
 
 def held_out_logits(heads: Array, inputs: Array, folds: Array) -> Array:

@@ -1,0 +1,30 @@
+"""Join groups of samples pair by pair, within a limit on their size."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from fedrnc.maths import Array
+
+
+def joined(
+    groups: Array,
+    pairs: Iterable[tuple[int, int]],
+    fits: Callable[[int, int, int], bool],
+) -> Array:
+    """Join the groups of each pair of rows in turn, if `fits(row, row, joint size)`.
+
+    `groups` and the result are (samples,), of numbers below the number of samples.
+    """
+    roots, sizes = [*range(len(groups))], np.bincount(groups).tolist()
+
+    def root(group: int) -> int:
+        while roots[group] != group:
+            group = roots[group]
+        return group
+
+    for i, j in pairs:
+        small, large = sorted((root(groups[i]), root(groups[j])), key=sizes.__getitem__)
+        if small != large and fits(i, j, size := sizes[small] + sizes[large]):
+            roots[small], sizes[large] = large, size
+    return np.array([*map(root, groups)], int)
