@@ -258,11 +258,11 @@ def split(
 ) -> None:
     """Split a benchmark into a shard per site, and a test shard for the server."""
     from fedrnc.data_prep.benchmark.split import write_shards
+    from fedrnc.storage.migrations.settings import refuse_retired
     from fedrnc.strategies.checks import build_settings
 
-    settings = build_settings(
-        absolute_paths(read_values(source, pairs or ()), Path.cwd())
-    )
+    refuse_retired(values := read_values(source, pairs or ()))
+    settings = build_settings(absolute_paths(values, Path.cwd()))
     if out.is_file() or any(out.glob("*")):
         raise UserError(f"--out: {out} is not an empty folder; choose another")
     write_shards(settings, out.resolve())

@@ -1,6 +1,7 @@
 """`model.safetensors`: the weights, with all that is needed to use them."""
 
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +26,11 @@ JUDGE = "strangeness."  # starts the names of the arrays that tell unknown class
 class ModelCard(Architecture, frozen=True):
     """Images are upright RGB, framed as `crop` says, as (pixel - mean) / std."""
 
+    KIND: ClassVar[str] = "model"
+
     classes: list[str]
     crop: Crop = 0.0
-    bits: Bits = "format-1"
+    bits: Bits = "auto"
     mean: float = models.PIXEL_MEAN
     std: float = models.PIXEL_STD
 

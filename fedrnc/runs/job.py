@@ -45,6 +45,7 @@ from fedrnc.settings.values import (
 )
 from fedrnc.site.client.sources import OwnFolder
 from fedrnc.site.store.folders import StateFolders
+from fedrnc.storage.migrations.settings import refuse_retired
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
 from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
 
@@ -153,6 +154,7 @@ class Job(BaseModel):
             checkpoint = self._reopen(simulated)
         else:
             settings = self._settings({}, simulated, nodes)
+            refuse_retired(values_of(settings))
             state = RunState(
                 settings=settings,
                 simulated=simulated,

@@ -8,11 +8,7 @@ from fedrnc.strategies.catalogue import specs_of
 from fedrnc.strategies.checks import build_settings
 
 OF_BENCHMARKS = ("data.name", "data.path", "split.", "noise.")
-FORMAT_2_PHOTOS: Values = {
-    "data.size": 98,
-    "data.crop": 0.875,
-    "model.patch-means": False,
-}
+FRAMING = ("data.size", "data.crop", "model.patch-means")
 
 
 def is_own_data(values: Values, simulated: bool) -> bool:
@@ -43,4 +39,4 @@ def _trains_a_backbone(values: Values) -> bool:
 
 def for_resuming(preset: str | None) -> Values:
     """A run keeps its own framing and features, whatever its preset has by now."""
-    return {k: v for k, v in read_values(preset).items() if k not in FORMAT_2_PHOTOS}
+    return {k: v for k, v in read_values(preset).items() if k not in FRAMING}

@@ -22,7 +22,7 @@ class Pretrained(BaseModel, frozen=True):
     digest: str  # of its files and `size`
     revision: str | None = Field(default=None, pattern=r"^[0-9a-f]{40}$")  # on the Hub
     bgr: bool = False  # whether it takes blue first
-    format_1: bool = True  # that took mean and std as stated, and let ViT-MAE mask
+    format_1: bool = False  # only a migration sets it, for features as they were then
     patch_means: bool = False  # whether two blocks' mean patches follow the class token
     framed: int | None = None  # `data.size`, if it takes pictures of any proportions
 

@@ -3,25 +3,25 @@
 from fedrnc.storage.files import (
     FORMAT,
     damaged,
+    exists,
     in_c_order,
     load,
     load_records,
     save,
     save_records,
     too_new,
-    versioned_records,
     write_atomically,
 )
 
 __all__ = [
     "FORMAT",
     "damaged",
+    "exists",
     "in_c_order",
     "load",
     "load_records",
     "save",
     "save_records",
     "too_new",
-    "versioned_records",
     "write_atomically",
 ]

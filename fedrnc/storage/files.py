@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Arrays, Records
-from fedrnc.storage.migrations import MIGRATIONS
+from fedrnc.storage import migrations
 
 FORMAT = 3  # CHANGELOG.md lists what each one changed
 UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
@@ -70,20 +70,19 @@ def save_records(
 
 def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
     """Undo `save_records`."""
-    return versioned_records(path, header)[1:]
-
-
-def versioned_records(path: Path, header: type[Header]) -> tuple[int, Header, Records]:
-    """As `load_records`, after the file's format. Format 1 escaped nothing."""
     version, found, arrays = _read(path, header)
-    plain = str if version == 1 else unquote
     records: Records = {}
-    for full, value in arrays.items():
+    for full, value in migrations.escape_record_names(version, arrays).items():
         name, slash, key = full.rpartition("/")
-        record = records.setdefault(plain(name if slash else key), {})
+        record = records.setdefault(unquote(name if slash else key), {})
         if slash:
-            record[plain(key)] = value
-    return version, found, records
+            record[unquote(key)] = value
+    return found, records
+
+
+def exists(path: Path, header: type[BaseModel]) -> bool:
+    """Tell whether `load` would find a file."""
+    return migrations.locate(path, _kind(header)).exists()
 
 
 def damaged(path: Path, how: str = "or is another kind of file") -> UserError:
@@ -98,7 +97,33 @@ def too_new(path: Path, unknown: str) -> UserError:
     )
 
 
+def _kind(header: type[BaseModel]) -> str:
+    return getattr(header, "KIND", "")
+
+
 def _read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
+    def beside(name: str) -> dict[str, Any] | None:
+        other = path.with_name(name)
+        return json.loads(_checked(other)[1]) if other.exists() else None
+
+    version, text, arrays = _checked(path := migrations.locate(path, _kind(header)))
+    try:
+        if version < FORMAT:
+            fields = json.loads(text)
+            migrations.migrate(_kind(header), version, fields, arrays, beside)
+            text = json.dumps(fields)
+        return version, header.model_validate_json(text), arrays
+    except ValidationError as error:
+        problems = error.errors()
+        if all(problem["type"] in UNKNOWN for problem in problems):
+            raise too_new(path, ".".join(map(str, problems[0]["loc"]))) from error
+        raise damaged(path) from error
+    except (LookupError, ValueError) as error:
+        raise damaged(path) from error
+
+
+def _checked(path: Path) -> tuple[int, str, Arrays]:
+    """Return a file's format, header and arrays as they were written."""
     try:
         with safe_open(path, "np") as file:
             metadata = file.metadata() or {}
@@ -107,20 +132,9 @@ def _read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         if metadata["crc32"] != _crc32(metadata["header"], arrays):
             raise damaged(path)
-        text = metadata["header"]
-        if version < FORMAT and (
-            migrate := MIGRATIONS.get(getattr(header, "KIND", ""))
-        ):
-            migrate(version, fields := json.loads(text), arrays)
-            text = json.dumps(fields)
-        return version, header.model_validate_json(text), arrays
-    except ValidationError as error:
-        problems = error.errors()
-        if all(problem["type"] in UNKNOWN for problem in problems):
-            raise too_new(path, ".".join(map(str, problems[0]["loc"]))) from error
-        raise damaged(path) from error
     except (SafetensorError, KeyError, ValueError) as error:
         raise damaged(path) from error
+    return version, metadata["header"], arrays
 
 
 def _escaped(name: object) -> str:

@@ -16,12 +16,12 @@ from fedrnc.data_prep.benchmark.split import split_keys
 from fedrnc.results.result import RESULT
 from fedrnc.runs.checkpoint import stored_state
 from fedrnc.runs.job import Job
-from fedrnc.runs.presets import FORMAT_2_PHOTOS
-from fedrnc.runs.resume import MAY_CHANGE, idle_keys
+from fedrnc.runs.resume import MAY_CHANGE
 from fedrnc.settings import values as config
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
-from fedrnc.strategies.catalogue import parts_of, specs_of
+from fedrnc.storage.migrations.sweep import as_asked, former_meaning, idle_keys
+from fedrnc.strategies.catalogue import built_in, parts_of, specs_of
 from fedrnc.strategies.checks import defaults
 
 GRID = "grid."
@@ -71,9 +71,10 @@ def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
     # A site that is left out of a round would make the comparison unfair.
     base = Job(values={"federation.quorum": 1} | values, out=out, preset=preset)
     cells = _cells(base, axes, fixed)
-    # A sweep that format 2 began goes on as it was, so that its cells compare.
-    with suppress(UserError):
-        if former := _as_in_format_2(base, cells[0].settings):
+    with suppress(UserError):  # a sweep goes on as it began, so that its cells compare
+        own_data = bool(cells[0].settings.data.sites)
+        if meant := former_meaning(base.preset, base.values, own_data):
+            former = Job(preset=meant[0], values=meant[1], out=out)
             before, now = _cells(former, axes, fixed), {cell.job.out for cell in cells}
             if any(c.job.out not in now and c.job.out.exists() for c in before):
                 cells = before
@@ -97,15 +98,6 @@ def _cells(base: Job, axes: dict[str, list[Choice]], fixed: Values) -> list[Cell
             row += " (clean data at the server)"
         cells.append(Cell(row, title, settings, job))
     return cells
-
-
-def _as_in_format_2(base: Job, settings: Settings) -> Job | None:
-    """What the same request meant then, if that was something else."""
-    if base.preset == "photos":
-        return base.model_copy(update={"values": FORMAT_2_PHOTOS | base.values})
-    if base.preset is None and settings.data.sites:
-        return base.model_copy(update={"preset": "own-data"})
-    return None
 
 
 def _check_fairness(cells: list[Cell]) -> None:
@@ -163,7 +155,8 @@ def _folder_for(settings: Settings, cells: Path) -> Path:
 def _telling(values: Values) -> Values:
     """The values that decide a run's result."""
     method = "+".join(parts_of(values["method"]))
-    idle = NEUTRAL | idle_keys(values)
+    used = {spec.name for spec in specs_of(values["method"])}
+    idle = NEUTRAL | idle_keys(values, built_in().keys() - used)
     return {k: v for k, v in values.items() if k not in idle} | {"method": method}
 
 
@@ -173,9 +166,7 @@ def _may_hold(folder: Path, values: Values) -> bool:
     with suppress(UserError):  # a damaged cell fails alone, if it has to run at all
         state = stored_state(folder)
     if state:
-        stored = config.values_of(state.settings)
-        if stored["data.bits"] == "format-1":  # it began before there was a choice
-            del stored["data.bits"], stored["model.precision"]
+        stored = as_asked(config.values_of(state.settings))
     elif (folder / RESULT).exists():  # there, what was left open is filled in
         stored = config.flatten(json.loads((folder / RESULT).read_bytes())["config"])
         values = {key: value for key, value in values.items() if value is not None}

@@ -21,7 +21,7 @@ from fedrnc.predict import Model
 from fedrnc.runs.checkpoint import Checkpoint
 from tests.grid import DirectGrid, run
 from tests.programs import ROOT
-from tests.test_released import RELEASED
+from tests.storage.test_format_1 import RELEASED
 
 OLDER = Path(sys.prefix) / "older"
 THERE = """

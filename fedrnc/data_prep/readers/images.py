@@ -15,6 +15,7 @@ from fedrnc.data_prep.readers.deep_images import UnreadableImageError, check_siz
 from fedrnc.data_prep.readers.levels import to_levels
 from fedrnc.maths import Array, framing
 from fedrnc.settings.sections import Frame
+from fedrnc.storage.migrations.settings import FORMAT_1_BITS
 
 __all__ = [
     "UnreadableImageError",
@@ -64,7 +65,7 @@ def read_image(
     """
     notes = [] if notes is None else notes
     with opened(file) as content:
-        pixels = _framed_upright(_decoded(content, frame, notes), frame)
+        pixels = _framed_upright(_decoder(frame, notes).decode(content), frame)
     if max(np.ptp(pixels[..., band]) for band in range(3)) < 8 or pixels.max() < 16:
         notes.append(BLANK)
     return framing.pack(pixels, frame.size)
@@ -73,7 +74,7 @@ def read_image(
 def read_whole(file: Path, frame: Frame) -> Image.Image:
     """The upright picture in its own shape, with at most `frame.size` on a side."""
     with opened(file) as content:
-        image = _decoded(content, frame, [])
+        image = _decoder(frame, []).decode(content)
         turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
         (whole := image.convert("RGB")).thumbnail((frame.size, frame.size))
     return whole if turn is None else whole.transpose(turn)
@@ -84,7 +85,7 @@ def to_pixels(image: Image.Image, frame: Frame) -> Array:
     name, unread = getattr(image, "filename", ""), getattr(image, "tile", None)
     if name and unread and image.format in ("TIFF", "PNG") and not image.tell():
         return read_image(Path(name), frame)  # Pillow might lose some of its bits
-    pixels = _framed_upright(_in_levels(image, frame, []), frame)
+    pixels = _framed_upright(_decoder(frame, []).in_levels(image), frame)
     return framing.pack(pixels, frame.size)
 
 
@@ -141,66 +142,78 @@ def _with_pillow(content: BinaryIO) -> Image.Image:
     return image
 
 
-def _decoded(content: BinaryIO, frame: Frame, notes: list[str]) -> Image.Image:
-    if frame.bits == "format-1":  # all that Pillow could open was left to it
-        with suppress(UnidentifiedImageError):
-            return _by_pillow(content, frame, notes)
-        content.seek(0)
-    reader, bits = (
-        _reader_of(content),
-        frame.bits if isinstance(frame.bits, int) else None,
-    )
-    if image := reader and reader(content, bits, notes):
-        return _in_levels(image, frame, notes)
-    return _by_pillow(content, frame, notes)
+class _Decoder:
+    """Decodes to 8 bits without transparency, and notes what the owner should know."""
 
+    def __init__(self, frame: Frame, notes: list[str]) -> None:
+        self.size, self.notes = frame.size, notes
+        self.bits = frame.bits if isinstance(frame.bits, int) else None
 
-def _by_pillow(content: BinaryIO, frame: Frame, notes: list[str]) -> Image.Image:
-    image = _with_pillow(content)
-    if image.format in ("GIF", "WEBP", "PNG", "AVIF") and getattr(
-        image, "is_animated", False
-    ):
-        deep_images.first_only("several", notes)
-    image.draft(None, (2 * frame.size,) * 2)  # large JPEGs decode much faster
-    return _in_levels(image, frame, notes)
+    def decode(self, content: BinaryIO) -> Image.Image:
+        reader = _reader_of(content)
+        if image := reader and reader(content, self.bits, self.notes):
+            return self.in_levels(image)
+        return self.by_pillow(content)
 
-
-def _in_levels(image: Image.Image, frame: Frame, notes: list[str]) -> Image.Image:
-    """The image in 8 bits and without transparency, with its orientation."""
-    image.load()  # this turns a TIFF upright already
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    if image.mode.startswith("I") or image.mode == "F":
-        values, bits = (
-            np.asarray(image),
-            frame.bits if isinstance(frame.bits, int) else None,
-        )
-        old, bits = frame.bits == "format-1", None if image.format == "PPM" else bits
-        image = Image.fromarray(
-            _as_format_1(values) if old else to_levels(values, notes, bits)
-        )
-    elif image.has_transparency_data:
-        image = image.convert("RGBA")
-        if (
-            frame.bits != "format-1"
-            and 0 < np.asarray(image.getchannel("A")).max() < 250
+    def by_pillow(self, content: BinaryIO) -> Image.Image:
+        image = _with_pillow(content)
+        if image.format in ("GIF", "WEBP", "PNG", "AVIF") and getattr(
+            image, "is_animated", False
         ):
-            image.putalpha(255)  # with nothing opaque, it is some other band
-        ground = (
-            "white" if frame.bits == "format-1" or not _is_white(image) else "black"
-        )
-        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
-    else:
+            deep_images.first_only("several", self.notes)
+        image.draft(None, (2 * self.size,) * 2)  # large JPEGs decode much faster
+        return self.in_levels(image)
+
+    def in_levels(self, image: Image.Image) -> Image.Image:
+        """Bring the image to 8 bits without transparency, and keep its orientation."""
+        image.load()  # this turns a TIFF upright already
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        if image.mode.startswith("I") or image.mode == "F":
+            image = Image.fromarray(self.scaled(image))
+        elif image.has_transparency_data:
+            image = self.opaque(image.convert("RGBA"))
+        else:
+            return image
+        image.getexif()[ExifTags.Base.Orientation] = orientation
         return image
-    image.getexif()[ExifTags.Base.Orientation] = orientation
-    return image
+
+    def scaled(self, image: Image.Image) -> Array:
+        bits = None if image.format == "PPM" else self.bits
+        return to_levels(np.asarray(image), self.notes, bits)
+
+    def opaque(self, image: Image.Image) -> Image.Image:
+        if 0 < np.asarray(image.getchannel("A")).max() < 250:
+            image.putalpha(255)  # with nothing opaque, it is some other band
+        return _laid_on("black" if _is_white(image) else "white", image)
 
 
-def _as_format_1(values: Array) -> Array:
-    if values.itemsize == 2:
-        return (values >> 8).astype(np.uint8)
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    levels: Array = np.rint(255 * ((values - values.min()) / (np.ptp(values) or 1)))
-    return levels.astype(np.uint8)
+class _Format1Decoder(_Decoder):
+    """Gives the pixels that a run or model of format 1 was trained on."""
+
+    def decode(self, content: BinaryIO) -> Image.Image:
+        with suppress(UnidentifiedImageError):
+            return self.by_pillow(content)
+        content.seek(0)
+        return super().decode(content)
+
+    def scaled(self, image: Image.Image) -> Array:
+        values: Array = np.asarray(image)
+        if values.itemsize == 2:
+            return (values >> 8).astype(np.uint8)
+        values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+        levels: Array = np.rint(255 * ((values - values.min()) / (np.ptp(values) or 1)))
+        return levels.astype(np.uint8)
+
+    def opaque(self, image: Image.Image) -> Image.Image:
+        return _laid_on("white", image)
+
+
+def _decoder(frame: Frame, notes: list[str]) -> _Decoder:
+    return (_Format1Decoder if frame.bits == FORMAT_1_BITS else _Decoder)(frame, notes)
+
+
+def _laid_on(ground: str, image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
 
 
 def _is_white(image: Image.Image) -> bool:

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
-from typing import Self
 
 import numpy as np
 import safetensors.torch
@@ -51,8 +50,6 @@ def precision_on(architecture: Architecture, device: str) -> Precision:
     assert spec
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     integers = device == "cpu" and x86 and dinov2.is_plain(spec)
-    if spec.format_1:
-        return "float32"
     if architecture.precision != "auto" and (
         architecture.precision != "int8" or integers
     ):
@@ -70,29 +67,25 @@ def _cpu_has_bfloat16() -> bool:
 
 @dataclass(frozen=True)
 class FeaturePass:
-    """One way to make a architecture's features."""
+    """One way to make an architecture's features."""
 
     architecture: Architecture
     spec: Pretrained
     device: str
     precision: Precision
 
-    @classmethod
-    def of(cls, architecture: Architecture, device: str) -> Self:
-        assert architecture.pretrained
-        return cls(
-            architecture,
-            architecture.pretrained,
-            device,
-            precision_on(architecture, device),
-        )
+    @staticmethod
+    def of(architecture: Architecture, device: str) -> "FeaturePass":
+        """Choose the way for this machine's device."""
+        spec = architecture.pretrained
+        assert spec
+        kind = _Format1Pass if spec.format_1 else FeaturePass
+        return kind(architecture, spec, device, precision_on(architecture, device))
 
     @property
     def name(self) -> str:
         """Ways with one name give the same features. It begins with their format."""
         spec = self.spec
-        if spec.format_1:
-            return f"1-{spec.digest}"
         config = json.loads(spec.config)  # the rest changes with transformers' release
         unused = {key for key in ("patch_means", "framed") if not getattr(spec, key)}
         recipe = spec.model_dump(exclude={"config", "revision", *unused})
@@ -102,12 +95,21 @@ class FeaturePass:
 
     @property
     def batch(self) -> int:
-        if self.spec.format_1:
-            return 16
         fitting = max(GPU_PIXELS // self.spec.size**2, CPU_BATCH)
         if self.spec.framed:
             return 1 if self.device == "cpu" else min(GPU_SHAPED, fitting)
         return CPU_BATCH if self.device == "cpu" else min(GPU_BATCH, fitting)
+
+    def load(self) -> nn.Module:
+        """Load the network, which for a plain DINOv2 needs no transformers."""
+        if dinov2.is_plain(self.spec):
+            weights: dict[str, torch.Tensor] = {}
+            for file in hub.weight_files(hub.checked_folder(self.architecture)):
+                loaded = safetensors.torch.load_file(file).items()
+                weights |= {k.removeprefix("dinov2."): value for k, value in loaded}
+            if dinov2.can_run(self.spec, weights):
+                return dinov2.Dinov2(self.spec, weights, self.precision)
+        return checked_backbone(self.architecture)
 
     def __call__(self, images: Array) -> Array:
         """From uint8 (samples, size, size, 3) to (samples, features).
@@ -146,16 +148,24 @@ class FeaturePass:
         return features
 
 
+class _Format1Pass(FeaturePass):
+    """Makes features that equal, bit for bit, those of a run of format 1."""
+
+    @property
+    def name(self) -> str:
+        return f"1-{self.spec.digest}"
+
+    @property
+    def batch(self) -> int:
+        return 16
+
+    def load(self) -> nn.Module:
+        return checked_backbone(self.architecture)
+
+
 @lru_cache(maxsize=1)
 def _network(way: FeaturePass) -> nn.Module:
-    if dinov2.is_plain(way.spec) and not way.spec.format_1:
-        weights: dict[str, torch.Tensor] = {}
-        for file in hub.weight_files(hub.checked_folder(way.architecture)):
-            loaded = safetensors.torch.load_file(file).items()
-            weights |= {name.removeprefix("dinov2."): value for name, value in loaded}
-        if dinov2.can_run(way.spec, weights):
-            return dinov2.Dinov2(way.spec, weights, way.precision).to(way.device)
-    return checked_backbone(way.architecture).to(way.device)
+    return way.load().to(way.device)
 
 
 def release() -> None:

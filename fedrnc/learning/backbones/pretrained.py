@@ -111,21 +111,14 @@ def _opened(name: str, folder: Path, size: int, format_1: bool) -> Backbone:
         processor = _transformers().AutoImageProcessor.from_pretrained(
             folder, trust_remote_code=False
         )
-        if network.config.model_type == "vit_mae" and not format_1:
-            network.config.mask_ratio = 0.0
-        config = json.loads(network.config.to_json_string(use_diff=False))
-        spec = Pretrained(
-            config=json.dumps({k: v for k, v in config.items() if k not in UNUSED}),
+        return (_as_in_format_1 if format_1 else _as_measured)(
+            network,
+            processor,
             size=size,
             pooled=pooled,
-            width=0,
             digest=hub.digest_of(folder, size),
             revision=hub.revision_of(name, folder),
-            format_1=format_1,
-            **(_as_stated if format_1 else measured)(processor),
         )
-        backbone = Backbone(network, spec).eval()
-        width = _width(backbone)
     except Exception as error:  # the library has many ways to refuse a model
         reason = str(error).strip().partition("\n")[0]
         raise UserError(
@@ -133,8 +126,6 @@ def _opened(name: str, folder: Path, size: int, format_1: bool) -> Backbone:
             f"with safetensors weights at {size} pixels ({reason}); try another, or "
             "set model.size"
         ) from error
-    backbone.spec = spec.model_copy(update={"width": width})
-    return backbone
 
 
 def _network(folder: Path) -> tuple[Any, bool]:
@@ -154,22 +145,40 @@ def _network(folder: Path) -> tuple[Any, bool]:
     return getattr(network, "vision_model", network), not report["missing_keys"]
 
 
-def _as_stated(processor: Any) -> dict[str, Any]:
-    """Format 1 took the mean and std that a processor names, whatever it does."""
+def _as_measured(network: Any, processor: Any, **known: Any) -> Backbone:
+    """Preprocess as the processor does. A cache needs the same features every time."""
+    if network.config.model_type == "vit_mae":
+        network.config.mask_ratio = 0.0
+    backbone, feature = _tried(network, **known, **measured(processor))
+    if not torch.allclose(feature, _feature_of_ramp(backbone), atol=1e-4):
+        raise ValueError("it gives other features each time")
+    return backbone
+
+
+def _as_in_format_1(network: Any, processor: Any, **known: Any) -> Backbone:
+    """Take the mean and std that the processor states, and let ViT-MAE mask."""
     if timm := getattr(processor, "data_config", None):
-        return {"mean": timm["mean"], "std": timm["std"]}
-    return {"mean": processor.image_mean, "std": processor.image_std}
+        mean, std = timm["mean"], timm["std"]
+    else:
+        mean, std = processor.image_mean, processor.image_std
+    return _tried(network, **known, mean=mean, std=std, format_1=True)[0]
+
+
+def _tried(network: Any, **known: Any) -> tuple[Backbone, Tensor]:
+    """Build the backbone, and return it with the feature that showed its width."""
+    config = json.loads(network.config.to_json_string(use_diff=False))
+    used = json.dumps({k: v for k, v in config.items() if k not in UNUSED})
+    backbone = Backbone(network, Pretrained(config=used, width=0, **known)).eval()
+    feature = _feature_of_ramp(backbone)
+    backbone.spec = backbone.spec.model_copy(update={"width": feature.shape[1]})
+    return backbone, feature
 
 
 @torch.no_grad()
-def _width(backbone: Backbone) -> int:
-    """The length of a feature. A cache needs the same one every time."""
+def _feature_of_ramp(backbone: Backbone) -> Tensor:
     size = backbone.spec.size
     pixels = torch.linspace(-1, 1, 3 * size * size).view(1, 3, size, size)
-    first, second = backbone(pixels), backbone(pixels)
-    if not (backbone.spec.format_1 or torch.allclose(first, second, atol=1e-4)):
-        raise ValueError("it gives other features each time")
-    return int(first.shape[1])
+    return torch.as_tensor(backbone(pixels))
 
 
 def _transformers() -> Any:

@@ -12,13 +12,6 @@ const store = (() => {
     durable = memory.set(prefix + entry.file, entry) && durable;
   }
 
-  // A page of format 1 kept all its decisions under one key.
-  for (const [file, { label }] of memory.get(data.key) ?? []) {
-    const card = cards.get(file) ?? { file, task: "", given: "", suggested: "", digest: "" };
-    if (!stored.has(file)) keep({ ...card, label, by: "", made: 0, before: null, seen: "none" });
-  }
-  memory.remove(data.key);
-
   const lost = [], byDigest = new Map([...cards.values()].map((card) => [card.digest, card]));
   for (const key of memory.keys().filter((key) => key.startsWith(prefix))) {
     const entry = memory.get(key), alone = /^[0-9a-f]+$/.test(entry.digest); // or it had copies

@@ -7,6 +7,7 @@ request with other settings can get at it.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 from flwr.app import RecordDict
 from pydantic import BaseModel
@@ -128,6 +129,8 @@ class WithinBudget(Filter):
 
 class Noisy(BaseModel):
     """Which step's records are stored with their noise."""
+
+    KIND: ClassVar[str] = "noisy"
 
     fit_number: int
     step: int

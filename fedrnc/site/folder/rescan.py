@@ -14,11 +14,11 @@ from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.protocol.messages import Problem, failing_as
 from fedrnc.site.folder.planners import planner_for
 from fedrnc.site.folder.snapshot import FolderSnapshot
-from fedrnc.site.store import format_1
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import Plan, PlanOutline, RetainedSamples
 from fedrnc.site.store.samples import packed
 from fedrnc.site.store.state import SiteState
+from fedrnc.storage.migrations.site import remove_superseded
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ def rescan(
         plan.save(folders.run)
         if state:
             state.save(folders.run)
-    for old in (folders.run / format_1.PLAN, folders.shared / format_1.CACHE):
-        old.unlink(missing_ok=True)
+    remove_superseded(folders.run, folders.shared)
 
     findings.notices += warnings_on(plan.copies)
     if kept := snapshot.kept:

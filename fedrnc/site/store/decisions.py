@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from filelock import FileLock
@@ -45,8 +46,10 @@ class Decision(BaseModel, frozen=True):
 _ENTRIES = TypeAdapter(list[Decision])
 
 
-class Stored(BaseModel):
-    labels: dict[str, str | None] = {}  # format 1: by path, and None leaves a file out
+class LogHeader(BaseModel):
+    """The log's header is empty, since its entries are an array of JSON."""
+
+    KIND: ClassVar[str] = "decisions"
 
 
 class Files:
@@ -146,20 +149,20 @@ class DecisionLog:
         if not (path and path.exists()):
             return []
         if self._seen.get(path, [None])[0] != (stamp := _stamp(path)):
-            header, arrays = storage.load(path, Stored)
-            entries = [
-                Decision(file=file, first=file, label=label or "")
-                for file, label in header.labels.items()
-            ]
-            entries += _ENTRIES.validate_json(arrays["log"].tobytes()) if arrays else []
-            self._seen[path] = stamp, entries
+            content = storage.load(path, LogHeader)[1].get("log")
+            if content is None:
+                raise storage.damaged(path)
+            self._seen[path] = stamp, _ENTRIES.validate_json(content.tobytes())
         return self._seen[path][1]
 
     def _save(self, path: Path, entries: list[Decision]) -> None:
         if entries != self._load(path):
             content = _ENTRIES.dump_json(entries, exclude_defaults=True)
             storage.save(
-                path, Stored(), {"log": np.frombuffer(content, np.uint8)}, private=True
+                path,
+                LogHeader(),
+                {"log": np.frombuffer(content, np.uint8)},
+                private=True,
             )
             self._seen[path] = _stamp(path), [*entries]
 

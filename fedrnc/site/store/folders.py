@@ -8,9 +8,9 @@ from typing import Self
 
 from filelock import FileLock
 
+from fedrnc import storage
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import keep_private
-from fedrnc.site.store import format_1
 from fedrnc.site.store.decisions import DecisionLog
 from fedrnc.site.store.plan import PLAN, Plan, PlanOutline
 from fedrnc.site.store.state import STATE, SiteState
@@ -55,9 +55,8 @@ class StateFolders:
     def load(self) -> tuple[SiteState | None, Plan | None]:
         """The state and, with own data, the plan, as far as the run has come."""
         state = SiteState.load(self.run) if (self.run / STATE).exists() else None
-        if state and state.header.files and (self.run / format_1.PLAN).exists():
-            return state, format_1.upgrade(self.run, state)
-        return state, Plan.load(self.run) if (self.run / PLAN).exists() else None
+        planned = storage.exists(self.run / PLAN, PlanOutline)
+        return state, Plan.load(self.run) if planned else None
 
     def decisions(self, outline: PlanOutline) -> DecisionLog:
         simulated = outline.settings.data.sites is not None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
@@ -23,6 +23,8 @@ _COPIES = TypeAdapter(list[Copies])
 
 class PlanOutline(BaseModel):
     """The part of a plan that every step reads."""
+
+    KIND: ClassVar[str] = "plan"
 
     root: Path
     settings: Settings

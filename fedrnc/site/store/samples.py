@@ -16,7 +16,7 @@ class Sample(NamedTuple):
     file: str = ""  # its path from the site's folder; empty once it is withdrawn
     task: str = ""
     given: str = ""
-    digest: str = ""  # of its bytes; empty if only format 1 saw them
+    digest: str = ""  # of its bytes; empty if they are unknown
     key: str = ""  # of its pixels
     decision: str | None = None  # a person's label, or "" to leave the file out
     held_out: bool = False
@@ -42,7 +42,7 @@ def unpacked(content: Array) -> list[Sample]:
 
 
 def tail(file: str) -> str:
-    """A path below its task's folder: all that format 1 knows of a moved file."""
+    """Return the path below its task's folder, to find a file that has no digest."""
     return "/" + file.partition("/")[2]
 
 

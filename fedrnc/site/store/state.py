@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel
 
 from fedrnc import storage
 from fedrnc.maths import Array, Arrays, Records
@@ -29,6 +29,8 @@ class Gain(BaseModel):
 class SiteHeader(BaseModel):
     """The part of a site's state that is not arrays."""
 
+    KIND: ClassVar[str] = "state"
+
     site: str
     run: str
     fit_number: int = 0
@@ -42,9 +44,7 @@ class SiteHeader(BaseModel):
     gain: Gain | None = None
     open: bool = False  # whether more is held than the buffers may keep
     classes: list[str] = []
-    counters: dict[str, int] = Field(  # the method's own; format 1 has the second name
-        default={}, validation_alias=AliasChoices("counters", "memo")
-    )
+    counters: dict[str, int] = {}  # the method's own
     summary: Summary = Summary()  # of the last reply
 
 
@@ -122,8 +122,6 @@ class SiteState:
 
 def _whole_ledger(path: Path, columns: Arrays) -> Ledger:
     empty = vars(Ledger())
-    if "task" in columns:  # format 1 has no rivals
-        columns.setdefault("rival", np.full(columns["task"].shape, NO_CLASS))
     if unknown := sorted({*columns} - {*empty}):
         raise storage.too_new(path, f"the ledger's column {unknown[0]!r}")
     if lacking := sorted({*empty} - {*columns}):

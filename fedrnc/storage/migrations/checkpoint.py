@@ -4,6 +4,7 @@ from typing import Any
 
 from fedrnc.maths import Arrays
 from fedrnc.storage.migrations.settings import upgrade_pretrained, upgrade_settings
+from fedrnc.storage.migrations.site import upgrade_tally
 
 PARTS = {
     "sites": ("members", "recipe", "forgotten"),
@@ -24,9 +25,8 @@ def upgrade_checkpoint(version: int, header: dict[str, Any], arrays: Arrays) -> 
         upgrade_pretrained(version, pretrained)
     header.update(names=header.pop("classes"), fit_number=header.pop("edition", 0))
     for member in header["members"].values():
-        member["summary"] = summary = _taken(member, SUMMARY)
-        singly = [(0, right, right, total) for right, total in summary["held_out"]]
-        summary["spread"] = summary.get("spread") or singly  # format 1 had no groups
+        member["summary"] = _taken(member, SUMMARY)
+        upgrade_tally(member["summary"])
     sums = settings["method"].strip().lower() == "fedrnc-sums"
     paid = settings.get("privacy", {}).get("epsilon")
     if sums and header["task_start"] is not None and not paid:

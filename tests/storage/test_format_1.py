@@ -1,4 +1,4 @@
-"""What a release stored opens, and what was written against it runs."""
+"""What format 1 stored opens, resumes, reviews and predicts."""
 
 import json
 import shutil
@@ -13,11 +13,12 @@ from fedrnc.base.errors import UserError
 from fedrnc.learning.backbones.feature_pass import FeaturePass
 from fedrnc.predict import Model
 from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.site.store.folders import StateFolders
 from tests import farm
 from tests.grid import DirectGrid, run, serve
 from tests.programs import result_in
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 @pytest.fixture
@@ -165,3 +166,31 @@ def test_decisions_follow_a_task_that_is_renamed_before_the_first_resume(stored)
     assert {verdict.task for verdict in found.values()} == {"May"}
     statuses = [found[file.replace("1/", "May/")].status for file in farm.PLANTED]
     assert statuses == ["decided"] * 3 + ["excluded"]
+
+
+def test_a_site_is_read_whole_and_its_old_files_go_with_the_first_resume(stored):
+    north = stored / "farm/run/sites/north"
+    files = {path: path.read_bytes() for path in north.iterdir()}
+    state, plan = StateFolders.find(north).load()
+    assert {path: path.read_bytes() for path in north.iterdir()} == files
+    assert state.header.counters == {"shared": 3, "judged": 3}
+    assert state.header.summary.spread == [(0, 3, 3, 3), (0, 4, 4, 5), (0, 0, 0, 0)]
+    assert len(state.samples) == len(state.ledger.rival) == 52
+    assert plan.outline.settings.data.bits == "format-1"
+    resume(stored / "farm/run", **{"data.sites": str(stored / "farm/sites")})
+    assert not (north / "plan.safetensors").exists()
+    assert not (north / "images-1.sqlite").exists()
+
+
+def test_a_state_with_another_sites_plan_is_refused(stored):
+    sites = stored / "farm/run/sites"
+    shutil.copy(sites / "south/plan.safetensors", sites / "north")
+    with pytest.raises(UserError, match="do not belong together"):
+        StateFolders.find(sites / "north")
+
+
+def test_only_a_stored_run_may_have_its_scaling(stored, command):
+    assert resume(stored / "benchmark", **{"data.bits": "format-1"})["accuracy"]
+    with pytest.raises(UserError, match="format-1 is only for runs that began with it"):
+        run(stored / "new", {"data.bits": "format-1"})
+    assert "only for runs" in command("split demo --out x --set data.bits=format-1")

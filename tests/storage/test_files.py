@@ -35,6 +35,13 @@ def test_a_number_as_a_key_comes_back_as_text(tmp_path):
     assert storage.load_records(tmp_path / "x", Nothing)[1] == {"means": {"3": 1}}
 
 
+def test_format_1_escaped_no_name(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage.files, "FORMAT", 1)
+        storage.save(tmp_path / "x", Nothing(), {"a/b%2F/100%25": np.ones(1)})
+    assert storage.load_records(tmp_path / "x", Nothing)[1] == {"a/b%2F": {"100%25": 1}}
+
+
 def rewrite(path, change):
     header, arrays = storage.load(path, Anything)
     change(header.root, arrays)
