@@ -10,8 +10,8 @@ from fedrnc.settings.sections import Train
 class SGD:
     """`torch.optim.SGD`, through the function behind it.
 
-    The class imports PyTorch's compiler, which costs each process a second and 145 MB,
-    and takes a quarter longer over a head's step. benchmarks/optimizers.py times both.
+    The class imports PyTorch's compiler, which costs each process over half a second
+    and 140 MB, and it is slower on a head. benchmarks/optimizers.py times both.
     """
 
     def __init__(self, model: nn.Module, train: Train) -> None:

@@ -49,17 +49,19 @@ def resume(stored, name, **changes):
     if "data.sites" in values:
         values["data.sites"] = str(stored / "sites")
     elif name.startswith("deployed"):
-        grid.nodes = deployed(stored, name, "sites")
+        policy = stored / "added.toml"  # the default one allows no backbone's folder
+        policy.write_text(f'backbones = ["{values["model.name"]}"]')
+        grid.nodes = deployed(stored, name, "sites", policy)
     return go_on(stored, name, values | changes, grid, preset)
 
 
-def deployed(stored, name, sites, **more):
+def deployed(stored, name, sites, policy):
     return {
         node: {
             "site": site,
             "data": str(stored / sites / site),
             "state": str(stored / f"{name}-{site}"),
-            **more,
+            "policy": str(policy),
         }
         for node, site in enumerate(SITES)
     }
@@ -194,9 +196,7 @@ def test_a_private_fit_goes_on_and_no_noise_is_drawn_or_charged_twice(stored):
             sent.append(wire.read_records(reply.content))
         return reply
 
-    nodes = deployed(
-        stored, "private", "private-sites", policy=str(stored / "policy.toml")
-    )
+    nodes = deployed(stored, "private", "private-sites", stored / "policy.toml")
     go_on(stored, "private", {}, DirectGrid(nodes, listen))
     np.testing.assert_equal(sent[0], kept)
     after = Account.load(state).releases
