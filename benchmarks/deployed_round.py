@@ -20,11 +20,12 @@ from tempfile import TemporaryDirectory
 
 from race.turns import Timing, race
 
-from fedrnc.base.processes import free_port, quiet_environment, running
+from fedrnc.base.processes import free_port, running
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision
+from fedrnc.flower.environment import quiet_environment
 from fedrnc.strategies.checks import build_settings
 
 ONE_BATCH = {

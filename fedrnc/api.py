@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedrnc.base.errors import UserError
-from fedrnc.cli.runs import Watcher
+from fedrnc.launch.monitor import Monitor
 from fedrnc.runs.job import Job
 from fedrnc.settings.values import spelled_keys
 
@@ -57,11 +57,11 @@ def run(
         for key, value in spelled_keys(settings or {}).items()
     }
     job = Job.asking(source, values, Path(out) if out else None, resume)
-    watcher = Watcher(job, source, superlink)
-    result = watcher.follow()
+    monitor = Monitor(job, source, superlink)
+    result = monitor.follow()
     same = ("accuracy", "forgetting", "classes", "warnings", "weights_sha256")
     return RunResult(
-        folder=watcher.folder or job.out,
+        folder=monitor.folder or job.out,
         interval=result["interval"] and tuple(result["interval"]),
         class_accuracy=result["per_task"][-1]["class_accuracy"],
         details=result,

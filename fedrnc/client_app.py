@@ -6,16 +6,15 @@ only to join a run, and for a step that has yet to be done.
 
 import errno
 import logging
+from collections.abc import Callable
 from functools import cache, partial
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
-from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.constant import ErrorCode
 
-from fedrnc.base import progress
 from fedrnc.base.memory import without_gc
-from fedrnc.protocol import wire
+from fedrnc.flower.codes import ErrorCode
+from fedrnc.protocol import events, progress, wire
 from fedrnc.protocol.messages import (
     JoinReply,
     JoinRequest,
@@ -33,11 +32,14 @@ log = logging.getLogger(__name__)
 
 
 def keep_details_here(
-    message: Message, context: Context, handle: ClientAppCallable
+    message: Message, context: Context, handle: Callable[[Message, Context], Message]
 ) -> Message:
     """Turn a failure into its code. Flower would send its text, file names and all."""
     try:
-        with progress.shown_by(logging.StreamHandler(), f"{progress.MARK}%(message)s"):
+        launched = (
+            simulated_nodes(context.node_config) and "events" in context.run_config
+        )
+        with events.listening(progress.forward if launched else progress.show):
             return handle(message, context)
     except Exception as error:
         log.exception("FedRNC could not answer %s", message.metadata.message_type)

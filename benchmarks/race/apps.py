@@ -10,21 +10,17 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import tomli_w
-
-from fedrnc.base.processes import quiet_environment
-from fedrnc.launch.flower import private_superlink
+from fedrnc.flower.bundles import PROJECT, project_file
+from fedrnc.flower.environment import quiet_environment
+from fedrnc.flower.superlink import private_superlink
 
 
 def stage(folder: Path, module: str, config: dict[str, str | int]) -> Path:
     """`module` has a ServerApp named `server`, and a ClientApp named `client`."""
     here = Path(__file__).parent
     shutil.copytree(here, folder / here.name, ignore=shutil.ignore_patterns("*.pyc"))
-    project = {"name": "race", "version": "1.0.0", "description": "", "license": ""}
-    components = {"serverapp": f"{module}:server", "clientapp": f"{module}:client"}
-    app = {"publisher": "fedrnc", "components": components, "config": config}
-    text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    (folder / "pyproject.toml").write_text(text, encoding="utf-8")
+    apps = {"server_app": f"{module}:server", "client_app": f"{module}:client"}
+    (folder / PROJECT).write_bytes(project_file(config, **apps))
     return folder
 
 

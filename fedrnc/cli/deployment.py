@@ -7,7 +7,7 @@ from pathlib import Path
 from fedrnc.base.errors import UserError
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
-from fedrnc.deploy.provision import provision as make_bundles
+from fedrnc.deploy.provision import provision as make_key_folders
 from fedrnc.pki import keys
 
 
@@ -18,7 +18,7 @@ def provision(
         raise UserError(f"{folder} holds nothing to renew; name its sites with --site")
     root = folder / "ca" / "ca.crt"
     before = root.read_bytes() if root.exists() else None
-    hosts = make_bundles(folder, sites, hosts, own_keys)
+    hosts = make_key_folders(folder, sites, hosts, own_keys)
     print(f"For the server ({', '.join(hosts)}): {folder / 'server'}")
     for name in sites:
         print(f"For {name} alone: {folder / 'sites' / name}")

@@ -12,8 +12,8 @@ import typer
 from typer.core import TyperCommand
 
 from fedrnc import __version__
-from fedrnc.base import progress
 from fedrnc.base.errors import UserError, describe
+from fedrnc.protocol import events, progress
 from fedrnc.settings.values import PRESETS, absolute_paths, read_values
 
 app = typer.Typer(
@@ -37,7 +37,9 @@ SiteState = Annotated[
 TrainedModel = Annotated[
     Path, typer.Argument(help="A run's folder, or its model file.")
 ]
-Bundle = Annotated[Path, typer.Argument(help="This machine's folder from `provision`.")]
+KeyFolder = Annotated[
+    Path, typer.Argument(help="This machine's folder from `provision`.")
+]
 State = Annotated[Path, typer.Option(metavar="DIR", help="Where to keep its state.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for a program.")]
 
@@ -318,7 +320,7 @@ def keygen(
 
 @app.command()
 def server(
-    bundle: Bundle,
+    keys: KeyFolder,
     state: State,
     address: Annotated[str, typer.Option(help="Where sites connect.")] = "0.0.0.0:9092",
     control_port: Annotated[
@@ -326,14 +328,14 @@ def server(
     ] = 8000,
 ) -> None:
     """Run a deployment's SuperLink."""
-    from fedrnc.deploy.superlink import serve
+    from fedrnc.deploy.server import serve
 
-    raise typer.Exit(serve(bundle, state, address, control_port))
+    raise typer.Exit(serve(keys, state, address, control_port))
 
 
 @app.command()
 def site(
-    bundle: Bundle,
+    keys: KeyFolder,
     server: Annotated[str, typer.Option(metavar="HOST[:PORT]", help="The SuperLink.")],
     data: Annotated[Path, typer.Option(metavar="DIR", help="This site's data.")],
     state: State,
@@ -345,18 +347,18 @@ def site(
     ] = 9094,
     policy: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="By default, the bundle's policy.toml."),
+        typer.Option(metavar="FILE", help="By default, policy.toml in KEYS, if any."),
     ] = None,
 ) -> None:
     """Run one site of a deployment, as a SuperNode."""
-    from fedrnc.deploy.supernode import join
+    from fedrnc.deploy.site import join
 
-    join(bundle, server, data, state, device, port, policy)
+    join(keys, server, data, state, device, port, policy)
 
 
 @app.command()
 def policy() -> None:
-    """Print the policy that a new site starts with."""
+    """Print the default policy, as a file to edit."""
     from fedrnc.site.control.policy import TEMPLATE
 
     print(TEMPLATE, end="")
@@ -395,7 +397,7 @@ def main() -> None:
     for stop in stops:
         signal.signal(stop, signal.default_int_handler)
     try:
-        with progress.shown_by(logging.StreamHandler()):
+        with events.listening(progress.show):
             app(prog_name="fedrnc")
     except (UserError, OSError) as error:
         sys.exit(f"Error: {describe(error)}")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.memory import without_gc
-from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.data_prep.tables import write_table
 from fedrnc.maths import Array
+from fedrnc.protocol.progress import counted
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.folder.forget import forget_tasks
 

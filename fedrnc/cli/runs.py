@@ -8,10 +8,9 @@ from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import printable
-from fedrnc.cli.display import Display
-from fedrnc.launch import run as launch
-from fedrnc.protocol.events import Event, Note, RoundEnded, Started
-from fedrnc.results.result import Result
+from fedrnc.launch.display import Display
+from fedrnc.launch.monitor import Monitor, plugin_places
+from fedrnc.protocol.events import Note, RoundEnded
 from fedrnc.results.summary import closing_lines, percent
 from fedrnc.runs.job import Job
 from fedrnc.runs.plugins import look_for_plugins, plugin_folders
@@ -25,60 +24,21 @@ INTERRUPTED = 130
 
 def run(job: Job, source: str | None, superlink: str | None) -> None:
     """Print a run's progress and summary, or what went wrong and how to carry on."""
-    watcher = Watcher(job, source, superlink)
+    monitor = Monitor(job, source, superlink)
     try:
-        result = watcher.follow()
+        result = monitor.follow()
     except KeyboardInterrupt:
-        advice = _how_to_resume(job, watcher.folder, superlink)
+        advice = _how_to_resume(job, monitor.folder, superlink)
         print(f"Stopped.{advice}", file=sys.stderr)
         sys.exit(INTERRUPTED)
     except UserError as error:
-        advice = _how_to_resume(job, watcher.folder, superlink)
+        advice = _how_to_resume(job, monitor.folder, superlink)
         raise UserError(printable(str(error)) + advice) from error
-    folder = watcher.folder or job.out
+    folder = monitor.folder or job.out
     lines = closing_lines(result, folder)
     if result["config"]["data"]["sites"]:
         lines.append(f"What each site gained: fedrnc status {shlex.quote(str(folder))}")
     print(*map(printable, lines), sep="\n")
-
-
-class Watcher:
-    """Starts a run, and shows its progress and warnings."""
-
-    def __init__(self, job: Job, source: str | None, superlink: str | None) -> None:
-        self.job, self.source, self.superlink = job, source, superlink
-        self.display = Display()
-        self.folder: Path | None = None  # once it holds a run
-
-    def follow(self) -> Result:
-        with self.display:
-            return launch.run(
-                self.job,
-                superlink=self.superlink,
-                plugins=_beside(self.source),
-                listener=self._listen,
-            )
-
-    def _listen(self, event: Event) -> None:
-        display = self.display
-        match event:
-            case Started():
-                self.folder = event.folder
-                display.show("starting the sites")
-            case RoundEnded(step=step, steps=steps):
-                display.show(event.place, step, steps)
-                tenth = 10 * step // steps > 10 * (step - 1) // steps
-                if tenth and not display.is_live:
-                    display.line(str(event))
-            case Note(kind="warning"):
-                display.warn(event.text)
-            case Note(kind="status"):
-                display.show(event.text)
-
-
-def _beside(settings_file: str | Path | None) -> list[Path]:
-    """Plug-ins lie beside the settings, or in this folder."""
-    return [Path(settings_file or "").parent, Path()]
 
 
 def _how_to_resume(job: Job, folder: Path | None, superlink: str | None) -> str:
@@ -97,7 +57,7 @@ def _how_to_resume(job: Job, folder: Path | None, superlink: str | None) -> str:
 
 def sweep(file: Path, pairs: Iterable[str], out: Path, at_once: int | None) -> None:
     """Print a line for each cell as it ends, and then the table of accuracies."""
-    look_for_plugins(_beside(file))
+    look_for_plugins(plugin_places(file))
     cells, display = Sweep(file, pairs, out), Display()
 
     def listen(event: Settled | RoundEnded | Note) -> None:

@@ -16,18 +16,15 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-import tomli_w
-
-import fedrnc
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose
+from fedrnc.base.processes import PACKAGE_ROOT
+from fedrnc.flower import bundles
+from fedrnc.flower.bundles import CLIENT_APP, MANIFEST, PROJECT
 
-OUR_ENTRY = "fedrnc.client_app:app"
-PROJECT, MANIFEST = "pyproject.toml", ".info/CONTENT"
 TEXT = {".py", ".toml", ".md", ".yaml", ".yml", ".json", ".jsonl"}  # as Flower bundles
 MAX_BYTES, MAX_FILES = 100 * 2**20, 10_000
 BOUNDED = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # others unpack without a limit
-INSTALLED = Path(fedrnc.__file__).parents[1]
 
 
 class BadBundleError(UserError):
@@ -64,17 +61,14 @@ class AppCode:
     @classmethod
     def from_paths(cls, paths: Sequence[Path]) -> Self:
         """From a .fab, an app's folder, or plug-ins as `fedrnc run` would send them."""
-        from flwr.cli.build import build_fab_from_disk, build_fab_from_files
-
         first, *others = paths
         try:
             if first.suffix == ".fab" and not others:
                 return cls.from_fab(first.read_bytes())
             if _is_app(first) and not others:
-                return cls.from_fab(build_fab_from_disk(first))
+                return cls.from_fab(bundles.from_folder(first))
             files = {name: file for path in paths for name, file in _plugin(path)}
-            fab, _ = build_fab_from_files({**files, PROJECT: _project(OUR_ENTRY)})
-            return cls.from_fab(fab)
+            return cls.from_fab(bundles.from_files(files))
         except (ValueError, BadBundleError) as error:
             raise UserError(f"{first}: {error}") from error
 
@@ -87,7 +81,7 @@ class AppCode:
     @property
     def is_installed(self) -> bool:
         """Whether it is the site's own FedRNC, and nothing else."""
-        return self.entry == OUR_ENTRY and not self.files
+        return self.entry == CLIENT_APP and not self.files
 
     @property
     def modules(self) -> list[str]:
@@ -103,8 +97,9 @@ class AppCode:
 
     def to_fab(self) -> bytes:
         """A bundle with the same digest, and nothing that the digest leaves out."""
+        project = bundles.project_file(client_app=self.entry)
         with zipfile.ZipFile(fab := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in {**self.files, PROJECT: _project(self.entry)}.items():
+            for name, content in {**self.files, PROJECT: project}.items():
                 archive.writestr(name, content)
         return fab.getvalue()
 
@@ -137,7 +132,7 @@ def _check_names(names: list[str]) -> None:
 
 
 def _is_installed(name: str, content: bytes) -> bool:
-    return (path := INSTALLED / name).is_file() and path.read_bytes() == content
+    return (path := PACKAGE_ROOT / name).is_file() and path.read_bytes() == content
 
 
 def _is_app(path: Path) -> bool:
@@ -155,13 +150,6 @@ def _plugin(path: Path) -> list[tuple[str, Path]]:
             "one .fab file or one app's folder"
         )
     return files
-
-
-def _project(entry: str) -> bytes:
-    components = {"serverapp": "fedrnc.server_app:app", "clientapp": entry}
-    app = {"publisher": "fedrnc", "components": components}
-    project = {"name": "fedrnc", "version": fedrnc.__version__}
-    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}).encode()
 
 
 def _sha256(content: bytes) -> str:

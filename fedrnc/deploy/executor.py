@@ -3,24 +3,18 @@
 import errno
 import logging
 import shlex
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import httpx
-from flwr.app import Context, Error, Message, RecordDict
-from flwr.common.constant import ErrorCode, SubStatus
-from flwr.proto.task_pb2 import Task
-from flwr.supercore.constant import TaskType
-from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, ObjectPushError
-from flwr.supernode.runtime import run_clientapp as flower
+from flwr.app import Error, RecordDict
 
 from fedrnc.base.errors import describe
 from fedrnc.deploy import entries
 from fedrnc.deploy.app_code import AppCode, BadBundleError
 from fedrnc.deploy.approvals import Approvals
-from fedrnc.deploy.runtime import TaskClient
-from fedrnc.deploy.worker import Worker
+from fedrnc.deploy.running_app import RunningApp
+from fedrnc.flower.codes import ErrorCode
+from fedrnc.flower.runtime import Outcome, Task
 from fedrnc.protocol.messages import Problem, problem_of
 from fedrnc.site.control import audit
 
@@ -29,34 +23,18 @@ _code_in = lru_cache(maxsize=1)(AppCode.from_fab)  # every task brings its whole
 
 
 class Executor:
-    """A guarded one runs only the installed app, and bundles that were approved."""
+    """Runs only the installed app, and bundles that were approved."""
 
-    def __init__(self, state: Path, guarded: bool) -> None:
-        self.state, self.guarded = state, guarded
-        self.approvals, self.worker = Approvals(state), Worker(state)
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self.approvals, self.app = Approvals(state), RunningApp(state)
 
-    def carry_out(self, task: Task, client: TaskClient) -> None:
+    def answer(self, task: Task) -> Outcome:
+        """Answer a task. What cannot be logged does not leave the site."""
+        context = task.context
         try:
-            message, context, _, fab = flower.pull_task_input(client)
-        except httpx.HTTPStatusError as error:
-            if error.response.status_code != httpx.codes.UNAUTHORIZED:
-                raise
-            return  # the SuperNode failed to receive the message, and has said so
-        except ObjectPullError:  # the same, a moment before it ends the task
-            return
-        reply, context = self.answer(task, fab.content, message, context)
-        # The SuperNode drops a reply as soon as the server wants no more of it.
-        with suppress(ObjectPushError):
-            flower.push_message(client, Message(reply, reply_to=message), context)
-        flower.push_task_output(client, context, SubStatus.COMPLETED, "")
-
-    def answer(
-        self, task: Task, fab: bytes, message: Message, context: Context
-    ) -> tuple[RecordDict | Error, Context]:
-        """What cannot be logged does not leave. The server hears the kind of fault."""
-        try:
-            audit.append(self.state, asked := entries.of_message(message))
-            code, digest = self._admit(task, fab), None
+            audit.append(self.state, asked := entries.of_message(task.message))
+            code, digest = self._admit(task), None
             reply: RecordDict | Error
             if isinstance(code, Error):
                 reply = code
@@ -66,9 +44,7 @@ class Executor:
                     **context.node_config,
                     "plugins": ",".join(code.modules),
                 }
-                reply, context = self.worker.answer(
-                    code, task.task_id, message, context
-                )
+                reply, context = self.app.answer(code, task)
             audit.append(self.state, entries.of_reply(asked, reply, digest))
         except OSError as error:
             log.error(
@@ -79,17 +55,17 @@ class Executor:
             reply = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, problem.name)
         return reply, context
 
-    def _admit(self, task: Task, fab: bytes) -> AppCode | Error:
-        """The code to run, or else what the server is told."""
-        if task.type != TaskType.CLIENT_APP:
+    def _admit(self, task: Task) -> AppCode | Error:
+        """Return the code to run, or else what the server is told."""
+        if not task.is_for_client_app:
             return _refusal(
-                Problem.TASK, f"this site runs no task of the kind {task.type}"
+                Problem.TASK, f"this site runs no task of the kind {task.kind}"
             )
         try:
-            code = _code_in(fab)
+            code = _code_in(task.bundle)
         except BadBundleError as error:
             return _refusal(Problem.CODE, str(error))
-        if not self.guarded or self.approvals.allow(code):
+        if self.approvals.allow(code):
             return code
         refusal = _refusal(
             Problem.CODE, f"this site has not approved the code {code.digest}"

@@ -1,4 +1,4 @@
-"""`fedrnc provision`: the keys of a federation, one bundle for each machine.
+"""`fedrnc provision`: the keys of a federation, one key folder for each machine.
 
 ca/            the authority's key, which no running machine needs
 server/        the TLS key and certificate, and each site's public key and certificate
@@ -40,15 +40,17 @@ def provision(
             raise UserError(f"{folder / 'ca'} is missing; put it back to make changes")
     hosts = list(dict.fromkeys(host.lower() for host in ALWAYS + hosts))
 
-    authority = keys.lasting_key(folder / "ca" / "ca.key")
+    authority = keys.load_or_make_key(folder / "ca" / "ca.key")
     root = _root(folder, authority)
-    key = keys.lasting_key(server / "server.key")
+    key = keys.load_or_make_key(server / "server.key")
     _write(
         server / "server.crt", certificates.server_certificate(key, authority, hosts)
     )
     _write(server / "ca.crt", root)
     for name in sorted({*sites, *brought} - {*known}):
-        known[name] = _make_bundle(folder / "sites" / name, root, brought.get(name))
+        known[name] = _make_site_folder(
+            folder / "sites" / name, root, brought.get(name)
+        )
         keys.write_public(server / "sites" / f"{name}.pub", known[name])
     for name, public in known.items():
         issued = certificates.site_certificate(public, authority, name)
@@ -95,16 +97,16 @@ def _root(folder: Path, authority: Key) -> x509.Certificate:
     return certificates.read(path)
 
 
-def _make_bundle(
-    bundle: Path, root: x509.Certificate, own_key: PublicKey | None
+def _make_site_folder(
+    folder: Path, root: x509.Certificate, own_key: PublicKey | None
 ) -> PublicKey:
-    """Write a site's bundle, and return its public key."""
-    (bundle / "node.key").unlink(missing_ok=True)  # of a site that was removed
-    key = own_key or keys.new_site_key(bundle)
-    _write(bundle / "ca.crt", root)
-    write_atomically(bundle / "name", bundle.name.encode() + b"\n")
-    if not (bundle / POLICY).exists():
-        write_atomically(bundle / POLICY, TEMPLATE.encode())
+    """Write a site's key folder, and return its public key."""
+    (folder / "node.key").unlink(missing_ok=True)  # of a site that was removed
+    key = own_key or keys.new_site_key(folder)
+    _write(folder / "ca.crt", root)
+    write_atomically(folder / "name", folder.name.encode() + b"\n")
+    if not (folder / POLICY).exists():
+        write_atomically(folder / POLICY, TEMPLATE.encode())
     return key
 
 

@@ -5,14 +5,16 @@ blocks until all of it is there, together with every other reply of that call.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from queue import SimpleQueue
 from threading import Thread
-from time import sleep
 
 from flwr.app import Message
 from flwr.serverapp import Grid
+from flwr.superlink.grid import HttpGrid
 
 from fedrnc.base.clock import clock
+from fedrnc.base.polling import poll
 
 SOONEST, LATEST = 0.1, 3  # seconds between two requests for one reply
 
@@ -36,13 +38,17 @@ class Inbox:
             yield reply
 
     def _fetch(self, message_id: str) -> None:
-        began = clock().now()
+        polls = poll(soonest=SOONEST, latest=LATEST, now=clock().now)
         try:
-            while True:
-                sleep(min(SOONEST + (clock().now() - began) / 30, LATEST))
+            for _ in islice(polls, 1, None):  # no reply is there at once
                 clock().recover()
                 for reply in self._grid.pull_messages([message_id]):
                     if reply.metadata.reply_to_message_id == message_id:
                         return self._arrived.put(reply)
         except Exception as error:
             self._arrived.put(error)
+
+
+def inbox_for(grid: Grid) -> Inbox | None:
+    """Return an inbox for a SuperLink's grid. Any other hands over whole replies."""
+    return Inbox(grid) if isinstance(grid, HttpGrid) else None

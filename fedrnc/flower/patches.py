@@ -1,32 +1,70 @@
-"""Keep Flower 1.39's polling from costing more than the sites' work.
+"""Every change that FedRNC makes to a running Flower. None alters a message.
 
-This is the one place where the apps reach past the Message API. It changes no message,
-and does nothing in a Flower that lacks what it looks for.
+A patch reaches its module through a `Target`, which refuses any source but the one
+that the patch was written for.
 """
 
-import sys
-from typing import Any
+import hashlib
+import inspect
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from threading import Event
+from typing import Any, NamedTuple
 
 from flwr.app import Message
 from flwr.serverapp import Grid
+from flwr.supercore.run import RunNotRunningException
+
+from fedrnc.base.errors import UserError
+from fedrnc.base.polling import poll
+
+VERSION = "1.39.0"
+
+
+class Target(NamedTuple):
+    """A module of Flower, and the start of the SHA-256 of its source."""
+
+    name: str
+    digest: str
+
+    def load(self) -> Any:
+        """Import the module, or raise a UserError if it is gone or has changed."""
+        with suppress(ModuleNotFoundError):
+            source = inspect.getsource(module := import_module(self.name))
+            if hashlib.sha256(source.encode()).hexdigest().startswith(self.digest):
+                return module
+        raise UserError(
+            f"FedRNC patches {self.name}, which is not that of Flower {VERSION}; "
+            f"run `pip install --force-reinstall --no-deps flwr=={VERSION}`"
+        )
+
+
+ENGINE = Target("flwr.server.superlink.fleet.vce.vce_api", "63044d7314a3")
+MESSAGE_STORE = Target(
+    "flwr.server.superlink.linkstate.in_memory_linkstate", "ec9e43a23daf"
+)
+TASK_STORE = Target("flwr.supercore.corestate.in_memory_corestate", "5c7165aabcb2")
+TRANSFER = Target("flwr.supercore.inflatable.inflatable_utils", "077b26d921aa")
+SUPERNODE = Target("flwr.supernode.start_client_internal", "9e59e28da0c1")
 
 
 def retry_parts_soon() -> None:
-    """Flower waits a second for a message's part whose upload it has just missed."""
-    module = sys.modules.get("flwr.supercore.inflatable.inflatable_utils")
-    defaults = getattr(getattr(module, "pull_objects", None), "__kwdefaults__", None)
-    if defaults and "initial_backoff" in defaults:
-        defaults["initial_backoff"] = 0.05  # it doubles with each try
+    """Ask again after 0.05 s, and not 1 s, for a message's part that is on its way."""
+    TRANSFER.load().pull_objects.__kwdefaults__["initial_backoff"] = 0.05  # it doubles
 
 
 def skip_idle_nodes(grid: Grid) -> None:
-    """Have the store answer at once for a node that nothing has been sent to.
+    """Have a simulation's store answer at once for a node that has no message.
 
-    A simulation keeps asking its store for each node's next message, and the store
-    checks all that are in flight each time.
+    The engine keeps asking for each node's next message, and the store checks all that
+    are in flight each time. A deployed grid has no store, and is left as it is.
     """
     store: Any = getattr(grid, "state", None)
-    if not hasattr(store, "message_ins_store"):
+    if store is None or not isinstance(store, MESSAGE_STORE.load().InMemoryLinkState):
         return
     put, search = store.store_message_ins, store.get_message_ins
     addressed: set[int] = set()
@@ -45,3 +83,84 @@ def skip_idle_nodes(grid: Grid) -> None:
         return found
 
     store.store_message_ins, store.get_message_ins = noting, unless_idle
+
+
+def feed_every_worker(workers: int) -> None:
+    """Give the engine a thread for each worker. Its own pool stops at 32."""
+    ENGINE.load().ThreadPoolExecutor = partial(ThreadPoolExecutor, workers)
+
+
+class ShortWaitEvent(Event):
+    """The engine's stop event, on which it waits 0.1 s between two looks for work."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        ENGINE.load()
+        self.pause = min(0.005 + nodes * 5e-5, 0.1)  # each look asks for every node
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return super().wait(self.pause)
+
+
+def lengthen_leases() -> None:
+    """Keep a SuperNode from giving up a task or an upload when the machine sleeps.
+
+    The leases tell Flower that an executor has died. Ours takes the SuperNode with it.
+    """
+    store = TASK_STORE.load()
+    store.HEARTBEAT_PATIENCE *= 10**6
+    store.OBJECT_PUSH_SESSION_TTL_SECONDS *= 10**6
+
+
+def close_abandoned_tasks() -> None:
+    """Have a SuperNode end a task whose run ends while its message arrives.
+
+    Otherwise the executor would wait for the rest of that message, and answer no other.
+    """
+    node = SUPERNODE.load()
+    node._pull_and_store_message = partial(_receive, node._pull_and_store_message)
+
+
+def _receive(
+    flowers_own: Callable[..., int | None],
+    *,
+    pull_object: Callable[[int, str], bytes],
+    confirm_message_received: Callable[[int, str], None],
+    **others: Any,
+) -> int | None:
+    def pull(run: int, name: str) -> bytes:
+        try:
+            return pull_object(run, name)
+        except RunNotRunningException as error:  # which Flower's clean-up misses
+            raise ConnectionError("its run has ended") from error
+
+    def confirm(run: int, name: str) -> None:
+        with suppress(RunNotRunningException):  # it is whole, so its task has begun
+            confirm_message_received(run, name)
+
+    return flowers_own(pull_object=pull, confirm_message_received=confirm, **others)
+
+
+def shorten_supernode_waits() -> None:
+    """Have a SuperNode ask for the next message soon after a reply, and not in 3 s."""
+    SUPERNODE.load().time = _SuperNodeTime()
+
+
+class _SuperNodeTime:
+    """Stands in for the module `time`, of which the SuperNode's loop uses `sleep`."""
+
+    FOR_MESSAGE = 3  # its wait for the server. The others are for the site's own reply.
+
+    def __init__(self) -> None:
+        self._begin_polling()
+
+    def _begin_polling(self) -> None:
+        self._polls = poll(soonest=0.1, latest=self.FOR_MESSAGE)
+        next(self._polls)
+
+    def sleep(self, seconds: float) -> None:
+        if seconds == self.FOR_MESSAGE:
+            next(self._polls)
+        else:
+            time.sleep(0.02)
+            self._begin_polling()

@@ -2,29 +2,24 @@
 
 import os
 import shutil
-import subprocess
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
-
-import tomli_w
+from subprocess import PIPE
 
 import fedrnc
 from fedrnc import learning
-from fedrnc.base.processes import (
-    free_port,
-    private_environment,
-    running,
-    superlink,
-    write_connection,
-)
+from fedrnc.base.processes import Child, running_module
+from fedrnc.flower import bundles, commands
+from fedrnc.flower.environment import private_environment
+from fedrnc.flower.superlink import private_superlink
 from fedrnc.launch.resources import Demand
 from fedrnc.launch.stream import Stream
-from fedrnc.protocol.events import Note
+from fedrnc.protocol.events import AS_JSON, Note
 from fedrnc.runs.plugins import stage_plugins
 from fedrnc.settings.sections import Settings
+
+ENGINE = "fedrnc.launch.engine"
 
 
 def simulate(
@@ -49,25 +44,20 @@ def simulate(
 
 
 def _run_engine(scratch: Path, demand: Demand, stream: Stream) -> None:
-    program = [sys.executable, "-P", "-m", "fedrnc.launch.engine"]
-    environment = private_environment(scratch)
-    if "site-packages" not in (root := Path(fedrnc.__file__).parents[1]).parts:
-        paths = [str(root), *filter(None, [environment.get("PYTHONPATH")])]
-        environment["PYTHONPATH"] = os.pathsep.join(paths)  # this copy, and no other
     arguments = [str(scratch / "app"), demand.model_dump_json()]
-    _follow([*program, *arguments], environment, stream)
+    environment = private_environment(scratch)
+    _follow(running_module(ENGINE, arguments, environment, output=PIPE), stream)
 
 
 def submit(
     scratch: Path, arguments: list[str], environment: Mapping[str, str], stream: Stream
 ) -> None:
     """Hand the staged app to `flwr run`, and follow its log."""
-    command = ["flwr", "run", str(scratch / "app"), *arguments, "--stream"]
-    _follow(command, environment, stream)
+    _follow(commands.submitted(scratch / "app", arguments, environment), stream)
 
 
-def _follow(command: list[str], environment: Mapping[str, str], stream: Stream) -> None:
-    with running(command, environment, subprocess.PIPE) as process:
+def _follow(program: AbstractContextManager[Child], stream: Stream) -> None:
+    with program as process:
         assert process.stdout
         stream.follow(process.stdout)
 
@@ -88,28 +78,5 @@ def stage_app(
 
 def configure_app(scratch: Path, config: dict[str, str]) -> None:
     """Give the staged app its run config."""
-    project = {
-        "name": "fedrnc",
-        "version": fedrnc.__version__,
-        "description": fedrnc.__doc__,
-        "license": "Apache-2.0",
-    }
-    app = {
-        "publisher": "fedrnc",
-        "components": {
-            "serverapp": "fedrnc.server_app:app",
-            "clientapp": "fedrnc.client_app:app",
-        },
-        "config": config | {"events": "json"},
-    }
-    text = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    (scratch / "app" / "pyproject.toml").write_text(text, encoding="utf-8")
-
-
-@contextmanager
-def private_superlink(home: Path, log: IO[str]) -> Iterator[dict[str, str]]:
-    """Run a simulating SuperLink on loopback, and yield the environment to use it."""
-    environment, port = private_environment(home), free_port()
-    write_connection(home, "private", port, {"insecure": True})
-    with superlink(["--insecure", "--simulation"], port, environment, log):
-        yield environment
+    project = bundles.project_file(config | AS_JSON)
+    (scratch / "app" / bundles.PROJECT).write_bytes(project)

@@ -7,11 +7,11 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from fedrnc.base.clock import RECOVERY
 from fedrnc.base.errors import UserError
-from fedrnc.base.processes import quiet_environment, running
+from fedrnc.flower import commands
+from fedrnc.flower.environment import quiet_environment
 from fedrnc.launch import flower
-from fedrnc.launch.pauses import CARRYING_ON, Watch
-from fedrnc.launch.stream import Listener, Stream, ignore
-from fedrnc.protocol.events import Started
+from fedrnc.launch.stream import CARRYING_ON, Stream, ignore
+from fedrnc.protocol.events import Listener, Started
 from fedrnc.results.result import Result
 from fedrnc.runs.checkpoint import stored_state
 from fedrnc.runs.job import Job
@@ -32,8 +32,8 @@ def run(
     """Run in a Flower of our own, or on a SuperLink, and return `result.json`.
 
     A failure is a UserError. However this ends, it first stops what it has started.
-    `plugins` are folders that hold the user's own methods. A run that a pause has
-    ended goes on from its checkpoint.
+    `plugins` are folders that hold the user's own methods. A run that Flower has
+    given up, as after a pause, goes on from its checkpoint.
     """
     if not superlink:
         job = job.anchored()
@@ -46,14 +46,14 @@ def run(
         return _simulate(job, Path(scratch), listener)
 
 
-def _outlasting_pauses(submit: Callable[[], tuple[Stream, bool]]) -> Result:
-    """Submit until the run ends by anything but a pause, which `submit` tells."""
-    stream, paused = submit()
+def _until_ended(submit: Callable[[], tuple[Stream, bool]]) -> Result:
+    """Submit the run again for as long as `submit` says that it should go on."""
+    stream, go_on = submit()
     context = ""
-    while paused and not stream.finished:
+    while go_on and not stream.finished:
         stream.listener(CARRYING_ON)
-        stream, paused = submit()
-        context = "" if stream.started else "the run could not go on after a pause: "
+        stream, go_on = submit()
+        context = "" if stream.started else "the run could not go on: "
     if stream.finished is None:
         raise UserError(context + stream.failure())
     return stream.finished.result
@@ -70,12 +70,12 @@ def _simulate(job: Job, scratch: Path, listener: Listener) -> Result:
     listener(Started(folder=job.out))
 
     def submit() -> tuple[Stream, bool]:
-        stream, watch = Stream(log, listener), Watch()
+        stream = Stream(log, listener)
         flower.simulate(scratch, [state.settings], stream, idle=idle)
-        return stream, watch.paused_here()
+        return stream, stream.paused()
 
     with (job.out / "flower.log").open("a", encoding="utf-8") as log:
-        return _outlasting_pauses(submit)
+        return _until_ended(submit)
 
 
 def _run_on(superlink: str, job: Job, scratch: Path, listener: Listener) -> Result:
@@ -93,20 +93,25 @@ def _run_on(superlink: str, job: Job, scratch: Path, listener: Listener) -> Resu
         if any(earlier.started for earlier in streams):
             resumed = job.model_copy(update={"resume": True})
             flower.configure_app(scratch, {"job": resumed.model_dump_json()})
-        stream, watch = Stream(log, listener), Watch()
+        stream = Stream(log, listener)
         streams.append(stream)
         try:
             flower.submit(scratch, [superlink], environment, stream)
             if stream.finished:
                 return stream, False
-            return stream, watch.paused_on(superlink, environment, stream)
+            paused, status = stream.paused(), None
+            if stream.run_id and (paused or not stream.error):
+                status = commands.status(stream.run_id, superlink, environment)
+            if paused:
+                return stream, status != commands.STOPPED
+            # The server was paused, or has died. A fault that repeats ends no round.
+            hopeful = stream.advanced or len(streams) == 1
+            return stream, status == commands.FAILED and hopeful
         finally:
             if stream.run_id and not (stream.finished or stream.error):
-                stop = ["flwr", "stop", stream.run_id, superlink]
-                with running(stop, environment, log) as process:
-                    process.wait()
+                commands.stop(stream.run_id, superlink, environment, log)
 
     with NamedTemporaryFile(
         "w", encoding="utf-8", prefix="fedrnc-", suffix=".log", delete=False
     ) as log:
-        return _outlasting_pauses(submit)
+        return _until_ended(submit)

@@ -1,16 +1,27 @@
 """Follow Flower's log of a run: our events go to a listener, and the rest to a file."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import IO
 
-from click import unstyle
+from fedrnc.base.clock import LONG, clock
+from fedrnc.flower import commands
+from fedrnc.protocol.events import (
+    Event,
+    Finished,
+    Listener,
+    Note,
+    RoundEnded,
+    Started,
+    event_in,
+)
 
-from fedrnc.base import progress
-from fedrnc.protocol.events import Event, Finished, Note, Started, event_in
-
-Listener = Callable[[Event], None]
-ACCEPTED = "Successfully started run "  # all that `flwr run --stream` says of the id
+AFTERMATH = 60  # seconds after a pause in which a run's end is put down to it
+CARRYING_ON = Note(
+    kind="warning",
+    text="Flower ended the run, as it does after a computer's sleep; "
+    "carrying on from the last checkpoint",
+)
 
 
 def ignore(event: Event) -> None:
@@ -18,30 +29,25 @@ def ignore(event: Event) -> None:
 
 
 class Stream:
-    """Remembers how the run ended, which Flower's exit status does not tell."""
+    """Remembers how one submission ended, which Flower's exit status does not tell."""
 
     def __init__(self, log: IO[str], listener: Listener) -> None:
         self.log, self.listener = log, listener
         self.run_id: str | None = None
-        self.accepted = 0.0  # when it got its id, by the wall clock
-        self.started = False
+        self.started = self.advanced = False  # it has a folder; it has ended a round
         self.error: str | None = None
         self.finished: Finished | None = None
         self._last_line = ""
+        self._clock, self._began = clock(), time.monotonic()
 
     def follow(self, lines: Iterable[str]) -> None:
         """Read the lines to their end, and note the run's id when Flower gives it."""
-        for line in map(unstyle, lines):
+        for line in map(commands.plain, lines):
             if event := event_in(line):
                 self.take(event)
-            elif progress.MARK in line:  # Ray puts its worker's name in front
-                text = line.partition(progress.MARK)[2].strip()
-                self.listener(Note(kind="status", text=f"a site is {text}"))
             elif line.strip():
-                if self.run_id is None and ACCEPTED in line:
-                    self.run_id = line.partition(ACCEPTED)[2].split()[0]
-                    self.accepted = time.time()
-                self._last_line = line.strip(" \n│╭╮╰╯─") or self._last_line
+                self.run_id = self.run_id or commands.run_id_in(line)
+                self._last_line = commands.unboxed(line) or self._last_line
                 self.log.write(line)
                 self.log.flush()
 
@@ -51,9 +57,16 @@ class Stream:
             self.finished = event
         elif isinstance(event, Started):
             self.started = True
+        elif isinstance(event, RoundEnded):
+            self.advanced = True
         elif isinstance(event, Note) and event.kind == "error":
             self.error = event.text
         self.listener(event)
+
+    def paused(self) -> bool:
+        """Whether this machine has just had a pause long enough to end a run."""
+        lately = max(self._began, time.monotonic() - AFTERMATH)
+        return self._clock.pause_since(lately) > LONG
 
     def failure(self) -> str:
         """Why there is no result."""

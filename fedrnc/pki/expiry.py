@@ -15,7 +15,7 @@ from fedrnc.pki import certificates
 NOTICE = timedelta(days=30)
 PROVISION = "run `fedrnc provision DIR` on the folder that holds ca/"
 AT_SERVER = f"{PROVISION}, copy DIR/server to the server, and restart it"
-AT_SITE = f"{PROVISION}, copy DIR/ca/ca.crt into this site's bundle, and restart it"
+AT_SITE = f"{PROVISION}, copy DIR/ca/ca.crt into this site's key folder, and restart it"
 
 
 class Notice(NamedTuple):
@@ -23,30 +23,29 @@ class Notice(NamedTuple):
     fatal: bool  # no connection can be made
 
 
-def at_server(bundle: Path) -> list[Notice]:
-    """Check a server's bundle. Only secure sums need the sites' certificates."""
+def at_server(folder: Path) -> list[Notice]:
+    """Check a server's key folder. Only secure sums need the sites' certificates."""
     notices = [
-        *_check("the authority's", certificates.read(bundle / "ca.crt"), AT_SERVER),
-        *_check("the server's", certificates.read(bundle / "server.crt"), AT_SERVER),
+        *_check("the authority's", certificates.read(folder / "ca.crt"), AT_SERVER),
+        *_check("the server's", certificates.read(folder / "server.crt"), AT_SERVER),
     ]
-    wanting = [
+    expiring = [
         key.stem
-        for key in sorted(bundle.glob("sites/*.pub"))
-        if not (path := key.with_suffix(".crt")).exists()
-        or certificates.time_left(certificates.read(path)) < NOTICE
+        for key in sorted(folder.glob("sites/*.pub"))
+        if certificates.time_left(certificates.read(key.with_suffix(".crt"))) < NOTICE
     ]
-    if wanting:
+    if expiring:
         text = (
-            f"secure sums need a certificate for {abridged(wanting)}, and the bundle "
+            f"secure sums need a certificate for {abridged(expiring)}, and the server "
             f"has none that lasts {NOTICE.days} more days; {AT_SERVER}"
         )
         notices.append(Notice(text, fatal=False))
     return notices
 
 
-def at_site(bundle: Path, server: str) -> list[Notice]:
-    """Check a site's bundle, and the certificate of the server if it can be reached."""
-    notices = _check("the authority's", certificates.read(bundle / "ca.crt"), AT_SITE)
+def at_site(folder: Path, server: str) -> list[Notice]:
+    """Check a site's key folder, and the server's certificate if it can be reached."""
+    notices = _check("the authority's", certificates.read(folder / "ca.crt"), AT_SITE)
     if shown := _shown_by(server):
         notices += _check("the server's", shown, AT_SERVER)
     return notices

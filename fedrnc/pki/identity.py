@@ -21,7 +21,7 @@ class Registered(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     name: str
-    certificate: bytes | None  # DER; None until `fedrnc provision` has issued one
+    certificate: bytes  # DER
 
 
 class Register(BaseModel):
@@ -38,13 +38,13 @@ def registered() -> dict[int, Registered] | None:
     return Register.model_validate_json(Path(path).read_bytes()).nodes
 
 
-def site_key(bundle: Path) -> "EllipticCurvePrivateKey":
-    """The private key in a site's bundle."""
+def site_key(folder: Path) -> "EllipticCurvePrivateKey":
+    """The private key in a site's key folder."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-    path = bundle / "node.key"
+    path = folder / "node.key"
     try:
         key = load_ssh_private_key(path.read_bytes(), password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -54,24 +54,24 @@ def site_key(bundle: Path) -> "EllipticCurvePrivateKey":
     return key
 
 
-def sign(bundle: Path, data: bytes) -> bytes:
+def sign(folder: Path, data: bytes) -> bytes:
     """Sign with the site's key: ECDSA over SHA-384."""
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    return site_key(bundle).sign(data, ec.ECDSA(hashes.SHA384()))
+    return site_key(folder).sign(data, ec.ECDSA(hashes.SHA384()))
 
 
 def verify(
-    bundle: Path, name: str, certificate: bytes, signature: bytes, data: bytes
+    folder: Path, name: str, certificate: bytes, signature: bytes, data: bytes
 ) -> None:
-    """Raise UserError unless the site `name` of this bundle's federation signed."""
+    """Raise UserError unless the site `name` of this key folder's federation signed."""
     from cryptography import x509
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    authority = x509.load_pem_x509_certificate((bundle / "ca.crt").read_bytes())
+    authority = x509.load_pem_x509_certificate((folder / "ca.crt").read_bytes())
     whose = f"the certificate of {name!r}"
     try:
         found = x509.load_der_x509_certificate(certificate)

@@ -23,12 +23,12 @@ from fedrnc.pki.identity import site_key
 from fedrnc.storage import write_atomically
 
 
-def keygen(bundle: Path, name: str) -> Path:
+def keygen(folder: Path, name: str) -> Path:
     """Give a site a key unless it has one, and return the file of its public half."""
     check_name(name)
-    if not (bundle / "node.key").exists():
-        new_site_key(bundle)
-    write_public(public := bundle / f"{name}.pub", site_key(bundle).public_key())
+    if not (folder / "node.key").exists():
+        new_site_key(folder)
+    write_public(public := folder / f"{name}.pub", site_key(folder).public_key())
     return public
 
 
@@ -40,12 +40,12 @@ def check_name(name: str) -> None:
         )
 
 
-def new_site_key(bundle: Path) -> PublicKey:
-    _write_secret(bundle / "node.key", key := new_key(), PrivateFormat.OpenSSH)
+def new_site_key(folder: Path) -> PublicKey:
+    _write_secret(folder / "node.key", key := new_key(), PrivateFormat.OpenSSH)
     return key.public_key()
 
 
-def lasting_key(path: Path) -> Key:
+def load_or_make_key(path: Path) -> Key:
     """The authority's or the server's key, which is made only once."""
     if not path.exists():
         _write_secret(path, new_key(), PrivateFormat.PKCS8)

@@ -1,14 +1,14 @@
-"""What a run tells whoever started it.
+"""The one stream of events, from a run or a long step to whoever shows them.
 
-Only Flower's log comes back from a ServerApp. Each event is written there in words,
-and for a launcher that asks, once more as a line of JSON.
+Only Flower's log comes back from a ServerApp. Each event of a run is written there in
+words, and for a launcher that asks, once more as a line of JSON.
 """
 
 import json
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from fedrnc.base.names import printable
 
 MARK = "fedrnc-event "  # starts a line of JSON
+AS_JSON = {"events": "json"}  # in a run config, it asks for those lines
 log = logging.getLogger("flwr")
 
 
@@ -28,6 +29,17 @@ class Note(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         return self.text if self.kind == "status" else f"{self.kind}: {self.text}"
+
+
+class Progress(BaseModel, frozen=True):
+    """How far a long step has come. Its `percent` is None once it is done."""
+
+    kind: Literal["progress"] = "progress"
+    doing: str
+    percent: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.doing}: {'done' if self.percent is None else f'{self.percent}%'}"
 
 
 class Started(BaseModel, frozen=True):
@@ -88,13 +100,31 @@ class Finished(BaseModel, frozen=True):
         return "finished"
 
 
-Event = Note | Started | RoundEnded | CellEnded | Finished
+Event = Note | Progress | Started | RoundEnded | CellEnded | Finished
+Listener = Callable[[Event], None]
+_listeners: list[Listener] = []
 _EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="kind")])
 
 
 def emit(event: Event) -> None:
-    """Log an event through Flower, whose log `flwr run --stream` shows."""
-    log.info("fedrnc | %s", printable(str(event)), extra={"event": event})
+    """Tell the listeners, and Flower's log. A count goes to the last listener alone."""
+    if isinstance(event, Progress):
+        listeners = _listeners[-1:]
+    else:
+        listeners = [*_listeners]
+        log.info("fedrnc | %s", printable(str(event)))
+    for listener in listeners:
+        listener(event)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send this process's events to this listener, for a while."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
 
 
 def say(text: str) -> None:
@@ -113,18 +143,12 @@ def event_in(line: str) -> Event | None:
     return _EVENT.validate_json(line.removeprefix(MARK)) if whole else None
 
 
-class _JsonLines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if event := getattr(record, "event", None):
-            # One write, on a line of its own, whatever other threads are printing.
-            sys.stdout.write(f"\n{MARK}{json.dumps(event.model_dump(mode='json'))}\n")
+def print_json(event: Event) -> None:
+    """Write an event to the standard output, which Flower streams."""
+    # One write, on a line of its own, whatever other threads are printing.
+    sys.stdout.write(f"\n{MARK}{json.dumps(event.model_dump(mode='json'))}\n")
 
 
-@contextmanager
-def as_json_lines() -> Iterator[None]:
-    """Write each event to the standard output too, which Flower streams."""
-    log.addHandler(handler := _JsonLines())
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
+def as_json_lines() -> AbstractContextManager[None]:
+    """Write each event as a line of JSON, for a while."""
+    return listening(print_json)

@@ -7,9 +7,9 @@ from io import BytesIO
 
 from PIL import Image
 
-from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_whole
 from fedrnc.maths.framing import unpack
+from fedrnc.protocol.progress import counted
 from fedrnc.review.verdicts import StoredSite
 
 JPEG = "data:image/jpeg;base64,"

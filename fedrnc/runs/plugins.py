@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
+from fedrnc.flower import bundles
 from fedrnc.strategies.catalogue import is_plugin, parts_of
 
 RULE = (
@@ -37,7 +38,7 @@ def stage_plugins(methods: Iterable[str], app: Path) -> list[str]:
     for name, file in files.items():
         (app / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, app / name)
-    dropped = _dropped_by_flower(files) if files else []
+    dropped = bundles.left_out(files) if files else []
     for name in dropped:
         module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if module in sys.modules:  # checking the settings has imported what is needed
@@ -58,9 +59,3 @@ def _sources(methods: Iterable[str]) -> list[Path]:
         found += spec.submodule_search_locations or filter(None, [spec.origin])
     # A copy of an installed one would hide its data files and compiled parts.
     return [path for path in map(Path, found) if "site-packages" not in path.parts]
-
-
-def _dropped_by_flower(files: dict[str, Path]) -> list[str]:
-    from flwr.cli.build import get_filtered_fab_paths
-
-    return sorted({*files} - {*get_filtered_fab_paths({**files}, {})})

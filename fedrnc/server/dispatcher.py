@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from flwr.app import Error, Message, RecordDict
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from flwr.superlink.grid import HttpGrid
 
 from fedrnc.base.clock import clock
 from fedrnc.base.errors import WorkerLostError
 from fedrnc.base.polling import poll
-from fedrnc.flower.inbox import Inbox
+from fedrnc.flower.codes import ErrorCode
+from fedrnc.flower.inbox import inbox_for
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Problem, Silence
 from fedrnc.settings.sections import Federation
@@ -59,7 +58,7 @@ class Dispatcher:
         self.rules, self.simulated = rules, simulated
         self._up = self._down = 0
         self._awaited: dict[str, Pending] = {}  # by message id
-        self._inbox = Inbox(grid) if isinstance(grid, HttpGrid) else None
+        self._inbox = inbox_for(grid)
 
     def take_traffic(self) -> tuple[int, int]:
         """Return the bytes up and down since the last call."""

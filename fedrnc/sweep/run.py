@@ -9,9 +9,8 @@ from tempfile import TemporaryDirectory
 
 from fedrnc.base.errors import UserError, describe
 from fedrnc.launch import flower
-from fedrnc.launch.pauses import CARRYING_ON, Watch
 from fedrnc.launch.resources import runs_at_once
-from fedrnc.launch.stream import Stream
+from fedrnc.launch.stream import CARRYING_ON, Stream
 from fedrnc.protocol.events import CellEnded, Event, Note, RoundEnded
 from fedrnc.results.result import RESULT
 from fedrnc.runs.checkpoint import CHECKPOINT
@@ -81,10 +80,9 @@ class Sweep:
 
     def _finish(self, cells: list[Cell], at_once: int) -> None:
         while cells:
-            watch = Watch()
             stream = self._launch(cells, at_once)
             cells = [cell for cell in cells if cell in self.waiting]
-            if cells and watch.paused_here():
+            if cells and stream.paused():
                 self._listener(CARRYING_ON)
                 continue
             if stream.run_id is None:

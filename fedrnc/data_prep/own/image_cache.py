@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrnc.base.caches import cache_limit, database, erase_features, image_key
-from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.dataset import empty_images
 from fedrnc.data_prep.readers.images import UnreadableImageError, opened, read_image
 from fedrnc.maths import Array, likeness
+from fedrnc.protocol.progress import counted
 from fedrnc.settings.sections import Frame
 
 CACHE = "images-2.sqlite"  # the number is the format

@@ -10,10 +10,10 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose, natural
-from fedrnc.base.progress import counted
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.maths import Array
+from fedrnc.protocol.progress import counted
 from fedrnc.settings.sections import Frame
 
 MAX_BYTES = 8 * 2**30

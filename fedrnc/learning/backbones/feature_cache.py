@@ -10,10 +10,10 @@ from filelock import FileLock
 from fedrnc.base.caches import FEATURES, database, image_key, trim_features
 from fedrnc.base.cores import count_cores
 from fedrnc.base.folders import cache_folder
-from fedrnc.base.progress import counted
 from fedrnc.learning.backbones.feature_pass import CPU_BATCH, FeaturePass
 from fedrnc.learning.backbones.preprocessing import padded
 from fedrnc.maths import Array
+from fedrnc.protocol.progress import counted
 from fedrnc.settings.architecture import Architecture
 
 BATCHES = 8  # for each core, between two writes to the cache

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from fedrnc.base.progress import counted, muted
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Array, Arrays
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
+from fedrnc.protocol.progress import counted, muted
 from fedrnc.site.folder.data import SiteData
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import refits

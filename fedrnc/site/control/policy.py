@@ -12,8 +12,8 @@ from fedrnc.settings.values import naming_the_key, no_such_setting, read_toml
 
 POLICY = "policy.toml"
 TEMPLATE = """\
-# What the server may ask of this site. While this file exists, the site runs only its
-# installed FedRNC and what `fedrnc approve` allows. Changes apply to the next message.
+# What the server may ask of this site. Changes apply to the next message. With or
+# without this file, it runs only its installed FedRNC and what `fedrnc approve` allows.
 
 # methods = ["fedrnc-sums"]               # by default, any that is built in or approved
 # backbones = ["facebook/dinov2-small"]   # by default, any but a folder at this site

@@ -1,6 +1,5 @@
 """A progress bar, and lines above it, on the standard error."""
 
-import logging
 import time
 from contextlib import ExitStack
 from threading import Event, Thread
@@ -9,17 +8,16 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from fedrnc.base import progress
 from fedrnc.base.names import printable
+from fedrnc.protocol import events
 
 SILENCE = 10  # seconds, after which a plain line says what is going on
 
 
-class Display(logging.Handler):
+class Display:
     """Without a terminal, `is_live` is false, and plain lines stand in for the bar."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._text, self._began = "starting", time.monotonic()
         self._printed, self._stack, self._ended = self._began, ExitStack(), Event()
         self._console = Console(
@@ -39,7 +37,7 @@ class Display(logging.Handler):
         self._task = self._bar.add_task("starting", total=None)
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(progress.shown_by(self))
+        self._stack.enter_context(events.listening(self._show_count))
         if not self.is_live:
             Thread(target=self._break_silences, daemon=True).start()
         return self
@@ -50,8 +48,9 @@ class Display(logging.Handler):
         if self._bar.live.is_started:
             self._bar.stop()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.show(record.getMessage())
+    def _show_count(self, event: events.Event) -> None:
+        if isinstance(event, events.Progress):
+            self.show(str(event))
 
     def _break_silences(self) -> None:
         while not self._ended.wait(self._printed + SILENCE - time.monotonic()):
