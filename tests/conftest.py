@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from fedrnc.base.folders import cache_folder
-from fedrnc.base.processes import QUIET
+from fedrnc.flower.environment import QUIET
 
 os.environ.update(QUIET)  # before anything imports Flower
 # Tests that move the feature cache should not download their models again.

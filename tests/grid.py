@@ -12,7 +12,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedrnc import client_app, server_app
 from fedrnc.base.errors import UserError
-from fedrnc.launch.stream import ACCEPTED
+from fedrnc.flower.commands import ACCEPTED
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import TrainRequest
 from fedrnc.runs.job import Job

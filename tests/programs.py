@@ -1,14 +1,19 @@
 """Helpers for tests that start real programs."""
 
 import json
+import os
 import subprocess
 import sys
-import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
 import psutil
+from typer.testing import CliRunner
 
+from fedrnc.base.polling import poll
+from fedrnc.base.processes import running
+from fedrnc.cli.main import app
 from tests.grid import TINY
 
 ROOT = Path(__file__).parents[1]
@@ -26,12 +31,50 @@ def fedrnc(*arguments, **options):
     )
 
 
+def printed_by(*arguments):
+    """What a command prints, which must succeed. It runs in this process."""
+    done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return value
+    for _ in poll(seconds, soonest=0.02, latest=0.02):
+        if value := condition():
+            return value
+    raise AssertionError("timed out")
+
+
+@contextmanager
+def command_at_round(out, done, arguments, environment=None):
+    """Start `fedrnc run`, and yield it once `done` rounds are in the log."""
+    command = [*FEDRNC, "run", f"--out={out}", *arguments]
+    with running(command, os.environ | (environment or {}), subprocess.PIPE) as cli:
+        wait_for(lambda: rounds_done(out) >= done or cli.poll() is not None)
+        assert cli.poll() is None, cli.stdout.read()
+        started = family(cli)[1:]
+        yield cli
+        wait_for(lambda: not any(map(is_alive, started)), seconds=20)
+
+
+def family(process):
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+@contextmanager
+def suspended(process):
+    """Hold a process and its descendants still."""
+    processes = family(process)
+    try:
+        for one in processes:
+            with suppress(psutil.NoSuchProcess):
+                one.suspend()
+        yield
+    finally:
+        for one in processes:
+            with suppress(psutil.NoSuchProcess):
+                one.resume()
 
 
 def rounds_done(out):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fedrnc.base.processes import private_environment
+from fedrnc.flower.environment import private_environment
 from fedrnc.runs import job
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import logging
 import shutil
 import time
 from io import StringIO
@@ -12,12 +11,11 @@ import onnxruntime
 import pytest
 
 import fedrnc
-from fedrnc.base import progress
-from fedrnc.cli import display
 from fedrnc.data_prep.own.survey import survey
-from fedrnc.launch import flower
+from fedrnc.launch import display, flower
 from fedrnc.launch.stream import Stream
 from fedrnc.predict import Model
+from fedrnc.protocol import events, progress
 from fedrnc.review.verdicts import Status
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
@@ -202,12 +200,12 @@ def test_without_a_terminal_a_long_step_prints_plain_lines(monkeypatch, capsys):
     text = capsys.readouterr().err
     assert "s] reading north: 0%" in text and "s] reading north: 50%" in text
 
-    told, log = [], StringIO()
-    with progress.shown_by(logging.StreamHandler(log), f"{progress.MARK}%(message)s"):
+    with events.listening(progress.forward):
         list(progress.counted([1], 1, "computing features"))
-    lines = [f"(ClientAppActor pid=7) {line}" for line in log.getvalue().splitlines()]
+    told, printed = [], capsys.readouterr().out.splitlines(keepends=True)
+    lines = [f"(ClientAppActor pid=7) {line}" for line in printed]
     Stream(StringIO(), told.append).follow(lines)
-    assert [note.text for note in told] == [
+    assert [*map(str, told)] == [
         "a site is computing features: 0%",
         "a site is computing features: done",
     ]

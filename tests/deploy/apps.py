@@ -6,7 +6,7 @@ import zipfile
 
 import tomli_w
 
-from fedrnc.deploy.app_code import OUR_ENTRY
+from fedrnc.flower.bundles import CLIENT_APP
 
 AT_SITE = {"AT_SITE": "1"}  # for a site's environment
 # It leaves a mark beside the file each time that a site reads it.
@@ -118,7 +118,7 @@ def write_agent(folder, secret):
     return folder
 
 
-def fab(files=(), entry=OUR_ENTRY, compression=zipfile.ZIP_DEFLATED):
+def fab(files=(), entry=CLIENT_APP, compression=zipfile.ZIP_DEFLATED):
     """A bundle of (name, content) pairs, which Flower's checks have not seen."""
     files = [("pyproject.toml", project(clientapp=entry)), *files]
     with (

@@ -17,20 +17,24 @@ SHORT = {"clients": 2, "tasks": 1, "federation.quorum": 1}
 class Federation(ExitStack):
     """`folder` gets keys/, data/ as `settings` split it, and each NAME and NAME.log.
 
-    The sites are guarded by the policy in their bundles, as new ones are.
+    Its programs go by the `clock`, if one is given.
     """
 
-    def __init__(self, folder, sites=("site-1", "site-2", "stranger"), settings=SHORT):
+    def __init__(
+        self, folder, sites=("site-1", "site-2", "stranger"), settings=SHORT, clock=None
+    ):
         super().__init__()
         self.folder, self.port, self.control_port = folder, free_port(), free_port()
-        self.operator = os.environ | {"FLWR_HOME": str(folder / "server")}
+        self.clock = clock
+        self.environment = os.environ | (clock.environment if clock else {})
+        self.operator = self.environment | {"FLWR_HOME": str(folder / "server")}
         write_shards(build_settings(TINY | settings), folder / "data")
         provision(folder / "keys", [*sites], [])
 
     def start(self, name, *arguments, environment=None):
         log = self.enter_context((self.folder / f"{name}.log").open("a"))
         command = [*FEDRNC, *map(str, arguments), f"--state={self.folder / name}"]
-        environment = os.environ | (environment or {})
+        environment = self.environment | (environment or {})
         return self.enter_context(running(command, environment, log))
 
     def log(self, name):

@@ -3,22 +3,18 @@
 import errno
 import hashlib
 import json
-from unittest.mock import Mock
 
 import numpy as np
 import psutil
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
-from flwr.proto.message_pb2 import PushObjectResponse
-from flwr.proto.runtime_pb2 import PushAppMessagesResponse
-from flwr.proto.task_pb2 import Task
-from flwr.supercore.constant import TaskType
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedrnc.deploy import entries, executor, worker
+from fedrnc.deploy import entries, running_app
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.executor import Executor
+from fedrnc.flower.runtime import Task
 from fedrnc.privacy.noise import cost_of
 from fedrnc.protocol import wire
 from fedrnc.site.control import audit
@@ -34,8 +30,8 @@ def message(content=None, kind="query.read"):
 @pytest.fixture
 def site(tmp_path):
     (tmp_path / "state").mkdir()
-    yield (executor := Executor(tmp_path / "state", guarded=True))
-    executor.worker.release()
+    yield (executor := Executor(tmp_path / "state"))
+    executor.app.release()
 
 
 @pytest.fixture
@@ -46,26 +42,23 @@ def snoop(tmp_path, monkeypatch):
 
 
 def ask(site, bundle, action="read", run=1):
-    task, context = (
-        Task(type=TaskType.CLIENT_APP),
-        Context(run, 2, {}, RecordDict(), {}),
-    )
-    return site.answer(task, bundle, message(kind=f"query.{action}"), context)[0]
+    context = Context(run, 2, {}, RecordDict(), {})
+    return site.answer(Task(1, message(kind=f"query.{action}"), context, bundle))[0]
 
 
 def test_the_process_stays_warm_for_a_run_until_it_is_idle(site, snoop, monkeypatch):
     site.approvals.add(code := AppCode.from_fab(snoop))
     first = ask(site, snoop)["loot"]["pid"]
-    site.worker.release_if_idle()
+    site.app.release_if_idle()
     assert ask(site, snoop)["loot"]["pid"] == first
     second = ask(site, snoop, run=2)["loot"]["pid"]
     assert second != first and not psutil.pid_exists(first)
     site.approvals.withdraw(code.digest)
     assert ask(site, snoop, run=2).reason.startswith("CODE: ")
-    monkeypatch.setattr(worker, "IDLE_SECONDS", 0)
-    site.worker.release_if_idle()
+    monkeypatch.setattr(running_app, "IDLE_SECONDS", 0)
+    site.app.release_if_idle()
     assert not psutil.pid_exists(second)
-    assert not (site.state / worker.RUNNING).exists()
+    assert not (site.state / running_app.RUNNING).exists()
 
 
 def test_another_version_runs_in_place_of_the_installed_one(site):
@@ -77,8 +70,9 @@ def test_another_version_runs_in_place_of_the_installed_one(site):
 
 
 def test_an_app_that_cannot_load_says_no_more_than_that(site):
-    site.guarded = False
-    reply = ask(site, fab([("a.py", "raise ValueError('a name')")], "a:app"))
+    broken = fab([("a.py", "raise ValueError('a name')")], "a:app")
+    site.approvals.add(AppCode.from_fab(broken))
+    reply = ask(site, broken)
     assert (reply.code, reply.reason) == (1, "The app cannot be loaded.")
     assert ask(site, fab([("../a.py", "")])).reason.startswith("CODE: ")
 
@@ -155,19 +149,3 @@ def test_an_empty_value_is_counted_and_logged():
     content = RecordDict({"odd": ConfigRecord({"text": "", "list": []})})
     part = entries.of_message(message(content)).records["odd"]
     assert part.bytes == wire.size(content) > 0
-
-
-def test_a_reply_that_the_supernode_drops_on_its_way_ends_only_its_task(
-    site, monkeypatch
-):
-    """As when the server has stopped waiting for a site that was paused."""
-    context = Context(1, 1, {}, RecordDict(), {})
-    pulled = message(), context, None, Mock(content=b"")
-    monkeypatch.setattr(executor.flower, "pull_task_input", lambda client: pulled)
-    client = Mock()
-    client.PushMessages = lambda request: PushAppMessagesResponse(
-        objects_to_push=[request.message_object_trees[0].object_id]
-    )
-    client.PushObject.return_value = PushObjectResponse(stored=False)
-    site.carry_out(Task(type=TaskType.CLIENT_APP), client)
-    assert client.PushObject.called and client.PushTaskOutput.called

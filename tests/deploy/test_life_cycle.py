@@ -8,7 +8,7 @@ import fedrnc as package
 from tests import farm
 from tests.deploy.federation import Federation
 from tests.grid import TINY, DirectGrid, run
-from tests.programs import fedrnc, result_in, sets
+from tests.programs import fedrnc, printed_by, result_in, sets
 
 pytestmark = pytest.mark.flower
 
@@ -34,14 +34,14 @@ def live_on(folder, state):
     root = folder / "sites/site-1"
     lines = [f"1/red/blue-{i}.png,retype,blue" for i in range(30, 34)]
     (folder / "d.csv").write_text("\n".join(["file,decision,label", *lines]))
-    assert fedrnc("decide", state, folder / "d.csv").returncode == 0
+    printed_by("decide", state, folder / "d.csv")
     farm.move(root, "1/red/blue-30.png", "1/red/renamed.png")
     farm.move(root, "1/red/blue-34.png", "1/blue/moved.png")
     (root / "1/red/red-0.png").unlink()
     farm.add(root / "1/red", "red", 2, start=40)
     shutil.rmtree(root / "2")
-    assert "folder of task 2 is gone" in fedrnc("status", state).stdout
-    assert fedrnc("forget", state, "2").returncode == 0
+    assert "folder of task 2 is gone" in printed_by("status", state)
+    printed_by("forget", state, "2")
 
 
 def test_simulated(tmp_path, values):

@@ -1,30 +1,37 @@
 """What a site refuses, logs and outlives, on one real federation."""
 
 import json
-import os
 import re
 import shlex
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import httpx
-import psutil
 import pytest
 from flwr.proto.runtime_pb2 import AcquireTaskRequest
 from flwr.supercore.runtime import RuntimeHttpClient
 
-from fedrnc.base.processes import free_port, quiet_environment
+from fedrnc.base.processes import free_port
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.provision import provision
+from fedrnc.flower.environment import quiet_environment
 from fedrnc.site.control import audit
 from fedrnc.site.control.policy import POLICY
+from tests.clocks import LOSES_A_NODE, WallClock, issued_days_ago
 from tests.deploy import apps
-from tests.deploy.clocks import flower_clock, issued_days_ago
 from tests.deploy.federation import Federation
-from tests.programs import fedrnc, is_alive, result_in, sets, wait_for
+from tests.programs import (
+    family,
+    fedrnc,
+    is_alive,
+    printed_by,
+    result_in,
+    sets,
+    suspended,
+    wait_for,
+)
 
 pytestmark = pytest.mark.flower
 
@@ -45,13 +52,16 @@ client.StartRun(control_pb2.StartRunRequest(fab=fab, user_prompt=sys.argv[2]))
 
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):
-    """site-1 stays connected, and the others come and go. Certificates last 20 days."""
-    folder, names = (
-        tmp_path_factory.mktemp("control"),
-        ["old", "fast", "slow", "killed"],
-    )
+    """site-1 has no policy file and stays connected, and the others come and go.
+
+    The certificates last 20 more days.
+    """
+    folder, names = tmp_path_factory.mktemp("control"), ["fast", "slow", "killed"]
     with issued_days_ago(805):
-        federation = Federation(folder, ["site-1", *names], ALONE)
+        federation = Federation(
+            folder, ["site-1", *names], ALONE, WallClock(folder / "clock")
+        )
+    (folder / "keys/sites/site-1" / POLICY).unlink()
     with federation:
         federation.start_server()
         federation.site = federation.start_site("site-1", environment=apps.AT_SITE)
@@ -95,27 +105,22 @@ def connect(federation, name, **options):
     return site
 
 
-def family(process):
-    parent = psutil.Process(process.pid)
-    return [parent, *parent.children(recursive=True)]
-
-
 def test_a_strange_app_runs_only_once_it_is_approved(federation, tmp_path, secret):
     app = apps.write_app(tmp_path / "app", secret)
     [(_, reason)] = ask(federation, app, "site-1", "read")
     assert reason.startswith("CODE: ") and AppCode.from_paths([app]).digest in reason
     assert reads(secret) == set()
-    assert reason in fedrnc("status", federation.folder / "site-1").stdout
+    assert reason in printed_by("status", federation.folder / "site-1")
 
     command = re.findall("To let it run: fedrnc (.*)", federation.log("site-1"))[-1]
-    assert fedrnc(*shlex.split(command)).returncode == 0
+    printed_by(*shlex.split(command))
     first, failed, warm, died, new = ask(
         federation, app, "site-1", "read fail read die read"
     )
     assert reads(secret) == {"at-import", "in-handler"}
     assert (first["text"], first["plugins"]) == (SECRET, "asker,snoop")
-    bundle = federation.folder / "keys/sites/site-1"
-    assert (first["keys"], first["policy"]) == (str(bundle), str(bundle / POLICY))
+    keys = federation.folder / "keys/sites/site-1"
+    assert first["keys"] == str(keys) and "policy" not in first
     assert first["pid"] == warm["pid"] != new["pid"]
     assert (failed, died[0]) == ([2, "The app failed."], 8)
     assert SECRET in federation.log("site-1")
@@ -140,14 +145,14 @@ def test_a_plugin_runs_only_once_it_is_approved(federation, tmp_path, secret):
     refused = run("refused")
     assert refused.returncode == 1 and reads(secret) == set()
     assert "`fedrnc approve`" in refused.stdout + refused.stderr
-    assert fedrnc("approve", state, plugin).returncode == 0
+    printed_by("approve", state, plugin)
     approved = run("approved")
     assert approved.returncode == 0, approved.stderr
     assert reads(secret) == {"at-import", "in-handler"}
 
 
 def test_a_run_outlives_a_long_pause_and_is_in_the_log(federation):
-    state, pause = federation.folder / "site-1", 65
+    state = federation.folder / "site-1"
     (state / audit.LOG).touch()
     earlier = len([*audit.entries(state)])
 
@@ -156,12 +161,11 @@ def test_a_run_outlives_a_long_pause_and_is_in_the_log(federation):
 
     run = federation.start_run(*sets(ALONE), out="paused")
     wait_for(lambda: any(e.type == "train" for e in logged()) or run.poll() is not None)
-    for process in (asleep := family(federation.site)):
-        process.suspend()
-    assert logged()[-1].way == "in"  # in the middle of its first step
-    time.sleep(pause)
-    for process in asleep:
-        process.resume()
+    with suspended(federation.site):
+        assert logged()[-1].way == "in"  # in the middle of its first step
+        federation.clock.jump(LOSES_A_NODE)
+        said = next((line for line in run.stdout if "not connected" in line), None)
+        assert said, "the server never missed the site"
     assert run.wait(timeout=240) == 0, run.stdout.read()
     assert "this machine was paused for" in federation.log("site-1")
     assert result_in(federation.folder / "paused")["weights_sha256"]
@@ -170,7 +174,7 @@ def test_a_run_outlives_a_long_pause_and_is_in_the_log(federation):
     assert [entry.way for entry in entries] == ["in", "out"] * (len(entries) // 2)
     assert not any(entry.error or entry.code for entry in entries)
     assert any(e.way == "out" and e.phase and "weights" in e.records for e in entries)
-    status = json.loads(fedrnc("status", state, "--json").stdout)
+    status = json.loads(printed_by("status", state, "--json"))
     assert status["site"] == "site-1" and status["log"]["records_sent"]["weights"] >= 2
     assert status["run"] in status["log"]["runs"]
 
@@ -186,37 +190,16 @@ def test_nobody_else_is_given_a_task(federation):
         client.AcquireTask(AcquireTaskRequest())
 
 
-def test_an_old_bundle_runs_anything_is_told_so_and_takes_its_leave(
-    federation, tmp_path, secret
-):
-    (federation.folder / "keys/sites/old" / POLICY).unlink()
-    site = connect(federation, "old", environment=apps.AT_SITE)
-    assert "fedrnc policy > " in federation.log("old")
-    assert "no policy" not in federation.log("site-1")
-    [heard] = ask(federation, apps.write_app(tmp_path / "app", secret), "old", "read")
-    assert heard["text"] == SECRET and "policy" not in heard
-
-    processes = family(site)
-    site.terminate()
-    assert site.wait(timeout=20) == 0 and not any(map(is_alive, processes))
-    (federation.folder / "old.log").unlink()
-    site = connect(federation, "old")  # which the server refuses after a kill
-    processes = family(site)
-    site.kill()
-    wait_for(lambda: not any(map(is_alive, processes)), 20)
-
-
 @pytest.mark.parametrize(("name", "seconds"), [("fast", 30), ("slow", -400)])
 def test_a_wrong_clock_is_named(federation, tmp_path, name, seconds):
     """One is wrong from the start, and the other jumps."""
-    clock = flower_clock(tmp_path / "clock")
-    path = os.pathsep.join(filter(None, [str(clock), os.environ.get("PYTHONPATH")]))
+    (clock := WallClock(tmp_path / "clock")).jump(federation.clock.ahead)
     if name == "fast":
-        (clock / "seconds").write_text(str(seconds))
-        site = federation.start_site(name, "site-1", environment={"PYTHONPATH": path})
+        clock.jump(seconds)
+        site = federation.start_site(name, "site-1", environment=clock.environment)
     else:
-        site = connect(federation, name, environment={"PYTHONPATH": path})
-        (clock / "seconds").write_text(str(seconds))
+        site = connect(federation, name, environment=clock.environment)
+        clock.jump(seconds)
     assert site.wait(timeout=120) == 1
     assert "Error: the server refuses this machine's clock" in federation.log(name)
 
@@ -259,4 +242,16 @@ def test_a_site_of_another_federation_is_told_so(federation, tmp_path):
     provision(tmp_path, ["other"], [])
     (tmp_path / "sites/other").rename(federation.folder / "keys/sites/other")
     assert federation.start_site("other", "site-1").wait(timeout=120) == 1
-    assert "no certificate from this bundle's authority" in federation.log("other")
+    assert "no certificate from this site's authority" in federation.log("other")
+
+
+def test_a_site_takes_its_leave_and_its_processes_with_it(federation):
+    """The last test, since site-1 stays away."""
+    processes = family(federation.site)
+    federation.site.terminate()
+    assert federation.site.wait(timeout=20) == 0 and not any(map(is_alive, processes))
+    (federation.folder / "site-1.log").unlink()
+    site = connect(federation, "site-1")  # which the server refuses after a kill
+    processes = family(site)
+    site.kill()
+    wait_for(lambda: not any(map(is_alive, processes)), 20)

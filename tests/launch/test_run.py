@@ -13,8 +13,14 @@ from fedrnc.launch.stream import Stream
 from fedrnc.protocol import events
 from fedrnc.runs.job import Job
 from tests.grid import TINY, simulate_directly
-from tests.launch.test_plugins import EXAMPLE
 from tests.programs import result_in, sets
+
+PLUGIN = """
+from fedrnc.methods import Replay
+
+class Sure(Replay):
+    pass
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +62,7 @@ def test_the_printed_command_resumes_a_plugin_from_another_folder(
         raise KeyboardInterrupt
 
     (tmp_path / "other").mkdir()
-    (tmp_path / "other/far.py").write_text(EXAMPLE)
+    (tmp_path / "other/far.py").write_text(PLUGIN)
     (tmp_path / "other/run.toml").write_text('method = "far:Sure"')
     with monkeypatch.context() as patch:
         patch.setattr(flower, "simulate", interrupt)

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -15,16 +14,17 @@ import pytest
 
 from fedrnc import api
 from fedrnc.base.errors import UserError
-from fedrnc.base.processes import free_port, is_listening, private_environment, running
+from fedrnc.base.processes import free_port, is_listening, running
+from fedrnc.flower.environment import private_environment
 from fedrnc.launch import flower
+from fedrnc.launch.stream import CARRYING_ON
 from tests import farm
+from tests.clocks import LOSES_THE_RUN, WallClock
 from tests.programs import (
-    FEDRNC,
     ROOT,
+    command_at_round,
     fedrnc,
-    is_alive,
     result_in,
-    rounds_done,
     sets,
     wait_for,
 )
@@ -67,19 +67,6 @@ def test_a_plain_flwr_run_completes_the_demo(tmp_path):
     assert labels["mended"] > labels["wrong"] / 3
 
 
-@contextmanager
-def command_at_round(out, done, arguments):
-    """Start `fedrnc run`, and yield it once `done` rounds are in the log."""
-    with running(
-        [*FEDRNC, "run", f"--out={out}", *arguments], os.environ, subprocess.PIPE
-    ) as cli:
-        wait_for(lambda: rounds_done(out) >= done or cli.poll() is not None)
-        assert cli.poll() is None, cli.stdout.read()
-        started = psutil.Process(cli.pid).children(recursive=True)
-        yield cli
-        wait_for(lambda: not any(map(is_alive, started)), seconds=20)
-
-
 def test_ctrl_c_leaves_no_process_and_loses_nothing(tmp_path, unbroken):
     out = tmp_path / "a run's folder"
     with command_at_round(out, 2, sets({"simulation.workers": 1})) as cli:
@@ -110,19 +97,21 @@ def test_a_killed_command_leaves_no_process(tmp_path):
         cli.stdout.close()
 
 
-def test_workers_can_be_spawned_as_on_macos(tmp_path, unbroken, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_workers_can_be_spawned_as_on_macos_and_outlast_its_sleep(tmp_path, unbroken):
+    out, clock = tmp_path / "run", WallClock(tmp_path / "clock")
+    clock.customize(
         "import multiprocessing as m\nspawn = m.get_context('spawn')\n"
         "m.get_context = lambda *_: spawn"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    values = {"device": "auto", "simulation.workers": 2}
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    done = fedrnc("run", f"--out={tmp_path / 'run'}", *sets(values))
-    assert "Computed by 3 site(s) on cpu." in done.stdout, done.stderr
-    assert (
-        result_in(tmp_path / "run")["weights_sha256"] == unbroken[1]["weights_sha256"]
-    )
+    options = sets({"device": "auto", "simulation.workers": 2})
+    environment = clock.environment | {"CUDA_VISIBLE_DEVICES": ""}
+    with command_at_round(out, 1, options, environment) as cli:
+        clock.jump(LOSES_THE_RUN)
+        output = cli.stdout.read()
+        assert cli.wait() == 0, output
+    assert "Computed by 3 site(s) on cpu." in output and CARRYING_ON.text not in output
+    assert result_in(out)["weights_sha256"] == unbroken[1]["weights_sha256"]
+    assert result_in(out)["left_out"] == {}
 
 
 def test_only_a_resume_with_work_to_do_starts_ray(farm_copy, monkeypatch):

@@ -12,8 +12,9 @@ from safetensors.numpy import load_file
 from fedrnc import storage
 from fedrnc.base.errors import UserError
 from fedrnc.cli import oversight
-from fedrnc.deploy.app_code import OUR_ENTRY, AppCode
+from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
+from fedrnc.flower.bundles import CLIENT_APP
 from fedrnc.learning.backbones import hub
 from fedrnc.predict import Model
 from fedrnc.protocol import wire
@@ -182,7 +183,7 @@ def test_a_site_has_its_log_its_approvals_and_its_spent_budget(stored):
     assert found == before
     [refused] = state.glob("code.refused/*.fab")
     assert not Approvals(state).allow(AppCode.from_fab(refused.read_bytes()))
-    assert Approvals(state).allow(AppCode(OUR_ENTRY, {"approved.py": b""}))
+    assert Approvals(state).allow(AppCode(CLIENT_APP, {"approved.py": b""}))
 
 
 def test_a_private_fit_goes_on_and_no_noise_is_drawn_or_charged_twice(stored):

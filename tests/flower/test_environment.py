@@ -1,21 +1,21 @@
-"""What a user's machine may have: a proxy, a long TMPDIR, a CPU quota."""
+"""What a user's machine may have: a proxy, a long TMPDIR, a sleep."""
 
-import builtins
-import io
 import os
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import pytest
 
-from fedrnc.base.cores import count_cores
-from fedrnc.base.processes import free_port, quiet_environment, ray_folder
-from tests.programs import ROOT, fedrnc, sets
+from fedrnc.base.clock import RECOVERY
+from fedrnc.base.processes import free_port
+from fedrnc.flower.environment import quiet_environment, ray_folder
+from fedrnc.launch.stream import CARRYING_ON
+from tests.clocks import LOSES_THE_RUN, WallClock
+from tests.programs import ROOT, command_at_round, result_in, sets
 
 
 @pytest.fixture
@@ -41,16 +41,24 @@ def long_tmpdir(tmp_path, monkeypatch):
 
 
 @pytest.mark.flower
-def test_a_run_minds_neither_a_socks_proxy_nor_a_long_tmpdir(
-    tmp_path, proxy, long_tmpdir, monkeypatch
+def test_a_run_on_ray_minds_neither_a_socks_proxy_nor_a_long_tmpdir_nor_a_sleep(
+    tmp_path, proxy, long_tmpdir, monkeypatch, unbroken
 ):
+    """Only with Ray has a simulation sockets, and a SuperLink that gives it up."""
     listener, address = proxy
-    monkeypatch.setenv("RAY_ADDRESS", "local")  # without Ray, a run opens no socket
+    monkeypatch.setenv("RAY_ADDRESS", "local")
     monkeypatch.setenv("ALL_PROXY", f"socks://{address}")
     monkeypatch.setenv("http_proxy", f"socks5h://{address}")
-    done = fedrnc("run", f"--out={tmp_path / 'run'}", *sets({"tasks": 1}))
-    assert done.returncode == 0, done.stderr
+    out, clock = tmp_path / "run", WallClock(tmp_path / "clock", recovery=RECOVERY)
+    options = sets({"simulation.workers": 1})
+    with command_at_round(out, 1, options, clock.environment) as cli:
+        clock.jump(LOSES_THE_RUN)
+        output = cli.stdout.read()
+        assert cli.wait() == 0, output
     assert_unused(listener)
+    assert output.count(CARRYING_ON.text) == 1
+    assert result_in(out)["weights_sha256"] == unbroken[1]["weights_sha256"]
+    assert result_in(out)["left_out"] == {}
 
 
 @pytest.mark.parametrize("name", ["all_proxy", "ALL_PROXY", "HTTP_PROXY"])
@@ -94,23 +102,3 @@ def test_plain_flwr_gets_the_same_help(tmp_path, proxy, long_tmpdir):
         [ROOT / "scripts/quiet/flwr", "a b"], env=os.environ | given, text=True
     )
     assert said == f"a b socks5://{proxy[1]} localhost,127.0.0.1 /tmp\n"
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"cpu.max": "250000 100000"},
-        {"cpu/cpu.cfs_quota_us": "250000", "cpu/cpu.cfs_period_us": "100000"},
-    ],
-    ids=["v2", "v1"],
-)
-def test_a_containers_quota_bounds_the_cores(monkeypatch, files):
-    count_cores()  # its imports need the real files
-    texts = {str(Path("/sys/fs/cgroup", name)): text for name, text in files.items()}
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "cpu_count", lambda: 64)
-        patch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-        patch.setattr(os.path, "exists", texts.__contains__)
-        patch.setattr(builtins, "open", lambda name: io.StringIO(texts[name]))
-        cores = count_cores()
-    assert cores == 3

@@ -1,3 +1,5 @@
+"""A site's signature, and the server's register of sites."""
+
 import pytest
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -6,7 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from fedrnc.base.errors import UserError
 from fedrnc.deploy.provision import provision
 from fedrnc.pki import certificates, identity, keys
-from tests.deploy.clocks import issued_days_ago
+from tests.clocks import issued_days_ago
 
 LONG = "ë" * 64
 
@@ -64,7 +66,7 @@ def test_only_our_authority_certifies(ours, tmp_path):
     [("server/server", "FedRNC server"), ("ca/ca", certificates.AUTHORITY)],
 )
 def test_the_server_cannot_pass_as_a_site(ours, file, name):
-    key = keys.lasting_key(ours / f"{file}.key")
+    key = keys.load_or_make_key(ours / f"{file}.key")
     signature = key.sign(b"data", ec.ECDSA(hashes.SHA384()))
     assert "not a site's" in refusal(ours, name, der(ours / f"{file}.crt"), signature)
 
@@ -83,7 +85,7 @@ def test_the_register_is_read_from_the_file_that_the_environment_names(
     assert identity.registered() is None
     nodes = {
         2**64 - 1: identity.Registered(name="a", certificate=bytes(range(256))),
-        2: identity.Registered(name="b", certificate=None),
+        2: identity.Registered(name="b", certificate=b"b"),
     }
     (tmp_path / "s").write_text(identity.Register(nodes=nodes).model_dump_json())
     monkeypatch.setenv(identity.SITES, str(tmp_path / "s"))

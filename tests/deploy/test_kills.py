@@ -1,23 +1,24 @@
 """A whole run on a real SuperLink and real SuperNodes, through kills."""
 
-import subprocess
-import time
-from contextlib import suppress
-
 import psutil
 import pytest
 
 from fedrnc.base.processes import kill_tree
 from fedrnc.deploy.provision import provision
+from fedrnc.launch.stream import CARRYING_ON
+from tests.clocks import LOSES_THE_RUN, WallClock
 from tests.deploy.federation import SHORT, Federation
-from tests.programs import descendant, fedrnc, result_in, rounds_done, sets, wait_for
+from tests.grid import DirectGrid, run
+from tests.programs import descendant, result_in, rounds_done, sets, wait_for
 
 pytestmark = pytest.mark.flower
 
 
 def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path):
     out = tmp_path / "run"
-    with Federation(tmp_path) as federation:
+    clock = WallClock(tmp_path / "clock")
+    clock.customize("if is_in('run'): clock.time = time.time")  # as on another machine
+    with Federation(tmp_path, clock=clock) as federation:
         # The stranger's key is admitted once, then taken off the server's list.
         server = federation.start_server()
         server.terminate()
@@ -29,8 +30,8 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         (unknown / "ca.crt").write_bytes((tmp_path / "keys/ca/ca.crt").read_bytes())
         server = federation.start_server()
 
-        for name in ("stranger", "unknown"):
-            assert federation.start_site(name, "site-1").wait(timeout=120) == 1
+        refused = [federation.start_site(n, "site-1") for n in ("stranger", "unknown")]
+        assert [site.wait(timeout=120) for site in refused] == [1, 1]
         assert "Failed to activate SuperNode" in federation.log("unknown")
         listening = psutil.Process(descendant(server, "flower-superlink").pid)
         addresses = {
@@ -47,22 +48,13 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         assert first.poll() is None, first.stdout.read()
         kill_tree(site.pid)
         descendant(server, "flwr-serverapp").kill()
-        assert "To continue: fedrnc run --resume" in first.stdout.read()
+        # Flower now gives up the run, and the connection that keeps the site out.
+        clock.jump(LOSES_THE_RUN)
+        federation.start_site("site-2")
+        said = first.stdout.read()
+        assert first.wait() == 0 and said.count(CARRYING_ON.text) == 1, said
 
-        # Flower refuses the site until its old connection has expired.
-        second, end = federation.start_run("--resume"), time.monotonic() + 600
-        while second.poll() is None:
-            assert time.monotonic() < end, federation.log("site-1")
-            if site.poll() is not None:
-                site = federation.start_site("site-2")
-            with suppress(subprocess.TimeoutExpired):
-                second.wait(timeout=3)
-        assert second.returncode == 0, second.stdout.read()
-
-    simulated = fedrnc("run", f"--out={tmp_path / 'simulated'}", *sets(SHORT))
-    assert simulated.returncode == 0, simulated.stderr
     result = result_in(out)
-    assert (
-        result["weights_sha256"] == result_in(tmp_path / "simulated")["weights_sha256"]
-    )
+    simulated = run(tmp_path / "simulated", SHORT, DirectGrid.simulating(2))
+    assert result["weights_sha256"] == simulated["weights_sha256"]
     assert result["left_out"] == {}

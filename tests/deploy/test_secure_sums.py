@@ -7,16 +7,18 @@ import pytest
 import safetensors.numpy
 
 from fedrnc.protocol import wire
+from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.site.control import audit
 from fedrnc.site.control.policy import POLICY
+from fedrnc.strategies.interface.records import final_weights
 from tests.deploy.federation import Federation
 from tests.grid import DirectGrid, request_in, run
-from tests.privacy.test_secure_runs import SECURE, assert_close
-from tests.programs import fedrnc, result_in, sets, wait_for
+from tests.programs import printed_by, result_in, sets, wait_for
 
 pytestmark = pytest.mark.flower
 
+SECURE = {"privacy.secure-sum": True}
 NAMES = ["site-1", "site-2", "site-3"]
 THREE = {"clients": 3, "tasks": 1, "method": "fedavg", "train.rounds": 1}
 # Every part of every message passes through the SuperLink's object store.
@@ -93,7 +95,12 @@ def test_the_server_receives_no_sites_weights(federation, tmp_path):
     for total in (*words, words[0] + words[1], words[0] - words[1], sum(words)):
         bits = np.unpackbits(total.view(np.uint8)).reshape(-1, 64)
         assert np.abs(bits.mean(axis=0) - 0.5).max() < 3 / len(bits) ** 0.5
-    assert_close(tmp_path, federation.folder / "secure")
+    plain, secure = (
+        final_weights(Checkpoint.load(out).records)
+        for out in (tmp_path, federation.folder / "secure")
+    )
+    for key, value in plain.items():
+        np.testing.assert_allclose(secure[key], value, atol=1e-6, rtol=1e-6)
 
 
 def test_a_budget_is_spent_once(federation, vit):
@@ -106,7 +113,7 @@ def test_a_budget_is_spent_once(federation, vit):
     }
     status, said, _ = recorded(federation, "first", values, policy)
     assert status == 0, said
-    site = json.loads(fedrnc("status", federation.folder / "site-1", "--json").stdout)
+    site = json.loads(printed_by("status", federation.folder / "site-1", "--json"))
     assert site["budget"]["epsilon"] == pytest.approx(4)
     status, said, parts = recorded(federation, "second", values, policy)
     assert status == 1 and "budget is spent" in said
