@@ -79,7 +79,12 @@ def test_deployed(tmp_path, values):
         assert "Accuracy" in (text := second.stdout.read()), text
 
     nodes = {
-        i: {"site": n, "data": str(tmp_path / "sites" / n), "state": str(tmp_path / n)}
+        i: {
+            "site": n,
+            "data": str(tmp_path / "sites" / n),
+            "state": str(tmp_path / n),
+            "policy": str(tmp_path / "keys/sites" / n / "policy.toml"),
+        }
         for i, n in enumerate(names[:2])
     }
     values |= {"classes.rename": "navy=blue", "clients": 2, "fedrnc-sums.exchanges": 2}
