@@ -13,6 +13,7 @@ from tests.programs import ROOT
 HEAVY = {"torch", "torch._dynamo", "torchvision", "transformers", "ray", "matplotlib"}
 HEAVY |= {"sklearn", "scipy.special", "pyarrow"}
 SITE = """
+from pathlib import Path
 from flwr.app import Context, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 from fedrnc import client_app
@@ -21,7 +22,7 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import TrainRequest
 
 TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-order, records = storage.load_records(sys.argv[1], TrainRequest)
+order, records = storage.load_records(Path(sys.argv[1]), TrainRequest)
 content = wire.content(order, wire.array_records(records))
 node = {"partition-id": 0, "num-partitions": 1}
 context = Context(1, 2, node, RecordDict(), {})

@@ -252,6 +252,19 @@ class SiteError(Exception):
         self.problem = problem
 
 
+class NoAnswerError(Exception):
+    """A reply is missing or unusable. The text says why, and `cause` is its code."""
+
+    def __init__(self, text: str, cause: Problem | Silence | None = None) -> None:
+        super().__init__(text)
+        self.cause = cause
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the site has decided against the run, so that waiting is no use."""
+        return isinstance(self.cause, Problem) and self.cause.is_refusal
+
+
 def problem_of(error: Exception, otherwise: Problem) -> Problem:
     """Choose what the server is told: a SiteError's own, DISK_FULL, or `otherwise`."""
     if isinstance(error, SiteError):

@@ -10,7 +10,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, Re
 from pydantic import BaseModel, ValidationError
 
 from fedrnc import maths, storage
-from fedrnc.protocol.messages import Problem, Silence
+from fedrnc.protocol.messages import NoAnswerError, Problem, Silence
 
 HEADER = "header"
 MAX_HEADER_BYTES = 2**22
@@ -18,19 +18,6 @@ PACKED = "safetensors"
 SLACK_BYTES = 256  # for what describes an array
 CAUSES: dict[str, Problem | Silence] = {**Problem.__members__, **Silence.__members__}
 Header = TypeVar("Header", bound=BaseModel)
-
-
-class NoAnswerError(Exception):
-    """A reply is missing or unusable. The text says why, and `cause` is its code."""
-
-    def __init__(self, text: str, cause: Problem | Silence | None = None) -> None:
-        super().__init__(text)
-        self.cause = cause
-
-    @property
-    def is_refusal(self) -> bool:
-        """Whether the site has decided against the run, so that waiting is no use."""
-        return isinstance(self.cause, Problem) and self.cause.is_refusal
 
 
 def packed(arrays: maths.Arrays) -> ArrayRecord:

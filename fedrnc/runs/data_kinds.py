@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedrnc.protocol.messages import JoinReply
-from fedrnc.protocol.wire import NoAnswerError
+from fedrnc.protocol.messages import JoinReply, NoAnswerError
 from fedrnc.runs.parts import Member
 from fedrnc.runs.state import RunState
 from fedrnc.settings.values import values_of

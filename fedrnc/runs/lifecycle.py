@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, loose
-from fedrnc.protocol.messages import JoinReply
-from fedrnc.protocol.wire import NoAnswerError
+from fedrnc.protocol.messages import JoinReply, NoAnswerError
 from fedrnc.runs.budget import budget_of
 from fedrnc.runs.data_kinds import DataKind, data_kind_of
 from fedrnc.runs.parts import Member

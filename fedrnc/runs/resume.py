@@ -14,6 +14,7 @@ from fedrnc.runs.state import RunState
 from fedrnc.settings.sections import Federation
 from fedrnc.settings.values import PLUGIN, Values, values_of
 from fedrnc.site.store.plan import Plan
+from fedrnc.storage.migrations.sweep import idle_keys
 from fedrnc.strategies.catalogue import built_in, specs_of
 from fedrnc.strategies.checks import build_settings, defaults
 
@@ -36,16 +37,6 @@ MAY_CHANGE = {
     "simulation.workers",
     "simulation.gpu-share",
 }
-# Their keys count in any run, since the names of stored sweep cells rest on them.
-FORMAT_1_METHODS = {"fedrnc", "fedrnc-plus", "fedprox", "ewc", "icarl", "glfc", "refed"}
-FORMAT_1_METHODS |= {"feddiv", "fedfixer", "fedclean", "fedcorr"}
-
-
-def idle_keys(values: Values) -> set[str]:
-    """The keys of methods that these values do not run, which a preset may gain."""
-    used = {spec.name for spec in specs_of(values["method"])}
-    idle = built_in().keys() - used - FORMAT_1_METHODS
-    return {key for key in values if key.partition(".")[0] in idle}
 
 
 def stored_values(folder: Path) -> Values:
@@ -80,7 +71,8 @@ def counts_clients(method: str) -> bool:
 def refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     """Name the first setting that a resumed run cannot take."""
     free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
-    free |= idle_keys(stored)
+    idle = built_in().keys() - {spec.name for spec in specs_of(stored["method"])}
+    free |= idle_keys(stored, idle)
     if stored["privacy.epsilon"] and asked["privacy.epsilon"]:
         free.add("privacy.epsilon")
     if (stored["data.sites"] or not simulated) and not counts_clients(stored["method"]):

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from fedrnc.maths import Array, Arrays, Records
-from fedrnc.protocol import wire
 from fedrnc.protocol.messages import (
     MAX_CONFUSIONS,
     Doubts,
     LabelCounts,
+    NoAnswerError,
     Problem,
     SiteError,
     Summary,
@@ -139,7 +139,7 @@ def _summary(counts: Arrays) -> Summary:
     """All sites' summaries as one. In `lost`, a class stands once for each site."""
     loss = counts.pop("loss").item()
     if any(((a < 0) | (a != np.rint(a))).any() for a in counts.values()):
-        raise wire.NoAnswerError("its counts are not whole numbers")
+        raise NoAnswerError("its counts are not whole numbers")
     whole = {key: value.astype(int) for key, value in counts.items()}
     samples, work, lossy = whole["plain"].tolist()
     found: dict[str, Any] = {

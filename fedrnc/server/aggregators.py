@@ -13,7 +13,13 @@ from pydantic import ValidationError
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Records
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import SecureSumRequest, Silence, Summary, TrainRequest
+from fedrnc.protocol.messages import (
+    NoAnswerError,
+    SecureSumRequest,
+    Silence,
+    Summary,
+    TrainRequest,
+)
 from fedrnc.runs.budget import budget_of
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.secure_sum import masks
@@ -158,9 +164,9 @@ class Secure(Aggregator):
             for site, reply in zip(deals, replies, strict=True):
                 try:
                     if wire.read_header(reply, Masked).layout != layout.digest(like):
-                        raise wire.NoAnswerError("it holds other records than declared")
+                        raise NoAnswerError("it holds other records than declared")
                     sent = wire.read_checked(reply.content, {MASKED: {"words": total}})
-                except wire.NoAnswerError as reason:
+                except NoAnswerError as reason:
                     attempt.left_out[site] = str(reason)
                 else:
                     total += sent[MASKED]["words"]
@@ -192,7 +198,7 @@ class Secure(Aggregator):
         try:
             sums, summary = layout.totals(masks.unmasked(total, held, shares), like)
             attempt.accept_pooled(held.survivors, summary, [*held.keys])
-        except (wire.NoAnswerError, ValidationError, ValueError) as error:
+        except (NoAnswerError, ValidationError, ValueError) as error:
             self.save()
             raise UserError(
                 "privacy.secure-sum: the total is impossible, so a site is broken or "
@@ -235,7 +241,7 @@ class Secure(Aggregator):
         for site, reply in zip(present, replies, strict=True):
             try:
                 answers[site] = wire.read_header(reply, Answer)
-            except wire.NoAnswerError as reason:
+            except NoAnswerError as reason:
                 attempt.left_out[site] = str(reason)
         return answers
 

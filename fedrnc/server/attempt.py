@@ -10,7 +10,14 @@ from flwr.app import Message
 from fedrnc.maths import Records
 from fedrnc.maths.averaging import within_share
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Habits, Hardware, Reply, Silence, Summary
+from fedrnc.protocol.messages import (
+    Habits,
+    Hardware,
+    NoAnswerError,
+    Reply,
+    Silence,
+    Summary,
+)
 from fedrnc.runs.log import Round
 from fedrnc.runs.state import RunState
 from fedrnc.strategies.interface.phase import Phase
@@ -56,8 +63,8 @@ class Attempt:
                     if not declared.allows(
                         records[name], summary.samples, owned, sigma
                     ):
-                        raise wire.NoAnswerError(f"its {name} are out of bounds")
-            except wire.NoAnswerError as reason:
+                        raise NoAnswerError(f"its {name} are out of bounds")
+            except NoAnswerError as reason:
                 self.left_out[site] = str(reason)
             else:
                 self.accepted[site] = summary
@@ -89,7 +96,7 @@ class Attempt:
         owned, weights = self.state.members, self.weights(asked)
         self._check_counts(summary, sum(owned[site].samples for site in sites))
         if summary.samples > sum(weights[s] * owned[s].samples for s in sites) + 0.5:
-            raise wire.NoAnswerError("it claims more than its share")
+            raise NoAnswerError("it claims more than its share")
         self.accepted, self.pooled = dict.fromkeys(sites, Summary()), summary
 
     @property
@@ -101,18 +108,16 @@ class Attempt:
         tested = sum(total for _, total in summary.held_out)
         lengths = {len(summary.held_out), len(summary.spread)}
         if lengths not in ({0}, {len(self.state.classes.names)}):
-            raise wire.NoAnswerError("its held-out counts do not fit the classes")
+            raise NoAnswerError("its held-out counts do not fit the classes")
         pairs = [*summary.confusions, *(summary.habits or Habits()).misfiled]
         named = [*summary.lost, *(c for pair in pairs for c in pair[:2])]
         if any(index >= len(self.state.classes.names) for index in named):
-            raise wire.NoAnswerError(
-                "the classes that it names are not among the classes"
-            )
+            raise NoAnswerError("the classes that it names are not among the classes")
         doubts = sum(summary.doubts.model_dump().values()) if summary.doubts else 0
         misses = sum(count for *_, count in summary.confusions)
         too_right = any(right > total for right, total in summary.held_out)
         if too_right or max(summary.samples, tested, doubts, misses, *labels) > owned:
-            raise wire.NoAnswerError("it counts more samples than it has")
+            raise NoAnswerError("it counts more samples than it has")
 
     def lost_classes(self) -> list[str]:
         """The classes of which every site that has them trusts next to no image."""

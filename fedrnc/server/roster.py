@@ -14,6 +14,7 @@ from fedrnc.protocol.messages import (
     Hardware,
     JoinReply,
     JoinRequest,
+    NoAnswerError,
     Runtime,
     Silence,
 )
@@ -34,14 +35,14 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
     """Ask any node how many Flower simulates; 0 means a deployment."""
     patience = dispatcher.rules.patience
     seconds = PATIENCE if patience is None else max(patience, START_UP)
-    reasons: dict[int, wire.NoAnswerError] = {}
+    reasons: dict[int, NoAnswerError] = {}
     for _ in attempts(seconds):
         for node in (nodes := list(dispatcher.grid.get_node_ids())):
             question = dispatcher.message(node, "query.runtime", wire.content(None, {}))
             [reply] = dispatcher.exchange([question])
             try:
                 return wire.read_header(reply, Runtime).simulated
-            except wire.NoAnswerError as reason:
+            except NoAnswerError as reason:
                 if str(reasons.get(node)) != str(reason):
                     warn(f"node {node} did not answer: {reason}")
                 reasons[node] = reason
@@ -77,7 +78,7 @@ class Roster:
         self.cards: dict[str, Card] = {}  # for secure sums
         self.register = None if simulated else registered()
         self.refused: dict[
-            int, wire.NoAnswerError
+            int, NoAnswerError
         ] = {}  # the last reason, which is said once
         self._barred: dict[int, float] = {}  # until when
         patience = dispatcher.rules.patience
@@ -145,7 +146,7 @@ class Roster:
                 self.cards |= {site.name: card} if card else {}
                 self.hardware |= {site.name: site.hardware} if site.hardware else {}
                 self.names[node] = site.name
-            except wire.NoAnswerError as reason:
+            except NoAnswerError as reason:
                 if str(self.refused.get(node)) != str(reason):
                     warn(f"node {node} cannot join: {reason}")
                 self.refused[node] = reason
@@ -156,14 +157,14 @@ class Roster:
         """Hold a node to its key's name, and add its certificate to its card."""
         known = (self.register or {}).get(node)
         if self.register is not None and (not known or known.name != site.name):
-            raise wire.NoAnswerError(f"its key is not that of the site {site.name!r}")
+            raise NoAnswerError(f"its key is not that of the site {site.name!r}")
         if site.problem or not self.state.settings.privacy.secure_sum:
             return None
         if not site.card:
-            raise wire.NoAnswerError(f"{site.name} has sent no keys for a secure sum")
+            raise NoAnswerError(f"{site.name} has sent no keys for a secure sum")
         certificate = known.certificate if known else b""
         if not (certificate or self.simulated):
-            raise wire.NoAnswerError(
+            raise NoAnswerError(
                 f"{site.name}: a secure sum needs its certificate at the server; "
                 "start that with `fedrnc server`"
             )
@@ -171,7 +172,7 @@ class Roster:
 
     def _enter(self, site: JoinReply) -> None:
         if site.name in self.state.settings.federation.forgotten:
-            raise wire.NoAnswerError("its site is among those of federation.forget")
+            raise NoAnswerError("its site is among those of federation.forget")
         if site.problem:
-            raise wire.NoAnswerError(f"{site.name}: {site.problem}", site.problem)
+            raise NoAnswerError(f"{site.name}: {site.problem}", site.problem)
         self.lifecycle.admit(site)
