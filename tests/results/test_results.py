@@ -92,6 +92,6 @@ def test_a_damaged_file_is_noticed(tmp_path, unbroken, damage):
 
 
 def test_a_file_from_a_newer_release_is_refused(monkeypatch, unbroken):
-    monkeypatch.setattr(storage, "FORMAT", 0)
+    monkeypatch.setattr(storage.files, "FORMAT", 0)
     with pytest.raises(UserError, match="newer FedRNC"):
         storage.load(unbroken[0] / "model.safetensors", ModelCard)

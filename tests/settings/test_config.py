@@ -46,7 +46,7 @@ def test_an_empty_value_restores_the_default():
         ("model.name=vgg", "model.name: 'vgg' is unknown; use cnn, "),
         ("model.frozen=true", "model.frozen: cnn starts from random weights"),
         ("method=fedrcn", "method: 'fedrcn' is unknown; use one of fedrnc, "),
-        ("method=fedavg+fedrnc", "method: fedrnc corrects the labels in a memory"),
+        ("method=fedavg+fedrnc", "method: fedavg cannot be combined with a denoiser"),
         ("method=icarl+oracle", "method: 'icarl+oracle' is unknown"),
         ("seed", "--set seed: write KEY=VALUE"),
     ],

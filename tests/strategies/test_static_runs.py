@@ -92,7 +92,7 @@ def test_a_partition_that_leaves_clients_empty_is_refused():
         ({"method": "FedDiv", "tasks": 2}, "has no meaning over several"),
         ({"noise.kind": "client", "tasks": 2}, "tasks: client noise is for one task"),
         ({"noise.kind": "client", "split.class-share": 0.5}, "split.alpha with it"),
-        ({"method": "feddiv+fedrnc"}, "has no use for"),
+        ({"method": "feddiv+fedrnc"}, "cannot be combined with a denoiser"),
     ],
 )
 def test_what_has_no_meaning_is_refused_at_once(tmp_path, values, message):
