@@ -75,3 +75,7 @@ class HandSite(Site):
 def updated(phase, records, replies):
     """The records that a round of this phase stores, after these replies."""
     return phase.update(records, add_up(phase.sends, records, replies))
+
+
+def on_circle(*degrees):
+    return np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))]

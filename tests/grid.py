@@ -16,6 +16,7 @@ from fedrnc.flower.commands import ACCEPTED
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import TrainRequest
 from fedrnc.runs.job import Job
+from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import built_in
 
 TINY = {
@@ -163,3 +164,13 @@ def simulate_directly(scratch, runs, stream, at_once=1, idle=False):
     with redirect_stdout(io.StringIO()) as output, suppress(UserError):
         serve(project["tool"]["flwr"]["app"]["config"], grid)
     stream.follow([f"{ACCEPTED}1\n", *output.getvalue().splitlines(keepends=True)])
+
+
+def rounds(out):
+    return [
+        json.loads(line) for line in (out / "rounds.jsonl").read_text().splitlines()
+    ]
+
+
+def states(out):
+    return [SiteState.load(folder) for folder in sorted((out / "sites").iterdir())]

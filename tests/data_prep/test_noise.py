@@ -10,7 +10,7 @@ from fedrnc.data_prep.benchmark.noise_tables import read_confusions, read_given_
 from fedrnc.data_prep.readers.dataset import LabelledImages
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.settings.sections import Data
-from tests.data_prep.test_streams import deal, each_task, emnist
+from tests.data_prep.streams import deal, each_task, emnist
 from tests.grid import run
 
 ONE_TASK = {"clients": 1, "tasks": 1, "split.visible": 2, "split.samples": 60}

@@ -14,12 +14,8 @@ from fedrnc.runs.plugins import look_for_plugins, stage_plugins
 from fedrnc.settings.values import read_values
 from fedrnc.strategies.catalogue import classes_of
 from fedrnc.strategies.checks import build_settings
-from tests.grid import run, run_with_stops
-from tests.programs import ROOT
-from tests.strategies.test_methods import states
-
-PAGE = (ROOT / "docs" / "own-method.md").read_text()
-EXAMPLE, COUNTING = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+from tests.grid import run, run_with_stops, states
+from tests.plugins import COUNTING, EXAMPLE
 
 
 @pytest.fixture

@@ -21,9 +21,10 @@ from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.fedrnc.sums import private_fit
 from fedrnc.strategies.interface.sums import Sum
 from tests import farm
+from tests.faults import SECOND, at_step, failing, kind_of
 from tests.grid import DirectGrid, request_in, run
 from tests.privacy.sites import deployed, train
-from tests.privacy.test_secure_runs import SECOND, SECURE, at_step, failing, kind_of
+from tests.secure import SECURE
 
 
 @pytest.fixture

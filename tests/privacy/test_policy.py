@@ -17,7 +17,7 @@ from fedrnc.strategies.continual import fedavg
 from tests import farm
 from tests.grid import DirectGrid, request_in, run
 from tests.privacy.sites import deployed, train
-from tests.privacy.test_secure_runs import SECURE, SHORT
+from tests.secure import SECURE, SHORT
 
 RUN = "20260101-120000-0123abcd"
 DINO = "facebook/dinov2-small"

@@ -6,47 +6,17 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from flwr.app import Error, Message
 
 from fedrnc.base.errors import UserError
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import Reply, SecureSumRequest, Summary
+from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.strategies.continual import fedavg
-from fedrnc.strategies.interface.records import final_weights
 from tests import farm
+from tests.faults import SECOND, at_step, failing, kind_of
 from tests.grid import STATIC, DirectGrid, request_in, run
-
-SECURE = {"privacy.secure-sum": True}
-SHORT = {"method": "fedavg", "tasks": 1}
-SECOND = 1010  # site-2's node
-
-
-def assert_close(one, other, within=1e-6):
-    first, second = (final_weights(Checkpoint.load(o).records) for o in (one, other))
-    for key, value in first.items():
-        np.testing.assert_allclose(second[key], value, atol=within, rtol=within)
-
-
-def kind_of(message):
-    if message.metadata.message_type != "query.secure":
-        return message.metadata.message_type
-    request = wire.read_header(message, SecureSumRequest)
-    return "confirm" if request.confirm else "unmask" if request.unmask else "deal"
-
-
-def failing(node, when):
-    def intercept(message, answer):
-        if message.metadata.dst_node_id in node and when(message):
-            return Message(Error(0, "OTHER"), reply_to=message)
-        return answer()
-
-    return DirectGrid.simulating(intercept=intercept)
-
-
-def at_step(step):
-    return lambda message: (order := request_in(message)) and order.step == step
+from tests.secure import SECURE, SHORT, assert_close
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import build_settings, check_method, check_phases
 from fedrnc.sweep.plan import read_cells
 from tests.grid import TINY, DirectGrid, run
-from tests.privacy.test_secure_runs import SECURE, assert_close
 from tests.programs import ROOT, fedrnc, result_in
-from tests.sweep.test_sweep import sweep_file
+from tests.secure import SECURE, assert_close
+from tests.sweeps import sweep_file
 
 SEVEN = ["podnet", "spr", "cnll", "s6", "target", "fedcbc", "af-fcl"]
 LONGER = {"fedcbc.pretraining": 3, "fedcbc.steps": 20}  # or it names one class only

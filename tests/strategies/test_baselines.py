@@ -30,8 +30,9 @@ from fedrnc.strategies.continual.target.method import Target
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.sums import Totals
-from tests.by_hand import HandSite, head
-from tests.strategies.test_learners import ZEROS, on_circle
+from tests.by_hand import HandSite, head, on_circle
+
+ZEROS = head([[0], [0]])
 
 
 def rng():

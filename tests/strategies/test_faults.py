@@ -15,29 +15,8 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.server import schedule
 from fedrnc.site.store.state import STATE, SiteState
 from fedrnc.strategies.checks import build_settings
-from tests.grid import TINY, DirectGrid, request_in, run
-
-BRISK = {"federation.deadline": 0.01, "federation.patience": 0}
-
-
-def rounds(out):
-    return [
-        json.loads(line) for line in (out / "rounds.jsonl").read_text().splitlines()
-    ]
-
-
-def at_site_2(steps, act):
-    """A grid on which `act(message, answer)` stands in for site-2 in these steps."""
-
-    def intercept(message, answer):
-        order = request_in(message)
-        ours = grid.nodes[message.metadata.dst_node_id]["partition-id"] == 1
-        return (
-            act(message, answer) if ours and order and order.step in steps else answer()
-        )
-
-    grid = DirectGrid.simulating(intercept=intercept)
-    return grid
+from tests.faults import BRISK, at_site_2
+from tests.grid import TINY, DirectGrid, request_in, rounds, run
 
 
 def with_array(record, key, change):

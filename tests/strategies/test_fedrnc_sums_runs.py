@@ -14,8 +14,8 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.settings.values import read_values
 from fedrnc.site.store.state import SiteState
 from tests import farm
-from tests.grid import DirectGrid, request_in, run, run_with_stops
-from tests.strategies.test_faults import BRISK, at_site_2, rounds
+from tests.faults import BRISK, at_site_2
+from tests.grid import DirectGrid, request_in, rounds, run, run_with_stops
 
 COLOURS = ["red", "green", "blue"]
 

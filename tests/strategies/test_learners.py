@@ -20,7 +20,7 @@ from fedrnc.strategies.continual.fedprox import FedProx
 from fedrnc.strategies.continual.glfc import method as glfc
 from fedrnc.strategies.continual.glfc.inversion import Encoder, perturbed
 from fedrnc.strategies.continual.refed import ReFed
-from tests.by_hand import HandSite, head, updated
+from tests.by_hand import HandSite, head, on_circle, updated
 
 ZEROS = head([[0], [0]])
 
@@ -78,10 +78,6 @@ def test_per_sample_gradients_equal_those_of_one_backward_pass_each():
     fisher = gradients.fisher(model, images, labels).values()
     flat = np.concatenate([value.ravel() for value in fisher])
     assert np.allclose(flat, np.mean(squares, axis=0), rtol=1e-3, atol=1e-7)
-
-
-def on_circle(*degrees):
-    return np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))]
 
 
 def test_herding_balances_its_picks_around_the_mean():

@@ -11,11 +11,7 @@ from fedrnc.data_prep.benchmark import shards
 from fedrnc.runs.job import Job
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.fedrnc import paper as fedrnc
-from tests.grid import TINY, DirectGrid, request_in, run, run_with_stops
-
-
-def states(out):
-    return [SiteState.load(folder) for folder in sorted((out / "sites").iterdir())]
+from tests.grid import TINY, DirectGrid, request_in, run, run_with_stops, states
 
 
 def test_fedrnc_runs_its_phases_in_order(unbroken):

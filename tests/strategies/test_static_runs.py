@@ -25,9 +25,9 @@ from tests.grid import (
     run,
     run_with_stops,
 )
-from tests.privacy.test_secure_runs import SECURE, assert_close
 from tests.programs import fedrnc, result_in
-from tests.sweep.test_sweep import sweep_file
+from tests.secure import SECURE, assert_close
+from tests.sweeps import sweep_file
 
 DRAWN = STATIC | {"federation.per-round": 2}
 LABELS = np.arange(6000) % 10

@@ -8,8 +8,8 @@ from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Summary
 from fedrnc.strategies.interface.sums import add_up
 from tests.by_hand import updated
-from tests.grid import run
-from tests.strategies.test_faults import at_site_2, rounds
+from tests.faults import at_site_2
+from tests.grid import rounds, run
 
 
 def average(current, *updates):

@@ -22,15 +22,9 @@ from fedrnc.sweep import plan, plots, tables
 from fedrnc.sweep.figures import ACCURACY, Figures
 from fedrnc.sweep.plan import read_cells
 from tests.grid import TINY, DirectGrid, run, simulate_directly
-from tests.launch.test_plugins import EXAMPLE
+from tests.plugins import EXAMPLE
 from tests.programs import FEDRNC, ROOT, is_alive, result_in, wait_for
-
-QUICK = TINY | {"tasks": 1}
-
-
-def sweep_file(folder, grid, values=QUICK):
-    (folder / "s.toml").write_text(tomli_w.dumps(values) + "[grid]\n" + grid)
-    return folder / "s.toml"
+from tests.sweeps import QUICK, sweep_file
 
 
 def cells_of(folder, grid, pairs=()):
