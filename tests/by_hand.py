@@ -79,3 +79,7 @@ def updated(phase, records, replies):
 
 def on_circle(*degrees):
     return np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))]
+
+
+def trained(site, kind):
+    return site.method(kind).train(site).records["weights"]

@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from fedrnc import server_app
+from fedrnc import server_app, storage
 from fedrnc.base.errors import UserError
+from fedrnc.data_prep.benchmark import shards
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply
 from fedrnc.runs import job
 from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.job import Job
 from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.continual import fedavg
 from fedrnc.strategies.fedrnc.sums.at_site import send_moments
@@ -20,7 +22,7 @@ from fedrnc.strategies.fedrnc.sums.noise import BLENDS, RATES
 from fedrnc.strategies.interface.phase import CLOSING
 from tests import farm
 from tests.clouds import sums_site
-from tests.grid import STATIC, DirectGrid, request_in, run
+from tests.grid import STATIC, TINY, DirectGrid, request_in, run
 
 HELLO = {"hardware", "name", "tasks", "recipe", "problem", "revision"}
 SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
@@ -143,3 +145,26 @@ def test_neither_an_errors_text_nor_an_undeclared_record_leaves(
     with pytest.raises(UserError, match="site-1: its step failed"):
         run(tmp_path, {"method": "fedavg"}, grid)
     assert [reply.error.reason for reply in grid.received[-3:]] == ["OTHER"] * 3
+
+
+@pytest.mark.parametrize(
+    "method", ["fedrnc", "fedrnc-plus", "replay", "fedavg", "oracle"]
+)
+def test_scrambled_true_labels_and_test_images_change_only_the_oracle(tmp_path, method):
+    plain = run(tmp_path / "plain", {"method": method})
+
+    job = Job(values=TINY | {"method": method}, out=tmp_path / "scrambled")
+    job.open(simulated=True)
+    rng = np.random.default_rng(0)
+    for path in job.out.glob(f"data/*/{shards.TRUTH}"):
+        header, arrays = storage.load(path, shards.Classes)
+        storage.save(path, header, {k: rng.permutation(v) for k, v in arrays.items()})
+    if method != "oracle":
+        test, _ = shards.read_test_shard(job.out / "data" / "test")
+        test.images[:] = 0
+        shards.write_images(job.out / "data" / "test" / shards.TEST, test)
+    scrambled = run(job.out, {"method": method}, resume=True)
+
+    same = scrambled["weights_sha256"] == plain["weights_sha256"]
+    assert same == (method != "oracle")
+    assert method == "oracle" or scrambled["labels"] != plain["labels"]

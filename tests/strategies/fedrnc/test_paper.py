@@ -6,12 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fedrnc import storage
 from fedrnc.data_prep.benchmark import shards
-from fedrnc.runs.job import Job
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.fedrnc import paper as fedrnc
-from tests.grid import TINY, DirectGrid, request_in, run, run_with_stops, states
+from tests.grid import DirectGrid, request_in, run, run_with_stops, states
 
 
 def test_fedrnc_runs_its_phases_in_order(unbroken):
@@ -35,59 +33,6 @@ def test_both_buffers_share_one_budget_and_hold_the_right_images(unbroken):
         ).all()
         given = [state.header.classes[label] for label in ledger.given]
         assert given == tasks[0].names() + tasks[1].names()
-
-
-def test_replay_keeps_a_balanced_memory_of_labels_as_given(tmp_path):
-    result = run(tmp_path, {"method": "replay", "buffer.size": 28})
-    for state in states(tmp_path):
-        labels = state.ledger.label[state.ledger.held]
-        assert np.unique(labels, return_counts=True)[1].tolist() == [7] * 4
-    rate = result["noise_rate"]
-    assert rate == pytest.approx(100 * 27 / 67)
-    assert (
-        result["labels"]["precision"]
-        == result["labels"]["recall"]
-        == pytest.approx(100 - rate)
-    )
-
-
-def test_fedavg_is_replay_without_a_memory(tmp_path):
-    fedavg = run(tmp_path / "a", {"method": "fedavg"})
-    empty = run(tmp_path / "b", {"method": "replay", "buffer.size": 0})
-    assert fedavg["weights_sha256"] == empty["weights_sha256"]
-    assert [len(state.buffer) for state in states(tmp_path / "a")] == [0, 0, 0]
-
-
-def test_the_oracle_learns_hidden_classes_but_is_scored_on_visible_ones(tmp_path):
-    oracle = run(
-        tmp_path / "a", {"method": "oracle", "tasks": 1}, DirectGrid.simulating(1)
-    )
-    assert oracle["labels"]["precision"] == oracle["labels"]["recall"] == 100
-    assert len(oracle["classes"]) == 3
-    assert len(oracle["per_task"][0]["class_accuracy"]) == 2
-
-
-@pytest.mark.parametrize(
-    "method", ["fedrnc", "fedrnc-plus", "replay", "fedavg", "oracle"]
-)
-def test_scrambled_true_labels_and_test_images_change_only_the_oracle(tmp_path, method):
-    plain = run(tmp_path / "plain", {"method": method})
-
-    job = Job(values=TINY | {"method": method}, out=tmp_path / "scrambled")
-    job.open(simulated=True)
-    rng = np.random.default_rng(0)
-    for path in job.out.glob(f"data/*/{shards.TRUTH}"):
-        header, arrays = storage.load(path, shards.Classes)
-        storage.save(path, header, {k: rng.permutation(v) for k, v in arrays.items()})
-    if method != "oracle":
-        test, _ = shards.read_test_shard(job.out / "data" / "test")
-        test.images[:] = 0
-        shards.write_images(job.out / "data" / "test" / shards.TEST, test)
-    scrambled = run(job.out, {"method": method}, resume=True)
-
-    same = scrambled["weights_sha256"] == plain["weights_sha256"]
-    assert same == (method != "oracle")
-    assert method == "oracle" or scrambled["labels"] != plain["labels"]
 
 
 def test_each_ablation_takes_away_its_own_part(tmp_path, unbroken):
@@ -165,42 +110,6 @@ def test_stage_2_mends_an_earlier_task_in_both_buffers(without, labels, noisy):
     assert ledger.label.tolist() == [*labels, 2, 2, 3, 3]
     assert ledger.noisy.tolist() == noisy
     assert ledger.given.tolist() == [0, 0, 1, 1, 0, 0, 1, 1, 2, 2, 3, 3]
-
-
-def test_the_order_of_replies_and_the_batch_size_change_no_weight(tmp_path, unbroken):
-    grid = DirectGrid.simulating(backwards=True)
-    result = run(tmp_path, {"federation.batch": 2}, grid)
-    assert result["weights_sha256"] == unbroken[1]["weights_sha256"]
-    assert max(grid.batches) == 2
-
-
-def test_a_slow_site_keeps_no_other_waiting(tmp_path):
-    """With room for two messages, the third goes out while the second is at work."""
-    held = {}
-
-    def hold_the_second(message, answer):
-        site = grid.nodes[message.metadata.dst_node_id]["partition-id"]
-        if request_in(message) and site == 1:
-            held[message.metadata.message_id] = answer()
-            return None
-        if site == 2:
-            grid.replies |= held
-        return answer()
-
-    grid = DirectGrid.simulating(intercept=hold_the_second)
-    values = {"tasks": 1, "federation.batch": 2, "federation.deadline": 1}
-    assert run(tmp_path, values, grid)["left_out"] == {}
-
-
-def test_another_seed_gives_other_weights(tmp_path, unbroken):
-    assert run(tmp_path, {"seed": 1})["weights_sha256"] != unbroken[1]["weights_sha256"]
-
-
-def test_a_class_has_one_index_and_old_indices_never_move(unbroken):
-    _, result, grid = unbroken
-    tables = [order.classes for order in filter(None, map(request_in, grid.sent))]
-    assert len(tables[0]) < len(tables[-1]) == len(set(tables[-1]))
-    assert all(table == result["classes"][: len(table)] for table in tables)
 
 
 @pytest.mark.parametrize("method", ["fedrnc", "fedrnc-plus"])

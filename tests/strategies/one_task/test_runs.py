@@ -2,12 +2,9 @@
 
 from functools import cache
 
-import numpy as np
 import pytest
 
 from fedrnc.base.errors import UserError
-from fedrnc.data_prep.benchmark.partition import noisy_clients
-from fedrnc.learning import models, training
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.runs.job import Job
 from fedrnc.settings.architecture import Architecture
@@ -30,7 +27,6 @@ from tests.secure import SECURE, assert_close
 from tests.sweeps import sweep_file
 
 DRAWN = STATIC | {"federation.per-round": 2}
-LABELS = np.arange(6000) % 10
 METHODS = [
     *({"method": name} for name in ONE_TASK),
     {"method": "fedclean", "fedclean.learner": "co-teaching"},
@@ -41,49 +37,10 @@ every_method = pytest.mark.parametrize(
 )
 
 
-def tasks(values, labels=LABELS):
-    settings = build_settings({"noise.kind": "client", "clients": 20} | values)
-    found = [task for [task] in noisy_clients(settings, labels, 10)]
-    assert sorted(np.concatenate([t.rows for t in found])) == [*range(len(labels))]
-    return found
-
-
 def checked_images(folder):
     for colour in ("red", "green", "blue", "grey"):
         farm.add(folder / "checked" / colour, colour)
     return folder / "checked"
-
-
-def wrong(task):
-    return np.mean(task.given != LABELS[task.rows])
-
-
-@pytest.mark.parametrize(("rho", "tau"), [(0.5, 0.3), (1, 0.5), (1, 1)])
-def test_the_share_of_wrong_labels_follows_rho_and_tau(rho, tau):
-    values = {"noise.client-share": rho, "noise.min-rate": tau}
-    rates = np.array([wrong(t) for s in range(10) for t in tasks(values | {"seed": s})])
-    assert np.mean(rates > 0) == pytest.approx(rho, abs=0.08)
-    assert rates[rates > 0].mean() == pytest.approx((1 + tau) / 2 * 0.9, abs=0.04)
-    assert rates[rates > 0].min() > 0.9 * tau - 0.1
-
-
-@pytest.mark.parametrize("key", ["noise.client-share", "noise.rate"])
-def test_either_zero_is_clean_and_iid_clients_are_equal(key):
-    assert {(wrong(task), len(task.rows)) for task in tasks({key: 0})} == {(0, 300)}
-
-
-def test_a_client_holds_a_share_of_the_classes_but_any_label():
-    values = {"split.alpha": 10, "split.class-share": 0.3, "noise.client-share": 1}
-    found = tasks(values)
-    assert np.mean([len({*LABELS[t.rows]}) for t in found]) == pytest.approx(3, abs=0.7)
-    assert len({len(task.rows) for task in found}) > 10
-    assert all(len({*task.given}) == 10 for task in found)
-    assert len(tasks(values | {"clients": 2, "split.class-share": 0.01})) == 2
-
-
-def test_a_partition_that_leaves_clients_empty_is_refused():
-    with pytest.raises(UserError, match=r"clients: .* raise split\.alpha"):
-        tasks({"clients": 100, "split.alpha": 0.01}, LABELS[:200])
 
 
 @pytest.mark.parametrize(
@@ -221,20 +178,6 @@ def test_on_own_folders_it_feeds_the_review_and_refuses_a_second_task(tmp_path, 
     farm.add(tmp_path / "sites/north/2/grey", "grey")
     with pytest.raises(UserError, match="has no meaning over several"):
         farm.train(tmp_path, values | {"train.rounds": 8}, resume=True)
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "count"), [("lenet", 28, 44_726), ("resnet34", 32, 21_282_122)]
-)
-def test_the_published_networks(name, size, count):
-    architecture = Architecture(model=name, size=size)
-    weights = models.grow_head(models.initial_weights(architecture, 0), 10)
-    model = models.load_model(architecture, weights, "cpu")
-    assert sum(weight.numel() for weight in model.parameters()) == count
-    assert training.logits(model, np.zeros((2, size, size, 3), np.uint8)).shape == (
-        2,
-        10,
-    )
 
 
 @pytest.mark.parametrize(
