@@ -13,6 +13,7 @@ from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Frame
 from fedrnc.strategies.continual.glfc import method as glfc
 from fedrnc.strategies.continual.glfc.inversion import Encoder, perturbed
+from fedrnc.strategies.interface.sums import Totals
 from tests.by_hand import HandSite, head, on_circle, updated
 
 ZEROS = head([[0], [0]])
@@ -56,7 +57,7 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
     points = on_circle(-30, 0, 40, 170, 180, 200)
     site = HandSite(points, [0, 0, 0, 1, 1, 1], head(np.zeros((2, 2))))
     method, kept = site.method(glfc.GLFC), dict(site.received)
-    kept |= method.rebuild_images(kept, [method.send_gradients(site)])
+    kept |= method.rebuild_images(kept, Totals({}, 0, [method.send_gradients(site)]))
     assert kept["proxy"]["labels"].tolist() == [0, 1]
     assert kept["proxy"]["inputs"] == approx(points[[1, 4]], abs=0.02)
 
@@ -70,7 +71,9 @@ def test_glfcs_proxy_rebuilds_the_central_samples_and_keeps_the_best_round():
 
 def test_glfcs_proxy_outlives_a_round_without_replies():
     site = HandSite([[1]], [0], ZEROS)
-    kept = site.received | site.method(glfc.GLFC).rebuild_images(site.received, [])
+    kept = site.received | site.method(glfc.GLFC).rebuild_images(
+        site.received, Totals({}, 0, [])
+    )
     assert "best" in updated(site.method(glfc.GLFC).training("train", 1), kept, [])
 
 
