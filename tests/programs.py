@@ -117,3 +117,12 @@ def under_a_memory_cap(code, folder):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
+
+
+def imports(code, *arguments, status=0):
+    """The modules that a new process has loaded by the end of this code."""
+    report = "import sys, atexit; atexit.register(lambda: print('\\n', *sys.modules))\n"
+    command = [sys.executable, "-c", report + code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == status, done.stderr
+    return {*done.stdout.splitlines()[-1].split()}

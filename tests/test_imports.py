@@ -1,14 +1,11 @@
 """Imports are most of what a process costs, at a prompt and at a deployed site."""
 
-import subprocess
-import sys
-
 import pytest
 
 from fedrnc import storage
 from fedrnc.protocol import wire
 from tests.grid import DirectGrid, request_in, run
-from tests.programs import ROOT
+from tests.programs import imports
 
 HEAVY = {"torch", "torch._dynamo", "torchvision", "transformers", "ray", "matplotlib"}
 HEAVY |= {"sklearn", "scipy.special", "pyarrow"}
@@ -28,15 +25,6 @@ node = {"partition-id": 0, "num-partitions": 1}
 context = Context(1, 2, node, RecordDict(), {})
 assert client_app.app(Message(content, 2, "train"), context).has_content()
 """
-
-
-def imports(code, *arguments, status=0):
-    """The modules that a new process has loaded by the end of this code."""
-    report = "import sys, atexit; atexit.register(lambda: print('\\n', *sys.modules))\n"
-    command = [sys.executable, "-c", report + code, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == status, done.stderr
-    return {*done.stdout.splitlines()[-1].split()}
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from fedrnc.settings.architecture import Architecture
 from tests import farm
 from tests.backbones import save_dinov2
 from tests.grid import run
-from tests.test_imports import imports
+from tests.programs import imports
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (20, 16, 16, 3), np.uint8)
 X86 = pytest.mark.skipif(

@@ -21,7 +21,6 @@ from fedrnc.predict import Model
 from fedrnc.runs.checkpoint import Checkpoint
 from tests.grid import DirectGrid, run
 from tests.programs import ROOT
-from tests.storage.test_format_1 import RELEASED
 
 OLDER = Path(sys.prefix) / "older"
 THERE = """
@@ -44,7 +43,7 @@ numpy.save(folder / "written.npy", Model(folder / "older").probabilities(picture
 def tuned(tmp_path, monkeypatch):
     """A fine-tuned DINOv2, whose weights have other names in memory."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    shutil.unpack_archive(RELEASED / "format-1.zip", tmp_path)
+    shutil.unpack_archive(ROOT / "tests/released/format-1.zip", tmp_path)
     values = {"model.name": str(tmp_path / "backbone"), "model.frozen": False}
     values |= {"method": "icarl", "tasks": 1}
     run(tmp_path / "run", values, DirectGrid.simulating(1))
