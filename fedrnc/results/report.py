@@ -3,11 +3,12 @@
 import base64
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from io import BytesIO
 from itertools import groupby
 
 import numpy as np
-from jinja2 import Environment
+from jinja2 import Environment, Template
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -45,15 +46,20 @@ def render_report(result: Result, rounds: Sequence[Round]) -> str:
         "Round", steps, losses, percents=False
     )
 
-    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"percent": percent, "drift": drift}
-    return environment.from_string(PAGE).render(
+    return _template().render(
         result=result,
         story=label_story(result),
         charts=charts,
         settings=used_settings(result),
         missed=_missed(rounds),
     )
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"percent": percent, "drift": drift}
+    return environment.from_string(PAGE)
 
 
 def _missed(rounds: Sequence[Round]) -> list[tuple[str, str, str]]:
