@@ -1,6 +1,4 @@
-"""What crosses the wire."""
-
-import json
+"""What a record gives away, and what must not reach a method or leave a site."""
 
 import numpy as np
 import pytest
@@ -8,79 +6,14 @@ import pytest
 from fedrnc import server_app, storage
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
-from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Reply
 from fedrnc.runs import job
-from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.job import Job
-from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.continual import fedavg
 from fedrnc.strategies.fedrnc.sums.at_site import send_moments
-from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES
-from fedrnc.strategies.fedrnc.sums.folds import FOLDS
-from fedrnc.strategies.fedrnc.sums.noise import BLENDS, RATES
-from fedrnc.strategies.interface.phase import CLOSING
 from tests import farm
 from tests.clouds import sums_site
-from tests.grid import STATIC, TINY, DirectGrid, request_in, run
-
-HELLO = {"hardware", "name", "tasks", "recipe", "problem", "revision"}
-SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
-SUMMARY |= {"confusions", "doubts", "habits", "amiss"}
-NETWORKS = {"weights", "classifier", "flow", "peer", "transitions"}
-ADDRESSED = {
-    "fednoro": ["verdict"],
-    "fedelc": ["verdict"],
-    "fedrn": ["neighbours", "scores"],
-}
-COUNTS = {"seen", "wrong", "caught", "changed", "mended", "trusted", "trusted_right"}
-
-
-@pytest.mark.parametrize("method", [*built_in(), "icarl+fedrnc"])
-def test_only_what_the_specs_declare_crosses_the_wire(tmp_path, frozen, method):
-    specs, grid = specs_of(method), DirectGrid.simulating()
-    values = {"method": method} | (STATIC if specs[0].one_task else {})
-    run(tmp_path, values | (frozen if specs[0].frozen_only else {}), grid)
-    state = Checkpoint.load(tmp_path).state
-    phases = build_method(state.settings, state.architecture).phases()
-    phases = {phase.name: phase for phase in (*phases, CLOSING)}
-    seen = {"weights"}
-    for message, reply in zip(grid.sent, grid.received, strict=True):
-        order, content = request_in(message), reply.content
-        header = json.loads(content["header"]["json"])
-        if order is None:
-            assert {*content} == {"header"}
-            assert {*header} in ({"simulated"}, HELLO)
-            for task in header.get("tasks", []):
-                assert {*task} == {"classes", "samples", "wrong", "hidden"}
-                assert bool(task["hidden"]) == (method == "oracle")
-            continue
-
-        phase = phases[order.phase]
-        own = ADDRESSED[method] if phase.addressed else ()
-        assert {*message.content} <= {"header", "weights", *phase.receives, *own}
-        assert {*header} == SUMMARY
-        assert {*header["labels"]} == COUNTS
-        model = shapes(message.content["weights"])
-        for name, record in content.array_records.items():
-            seen.add(name)
-            if name in NETWORKS:  # in the shapes in which it came down
-                assert shapes(record) == shapes(message.content[name])
-            elif name == "squares":
-                assert shapes(record).items() <= model.items()
-            elif method == "mr":
-                assert shapes(record) == {"counts": (100,)}
-            elif method == "fedrnc-sums":  # no axis runs over the samples
-                classes, inputs = np.add(model["head.weight"], (0, 1))
-                grids = map(len, (SHARPNESSES, BLENDS, RATES))
-                fixed = {1, 2, 3, FOLDS, *grids, inputs, inputs * (inputs + 1) // 2}
-                axes = {size for shape in shapes(record).values() for size in shape}
-                assert axes <= {classes, *fixed}
-            elif not phase.ragged:  # no axis runs over the samples
-                axes = {size for shape in shapes(record).values() for size in shape}
-                assert axes <= {2, 3, *model["head.weight"]}
-    declared = {"weights"}.union(*(spec.sends for spec in specs))
-    assert seen == declared - {"census", "clipped"}  # only under a privacy budget
+from tests.grid import TINY, DirectGrid, request_in, run
 
 
 def test_a_gram_matrix_of_few_images_tells_which_they_were():
@@ -99,11 +32,13 @@ def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
     values = {"method": "glfc+fedrnc", "train.rounds": 2, "glfc.inversion-steps": 5}
     with pytest.raises(UserError, match="rebuilds one image of each class"):
         farm.train(tmp_path, values)
+    (tmp_path / "policy.toml").write_text("rebuild-images = true")
     nodes = {
         i: {
             "site": site,
             "data": str(tmp_path / "sites" / site),
             "state": str(tmp_path / site),
+            "policy": str(tmp_path / "policy.toml"),
         }
         for i, site in enumerate(["north", "south"], 10)
     }
@@ -122,10 +57,6 @@ def test_a_site_refuses_glfc_itself_whatever_its_server_says(tmp_path, monkeypat
     with pytest.raises(UserError, match="do not suit its data"):
         farm.train(tmp_path, {"method": "glfc"}, grid)
     assert all(reply.has_error() for reply in grid.received[-2:])
-
-
-def shapes(record):
-    return {key: array.shape for key, array in wire.unpacked(record).items()}
 
 
 def fail(self, site):

@@ -1,4 +1,4 @@
-"""The paper's seven further baselines, in whole runs on the direct grid."""
+"""The continual baselines, in whole runs on the direct grid."""
 
 import numpy as np
 import onnxruntime
@@ -16,26 +16,9 @@ from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import build_settings, check_method, check_phases
 from fedrnc.sweep.plan import read_cells
 from tests.grid import TINY, DirectGrid, run
-from tests.programs import ROOT, fedrnc, result_in
+from tests.programs import ROOT
 from tests.secure import SECURE, assert_close
-from tests.sweeps import sweep_file
-
-SEVEN = ["podnet", "spr", "cnll", "s6", "target", "fedcbc", "af-fcl"]
-LONGER = {"fedcbc.pretraining": 3, "fedcbc.steps": 20}  # or it names one class only
-
-
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    """A method's folder and result, from one run for all tests."""
-    done = {}
-
-    def of(method):
-        if method not in done:
-            out = tmp_path_factory.mktemp(method)
-            done[method] = out, run(out, LONGER | {"method": method})
-        return done[method]
-
-    return of
+from tests.strategies.cases import values_for
 
 
 @pytest.mark.parametrize(
@@ -53,7 +36,7 @@ def whole(tmp_path_factory):
     ],
 )
 def test_turning_the_mechanism_off_changes_the_model(tmp_path, whole, method, key, off):
-    without = run(tmp_path, LONGER | {"method": method, f"{method}.{key}": off})
+    without = run(tmp_path, values_for(method) | {f"{method}.{key}": off})
     assert without["weights_sha256"] != whole(method)[1]["weights_sha256"]
 
 
@@ -66,7 +49,7 @@ def test_no_label_trains_the_self_supervised_model(whole, method):
 
 @pytest.mark.parametrize("method", ["podnet", "fedcbc"])
 def test_another_head_predicts_what_was_scored_and_exports(tmp_path, whole, method):
-    out, result = whole(method)
+    out, result, _ = whole(method)
     model, (test, _) = (
         Model(out, device="cpu"),
         shards.read_test_shard(out / "data/test"),
@@ -120,32 +103,6 @@ def test_secure_sums_go_with_steps_at_the_server(tmp_path, method):
     plain, secure = run(tmp_path / "a", values), run(tmp_path / "b", values | SECURE)
     assert secure["work"] == plain["work"]
     assert_close(tmp_path / "a", tmp_path / "b", 0.05)
-
-
-@pytest.mark.flower
-def test_flower_gives_each_the_model_of_the_direct_grid(tmp_path, whole):
-    file = sweep_file(tmp_path, f"method = {SEVEN}", TINY | LONGER)
-    done = fedrnc("sweep", file, f"--out={tmp_path / 'out'}")
-    assert done.returncode == 0, done.stderr
-    for method in SEVEN:
-        [cell] = tmp_path.glob(f"out/cells/{method}-seed*")
-        assert result_in(cell)["weights_sha256"] == whole(method)[1]["weights_sha256"]
-
-
-@pytest.mark.parametrize("method", SEVEN)
-def test_deployed_sites_reach_the_simulated_ones_model(tmp_path, whole, method):
-    out, simulated = whole(method)
-    nodes = {
-        n: {
-            "site": site,
-            "data": str(out / "data" / site),
-            "state": str(tmp_path / site),
-        }
-        for n, site in enumerate(["site-1", "site-2", "site-3"], 10)
-    }
-    values = {"method": method, "clients": 3, "data.test": str(out / "data/test")}
-    deployed = run(tmp_path / "run", LONGER | values, DirectGrid(nodes))
-    assert deployed["weights_sha256"] == simulated["weights_sha256"]
 
 
 def test_a_run_with_generators_says_so_before_any_site_is_asked(tmp_path, said):

@@ -1,4 +1,4 @@
-"""The methods, in whole runs of the real apps on the direct grid."""
+"""The paper's FedRNC, in whole runs of the real apps on the direct grid."""
 
 import re
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ import pytest
 from fedrnc.data_prep.benchmark import shards
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.fedrnc import paper as fedrnc
-from tests.grid import DirectGrid, request_in, run, run_with_stops, states
+from tests.grid import DirectGrid, request_in, run, states
 
 
 def test_fedrnc_runs_its_phases_in_order(unbroken):
@@ -50,28 +50,6 @@ def test_each_ablation_takes_away_its_own_part(tmp_path, unbroken):
     assert labels["prototypes"]["changed"] == labels["correct-labels"]["changed"] == 0
     assert labels["correct-labels"]["trusted"] < labels["prototypes"]["trusted"]
     assert all(len(s.ledger.noisy) == 0 for s in states(tmp_path / "reuse-noisy"))
-
-
-@pytest.mark.parametrize(
-    "method",
-    [
-        "ewc",
-        "icarl+fedrnc",
-        "glfc+fedrnc",
-        "refed+fedrnc",
-        "fedrnc-plus",
-        "icarl+fedrnc-plus",
-        "glfc+fedrnc-plus",
-        *("podnet", "spr", "cnll", "s6", "target", "fedcbc", "af-fcl"),
-    ],
-)
-def test_a_learner_with_state_resumes_from_any_round(tmp_path, method):
-    values = {"method": method, "glfc.inversion-steps": 5}
-    whole = run(tmp_path / "whole", values)
-    result = run_with_stops(tmp_path / "broken", values)
-    assert result["weights_sha256"] == whole["weights_sha256"]
-    kept = 0 if method in ("ewc", "target", "fedcbc", "af-fcl") else 30
-    assert all(s.ledger.held.sum() == kept for s in states(tmp_path / "whole"))
 
 
 def test_a_round_survives_when_every_label_looks_noisy(tmp_path, monkeypatch):

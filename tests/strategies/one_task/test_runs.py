@@ -1,6 +1,4 @@
-"""The setting of the one-task methods, and whole runs of them."""
-
-from functools import cache
+"""The one-task methods, in whole runs on the direct grid."""
 
 import pytest
 
@@ -14,27 +12,13 @@ from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.one_task.fedcorr.method import FedCorr
 from tests import farm
 from tests.grid import (
-    ONE_TASK,
     STATIC,
-    TINY,
     DirectGrid,
     request_in,
     run,
-    run_with_stops,
 )
-from tests.programs import fedrnc, result_in
 from tests.secure import SECURE, assert_close
-from tests.sweeps import sweep_file
-
-DRAWN = STATIC | {"federation.per-round": 2}
-METHODS = [
-    *({"method": name} for name in ONE_TASK),
-    {"method": "fedclean", "fedclean.learner": "co-teaching"},
-    {"method": "cores2", "cores2.form": "local"},
-]
-every_method = pytest.mark.parametrize(
-    "ours", METHODS, ids=lambda m: "-".join(m.values())
-)
+from tests.strategies.cases import ONE_TASK_CASES, choice_of
 
 
 def checked_images(folder):
@@ -57,55 +41,6 @@ def test_what_has_no_meaning_is_refused_at_once(tmp_path, values, message):
         Job(values=values, out=tmp_path).check()
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    """A method's folder and result, from one run for all tests."""
-
-    @cache
-    def of(**ours):
-        out = tmp_path_factory.mktemp("whole")
-        return out, run(out, DRAWN | ours)
-
-    return of
-
-
-@pytest.mark.flower
-def test_flower_gives_each_the_model_of_the_direct_grid(tmp_path, unbroken):
-    file = sweep_file(tmp_path, f"method = {ONE_TASK}", TINY | DRAWN)
-    done = fedrnc("sweep", file, f"--out={tmp_path / 'out'}")
-    assert done.returncode == 0, done.stderr
-    for name in ONE_TASK:
-        [cell] = tmp_path.glob(f"out/cells/{name}-seed*")
-        expected = unbroken(method=name)[1]["weights_sha256"]
-        assert result_in(cell)["weights_sha256"] == expected
-
-
-@pytest.mark.parametrize("method", ["fedelc", "fedrn", "mr"])
-def test_deployed_it_gives_the_same_model_but_mr_has_no_true_labels(
-    tmp_path, unbroken, method
-):
-    out, simulated = unbroken(method=method)
-    nodes = {
-        n: {
-            "site": name,
-            "data": str(out / "data" / name),
-            "state": str(tmp_path / name),
-        }
-        for n, name in enumerate(["site-1", "site-2", "site-3"], 10)
-    }
-    values = DRAWN | {
-        "method": method,
-        "clients": 3,
-        "data.test": str(out / "data/test"),
-    }
-    if method == "mr":
-        with pytest.raises(UserError, match=r"data\.clean: mr needs class folders"):
-            run(tmp_path / "run", values, DirectGrid(nodes))
-    else:
-        deployed = run(tmp_path / "run", values, DirectGrid(nodes))
-        assert deployed["weights_sha256"] == simulated["weights_sha256"]
-
-
 @pytest.mark.parametrize(
     "method", ["cores2", "rofl", "jointopt", "dividemix", "mr", "fedbeat"]
 )
@@ -114,16 +49,6 @@ def test_those_that_only_add_up_go_with_secure_sums(tmp_path, frozen, method):
     plain, secure = run(tmp_path / "a", values), run(tmp_path / "b", values | SECURE)
     assert secure["work"] == plain["work"]
     assert_close(tmp_path / "a", tmp_path / "b", 1e-3)
-
-
-@every_method
-def test_it_resumes_from_every_round(tmp_path, unbroken, ours):
-    whole, broken = unbroken(**ours)[1], run_with_stops(tmp_path, DRAWN | ours)
-    for key in ("weights_sha256", "labels", "work"):
-        assert broken[key] == whole[key]
-    # Three judge no label. The other two need more training to doubt any.
-    if ours["method"] not in ("arfl", "fednoro", "fedbeat", "fedelc", "mr"):
-        assert whole["labels"]["caught"] > 0
 
 
 def test_fedcorr_visits_each_site_alone_and_then_skips_the_noisy(tmp_path):
@@ -160,8 +85,9 @@ def test_a_site_that_comes_after_the_task_is_named_and_opens_no_other(tmp_path, 
     assert "west joined after the only task began" in caplog.text
 
 
-@every_method
-def test_on_own_folders_it_feeds_the_review_and_refuses_a_second_task(tmp_path, ours):
+@pytest.mark.parametrize("case", ONE_TASK_CASES)
+def test_on_own_folders_it_feeds_the_review_and_refuses_a_second_task(tmp_path, case):
+    ours = choice_of(case)
     farm.first_task(tmp_path / "sites")
     farm.add(tmp_path / "sites/west/1/blue", "blue", 40)
     farm.add(tmp_path / "sites/west/1/grey", "grey")
