@@ -1,11 +1,14 @@
+import gc
 import logging
 import os
 import shutil
 import sys
+from functools import cache
 
 import pytest
 from hypothesis import settings
 
+from fedrnc.base.cores import count_cores
 from fedrnc.base.folders import cache_folder
 from fedrnc.flower.environment import QUIET
 
@@ -17,6 +20,46 @@ settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return count_cores()  # xdist itself would overlook a container's quota
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave repetitions to CI, and begin with the long files, which start Flower."""
+    if not os.environ.get("FEDRNC_TEST_EVERYTHING"):
+        config.hook.pytest_deselected(items=[*filter(repeats, items)])
+        items[:] = [item for item in items if not repeats(item)]
+    long = {item.path for item in items if item.get_closest_marker("flower")}
+    items.sort(key=lambda item: item.path not in long)
+    gc.freeze()  # or each full collection walks through all that PyTorch has loaded
+
+
+def repeats(item):
+    return item.get_closest_marker("repeats") is not None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shortcuts():
+    """Runs in this process wait for no disk, and share their reading of the digits."""
+    from fedrnc.data_prep.readers import named
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        patch.setattr(named, "read_digits", cache(named.read_digits))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def charts(request, monkeypatch):
+    """Charts take a third of a tiny run, so only tests marked `charts` draw them.
+
+    So do the fixtures of a module or a session, which are set up before this one.
+    """
+    if not request.node.get_closest_marker("charts"):
+        monkeypatch.setattr("fedrnc.results.report._chart", lambda *_, **__: "")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -98,7 +141,10 @@ def frozen(vit, tmp_path_factory, monkeypatch):
     return {"model.name": vit, "model.precision": "float32"}
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module",
+    params=["chromium", pytest.param("firefox", marks=pytest.mark.repeats)],
+)
 def browser(request):
     from playwright.sync_api import sync_playwright
 

@@ -137,12 +137,12 @@ SMALL = {"data.size": 32, "method": "replay", "train.epochs": 8, "train.flip": F
     "values",
     [
         {},
-        {"data.size": 64, "model.size": 98},
+        pytest.param({"data.size": 64, "model.size": 98}, marks=pytest.mark.repeats),
         {"data.size": 32, "model.name": "vit"},
         SMALL | {"model.name": "cnn", "data.crop": "whole"},
         SMALL
         | {"model.frozen": False, "data.crop": "whole", "model.patch-means": True},
-        {"data.crop": 0.875, "data.size": 98},
+        pytest.param({"data.crop": 0.875, "data.size": 98}, marks=pytest.mark.repeats),
     ],
     ids=["photos", "enlarged", "vit", "cnn", "tuned", "cropped"],
 )

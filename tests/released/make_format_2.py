@@ -26,6 +26,7 @@ os.environ.update(XDG_DATA_HOME=str(WORK / "cache"))
 
 from fedrnc.base.storage import FORMAT  # noqa: E402
 from fedrnc.launch.job import Job  # noqa: E402
+from fedrnc.sites import audit  # noqa: E402
 from fedrnc.sites.budget import Account  # noqa: E402
 from fedrnc.strategies.engine.checkpoint import Checkpoint  # noqa: E402
 
@@ -38,7 +39,6 @@ from fedrnc.predict import Model  # noqa: E402
 from fedrnc.review.outputs import write_review  # noqa: E402
 from fedrnc.review.verdicts import StoredSite  # noqa: E402
 from fedrnc.settings.values import read_values  # noqa: E402
-from fedrnc.sites import audit  # noqa: E402
 from fedrnc.sweep.run import Sweep  # noqa: E402
 from tests import farm, grid  # noqa: E402
 

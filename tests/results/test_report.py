@@ -29,6 +29,7 @@ def south_missed_the_close(tmp_path, frozen):
     return values, farm.train(tmp_path, values, grid)
 
 
+@pytest.mark.charts
 def test_it_names_weak_classes_and_sites_and_whose_images_count(
     tmp_path, south_missed_the_close, tab
 ):
@@ -75,6 +76,16 @@ def test_it_has_a_dark_mode(unbroken, tab):
     page.emulate_media(color_scheme="dark")
     ground = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert ground == "rgb(13, 17, 23)"
+
+
+@pytest.mark.charts
+def test_it_draws_the_curves_of_a_run_that_trusted_no_label(unbroken):
+    tasks = [
+        task | {"labels": task["labels"] | {"precision": None}}
+        for task in unbroken[1]["per_task"]
+    ]
+    page = render_report(unbroken[1] | {"per_task": tasks}, [])
+    assert page.count("data:image/svg+xml") == 3
 
 
 @pytest.mark.parametrize(("forgetting", "way"), [(-2.04, "above"), (2.04, "below")])

@@ -159,6 +159,7 @@ def test_a_small_site_whose_images_are_strange_keeps_its_labels():
     assert ours.named == []
 
 
+@pytest.mark.repeats
 @settings(max_examples=20)
 @given(
     classes=st.sampled_from([2, 3, 6, 20]),
