@@ -123,7 +123,7 @@ def test_a_download_that_stopped_halfway_is_taken_up_again(commits):
 )
 def test_a_refusal_is_named(monkeypatch, kind, advice):
     def refuse(*_, **__):
-        request = httpx.SecureSumRequest("GET", "http://127.0.0.1")
+        request = httpx.Request("GET", "http://127.0.0.1")
         raise kind("no", response=httpx.Response(403, request=request))
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
