@@ -109,6 +109,7 @@ def main() -> None:
 
     for folder in sites.glob("*/1"):
         shutil.rmtree(folder)
+        print(fedrnc("keep", run / "sites" / folder.parent.name, "1"))
     camera.add_month(3, sites)
     print(fedrnc("run", "--resume", "--out", run))
 

@@ -200,10 +200,20 @@ def labels(
 def forget(
     state_dir: SiteState, tasks: Annotated[list[str], typer.Argument(metavar="TASK...")]
 ) -> None:
-    """Drop what a site keeps of tasks whose folders are gone."""
+    """Erase what a site has of tasks whose images are gone."""
     from fedrnc.cli import own_data
 
     own_data.forget(state_dir, tasks)
+
+
+@app.command()
+def keep(
+    state_dir: SiteState, tasks: Annotated[list[str], typer.Argument(metavar="TASK...")]
+) -> None:
+    """Go on using what a site has of tasks whose images are gone."""
+    from fedrnc.cli import own_data
+
+    own_data.keep(state_dir, tasks)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""What `fedrnc forget` and `fedrnc predict` print."""
+"""What `fedrnc forget`, `keep` and `fedrnc predict` print."""
 
 import logging
 import sys
@@ -16,7 +16,7 @@ from fedrnc.data_prep.tables import write_table
 from fedrnc.maths import Array
 from fedrnc.protocol.progress import counted
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.site.folder.forget import forget_tasks
+from fedrnc.site.folder.forget import forget_tasks, keep_tasks
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,13 @@ def forget(state: Path, tasks: list[str]) -> None:
     if site.plan.outline.refits:
         model = "The next resume takes them out of the model."
     print(f"Dropped what was kept of {count:,} images. {model}")
+
+
+def keep(state: Path, tasks: list[str]) -> None:
+    site = StoredSite(state)
+    count = keep_tasks(site.folders, tasks)
+    what = "features" if site.plan.outline.refits else "buffered copies"
+    print(f"The {what} of {count:,} images stay in use, until `fedrnc forget`.")
 
 
 def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:

@@ -52,7 +52,7 @@ def _run_status(state: RunState, folder: Path) -> Status:
     elif root:
         now = {*site_folders(root, state.sites.forgotten)} - settings.federation.removed
         steps += [f"add the site {name}" for name in sorted(now - {*members})]
-        steps += [f"go on without {name}" for name in sorted({*members} - now)]
+        steps += [f"stop, since the folder of {n} is gone" for n in sorted({*members} - now)]
         for name in sorted(now & {*members}):
             if (folder / "sites" / name / STATE).exists():
                 sites[name] = site = site_status(folder / "sites" / name)
@@ -115,7 +115,7 @@ def _facts(status: Status) -> Iterator[str]:
     yield f"  Labels: {', '.join(f'{n:,} {name}' for name, n in counts) or 'none'}."
     for task, count in status["kept"].items():
         yield (
-            f"  The folder of task {task} is gone ({count:,} images). Its "
+            f"  The {count:,} images of task {task} are gone. Their "
             f"{status['keeps']} stay until `fedrnc forget` drops them."
         )
     yield f"  {gain_line(status['gain'])}"

@@ -34,6 +34,7 @@ class Problem(StrEnum):
 
     CONFIG = "its node config needs `site`, `data` and `state`, and a plain site name"
     DATA = "its data cannot be read; see its log, or run `fedrnc check` there"
+    IMAGES_GONE = "all images of one of its tasks are gone"
     DEVICE = "it lacks the device that the settings name"
     MODEL = "it cannot load the same pretrained model as the server; see its log"
     STATE_LOST = "its stored state is missing or too old; restore it from a copy"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedrnc.review.verdicts import StoredSite
+from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.samples import Changes
@@ -21,6 +22,8 @@ def site_status(folder: Path) -> dict[str, Any]:
     site = StoredSite(folder)
     snapshot = FolderSnapshot.of(site.folders, plan.outline, state)
     errors, verdicts = snapshot.found.findings.errors, site.verdicts()
+    if snapshot.missing:
+        errors.append(str(TasksGoneError(header.site, site.folders.run, snapshot.missing)))
     changes = Changes() if errors else Changes.between(site.samples, snapshot.samples)
     tasks, habits = Counter(verdict.task for verdict in verdicts), header.summary.habits
     return status | {
@@ -28,6 +31,7 @@ def site_status(folder: Path) -> dict[str, Any]:
         "folder": str(site.root),
         "tasks": tasks,
         "kept": snapshot.kept,
+        "missing": snapshot.missing,
         "keeps": "features" if plan.outline.refits else "buffered images",
         "labels": Counter(str(verdict.status) for verdict in verdicts),
         "gain": header.gain and header.gain.model_dump(),

@@ -13,6 +13,7 @@ from fedrnc.base.names import loose
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.settings.naming import Naming
+from fedrnc.site.folder.gone import emptied
 from fedrnc.site.store.decisions import Files
 from fedrnc.site.store.folders import StateFolders
 
@@ -128,6 +129,8 @@ class StoredSite:
         return sorted(verdicts, key=Verdict.urgency)
 
     def forget_deleted(self) -> None:
-        """Drop the cached images of deleted files, unless the whole folder is away."""
+        """Drop the cached images of deleted files, unless their whole task is away."""
+        away = emptied(self.root, self.samples)
+        spared = {sample.file for sample in self.samples if sample.task in away}
         if self.root.is_dir():
-            self.cache.forget_deleted()
+            self.cache.forget_deleted(lambda file: file not in spared)

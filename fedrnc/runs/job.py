@@ -44,6 +44,7 @@ from fedrnc.settings.values import (
     values_of,
 )
 from fedrnc.site.client.sources import OwnFolder
+from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.storage.migrations.settings import refuse_retired
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
@@ -284,6 +285,7 @@ def _scan_sites(state: RunState, root: Path, out: Path) -> None:
     """Do now what simulated sites do when greeted, so that errors come first."""
     settings = state.settings
     names = site_folders(root, settings.federation.forgotten)
+    lifecycle_of(state).check_folders(names)
     elsewhere = os.environ.get("RAY_ADDRESS") or settings.simulation.gpu_share == 0
     architecture = (
         None if elsewhere else state.architecture
@@ -293,8 +295,10 @@ def _scan_sites(state: RunState, root: Path, out: Path) -> None:
         folder = OwnFolder(name, root / name, StateFolders(stored, stored))
         try:
             folder.scan(settings, architecture, most_warnings=10)
+        except TasksGoneError:
+            if name not in settings.federation.removed:
+                raise
         except SiteError as error:
             raise UserError(f"{name}: {error}") from error
     if architecture and architecture.frozen:
         backbones.feature_pass.release()
-    lifecycle_of(state).follow_folders(names)

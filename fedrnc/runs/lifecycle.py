@@ -1,13 +1,13 @@
 """How a run follows a change of its sites or classes: incrementally, or by a refit."""
 
-import logging
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, loose
-from fedrnc.protocol.messages import JoinReply, NoAnswerError
+from fedrnc.protocol.messages import JoinReply, NoAnswerError, Problem
 from fedrnc.runs.budget import budget_of
 from fedrnc.runs.data_kinds import DataKind, data_kind_of
 from fedrnc.runs.parts import Member
@@ -15,8 +15,6 @@ from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies.catalogue import refits
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,6 +29,17 @@ class Lifecycle(ABC):
         data.check(site)
         self._follow_site(site, self.state.members.get(site.name, Member()), data)
         self.state.sites.enter(site)
+
+    def check_folders(self, present: Collection[str]) -> None:
+        """Stop a simulation if a site that takes part is not among these folders."""
+        if gone := sorted(self.state.active().keys() - present):
+            without = ",".join(sorted({*self.state.settings.federation.removed, *gone}))
+            raise UserError(
+                f"data.sites: the folder of {abridged(gone)} is gone. If a disk is "
+                "away, bring it back. To go on without it and erase nothing, add "
+                f"--set {shlex.quote(f'federation.without={without}')}; to erase it, "
+                + self._how_to_erase(gone)
+            )
 
     def begin_task(self) -> None:
         """Open the next task, unless there is no class to learn."""
@@ -49,12 +58,12 @@ class Lifecycle(ABC):
         """Follow a resume's changes to the classes' names and to the sites."""
 
     @abstractmethod
-    def follow_folders(self, present: Collection[str]) -> None:
-        """Follow a simulation's folder of sites, which now has these."""
-
-    @abstractmethod
     def check_forgetting(self, sites: Collection[str]) -> None:
         """Refuse to forget these members, if their influence cannot be taken out."""
+
+    @abstractmethod
+    def _how_to_erase(self, sites: Collection[str]) -> str:
+        """Say how the operator erases what the run's folder has of these sites."""
 
     def _follow_site(self, site: JoinReply, member: Member, data: DataKind) -> None:
         if not data.continues(site, member):
@@ -74,9 +83,6 @@ class Incremental(Lifecycle):
         if self.state.settings.classes != before.classes:
             self._rename(Naming(before), Naming(self.state.settings))
 
-    def follow_folders(self, present: Collection[str]) -> None:
-        """A site whose folder is gone is merely away."""
-
     def check_forgetting(self, sites: Collection[str]) -> None:
         if self.state.history.rounds:
             raise UserError(
@@ -84,6 +90,9 @@ class Incremental(Lifecycle):
                 f"what it has learned from {abridged(sites)}; start a new run with "
                 "this setting and delete this one, or use the preset photos, which can"
             )
+
+    def _how_to_erase(self, sites: Collection[str]) -> str:
+        return "also run `fedrnc forget RUN/sites/NAME TASK...`"
 
     def _rename(self, old: Naming, new: Naming) -> None:
         """Name a trained head's rows anew. They cannot be joined, parted or dropped."""
@@ -122,18 +131,11 @@ class Refit(Lifecycle):
         if not same_sites or now.classes != before.classes:
             self._outdate()
 
-    def follow_folders(self, present: Collection[str]) -> None:
-        for name in sorted(self.state.members.keys() - present):
-            log.warning(
-                "Warning: the folder of %s is gone, so the model is fitted without it; "
-                "federation.forget also erases what the run's folder keeps of it",
-                name,
-            )
-            self.state.sites.remove([name])
-            self._outdate()
-
     def check_forgetting(self, sites: Collection[str]) -> None:
         budget_of(self.state).check_left()  # while the model is still there
+
+    def _how_to_erase(self, sites: Collection[str]) -> str:
+        return "add --set " + shlex.quote(f"federation.forget={','.join(sites)}")
 
     def _follow_site(self, site: JoinReply, member: Member, data: DataKind) -> None:
         if member.due and not data.may_change:
@@ -157,6 +159,15 @@ class Refit(Lifecycle):
     def _outdate(self) -> None:
         if self.state.classes.names:  # or nothing has been fitted yet
             self.state.position.mark_stale()
+
+
+def images_gone(site: str) -> UserError:
+    """The error that stops a run until a site's operator has said what happened."""
+    return UserError(
+        f"{site}: {Problem.IMAGES_GONE}. Its operator must bring them back, or run "
+        "`fedrnc keep` or `fedrnc forget`, as `fedrnc status` there says; then resume. "
+        "To go on without the site, name it in federation.without"
+    )
 
 
 def lifecycle_of(state: RunState) -> Lifecycle:

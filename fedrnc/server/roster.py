@@ -15,10 +15,11 @@ from fedrnc.protocol.messages import (
     JoinReply,
     JoinRequest,
     NoAnswerError,
+    Problem,
     Runtime,
     Silence,
 )
-from fedrnc.runs.lifecycle import lifecycle_of
+from fedrnc.runs.lifecycle import images_gone, lifecycle_of
 from fedrnc.runs.state import RunState
 from fedrnc.secure_sum.messages import Card
 from fedrnc.server.dispatcher import Dispatcher
@@ -173,6 +174,9 @@ class Roster:
     def _enter(self, site: JoinReply) -> None:
         if site.name in self.state.settings.federation.forgotten:
             raise NoAnswerError("its site is among those of federation.forget")
+        wanted = site.name not in self.state.settings.federation.removed
+        if site.problem is Problem.IMAGES_GONE and wanted:
+            raise images_gone(site.name)
         if site.problem:
             raise NoAnswerError(f"{site.name}: {site.problem}", site.problem)
         self.lifecycle.admit(site)

@@ -12,8 +12,10 @@ from fedrnc.base.names import abridged
 from fedrnc.base.seeding import generator
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import RoundEnded, emit, warn
+from fedrnc.protocol.messages import Problem
 from fedrnc.runs.budget import budget_of
 from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.runs.lifecycle import images_gone
 from fedrnc.runs.log import Round
 from fedrnc.server.aggregators import Exchange, aggregator_for
 from fedrnc.server.attempt import Attempt, RoundPlan
@@ -120,6 +122,8 @@ class Rounds:
             for exchange in self.aggregator.exchanges(attempt, upcoming):
                 carry(exchange, weights)
             for site, reason in attempt.left_out.items():
+                if reason == Problem.IMAGES_GONE:
+                    raise images_gone(site)
                 if told.get(site) != reason:
                     warn(f"{site} is left out: {reason}")
             told |= attempt.left_out

@@ -40,7 +40,7 @@ def live_on(folder, state):
     (root / "1/red/red-0.png").unlink()
     farm.add(root / "1/red", "red", 2, start=40)
     shutil.rmtree(root / "2")
-    assert "folder of task 2 is gone" in printed_by("status", state)
+    assert "images of task 2 are gone" in printed_by("status", state)
     printed_by("forget", state, "2")
 
 

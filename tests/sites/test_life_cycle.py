@@ -75,12 +75,10 @@ CHANGES = {
     "added class": lambda n: farm.add(n / "1/stone", "grey", 6, start=200),
     "relabelled": lambda n: [farm.move(n, f, f.replace("red", "blue")) for f in NORTH],
     "deleted": lambda n: [(n / file).unlink() for file in NORTH],
-    "emptied task": lambda n: shutil.rmtree(n / "2/green"),
     "replaced": lambda n: [put(n / f, farm.square("red", 300)) for f in NORTH],
     "task renamed to come first": lambda n: (n / "2").rename(n / "0"),
     "task at a site that had fewer": lambda n: farm.add(n / "../south/2/a", "grey", 6),
     "new site": lambda n: farm.add(n / "../east/a", "green", 6, start=200),
-    "site gone": lambda n: shutil.rmtree(n / "../west"),
 }
 
 
@@ -153,15 +151,16 @@ def test_a_gone_task_stays_as_features_until_it_is_forgotten(life, command, caps
     site = StoredSite(life.state)
     feature = site.state.by_row["features"][-1].tobytes()
     shutil.rmtree(life.north / "2")
+    assert command("keep run/sites/north 2") == 0
     assert command("status run") == 0
-    assert "The folder of task 2 is gone (12 images)" in capsys.readouterr().out
+    assert "The 12 images of task 2 are gone" in capsys.readouterr().out
     assert command("cache --clear run") == 0
     for values in ({"classes.drop": "green"}, {"classes.drop": None}):
         result = life.resume(values)
     assert result["weights_sha256"] == life.first["weights_sha256"]
     assert result["accuracy"] == life.first["accuracy"]
 
-    assert "no task '3' whose folder is gone; those of 2" in command(
+    assert "no task '3' whose images are gone; those of 2" in command(
         "forget run/sites/north 3"
     )
     assert command("forget run/sites/north 2") == 0
@@ -275,9 +274,10 @@ def test_the_caches_keep_to_their_limit(tmp_path, frozen, monkeypatch):
     assert len(SiteState.load(limited.state).by_row["features"]) == 28
 
 
-def test_a_site_that_deletes_everything_is_erased_and_stays_so(life):
+def test_a_site_that_forgets_everything_is_erased_and_stays_so(life, command):
     for file in life.north.rglob("*.png"):
         file.unlink()
+    assert command("forget run/sites/north 1 2") == 0
     emptied = life.resume()
     assert not has(life.state, b"green-0.png")
     for task in life.north.iterdir():
@@ -296,10 +296,11 @@ def test_a_sites_only_task_can_be_forgotten(life, command):
     assert "navy" not in life.resume()["classes"]
 
 
-def test_freeing_the_disk_changes_nothing(life):
+def test_freeing_the_disk_changes_nothing(life, command):
     farm.add(life.north / "2/red", "red", 12, start=200)
     before = life.resume()
     shutil.rmtree(life.north / "2")
+    assert command("keep run/sites/north 2") == 0
     assert life.resume()["work"] == before["work"]
 
 
@@ -319,7 +320,7 @@ def test_a_subfolder_does_not_turn_plain_classes_into_tasks(life):
         life.resume()
 
 
-def test_a_task_outlasts_its_folder_while_the_run_starts_over(life):
+def test_a_task_outlasts_its_folder_while_the_run_starts_over(life, command):
     def stop(message, answer):
         if (order := request_in(message)) and order.phase == "screening":
             raise KeyboardInterrupt
@@ -328,6 +329,7 @@ def test_a_task_outlasts_its_folder_while_the_run_starts_over(life):
     with pytest.raises(KeyboardInterrupt):
         life.resume({"federation.forget": "west"}, intercept=stop)
     shutil.rmtree(life.north / "2")
+    assert command("keep run/sites/north 2") == 0
     assert "green" in life.resume({"federation.forget": "west"})["classes"]
 
 

@@ -10,6 +10,7 @@ from fedrnc.protocol import wire
 from fedrnc.review.pictures import jpeg
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.settings.values import flatten
+from fedrnc.site.folder.forget import keep_tasks
 from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.grid import DirectGrid, request_in, run
@@ -69,6 +70,7 @@ def test_resuming_learns_only_what_is_new_after_old_files_are_gone(
 ):
     for site in ("north", "south"):
         shutil.rmtree(farm_copy / "sites" / site / "1")
+        keep_tasks(StoredSite(farm_copy / "run/sites" / site).folders, ["1"])
     farm.add(farm_copy / "sites/south/0 sorts first/grey", "grey")
     farm.add(farm_copy / "sites/west/1/grey", "grey")  # a new site
     grid = DirectGrid.simulating(3)

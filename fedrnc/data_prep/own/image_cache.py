@@ -104,10 +104,10 @@ class ImageCache:
             return digest in ("", self._digest(file))
         return False
 
-    def forget_deleted(self) -> None:
+    def forget_deleted(self, among: Callable[[str], bool] = bool) -> None:
         """Erase the copies of files that are gone, and their cached features."""
         with database(self.path, *TABLES) as db, db:
-            rows = db.execute("SELECT file FROM files").fetchall()
+            rows = [row for row in db.execute("SELECT file FROM files") if among(*row)]
             gone = [row for row in rows if not (self.root / row[0]).is_file()]
             db.executemany("DELETE FROM files WHERE file = ?", gone)
             unused = "FROM images WHERE digest NOT IN (SELECT digest FROM files)"

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard
 from fedrnc.data_prep.own.image_cache import Offer
 from fedrnc.learning import backbones
-from fedrnc.protocol.messages import JoinReply, JoinRequest
+from fedrnc.protocol.messages import JoinReply, JoinRequest, Problem, SiteError
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.site.folder.data import SiteData
+from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.folder.own_data import OwnData
 from fedrnc.site.folder.rescan import report, rescan
 from fedrnc.site.store.folders import StateFolders
@@ -62,12 +63,17 @@ class OwnFolder:
 
     def describe(self, request: JoinRequest) -> JoinReply:
         """Look at the folder as it is now, and tell the server of its tasks."""
-        outline = self.scan(request.settings, request.architecture)
+        try:
+            outline = self.scan(request.settings, request.architecture)
+        except TasksGoneError as error:
+            raise SiteError(Problem.IMAGES_GONE) from error
         return JoinReply(name=self.site, tasks=outline.tasks, revision=outline.revision)
 
     def open(self, state: SiteState, settings: Settings) -> SiteData:
         """Open the data for a step."""
-        return OwnData(self.folders, state, Plan.load(self.folders.run))
+        if (plan := Plan.load(self.folders.run)).outline.waits:
+            raise SiteError(Problem.IMAGES_GONE)
+        return OwnData(self.folders, state, plan)
 
     def close_task(self, lifecycle: Lifecycle) -> dict[str, object]:
         """Judge the labels and test the model. Returns fields of the last summary."""

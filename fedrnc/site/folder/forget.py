@@ -1,57 +1,102 @@
-"""`fedrnc forget`: drop what a site keeps of tasks whose folders are gone."""
+"""`fedrnc forget` and `fedrnc keep`: the operator's word on tasks that are gone."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
 import numpy as np
 
 from fedrnc.base.caches import erase_features
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged
+from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.readers.findings import Findings
+from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.folder.rescan import report, rescan
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.site.store.plan import RetainedSamples
-from fedrnc.site.store.state import STATE
+from fedrnc.site.store.plan import Plan, PlanOutline, RetainedSamples
+from fedrnc.site.store.samples import Sample
+from fedrnc.site.store.state import STATE, SiteState
+
+Answer = Callable[[StateFolders, SiteState, PlanOutline, list[Sample]], None]
 
 
 def forget_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
     """Erase their features, buffered images, names and decisions, in all of the site's
     runs. Returns how many samples this run had of them."""
-    lost = _forget(folders, tasks, all_or_none=True)
-    for file in folders.shared.glob(f"*/{STATE}"):
-        _forget(StateFolders(folders.shared, file.parent), tasks, all_or_none=False)
-    return lost
+    return _in_all_runs(folders, tasks, _erase)
 
 
-def _forget(folders: StateFolders, tasks: Collection[str], all_or_none: bool) -> int:
+def keep_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
+    """Let their features or buffered images stay in use, in all of the site's runs.
+    Returns how many samples this run has of them."""
+    return _in_all_runs(folders, tasks, _keep)
+
+
+def _in_all_runs(folders: StateFolders, tasks: Collection[str], answer: Answer) -> int:
+    """The named run comes last, so that a command that was killed can be repeated."""
+    _in_run(folders, tasks, None)
+    for run in {file.parent for file in folders.shared.glob(f"*/{STATE}")}:
+        if run != folders.run:
+            _in_run(StateFolders(folders.shared, run), tasks, answer)
+    return _in_run(folders, tasks, answer)
+
+
+def _in_run(
+    folders: StateFolders, tasks: Collection[str], answer: Answer | None
+) -> int:
+    """With no `answer`, only check that all these tasks are gone."""
     with folders.locked():
         state, plan = folders.load()
         if not (state and plan):
             return 0
         snapshot = FolderSnapshot.of(folders, plan.outline, state)
         report(Findings(snapshot.found.findings.errors), state.header.site)
-        for task in tasks if all_or_none else ():
+        for task in () if answer else tasks:
             _check_gone(task, snapshot)
-        lost = [s for s in snapshot.samples if s.kept and s.task in tasks]
-        if not lost:
-            return 0
-        names = {sample[:2] for sample in lost}
-        rows = [row for row, s in enumerate(state.samples) if s[:2] in names]
-        state.withdraw(np.array(rows, int))
-        state.save(folders.run)
-        RetainedSamples.load(folders.run).only(
-            lambda sample: sample[:2] not in names
-        ).save(folders.run)
-        folders.decisions(plan.outline).erase({sample.file for sample in lost})
-        erase_features([bytes.fromhex(sample.key) for sample in lost])
-        rescan(folders, plan.outline)  # the plan and the image cache have them too
+        lost = [sample for sample in snapshot.gone if sample.task in tasks]
+        if answer and lost:
+            answer(folders, state, plan.outline, lost)
+            with suppress(TasksGoneError):  # others, which are still to be answered for
+                rescan(folders, plan.outline)
     return len(lost)
 
 
+def _keep(
+    folders: StateFolders, state: SiteState, outline: PlanOutline, lost: list[Sample]
+) -> None:
+    others = _retained_without(folders, lost)
+    RetainedSamples(
+        others.samples + [sample._replace(kept=True) for sample in lost],
+        others.features | state.features_by_key(),
+    ).save(folders.run)
+
+
+def _erase(
+    folders: StateFolders, state: SiteState, outline: PlanOutline, lost: list[Sample]
+) -> None:
+    """The state goes last, since it says what there is to erase."""
+    files, names = {sample.file for sample in lost}, {sample[:2] for sample in lost}
+    folders.decisions(outline).erase(files)
+    erase_features([bytes.fromhex(sample.key) for sample in lost])
+    cache = ImageCache(folders.shared, outline.root, outline.settings.data.frame)
+    cache.forget_deleted(lambda file: file in files)
+    Plan.of(outline.halted(), {}, []).save(folders.run)
+    _retained_without(folders, lost).save(folders.run)
+    rows = [row for row, sample in enumerate(state.samples) if sample[:2] in names]
+    state.withdraw(np.array(rows, int))
+    state.save(folders.run)
+
+
+def _retained_without(folders: StateFolders, lost: list[Sample]) -> RetainedSamples:
+    names = {sample[:2] for sample in lost}
+    return RetainedSamples.load(folders.run).only(lambda s: s[:2] not in names)
+
+
 def _check_gone(task: str, snapshot: FolderSnapshot) -> None:
+    if task in (gone := dict.fromkeys(sample.task for sample in snapshot.gone)):
+        return
     if task in snapshot.found.tasks:
         raise UserError(f"task {task} still has its files; delete its folder first")
-    if task not in snapshot.kept:
-        gone = f"those of {abridged(snapshot.kept)} are" if snapshot.kept else "none is"
-        raise UserError(f"the site has no task {task!r} whose folder is gone; {gone}")
+    others = f"those of {abridged(gone)} are" if gone else "none is"
+    raise UserError(f"the site has no task {task!r} whose images are gone; {others}")

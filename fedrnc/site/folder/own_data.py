@@ -7,7 +7,9 @@ import numpy as np
 
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths import Array
+from fedrnc.protocol.messages import Problem, SiteError
 from fedrnc.settings.naming import Naming
+from fedrnc.site.folder.gone import emptied
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import Plan, RetainedSamples
 from fedrnc.site.store.samples import Sample
@@ -40,8 +42,12 @@ class OwnData:
         return labels, np.array([sample.held_out for sample in new], bool)
 
     def images(self, rows: Array) -> tuple[Array, Array]:
-        samples = (self.samples[row] for row in rows)
-        return self.cache.read([(sample.file, sample.digest) for sample in samples])
+        samples = [self.samples[row] for row in rows]
+        images, found = self.cache.read([(s.file, s.digest) for s in samples])
+        lacking = {samples[place].task for place in np.flatnonzero(~found)}
+        if lacking and lacking & emptied(self.cache.root, self.samples):
+            raise SiteError(Problem.IMAGES_GONE)  # since the last look at the folder
+        return images, found
 
     def known_features(self, rows: Array) -> dict[int, Array]:
         known = RetainedSamples.load(self.folders.run).features

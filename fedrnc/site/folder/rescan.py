@@ -12,12 +12,13 @@ from fedrnc.data_prep.own.duplicates import warnings_on
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.protocol.messages import Problem, failing_as
+from fedrnc.site.folder.gone import TasksGoneError, emptied
 from fedrnc.site.folder.planners import planner_for
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import Plan, PlanOutline, RetainedSamples
 from fedrnc.site.store.samples import packed
-from fedrnc.site.store.state import SiteState
+from fedrnc.site.store.state import STATE, SiteState
 from fedrnc.storage.migrations.site import remove_superseded
 
 log = logging.getLogger(__name__)
@@ -26,12 +27,29 @@ log = logging.getLogger(__name__)
 def rescan(
     folders: StateFolders, wanted: PlanOutline, offer: Offer | None = None
 ) -> tuple[PlanOutline, Findings]:
-    """Store the new plan unless the folder has errors, and erase what was deleted."""
+    """Store the new plan unless the folder has errors, and erase what was deleted.
+
+    If a whole task is gone, it erases nothing and raises a TasksGoneError.
+    """
     with failing_as(Problem.STATE_DAMAGED):
         state, plan = folders.load()
-    outline = wanted.model_copy()
+    if state is None:
+        _check_last_run(folders, wanted)
+    outline = wanted.model_copy(update={"waits": False})
     snapshot = FolderSnapshot.of(folders, outline, state, offer)
     findings = snapshot.found.findings
+    if state and plan and (snapshot.missing or _reused(snapshot)):
+        # `keep` and `forget` must look where, and as, this look did.
+        where = {"root": wanted.root, "settings": wanted.settings}
+        plan.outline = plan.outline.model_copy(update=where).halted()
+        plan.save(folders.run)
+        if snapshot.missing:
+            raise TasksGoneError(state.header.site, folders.run, snapshot.missing)
+        findings.errors.append(
+            f"task {abridged(_reused(snapshot))} was kept without its images, and now "
+            "has other ones; move those to a new task's folder, such as "
+            "<task>/<class>/<image>, or drop the old ones with `fedrnc forget`"
+        )
     if findings.errors:
         return outline, findings
 
@@ -51,10 +69,31 @@ def rescan(
     findings.notices += warnings_on(plan.copies)
     if kept := snapshot.kept:
         findings.notices.append(
-            f"the folder of task {abridged(kept)} is gone; what the site kept of its "
+            f"the images of task {abridged(kept)} are gone; what the site kept of its "
             f"{kept.total():,} images stays in use until `fedrnc forget` drops it",
         )
     return plan.outline, findings
+
+
+def _reused(snapshot: FolderSnapshot) -> list[str]:
+    return [task for task in snapshot.kept if task in snapshot.found.tasks]
+
+
+def _check_last_run(folders: StateFolders, wanted: PlanOutline) -> None:
+    """A deployed site's new run must not silently lack a task that its last one had."""
+    if folders.run == folders.shared or not any(folders.shared.glob(f"*/{STATE}")):
+        return
+    try:
+        last = StateFolders.find(folders.shared)
+        state, plan = last.load()
+    except UserError:  # a damaged state does not bar a new run
+        return
+    same_folder = plan and plan.outline.root == wanted.root
+    if state and plan and same_folder and emptied(wanted.root, state.samples):
+        with last.locked():
+            missing = FolderSnapshot.of(last, plan.outline, state).missing
+        if missing:
+            raise TasksGoneError(state.header.site, last.run, missing)
 
 
 def _source(snapshot: FolderSnapshot, state: SiteState | None) -> str:

@@ -1,7 +1,7 @@
 """What a site holds now: its files, its decisions, and what remains of gone tasks."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -13,9 +13,11 @@ from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
 from fedrnc.data_prep.own.image_cache import Offer, sketches_of
 from fedrnc.data_prep.own.survey import Survey, survey
 from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.maths import likeness
 from fedrnc.maths.hold_out import held_out
 from fedrnc.settings.naming import Naming
+from fedrnc.site.folder.gone import of_gone_tasks
 from fedrnc.site.store.decisions import Files
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import PlanOutline, RetainedSamples
@@ -30,6 +32,7 @@ class FolderSnapshot:
     outline: PlanOutline
     found: Survey
     samples: list[Sample]
+    gone: list[Sample] = field(default_factory=list)  # those of tasks without images
 
     @classmethod
     def of(
@@ -41,7 +44,7 @@ class FolderSnapshot:
     ) -> Self:
         """Look at the folder. If the findings have errors, there are no samples."""
         kept = RetainedSamples.load(folders.run)
-        live = [s for s in state.samples if s.file] if state else []
+        live = [s._replace(kept=False) for s in state.samples if s.file] if state else []
         before = [*{sample[:2]: sample for sample in live + kept.samples}.values()]
         # The empty name stands for tasks that were begun, and have been erased.
         root, begun = outline.root, {s.task for s in state.samples} if state else set()
@@ -56,6 +59,8 @@ class FolderSnapshot:
             offer,
             keeps_pixels=not outline.refits,
         )
+        if begun and not root.is_dir():  # as good as empty
+            found = Survey(Findings())
         found.findings.errors += _on_lost_classes(before, found)
         if found.findings.errors:
             return cls(outline, found, [])
@@ -64,16 +69,21 @@ class FolderSnapshot:
             for task, labels in found.tasks.items()
             for file, given in labels.items()
         ]
-        samples += _of_gone_tasks(before, samples, root)
+        samples += (gone := of_gone_tasks(before, samples))
         samples.sort(key=lambda sample: natural(sample.task))
-        snapshot = cls(outline, found, samples)
+        snapshot = cls(outline, found, samples, gone)
         snapshot._decide(folders)
         return snapshot
 
     @property
     def kept(self) -> Counter[str]:
-        """How many samples remain of each task whose folder is gone."""
-        return Counter(sample.task for sample in self.samples if sample.kept)
+        """How many samples remain of each gone task that the operator has kept."""
+        return Counter(sample.task for sample in self.gone if sample.kept)
+
+    @property
+    def missing(self) -> Counter[str]:
+        """The same for the gone tasks that wait for `fedrnc keep` or `forget`."""
+        return Counter(sample.task for sample in self.gone if not sample.kept)
 
     def _decide(self, folders: StateFolders) -> None:
         samples, overruled = self.samples, []
@@ -140,24 +150,4 @@ def _on_lost_classes(before: list[Sample], found: Survey) -> list[str]:
     return [
         f"the class {abridged(names)} would be lost, since the folders at the top now "
         "look like tasks; move the class folders into a task's folder, such as 1/"
-    ]
-
-
-def _of_gone_tasks(before: list[Sample], now: list[Sample], root: Path) -> list[Sample]:
-    """A task whose files have mostly turned up elsewhere is renamed, not gone."""
-    moved, snapshot = successors(before, now), {sample.task for sample in now}
-    sizes = Counter(sample.task for sample in before)
-    elsewhere = Counter(before[row].task for row in moved)
-    gone = {
-        task
-        for task in sizes.keys() - snapshot
-        if 2 * elsewhere[task] <= sizes[task] and not (root / task).is_dir()
-    }
-    return [
-        sample._replace(kept=True, decision=None)
-        for row, sample in enumerate(before)
-        if sample.task in gone
-        and not (root / sample.file.partition("/")[0]).is_dir()
-        and row not in moved
-        and (sample.kept or not (root / sample.file).exists())
     ]

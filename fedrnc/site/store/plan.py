@@ -34,6 +34,11 @@ class PlanOutline(BaseModel):
     content: str = ""  # a digest of what a refit learns from, which stays at the site
     revision: str = ""  # what the server is told in its place
     source: str = ""  # a digest of all that the plan was made from
+    waits: bool = False  # for the operator's word on gone tasks; no step is taken
+
+    def halted(self) -> Self:
+        """Return it as it is while the site waits. The next look plans anew."""
+        return self.model_copy(update={"waits": True, "source": ""})
 
 
 @dataclass

@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     decision: str | None = None  # a person's label, or "" to leave the file out
     held_out: bool = False
     group: int = 0  # shared by near-duplicates, and by shots of one scene
-    kept: bool = False  # whether its task's whole folder is gone
+    kept: bool = False  # by `fedrnc keep`, after all its task's images went
 
     @property
     def label(self) -> str:
