@@ -26,6 +26,7 @@ PATH_KEYS = (
     "noise.table",
 )
 RENAME = "classes.rename"  # its table holds class names, and not further keys
+LISTS = (RENAME, "classes.drop", "federation.without", "federation.forget")
 PLUGIN = "plugin."  # starts the keys that are free for a user's own method
 
 
@@ -46,12 +47,16 @@ def values_of(settings: Settings) -> Values:
 
 
 def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
-    """The values of a preset or TOML file, overridden by `KEY=VALUE` pairs."""
+    """The values of a preset or TOML file, overridden by `KEY=VALUE` pairs.
+
+    Pairs for one of the `LISTS` add up, and an empty one starts it anew.
+    """
     preset, values = read_source(source)
     if preset:
         path = PRESETS[preset]
         parent, own = split_preset(read_toml(path), path.parent)
         values = read_values(parent) | own | values
+    asked: Values = {}
     for pair in pairs:
         key, equals, text = (part.strip() for part in pair.partition("="))
         if not equals:
@@ -59,10 +64,12 @@ def read_values(source: str | None, pairs: Iterable[str] = ()) -> Values:
                 f"--set {pair}: write KEY=VALUE, as in --set noise.rate=0.2"
             )
         key = spelled(key)
-        values[key] = (
+        if key in LISTS and text and asked.get(key):
+            text = f"{asked[key]},{text}"
+        asked[key] = (
             (_typed(text) if key.startswith(PLUGIN) else text) if text else None
         )
-    return values
+    return values | asked
 
 
 def read_source(source: str | None) -> tuple[str | None, Values]:

@@ -75,3 +75,9 @@ def test_a_file_may_name_its_preset(tmp_path):
 def test_a_bad_crop_is_told_all_the_choices(crop):
     with pytest.raises(UserError, match=r"data\.crop: it must be whole, 0 to stretch"):
         Job(values={"data.crop": crop}, out=Path()).check()
+
+
+@pytest.mark.parametrize("preset", ["own-data", "own-photos", "photos"])
+def test_own_images_are_not_mirrored_unasked(preset):
+    """A left hand and a right hand may be two classes."""
+    assert not Job.asking(preset, {"data.sites": "s"}, None, False).check().train.flip

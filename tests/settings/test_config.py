@@ -5,7 +5,7 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.runs.job import Job
-from fedrnc.settings.values import PRESETS, flatten, read_values
+from fedrnc.settings.values import LISTS, PRESETS, flatten, read_values
 from fedrnc.strategies.checks import build_settings, defaults
 from tests.programs import ROOT
 
@@ -74,3 +74,12 @@ def test_flowers_run_config_declares_real_keys_and_gives_the_demo():
     assert {*declared} - {"preset", "out", "resume"} <= {*defaults()}
     job = Job.from_run_config(declared | {"noise.rate": 0})
     assert job.check() == build_settings(read_values("demo") | {"noise.rate": 0})
+
+
+def test_repeated_pairs_add_up_for_every_list():
+    pairs = ["classes.rename=a=b", "Classes.Rename=c=d,e=f", "seed=1", "seed=2"]
+    pairs += [f"{key}={name}" for key in LISTS[1:] for name in ("x", "", "y", "z")]
+    settings = build_settings(read_values(None, pairs))
+    assert settings.classes.rename == [("a", "b"), ("c", "d"), ("e", "f")]
+    assert (settings.classes.drop, settings.seed) == (["y", "z"], 2)
+    assert settings.federation.removed == settings.federation.forgotten == {"y", "z"}
