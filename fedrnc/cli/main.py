@@ -190,7 +190,7 @@ def labels(
     state_dir: SiteState,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
 ) -> None:
-    """Write a site's corrected labels as file,given,label,source."""
+    """Write a site's labels with people's decisions, and the model's guesses apart."""
     from fedrnc.cli import review
 
     review.labels(state_dir, out)

@@ -12,7 +12,7 @@ from fedrnc.base.names import abridged, printable
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.labels import write_labels
 from fedrnc.review.outputs import write_review
-from fedrnc.review.verdicts import StoredSite
+from fedrnc.review.verdicts import Status, StoredSite
 from fedrnc.storage import write_atomically
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,9 @@ def _warn(text: str) -> None:
 
 def labels(state: Path, out: Path) -> None:
     counts = write_labels(StoredSite(state), out)
+    changed = counts[Status.DECIDED] + counts[Status.EXCLUDED]
+    doubted = counts[Status.SUSPECT] + counts[Status.UNKNOWN] + counts[Status.LOOK]
     print(
-        f"Wrote {counts.total():,} labels to {out}: {counts['person']:,} by a person, "
-        f"{counts['model']:,} by the model, and the rest as given."
+        f"Wrote {counts.total():,} labels to {out}: {changed:,} decided or excluded, "
+        f"and the rest as given. The model doubts {doubted:,} of those."
     )

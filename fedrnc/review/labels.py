@@ -10,17 +10,14 @@ from fedrnc.review.verdicts import Status, StoredSite
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("file", "given", "label", "source")
-SOURCES = {
-    Status.DECIDED: "person",
-    Status.EXCLUDED: "person",
-    Status.SUSPECT: "model",
-    Status.UNKNOWN: "model",
-}
+COLUMNS = ("file", "given", "label", "source", "suggested", "status")
 
 
-def write_labels(site: StoredSite, out: Path) -> Counter[str]:
-    """Write a line for each file that exists, and count the lines by their source."""
+def write_labels(site: StoredSite, out: Path) -> Counter[Status]:
+    """Write a line for each file that exists, and count the lines by their status.
+
+    Only a person changes `label`. The model's guess has a column of its own.
+    """
     if out.resolve().is_relative_to(site.root.resolve()):
         raise UserError(
             f"--out: {out} is inside the site's folder, where it would replace the "
@@ -30,12 +27,15 @@ def write_labels(site: StoredSite, out: Path) -> Counter[str]:
         raise UserError(f"--out: {out} is not a .csv file; name one")
     rows = []
     for verdict in sorted(site.verdicts(), key=lambda verdict: verdict.row):
-        source, sample = SOURCES.get(verdict.status, "given"), site.samples[verdict.row]
-        label = verdict.given if source == "given" else verdict.suggested
+        sample, status = site.samples[verdict.row], verdict.status
+        label, source = verdict.given, "given"
+        if status in (Status.DECIDED, Status.EXCLUDED):
+            label, source = verdict.suggested, "person"
         if not site.naming(sample.label) and sample.label:
             source = "dropped"
         if (site.root / sample.file).is_file():
-            rows.append((sample.file, sample.given, label, source))
+            guess = verdict.suggested if verdict.doubted else ""
+            rows.append((sample.file, sample.given, label, source, guess, status))
     if not rows:
         raise UserError(
             f"none of the site's files is in {site.root}; resume the run first"

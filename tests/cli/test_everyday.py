@@ -124,18 +124,18 @@ def test_labels_come_out_as_a_table_that_a_site_can_read(command, farm_copy):
     assert command(f"labels {state} --out labels.csv") == 0
     with (farm_copy / "labels.csv").open(encoding="utf-8-sig") as file:
         rows = {row[0]: row[1:] for row in csv.reader(file)}
-    assert rows["file"] == ["given", "label", "source"]
-    assert rows[farm.PLANTED[0]] == ["red", "blue", "model"]
+    assert rows["file"] == ["given", "label", "source", "suggested", "status"]
+    assert rows[farm.PLANTED[0]] == ["red", "red", "given", "blue", "suspect"]
     assert [rows[f"1/red/red-{i}.png"] for i in range(3)] == [
-        ["red", "007", "person"],
-        ["red", "", "person"],
-        ["red", "red", "given"],
+        ["red", "007", "person", "", "decided"],
+        ["red", "", "person", "", "excluded"],
+        ["red", "red", "given", "", "ok"],
     ]
     shutil.copy(farm_copy / "labels.csv", root)
     labels = survey(root, build_settings({}), None).labels
     assert (len(labels), {*labels.values()}) == (
         51,
-        {"red", "blue", "007", farm.FORMULA},
+        {"red", "007", farm.FORMULA},
     )
 
 
