@@ -95,6 +95,7 @@ def _sweep(grid: Grid, sweep: Jobs) -> None:
 
 
 def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
+    job.forget_at_once()
     nodes = count_simulated_nodes(Dispatcher(grid, job.federation()))
     checkpoint = job.open(simulated=nodes > 0, nodes=nodes)
     state, settings = checkpoint.state, checkpoint.state.settings

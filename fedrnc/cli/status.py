@@ -45,6 +45,8 @@ def _run_status(state: RunState, folder: Path) -> Status:
     action = next_action(state, returned=members if state.simulated else ())
     done = action in (Action.DONE, Action.REDO_TASK) and (folder / RESULT).exists()
     steps, sites = [] if done else ["carry on where the run stopped"], {}
+    if asked := sorted(settings.federation.forgotten - {*state.sites.forgotten}):
+        steps.append(f"forget {abridged(asked)}")
     if done and action is Action.REDO_TASK:
         steps.append("learn the last task again, with the sites that were away")
     if (root := settings.data.sites) and not root.is_dir():

@@ -10,6 +10,7 @@ from fedrnc.base.names import did_you_mean, listed
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.settings.values import Values
+from fedrnc.storage import sync_folder
 
 KEY = "federation.forget"
 OUTPUTS = (
@@ -47,11 +48,13 @@ def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -
     took_part = [name for name in new if name in state.members or name in states]
     if took_part:
         lifecycle_of(state).check_forgetting(took_part)
-    state.sites.mark_forgotten(named, time.strftime("%Y-%m-%d"))
-    if took_part:
+        checkpoint.save(folder)  # the request, which any resume then carries out
         for name in OUTPUTS:
             (folder / name).unlink(missing_ok=True)
+        sync_folder(folder)
         checkpoint.erase(took_part)
+    state.sites.mark_forgotten(named, time.strftime("%Y-%m-%d"))
+    if took_part:
         checkpoint.save(folder)
     for name in named & {*states}:
         shutil.rmtree(states[name])

@@ -22,6 +22,7 @@ from fedrnc.runs import presets
 from fedrnc.runs.checkpoint import (
     CHECKPOINT,
     Checkpoint,
+    stored_state,
 )
 from fedrnc.runs.data_kinds import data_kind_of
 from fedrnc.runs.forget import forget_sites, still_forgotten
@@ -46,11 +47,13 @@ from fedrnc.settings.values import (
 from fedrnc.site.client.sources import OwnFolder
 from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.store.folders import StateFolders
+from fedrnc.storage import PARTIAL, sync_folder, write_atomically
 from fedrnc.storage.migrations.settings import refuse_retired
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
 from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
 
 LOCK = ".lock"
+STARTING = ".starting"  # marks a simulation whose data is yet to be split or scanned
 
 
 def default_folder(source: str | None) -> Path:
@@ -137,8 +140,8 @@ class Job(BaseModel):
             try:
                 yield
             finally:  # a run that never began leaves no folder behind
-                if not (self.out / CHECKPOINT).exists() and not self.resume:
-                    shutil.rmtree(self.out / "sites", ignore_errors=True)  # only caches
+                if not self.resume and (self.out / STARTING).exists():
+                    self._undo_start()
                 if ours and {path.name for path in self.out.iterdir()} <= {LOCK}:
                     shutil.rmtree(self.out)
 
@@ -181,6 +184,8 @@ class Job(BaseModel):
             check_benchmark(settings, own_data=bool(settings.data.sites))
             check_without(checkpoint.state, self.stored(), sites)
             checkpoint.state.remember_plugins(plugin_folders(settings.method))
+        if simulated and not self.resume:
+            self._begin(checkpoint)
         forget_sites(checkpoint, self.out, sites)
         if settings.data.sites:
             _scan_sites(checkpoint.state, settings.data.sites, self.out)
@@ -189,7 +194,28 @@ class Job(BaseModel):
             split(settings, self.out / "data")
         if simulated:
             checkpoint.save(self.out)
+            (self.out / STARTING).unlink(missing_ok=True)
+            sync_folder(self.out)
         return checkpoint
+
+    def forget_at_once(self) -> None:
+        """Carry out a deployment's `federation.forget`, which needs no site."""
+        state = stored_state(self.out) if self.resume else None
+        if state and not state.simulated and self.values.get("federation.forget"):
+            forget_sites(self._reopen(simulated=False), self.out, [])
+
+    def _begin(self, checkpoint: Checkpoint) -> None:
+        """After a kill from here on, the run can be resumed, or started again."""
+        if (self.out / STARTING).exists():
+            self._undo_start()
+        write_atomically(self.out / STARTING, b"")
+        checkpoint.save(self.out)
+
+    def _undo_start(self) -> None:
+        for name in ("sites", "data", ".data.partial"):  # they hold only copies
+            shutil.rmtree(self.out / name, ignore_errors=True)
+        for name in (CHECKPOINT, STARTING):
+            (self.out / name).unlink(missing_ok=True)
 
     def _reopen(self, simulated: bool) -> Checkpoint:
         checkpoint = Checkpoint.load(self.out)
@@ -245,12 +271,15 @@ class Job(BaseModel):
         has_run = (self.out / CHECKPOINT).exists()
         if self.resume and not has_run:
             raise UserError(f"--resume: {self.out} holds no run; name one with --out")
-        if not self.resume and has_run:
+        if self.resume or (self.out / STARTING).exists():
+            return
+        if has_run:
             raise UserError(
                 f"--out: {self.out} already holds a run; add --resume to continue it, "
                 "or choose another folder"
             )
-        if not self.resume and (self.out.is_file() or any(self.out.glob("[!.]*"))):
+        files = {path.name for path in self.out.glob("[!.]*")}
+        if self.out.is_file() or files - {CHECKPOINT + PARTIAL}:
             raise UserError(f"--out: {self.out} is not an empty folder; choose another")
 
 

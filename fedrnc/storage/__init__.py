@@ -2,6 +2,7 @@
 
 from fedrnc.storage.files import (
     FORMAT,
+    PARTIAL,
     damaged,
     exists,
     in_c_order,
@@ -9,12 +10,14 @@ from fedrnc.storage.files import (
     load_records,
     save,
     save_records,
+    sync_folder,
     too_new,
     write_atomically,
 )
 
 __all__ = [
     "FORMAT",
+    "PARTIAL",
     "damaged",
     "exists",
     "in_c_order",
@@ -22,6 +25,7 @@ __all__ = [
     "load_records",
     "save",
     "save_records",
+    "sync_folder",
     "too_new",
     "write_atomically",
 ]

@@ -1,5 +1,6 @@
 """Files that survive a crash: arrays with a JSON header, versioned and checksummed."""
 
+import errno
 import json
 import os
 import zlib
@@ -18,13 +19,15 @@ from fedrnc.storage import migrations
 
 FORMAT = 3  # CHANGELOG.md lists what each one changed
 UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
+PARTIAL = ".partial"  # ends the name of a file while it is written
 Header = TypeVar("Header", bound=BaseModel)
 
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
     """Replace a file, so that a crash or a full disk leaves the old one whole."""
+    new = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
+    partial = path.with_name(path.name + PARTIAL)
     try:
         partial.touch(0o600 if private else 0o666)
         with partial.open("wb") as file:
@@ -34,6 +37,23 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    for entry in (path, *new):
+        sync_folder(entry.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make its renamed, new and deleted entries outlast a power cut."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # on Windows, or in a folder that we may only write to
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # as on some network disks
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def save(

@@ -32,6 +32,7 @@ from fedrnc.protocol.messages import TaskInfo
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Data, Noise, Settings
 from fedrnc.settings.values import PATH_KEYS, Values, values_of
+from fedrnc.storage import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ def write_shards(
         partial / "test" / shards.TEST, dataset.test, dataset.test_split
     )
     partial.rename(folder)
+    sync_folder(folder.parent)
 
 
 def _count_copies(dataset: Dataset) -> int:

@@ -25,9 +25,8 @@ def take_step(
     torch.set_num_threads(settings.threads)
     with failing_as(Problem.DEVICE):
         device = choose_device(node.device or settings.device)
-    if (
-        state.header.fit_number != request.fit_number
-    ):  # only the features outlast starting over
+    last_fit = state if state.header.fit_number != request.fit_number else None
+    if last_fit:  # only the features and the verdicts outlast starting over
         if state.samples:
             RetainedSamples.load(node.folders.run).including(state).save(
                 node.folders.run
@@ -51,6 +50,8 @@ def take_step(
 
     phase = next(p for p in phases_of(method) if p.name == request.phase)
     lifecycle.reach(request.due)
+    if last_fit and last_fit.samples:
+        state.inherit_verdicts(last_fit)
     if phase.after_task:
         lifecycle.end()
     counts: dict[str, object] = {}

@@ -110,6 +110,7 @@ class RetainedSamples:
             storage.save(folder / KEPT, _Nothing(), arrays, private=True)
         else:
             (folder / KEPT).unlink(missing_ok=True)
+            storage.sync_folder(folder)
 
 
 class _Nothing(BaseModel):

@@ -12,7 +12,7 @@ from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary, TaskInfo
 from fedrnc.site.store.ledger import Ledger
-from fedrnc.site.store.samples import Sample, packed, unpacked
+from fedrnc.site.store.samples import Sample, packed, successors, unpacked
 
 STATE = "state.safetensors"
 _REPLY, _STORED = "reply:", "stored:"
@@ -102,6 +102,30 @@ class SiteState:
         """The features that a refit has of the site's own images."""
         pairs = zip(self.samples, self.by_row.get("features", ()), strict=False)
         return {sample.key: feature for sample, feature in pairs if sample.file}
+
+    def inherit_verdicts(self, last: "SiteState") -> None:
+        """Show the last fit's verdicts on unchanged samples, until this fit has its own.
+
+        A verdict that names a class which is no more is dropped.
+        """
+        old, new, before, now = last.ledger, self.ledger, last.samples, self.samples
+        pairs = [
+            (row, place)
+            for row, place in successors(before, now).items()
+            if before[row].given == now[place].given
+        ]
+        rows, places = np.array(pairs, int).reshape(-1, 2).T
+        index = {name: i for i, name in enumerate(self.header.classes)}
+        # One more entry, so that NO_CLASS finds itself.
+        table = np.array([*(index.get(n, NO_CLASS) for n in last.header.classes), NO_CLASS])
+        named = ~old.decided[rows] & ~new.decided[places]
+        table[old.given[rows[named]]] = new.given[places[named]]  # they may be renamed
+        whole = (table[old.suggested[rows]] == NO_CLASS) == (old.suggested[rows] == NO_CLASS)
+        whole &= table[old.given[rows]] == new.given[places]
+        rows, places = rows[whole], places[whole]
+        new.suggested[places] = table[old.suggested[rows]]
+        new.rival[places], new.score[places] = table[old.rival[rows]], old.score[rows]
+        self.header.gain = last.header.gain
 
     def withdraw(self, rows: Array) -> None:
         """Erase all that is kept of the samples at `rows`. Their rows remain, empty."""
