@@ -31,6 +31,7 @@ def run(data: LabelledImages, count: int, folder: Path) -> dict[str, float]:
             "run",
             "own-data",
             "--set=method=fedrnc",
+            "--set=train.flip=true",
             f"--set=data.sites={site.parent}",
             *short,
             "--out",

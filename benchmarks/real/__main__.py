@@ -49,6 +49,7 @@ def contender(preset: str, **values: object) -> tuple[str, Callable]:
     return preset, partial(ours, preset, values)
 
 
+FLIPS = {"train.flip": True}
 # Each has the preset whose inputs it takes.
 CONTENDERS = {
     "sums": contender("photos"),
@@ -57,8 +58,8 @@ CONTENDERS = {
     "cleanlab": ("photos", pooled.cleanlab),
     "plus-frozen": contender("own-photos"),
     "replay-frozen": contender("own-photos", method="replay"),
-    "plus-scratch": contender("own-data"),
-    "replay-scratch": contender("own-data", method="replay"),
+    "plus-scratch": contender("own-data", **FLIPS),
+    "replay-scratch": contender("own-data", method="replay", **FLIPS),
 }
 
 

@@ -34,6 +34,7 @@ def former_meaning(
     preset: str | None, values: Values, own_data: bool
 ) -> tuple[str, Values] | None:
     """Return the preset and values that a sweep file once stood for, if they differ."""
+    values = {"train.flip": True} | values if own_data else values
     if preset == "photos":
         return preset, FORMAT_2_PHOTOS | values
-    return ("own-data", values) if preset is None and own_data else None
+    return (preset or "own-data", values) if own_data else None
