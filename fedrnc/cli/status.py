@@ -54,7 +54,9 @@ def _run_status(state: RunState, folder: Path) -> Status:
     elif root:
         now = {*site_folders(root, state.sites.forgotten)} - settings.federation.removed
         steps += [f"add the site {name}" for name in sorted(now - {*members})]
-        steps += [f"stop, since the folder of {n} is gone" for n in sorted({*members} - now)]
+        steps += [
+            f"stop, since the folder of {n} is gone" for n in sorted({*members} - now)
+        ]
         for name in sorted(now & {*members}):
             if (folder / "sites" / name / STATE).exists():
                 sites[name] = site = site_status(folder / "sites" / name)

@@ -47,5 +47,7 @@ def distorted(images: Tensor, rng: Rng) -> Tensor:
     )
     pixels = images.permute(0, 3, 1, 2).float()
     grid = affine_grid(affine, [*pixels.shape], align_corners=False)
-    warped = grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+    # This repeats the border, a padding that MPS lacks before PyTorch 2.13.
+    last = 1 - 1 / images.shape[1]  # the centre of the outermost pixel
+    warped = grid_sample(pixels, grid.clamp(-last, last), align_corners=False)
     return (warped.permute(0, 2, 3, 1) * gain).clamp(0, 255).contiguous()

@@ -21,6 +21,8 @@ def choose_device(setting: str) -> Device:
         present = torch.cuda if device == "cuda" else torch.backends.mps
         if setting in ("auto", device) and present.is_available():
             if not (fault := _fault_of(device)):
+                if device == "cuda":
+                    _make_cudnn_exact()
                 return device
             if setting == device:
                 raise UserError(f"device: {fault}, or set device=cpu")
@@ -28,6 +30,12 @@ def choose_device(setting: str) -> Device:
     if setting not in ("auto", "cpu"):
         raise UserError(f"device: PyTorch finds no {setting} device; set device=auto")
     return "cpu"
+
+
+def _make_cudnn_exact() -> None:
+    """By default, its convolutions differ from run to run, and cut float32 to TF32."""
+    cudnn = torch.backends.cudnn
+    cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, False, False
 
 
 def _fault_of(device: Device) -> str | None:

@@ -23,7 +23,9 @@ def site_status(folder: Path) -> dict[str, Any]:
     snapshot = FolderSnapshot.of(site.folders, plan.outline, state)
     errors, verdicts = snapshot.found.findings.errors, site.verdicts()
     if snapshot.missing:
-        errors.append(str(TasksGoneError(header.site, site.folders.run, snapshot.missing)))
+        errors.append(
+            str(TasksGoneError(header.site, site.folders.run, snapshot.missing))
+        )
     changes = Changes() if errors else Changes.between(site.samples, snapshot.samples)
     tasks, habits = Counter(verdict.task for verdict in verdicts), header.summary.habits
     return status | {

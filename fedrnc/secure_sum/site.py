@@ -37,7 +37,7 @@ class Participant:
     def secrets(self) -> Iterator[Secrets]:
         """Open its secrets. They are stored as the block ends: send nothing before."""
         path, secrets = self.folder / SECRETS, Secrets(party=Party(name=self.name))
-        if path.exists():
+        if storage.exists(path, Secrets):
             with failing_as(Problem.STATE_DAMAGED):
                 secrets = storage.load(path, Secrets)[0]
         try:

@@ -101,8 +101,15 @@ def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
 
 
 def exists(path: Path, header: type[BaseModel]) -> bool:
-    """Tell whether `load` would find a file."""
-    return migrations.locate(path, _kind(header)).exists()
+    """Tell whether `load` should find a file. If that is unknown, raise an OSError.
+
+    `Path.exists` would have an unreadable file, or a broken link, count as none.
+    """
+    try:
+        migrations.locate(path, _kind(header)).lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def damaged(path: Path, how: str = "or is another kind of file") -> UserError:

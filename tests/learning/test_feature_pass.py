@@ -204,3 +204,17 @@ def test_predicting_with_dinov2_needs_no_transformers(
     theirs = Model(tmp_path / "run", device="cpu").probabilities(pictures)
     assert ours == pytest.approx(theirs, abs=1e-4)
     assert np.ptp(ours, axis=0).max() > 0.01
+
+
+def test_auto_rounds_no_backbone_for_which_that_is_unmeasured(vit, monkeypatch):
+    monkeypatch.setattr(feature_pass, "_cpu_has_bfloat16", lambda: True)
+    assert precision_on(design_of(vit, "auto"), "cpu") == "float32"
+
+
+@pytest.mark.parametrize("kernel", [None, lambda *_: torch.zeros(64, 64)])
+def test_a_pytorch_without_its_private_calls_gives_float32(dino, monkeypatch, kernel):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    monkeypatch.setattr(int8, "works", int8.works.__wrapped__)
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", kernel, raising=False)
+    for asked in ("auto", "int8"):
+        assert precision_on(design_of(dino, asked, width=384), "cpu") == "float32"

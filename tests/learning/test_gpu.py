@@ -138,14 +138,13 @@ def test_a_round_matches_the_cpus(device, name):
 
 @pytest.mark.parametrize("save", [save_dinov2, save_vit])
 def test_frozen_features_match_the_cpus(tmp_path, monkeypatch, device, save):
-    monkeypatch.setattr(feature_pass, "_cpu_has_bfloat16", lambda: True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     name, (images, _) = save(tmp_path / "model"), patterns(300)
     spec = pretrained.open_backbone(name, 32).spec
     architecture = Architecture(model=name, size=16, pretrained=spec, frozen=True)
     exact = inputs_for(architecture, images, "cpu")
     found = inputs_for(
-        architecture.model_copy(update={"precision": "auto"}), images, device
+        architecture.model_copy(update={"precision": "bfloat16"}), images, device
     )
     assert (found != exact).any()
     assert (found * exact).sum(1).min() / FEATURE_LENGTH**2 > LEAST_COSINE

@@ -1,5 +1,6 @@
 """Revisions of a model on the Hub, with a stand-in for its downloads."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,10 +9,10 @@ import pytest
 from huggingface_hub import constants, errors
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning.backbones import hub
+from fedrnc.learning.backbones import hub, pretrained
 from fedrnc.protocol.messages import JoinRequest, SiteError
 from fedrnc.runs.checkpoint import Checkpoint
-from fedrnc.settings.architecture import Pretrained
+from fedrnc.settings.architecture import Architecture, Pretrained
 from fedrnc.site.client import guard
 from fedrnc.site.client.node import Node
 from fedrnc.site.control.policy import Policy
@@ -33,7 +34,10 @@ def commits(tmp_path, vit, monkeypatch):
             (model / "refs").mkdir(parents=True, exist_ok=True)
             (model / "refs/main").write_text(commit)
         target = model / "snapshots" / commit
-        return shutil.copytree(known[commit], target, dirs_exist_ok=True)
+        target.mkdir(parents=True, exist_ok=True)
+        for file in (f for p in allow_patterns for f in Path(known[commit]).glob(p)):
+            shutil.copy(file, target)
+        return target
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
@@ -123,9 +127,40 @@ def test_a_download_that_stopped_halfway_is_taken_up_again(commits):
 )
 def test_a_refusal_is_named(monkeypatch, kind, advice):
     def refuse(*_, **__):
-        request = httpx.SecureSumRequest("GET", "http://127.0.0.1")
+        request = httpx.Request("GET", "http://127.0.0.1")
         raise kind("no", response=httpx.Response(403, request=request))
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
     with pytest.raises(UserError, match=advice):
         hub.folder_of("some/model", "v2")
+
+
+def with_processor(folder, mean):
+    """As transformers 5 saves the processor of a model that also reads text."""
+    path = Path(folder, "preprocessor_config.json")
+    nested = json.loads(path.read_text()) | {"image_mean": [mean] * 3}
+    path.with_name(hub.PROCESSOR).write_text(json.dumps({"image_processor": nested}))
+    return path
+
+
+def test_a_composite_processor_is_downloaded_once(tmp_path, commits, vit):
+    commits[NEW] = shutil.copytree(vit, tmp_path / "new")
+    with_processor(commits[NEW], 0.25).unlink()
+    spec = pretrained.open_backbone("some/model", 32).spec
+    assert spec.mean == pytest.approx([0.25] * 3)
+    commits.clear()
+    assert hub.folder_of("some/model").name == NEW
+
+
+def test_the_digest_covers_it_and_an_earlier_digest_still_holds(tmp_path, vit):
+    folder = shutil.copytree(vit, tmp_path / "model")
+    spec = pretrained.open_backbone(str(folder), 32).spec
+    with_processor(folder, 0.25)
+    earlier, now = (
+        Architecture(model=str(folder), size=32, pretrained=spec.model_copy(update=new))
+        for new in ({}, {"digest": hub.digest_of(folder, 32)})
+    )
+    assert hub.checked_folder(earlier) == hub.checked_folder(now) == folder
+    with_processor(folder, 0.75)
+    with pytest.raises(UserError, match="differs from the one"):
+        hub.checked_folder(now)

@@ -3,13 +3,14 @@ import pytest
 import torch
 
 from fedrnc.base.errors import UserError
-from fedrnc.learning import devices, models, training
+from fedrnc.learning import contrastive, devices, models, training
 from fedrnc.learning.augment import random_views, take_views
 from fedrnc.learning.devices import choose_device
 from fedrnc.learning.sgd import SGD
 from fedrnc.results.result import weights_sha256
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Train
+from tests.by_hand import HandSite, head
 
 
 def new_model(name="cnn", size=16):
@@ -162,3 +163,31 @@ def test_logit_adjustment_spares_a_class_that_the_site_lacks(adjust):
     # Adjusted, p is (3, 2, 1) / 6 and not a third each.
     expected = [0.05, 0, -0.05] if adjust else [0.1, 0, -0.1]
     assert model.head.bias.tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_convolutions_on_cuda_repeat_and_are_truly_float32(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_compute_on", lambda _: None)
+    with torch.backends.cudnn.flags(benchmark=True, allow_tf32=True):
+        choose_device("auto")
+        cudnn = torch.backends.cudnn
+        assert cudnn.deterministic and not (cudnn.benchmark or cudnn.allow_tf32)
+
+
+def test_a_site_puts_no_float64_on_its_device():
+    site = HandSite([[1]], [0], head([[0], [0]]))
+    types = [site.tensor(np.zeros(1, kind)).dtype for kind in (float, int, bool)]
+    assert types == [torch.float32, torch.int64, torch.bool]
+
+
+def test_a_warp_repeats_the_border_with_the_padding_that_every_device_has(monkeypatch):
+    def warp(pixels, grid, padding_mode="zeros", **options):
+        assert padding_mode == "zeros"
+        return grid_sample(pixels, grid, **options)
+
+    grid_sample = contrastive.grid_sample
+    monkeypatch.setattr(contrastive, "grid_sample", warp)
+    views = contrastive.distorted(
+        torch.full((8, 16, 16, 3), 99), np.random.default_rng(0)
+    )
+    assert torch.allclose(views, views[:, 8:9, 8:9], atol=0.01)

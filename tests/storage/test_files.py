@@ -11,6 +11,7 @@ from pydantic import BaseModel, RootModel
 from fedrnc import storage
 from fedrnc.base.errors import UserError
 from fedrnc.runs.checkpoint import CHECKPOINT, Checkpoint
+from fedrnc.site.control.budget import BUDGET, Account
 from fedrnc.site.store.state import STATE, SiteState
 from tests.grid import run
 
@@ -89,3 +90,11 @@ def test_a_checkpoint_must_have_weights(out):
     rewrite(out / CHECKPOINT, lambda _, arrays: arrays.clear())
     with pytest.raises(UserError, match="has no weights"):
         Checkpoint.load(out)
+
+
+@pytest.mark.parametrize("link", ["unmounted/budget", BUDGET])
+def test_an_unreadable_account_is_not_an_empty_one(tmp_path, link):
+    assert Account.load(tmp_path).releases == []
+    (tmp_path / BUDGET).symlink_to(link)
+    with pytest.raises(OSError):
+        Account.load(tmp_path)

@@ -19,7 +19,7 @@ from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import cache_folder
 from fedrnc.base.memory import keep_freed_memory
-from fedrnc.learning.backbones import dinov2, hub
+from fedrnc.learning.backbones import dinov2, hub, int8
 from fedrnc.learning.backbones.preprocessing import alike, shown
 from fedrnc.learning.backbones.pretrained import checked_backbone
 from fedrnc.learning.devices import has_bfloat16, upload
@@ -51,18 +51,20 @@ def precision_on(architecture: Architecture, device: str) -> Precision:
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     integers = device == "cpu" and x86 and dinov2.is_plain(spec)
     if architecture.precision != "auto" and (
-        architecture.precision != "int8" or integers
+        architecture.precision != "int8" or (integers and int8.works())
     ):
         return architecture.precision
+    if not dinov2.is_plain(spec):  # what rounding costs it has not been measured
+        return "float32"
     if has_bfloat16(torch.device(device)) or (device == "cpu" and _cpu_has_bfloat16()):
         return "bfloat16"
     measured = spec.width == INT8_WIDTH * spec.parts
-    return "int8" if integers and measured else "float32"
+    return "int8" if integers and measured and int8.works() else "float32"
 
 
 def _cpu_has_bfloat16() -> bool:
-    """Any CPU can emulate it, but slowly."""
-    return torch.cpu._is_avx512_bf16_supported()
+    """Any CPU can emulate it, but slowly. PyTorch has no public way to ask."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 import hashlib
 import importlib.util
 import json
+from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.settings.architecture import Architecture
+from fedrnc.settings.architecture import Architecture, Pretrained
 
-FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+WEIGHTS = "model*.safetensors*"
+FILES = ["config.json", "preprocessor_config.json", WEIGHTS]
+PROCESSOR = "processor_config.json"  # where transformers 5 saves CLIP's preprocessing
 
 
 def folder_of(name: str, revision: str | None = None) -> Path:
@@ -29,9 +32,12 @@ def checked_folder(architecture: Architecture) -> Path:
     folder = (
         _cached(name, None) if spec.revision and not Path(name).is_absolute() else None
     )
-    if folder and digest_of(folder, spec.size) == spec.digest:
+    if folder and _has_digest(folder, spec):
         return folder
-    if digest_of(folder := folder_of(name, spec.revision), spec.size) != spec.digest:
+    folder = folder_of(name, spec.revision)
+    if not (_has_digest(folder, spec) or Path(name).is_absolute()):
+        folder = _download(name, spec.revision)  # the cache may lack the PROCESSOR
+    if not _has_digest(folder, spec):
         raise UserError(
             f"model.name: this machine's {name} differs from the one that the run "
             "began with; put the same files in its place"
@@ -46,8 +52,24 @@ def revision_of(name: str, folder: Path) -> str | None:
 
 def digest_of(folder: Path, size: int) -> str:
     """A digest of the model's files, and of the size of its input."""
+    return _digest(folder, size, [*FILES, *[PROCESSOR] * _has_processor(folder)])
+
+
+def _has_digest(folder: Path, spec: Pretrained) -> bool:
+    """A stored run's digest may be from before it covered the PROCESSOR."""
+    digests = digest_of(folder, spec.size), _digest(folder, spec.size, FILES)
+    return spec.digest in digests
+
+
+def _has_processor(folder: Path) -> bool:
+    """Whether that file has the preprocessing, which transformers then prefers."""
+    path = folder / PROCESSOR
+    return path.exists() and b'"image_processor"' in path.read_bytes()
+
+
+def _digest(folder: Path, size: int, patterns: list[str]) -> str:
     digest = hashlib.sha256(str(size).encode())
-    for path in sorted(path for pattern in FILES for path in folder.glob(pattern)):
+    for path in sorted(path for pattern in patterns for path in folder.glob(pattern)):
         status = path.stat()
         digest.update(_sha256(path, status.st_size, status.st_ctime_ns))
     return digest.hexdigest()[:32]
@@ -68,6 +90,8 @@ def weight_files(folder: Path) -> list[Path]:
     if single.exists() or not index.exists():
         return [single]
     shards = {*json.loads(index.read_bytes())["weight_map"].values()}
+    if not all(Path(name).name == name and fnmatch(name, WEIGHTS) for name in shards):
+        raise UserError(f"{index} names other files than the model's own weights")
     return [folder / name for name in sorted(shards)]
 
 
@@ -95,7 +119,9 @@ def _cached(name: str, revision: str | None) -> Path | None:
 def _is_whole(config: Path) -> bool:
     """A timm model's config holds its preprocessing too."""
     return all(map(Path.exists, weight_files(config.parent))) and (
-        config.with_name(FILES[1]).exists() or b"pretrained_cfg" in config.read_bytes()
+        config.with_name(FILES[1]).exists()
+        or _has_processor(config.parent)
+        or b"pretrained_cfg" in config.read_bytes()
     )
 
 
@@ -103,7 +129,8 @@ def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=FILES))
+        files = [*FILES, PROCESSOR]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except errors.GatedRepoError as error:
         raise UserError(
             f"model.name: {name} is gated; accept its terms on its page at Hugging "

@@ -3,6 +3,8 @@
 An image's result depends on no other image of its batch, and nothing is calibrated.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -50,6 +52,19 @@ class NormalisedLinear(Linear):
     def forward(self, rows: Tensor) -> Tensor:
         levels = (rows * STEPS).add_(128.5).clamp_(0, 255)
         return self._times(levels, 1 / STEPS, 128, self.bias)
+
+
+@cache
+def works() -> bool:
+    """Try both layers against float32. Their kernels are private to PyTorch."""
+    draws = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    weight, rows = torch.from_numpy(draws)
+    exact = nn.functional.linear(rows, weight, weight[0])
+    try:
+        found = [kind(weight, weight[0])(rows) for kind in (Linear, NormalisedLinear)]
+        return all((one - exact).norm() < 0.05 * exact.norm() for one in found)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def rotation(width: int) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedrnc.base.errors import UserError
 from fedrnc.learning.backbones import dinov2, hub
+from fedrnc.learning.backbones.configs import check_config
 from fedrnc.learning.backbones.preprocessing import Preprocessor, joined, measured
 from fedrnc.settings.architecture import Architecture, Pretrained
 from fedrnc.settings.sections import Settings
@@ -58,6 +59,10 @@ class Backbone(nn.Module):
 
 def blank_backbone(spec: Pretrained) -> Backbone:
     """The architecture alone, which needs no download."""
+    try:
+        check_config(json.loads(spec.config))
+    except UserError as error:
+        raise UserError(f"the model's backbone is refused: {error}") from error
     library = _transformers()
     config = library.AutoConfig.for_model(**json.loads(spec.config))
     network = library.AutoModel.from_config(config, trust_remote_code=False)
@@ -107,6 +112,8 @@ def _opened(name: str, folder: Path, size: int, format_1: bool) -> Backbone:
     try:
         config = json.loads((folder / "config.json").read_bytes())
         family = f"the {config['model_type']}" if "model_type" in config else family
+        check_config(config)
+        hub.weight_files(folder)
         network, pooled = _network(folder)
         processor = _transformers().AutoImageProcessor.from_pretrained(
             folder, trust_remote_code=False

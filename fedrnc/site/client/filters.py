@@ -144,7 +144,7 @@ class WholeNoise(Filter):
         if not outgoing.reply.records:
             return
         request, path, kept = outgoing.request, self.node.folders.run / NOISY, None
-        if path.exists():
+        if storage.exists(path, Noisy):
             with failing_as(Problem.STATE_DAMAGED):
                 kept, records = storage.load_records(path, Noisy)
         if not kept or (kept.fit_number, kept.step) != request.place:

@@ -41,7 +41,7 @@ class Account(BaseModel):
     @classmethod
     def load(cls, folder: Path) -> Self:
         path = folder / BUDGET
-        return storage.load(path, cls)[0] if path.exists() else cls()
+        return storage.load(path, cls)[0] if storage.exists(path, cls) else cls()
 
     def cost(self, but: str = "") -> float:
         """Of all releases but those of one run."""

@@ -44,7 +44,9 @@ class FolderSnapshot:
     ) -> Self:
         """Look at the folder. If the findings have errors, there are no samples."""
         kept = RetainedSamples.load(folders.run)
-        live = [s._replace(kept=False) for s in state.samples if s.file] if state else []
+        live = (
+            [s._replace(kept=False) for s in state.samples if s.file] if state else []
+        )
         before = [*{sample[:2]: sample for sample in live + kept.samples}.values()]
         # The empty name stands for tasks that were begun, and have been erased.
         root, begun = outline.root, {s.task for s in state.samples} if state else set()

@@ -146,7 +146,7 @@ class DecisionLog:
             entries[:] = [entry for entry in entries if entry.file not in files]
 
     def _load(self, path: Path | None) -> list[Decision]:
-        if not (path and path.exists()):
+        if not (path and storage.exists(path, LogHeader)):
             return []
         if self._seen.get(path, [None])[0] != (stamp := _stamp(path)):
             content = storage.load(path, LogHeader)[1].get("log")

@@ -13,7 +13,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.folders import keep_private
 from fedrnc.site.store.decisions import DecisionLog
 from fedrnc.site.store.plan import PLAN, Plan, PlanOutline
-from fedrnc.site.store.state import STATE, SiteState
+from fedrnc.site.store.state import STATE, SiteHeader, SiteState
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class StateFolders:
 
     def load(self) -> tuple[SiteState | None, Plan | None]:
         """The state and, with own data, the plan, as far as the run has come."""
-        state = SiteState.load(self.run) if (self.run / STATE).exists() else None
+        begun = storage.exists(self.run / STATE, SiteHeader)
+        state = SiteState.load(self.run) if begun else None
         planned = storage.exists(self.run / PLAN, PlanOutline)
         return state, Plan.load(self.run) if planned else None
 

@@ -84,7 +84,7 @@ class RetainedSamples:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if not (folder / KEPT).exists():
+        if not storage.exists(folder / KEPT, _Nothing):
             return cls()
         arrays = storage.load(folder / KEPT, _Nothing)[1]
         samples = unpacked(arrays["samples"])

@@ -104,7 +104,7 @@ class SiteState:
         return {sample.key: feature for sample, feature in pairs if sample.file}
 
     def inherit_verdicts(self, last: "SiteState") -> None:
-        """Show the last fit's verdicts on unchanged samples, until this fit has its own.
+        """Show the last fit's verdicts on unchanged samples, until this one ends.
 
         A verdict that names a class which is no more is dropped.
         """
@@ -117,10 +117,14 @@ class SiteState:
         rows, places = np.array(pairs, int).reshape(-1, 2).T
         index = {name: i for i, name in enumerate(self.header.classes)}
         # One more entry, so that NO_CLASS finds itself.
-        table = np.array([*(index.get(n, NO_CLASS) for n in last.header.classes), NO_CLASS])
+        table = np.array(
+            [*(index.get(n, NO_CLASS) for n in last.header.classes), NO_CLASS]
+        )
         named = ~old.decided[rows] & ~new.decided[places]
         table[old.given[rows[named]]] = new.given[places[named]]  # they may be renamed
-        whole = (table[old.suggested[rows]] == NO_CLASS) == (old.suggested[rows] == NO_CLASS)
+        whole = (table[old.suggested[rows]] == NO_CLASS) == (
+            old.suggested[rows] == NO_CLASS
+        )
         whole &= table[old.given[rows]] == new.given[places]
         rows, places = rows[whole], places[whole]
         new.suggested[places] = table[old.suggested[rows]]

@@ -118,10 +118,14 @@ class Site:
         return learning.training.logits(model, self.inputs(rows))
 
     def tensor(self, array: Array) -> Tensor:
-        """A copy of an array of any shape on the site's device, for a loss to use."""
+        """A copy of an array of any shape on the site's device, for a loss to use.
+
+        float64 becomes float32, since Apple's GPUs lack it.
+        """
         import torch
 
-        return torch.tensor(array, device=self.device)
+        narrow = torch.float32 if np.asarray(array).dtype == np.float64 else None
+        return torch.tensor(array, dtype=narrow, device=self.device)
 
     def images(self, rows: Array) -> Array:
         """Return the uint8 images, (rows, size, size, 3), of held `rows`, (rows,).
