@@ -157,7 +157,7 @@ def execute(arguments):
         if not given["resume"]:  # a new run needs an empty folder
             arguments = [*arguments, "--out", str(given["out"] or "runs/new")]
             shutil.rmtree(arguments[-1], ignore_errors=True)
-    elif name == "forget":
+    elif name == "keep":  # which the guide follows with `forget`
         shutil.rmtree(Path("sites", Path(rest[0]).name, rest[1]))
     assert not CLI.main(arguments, standalone_mode=False)
 

@@ -66,13 +66,17 @@ class Federation:
             for name, array in load_file(file).items()
         }
         caches = dict.fromkeys(self.folder.rglob("images-*"), "images")
-        for file, table in (caches | dict.fromkeys(feature_files(), "features")).items():
+        for file, table in (
+            caches | dict.fromkeys(feature_files(), "features")
+        ).items():
             with database(file) as db:
                 found[file] = {*db.execute(f"SELECT * FROM {table}")}
         return found
 
     def has(self, content):
-        files = (f for f in self.folder.rglob("*") if f.is_file() and f.suffix != ".png")
+        files = (
+            f for f in self.folder.rglob("*") if f.is_file() and f.suffix != ".png"
+        )
         return any(content in file.read_bytes() for file in files)
 
 
@@ -189,5 +193,7 @@ def test_a_disk_may_go_between_the_look_and_the_reading(tmp_path, frozen, method
         federation.run(intercept=unmount)
     (tmp_path / "disk").rename(north / "3")
     federation.run()
-    scored = [v for v in farm.verdicts(federation.state("north")).values() if v.score >= 0]
+    scored = [
+        v for v in farm.verdicts(federation.state("north")).values() if v.score >= 0
+    ]
     assert sum(verdict.task == "3" for verdict in scored) == 6
