@@ -14,6 +14,9 @@ QUIET = {
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+# A SuperLink drops an upload after 180 s without a whole piece, and two go at once.
+# Flower's pieces of 5 MiB thus need 0.5 Mbit/s, and these 0.1.
+PIECES = {"FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE": str(2**20)}
 PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")  # all that httpx accepts
 LONGEST_RAY_FOLDER = 35  # bytes: Ray adds 68, and a socket's path may have 103
 
@@ -23,7 +26,7 @@ def quiet_environment() -> dict[str, str]:
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     ours = {"PATH": path, "PYTHONUNBUFFERED": "1", **usable_proxies()}
     # NumPy and SciPy would each start a thread per core, beside PyTorch's `threads`.
-    return {"OPENBLAS_NUM_THREADS": "1", **os.environ, **QUIET, **ours}
+    return {"OPENBLAS_NUM_THREADS": "1", **PIECES, **os.environ, **QUIET, **ours}
 
 
 def usable_proxies() -> dict[str, str]:

@@ -102,3 +102,17 @@ def test_plain_flwr_gets_the_same_help(tmp_path, proxy, long_tmpdir):
         [ROOT / "scripts/quiet/flwr", "a b"], env=os.environ | given, text=True
     )
     assert said == f"a b socks5://{proxy[1]} localhost,127.0.0.1 /tmp\n"
+
+
+def test_an_upload_outlasts_a_link_of_a_tenth_of_a_megabit():
+    code = """
+from flwr.app import Array
+from flwr.supercore import constant
+piece = Array("uint8", (6 << 20,), "bytes", bytes(6 << 20)).slice_array()[0][1]
+bits = 8 * len(piece.data) * constant.FLWR_PRIVATE_MAX_CONCURRENT_OBJ_PUSHES
+print(bits / constant.OBJECT_PUSH_SESSION_TTL_SECONDS)
+"""
+    needed = subprocess.check_output(
+        [sys.executable, "-c", code], env=quiet_environment()
+    )
+    assert float(needed) < 100_000
