@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from fedrnc.base.memory import keep_freed_memory
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
 from fedrnc.learning.backbones.preprocessing import alike, shown
 from fedrnc.learning.devices import choose_device
@@ -97,9 +98,14 @@ class Model:
         return map(self._pixels, images)
 
     def _pixels(self, image: Source) -> Array:
+        findings, notes = Findings(), list[str]()
         try:
             if isinstance(image, Image.Image):
-                return to_pixels(image, self._frame)
-            return read_image(Path(image), self._frame)
+                name, pixels = "an image", to_pixels(image, self._frame, notes)
+            else:
+                name, pixels = str(image), read_image(Path(image), self._frame, notes)
         except UnreadableImageError as error:
             raise ValueError(f"{image}: {error}") from error
+        findings.remark_on({name: notes}, may_ask=False)
+        findings.log()
+        return pixels

@@ -39,6 +39,21 @@ def encoded(image, kind="PNG", **options):
     return file.getvalue()
 
 
+def dicom_data(values, kind="MONOCHROME2", bits=12, **tags):
+    import pydicom
+
+    data = pydicom.Dataset()
+    data.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    data.set_pixel_data(values, kind, bits)
+    data.update(tags)
+    return data
+
+
+def dicom(*arguments, **tags):
+    dicom_data(*arguments, **tags).save_as(file := BytesIO(), enforce_file_format=True)
+    return file.getvalue()
+
+
 def put(path, content):
     """Write an image, or bytes, making the folders on the way."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -54,7 +54,7 @@ def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
                 yield file, read_image(file, classifier._frame, notes[str(file)])
             except UnreadableImageError as error:
                 findings.skip(str(file), str(error))
-        findings.remark_on(notes)
+        findings.remark_on(notes, may_ask=False)
         findings.log()
 
     def rows() -> Iterator[list[str]]:

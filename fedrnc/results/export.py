@@ -37,6 +37,7 @@ def export_onnx(source: Path, out: Path) -> None:
     program.model.metadata_props["classes"] = json.dumps(card.classes)
     program.model.metadata_props["size"] = json.dumps(card.size)
     program.model.metadata_props["crop"] = json.dumps(card.crop)
+    program.model.metadata_props["bits"] = json.dumps(card.bits)
     for node in program.model.graph:  # these name source files on this machine
         node.metadata_props.clear()
     write_atomically(out, program.model_proto.SerializeToString())

@@ -6,6 +6,7 @@ from fedrnc.protocol.messages import JoinReply, NoAnswerError
 from fedrnc.runs.parts import Member
 from fedrnc.runs.state import RunState
 from fedrnc.settings.values import values_of
+from fedrnc.storage.migrations.settings import unmarked
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Benchmark:
         if not site.recipe:
             raise _mixed(site)
         ours = values_of(self.state.settings)
+        ours["data.bits"] = unmarked(ours["data.bits"])
         for key, value in site.recipe.items():
             if key not in ours:
                 raise NoAnswerError(f"{site.name} has a shard of another version")

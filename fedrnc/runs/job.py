@@ -45,7 +45,7 @@ from fedrnc.settings.values import (
 )
 from fedrnc.site.client.sources import OwnFolder
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.storage.migrations.settings import refuse_retired
+from fedrnc.storage.migrations.settings import keeping_marks, refuse_retired
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
 from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
 
@@ -207,7 +207,8 @@ class Job(BaseModel):
 
     def _layers(self, stored: Values, simulated: bool) -> Values:
         if stored:
-            return stored | presets.for_resuming(self.preset) | self.values
+            asked = presets.for_resuming(self.preset) | self.values
+            return stored | keeping_marks(stored, asked)
         if presets.is_own_data(read_values(self.preset) | self.values, simulated):
             return presets.for_own_data(self.preset, self.values)
         return read_values(self.preset or self.fallback) | self.values

@@ -1,5 +1,7 @@
 """The settings that belong to no method. docs/meanings.toml describes them."""
 
+import math
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -35,7 +37,7 @@ Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Epsilon = Annotated[float, Field(ge=1e-3, le=1e9)]
 Delta = Annotated[float, Field(ge=1e-15, le=0.1)]
-Bits = Literal["auto", "format-1"] | Annotated[int, Field(ge=8, le=32)]
+Bits = int | str  # "auto", a depth, "BLACK..WHITE", or the mark of an earlier format
 Crop = Fraction | Literal["whole"]
 Precision = Literal["float32", "bfloat16", "int8"]
 DataName = Literal[
@@ -60,6 +62,15 @@ class Section(BaseModel):
         alias_generator=lambda name: name.lower().replace("_", "-"),
         serialize_by_alias=True,
     )
+
+
+def ends_of(bits: Bits) -> tuple[float, float] | None:
+    """Return the values that are black and white, if `data.bits` names them."""
+    with suppress(ValueError):
+        black, white = map(float, str(bits).split(".."))
+        if black < white and math.isfinite(white - black):
+            return black, white
+    return None
 
 
 class Frame(NamedTuple):
@@ -102,6 +113,18 @@ class Data(Section):
             if value == "whole" or float(value) == 0 or 0.25 <= float(value) <= 1:
                 return value
         raise ValueError("data.crop: it must be whole, 0 to stretch, or from 0.25 to 1")
+
+    @field_validator("bits", mode="before")
+    @classmethod
+    def _scale(cls, value: Any) -> Any:
+        if (text := str(value).strip()) in map(str, range(8, 33)):
+            return int(text)
+        if ends_of(text) or re.fullmatch(r"auto|format-1|format-2:(auto|\d+)", text):
+            return text
+        raise ValueError(
+            "data.bits: it must be auto, a depth from 8 to 32, or the values that are "
+            "black and white, as in -1000..400"
+        )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

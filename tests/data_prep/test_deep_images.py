@@ -1,5 +1,6 @@
 """One picture, as instruments and phones save it."""
 
+import re
 import struct
 import zlib
 from io import BytesIO
@@ -7,7 +8,6 @@ from io import BytesIO
 import imagecodecs
 import numpy as np
 import pillow_heif
-import pydicom
 import pytest
 import tifffile
 from PIL import Image
@@ -15,8 +15,8 @@ from PIL import Image
 from fedrnc.data_prep.readers import images
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
-from fedrnc.settings.sections import Frame
-from tests.pictures import encoded, put
+from fedrnc.settings.sections import Data, Frame
+from tests.pictures import dicom, encoded, put
 from tests.programs import under_a_memory_cap
 
 GREY = np.rint(np.add.outer(np.arange(20) * 9, np.arange(29) * 3)).astype(np.uint8)
@@ -37,15 +37,6 @@ def with_gap(value, kind=np.float32):
     values = (GREY * 4.0 - 300).astype(kind)
     values[0, 1] = value
     return values
-
-
-def dicom(values, kind="MONOCHROME2", bits=12, **tags):
-    data = pydicom.Dataset()
-    data.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    data.set_pixel_data(values, kind, bits)
-    data.update(tags)
-    data.save_as(file := BytesIO(), enforce_file_format=True)
-    return file.getvalue()
 
 
 def heic(pixels, **options):
@@ -105,6 +96,13 @@ FORMS = {
     ),
 }
 
+SCALES = {  # of the forms whose files do not say what is white
+    **{f"{bits} bits": bits for bits in (8, 10, 12, 14)},
+    **{form: 12 for form in FORMS if form.startswith(("12", "planes", "turned deep"))},
+    **dict.fromkeys(["dead pixel", "narrow thermal range"], "29000..29765"),
+    **dict.fromkeys(["NaN", "-9999", "-32768", "declared no-data"], "-300..720"),
+}
+
 
 def read(content, notes=None, **frame):
     return read_image(BytesIO(content), Frame(16, **frame), notes).astype(int)
@@ -113,16 +111,38 @@ def read(content, notes=None, **frame):
 @pytest.mark.parametrize("form", FORMS)
 def test_it_reads_like_the_clean_file(tmp_path, form):
     file, findings = put(tmp_path / "image", FORMS[form]()), Findings()
-    pixels = read_image(file, Frame(16), notes := [])
+    pixels = read_image(file, Frame(16, bits=SCALES.get(form, "auto")), notes := [])
     assert np.abs(pixels - read(png(GREY))).max() <= 3
     findings.remark_on({"image": notes})
-    assert findings.warnings == []
+    assert findings.warnings == findings.errors == []
+
+
+@pytest.mark.parametrize("form", SCALES)
+def test_where_a_file_does_not_say_what_is_white_the_answer_is_offered(form):
+    read(FORMS[form](), notes := [])
+    (findings := Findings()).remark_on({"image": notes})
+    offered = re.findall(r"data\.bits=(\S+)", findings.errors[0])
+    assert offered
+    for bits in offered:
+        data = Data(bits=bits, size=16)
+        pixels = read_image(BytesIO(FORMS[form]()), data.frame, notes := [])
+        assert np.ptp(pixels) > 100
+        (findings := Findings()).remark_on({"image": notes})
+        assert findings.errors == []
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_format_2_scales_each_image_by_its_own_values(form):
+    assert (
+        np.abs(read(FORMS[form](), bits="format-2:auto") - read(png(GREY))).max() <= 3
+    )
 
 
 def test_an_image_that_pillow_has_opened_reads_like_its_file(tmp_path):
     for form in ("12-bit colour TIFF", "turned grey TIFF", "white is zero"):
         with Image.open(put(tmp_path / "a.tif", FORMS[form]())) as image:
-            assert np.abs(to_pixels(image, Frame(16)) - read(png(GREY))).max() <= 3
+            pixels = to_pixels(image, Frame(16, bits=SCALES.get(form, "auto")))
+            assert np.abs(pixels - read(png(GREY))).max() <= 3
 
 
 def test_format_1_keeps_its_scaling():
@@ -132,19 +152,21 @@ def test_format_1_keeps_its_scaling():
     assert np.ptp(read(png(white))) == 255
 
 
-def test_a_dark_frame_is_named_and_the_depth_can_be_set():
-    bright, dark, findings = png(deep(12)), png(deep(10)), Findings()
-    notes = {"bright": [], "dark": []}
-    read(bright, notes["bright"]), read(dark, notes["dark"])
+def test_a_run_of_format_2_is_told_that_its_images_are_scaled_apart():
+    notes, findings = {"bright": [], "dark": []}, Findings()
+    for bits, said in zip((12, 10), notes.values(), strict=True):
+        read(png(deep(bits)), said, bits="format-2:auto")
     findings.remark_on(notes)
-    assert "from 12 bits (bright), 10 bits (dark)" in findings.warnings[0]
-    assert np.abs(read(dark, bits=12) - read(bright, bits=12) / 4).max() <= 1
+    assert "from 10 bits, 12 bits" in findings.warnings[0]
+    assert findings.errors == []
 
 
-def test_a_hot_pixel_does_not_darken_the_rest():
+def test_a_hot_pixel_raises_no_question():
     values = deep(12, GREY.repeat(6, 0).repeat(6, 1))
-    clean, values[9, 9] = read(png(values)), 65535
-    assert np.abs(read(png(values)) - clean).max() <= 6
+    values[9, 9] = 65535
+    read(png(values), notes := [], bits=12)
+    (findings := Findings()).remark_on({"image": notes})
+    assert findings.errors == []
 
 
 @pytest.mark.parametrize(

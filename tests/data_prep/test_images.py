@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from fedrnc.data_prep.readers import deep_images
+from fedrnc.data_prep.readers import limits
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.settings.sections import Frame
 from tests.pictures import encoded, gradient
@@ -58,7 +58,7 @@ def test_a_damaged_file_is_refused(content):
 
 
 def test_too_many_pixels_are_refused(monkeypatch):
-    monkeypatch.setattr(deep_images, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(limits, "MAX_PIXELS", 1000)
     with pytest.raises(UnreadableImageError, match="more than 1,000 pixels"):
         read(encoded(gradient()))
 

@@ -223,3 +223,8 @@ def test_a_secure_fit_goes_on_within_its_budget(stored, name):
     assert min(steps) == (3 if name == "secure-masked" else 2)
     assert before and Account.load(north).releases[: len(before)] == before
     assert spent(north).epsilon == pytest.approx(4)
+
+
+def test_a_run_keeps_its_scaling_of_deep_images(stored):
+    result = resume(stored, "benchmark-killed", **{"data.bits": "auto"})
+    assert result["config"]["data"]["bits"] == "format-2:auto"

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fedrnc.base.caches import cache_limit, database, erase_features, image_key
+from fedrnc.base.cores import count_cores
 from fedrnc.data_prep.readers.dataset import empty_images
 from fedrnc.data_prep.readers.images import UnreadableImageError, opened, read_image
 from fedrnc.maths import Array, likeness
 from fedrnc.protocol.progress import counted
 from fedrnc.settings.sections import Frame
+from fedrnc.storage.migrations.settings import cached_as
 
 CACHE = "images-2.sqlite"  # the number is the format
 TABLES = (
@@ -48,7 +50,7 @@ class ImageCache:
         self.path = folder / CACHE if folder else None
         self.root, self.frame = root, frame
         crop = frame.crop if frame.crop == "whole" else f"{frame.crop:g}"
-        self._frame = f"{frame.size} {crop} {frame.bits}"
+        self._frame = f"{frame.size} {crop} {cached_as(frame.bits)}"
 
     def scan(
         self, files: Sequence[str], offer: Offer | None = None
@@ -58,7 +60,8 @@ class ImageCache:
         It decodes what is new, and hands those images to `offer` as it goes.
         """
         pictures, problems = {}, {}
-        with database(self.path, *TABLES) as db, ThreadPoolExecutor() as pool:
+        pool = ThreadPoolExecutor(min(count_cores() + 2, 32))
+        with database(self.path, *TABLES) as db, pool:
             rows = db.execute("SELECT * FROM files")
             digests = {(file, stamp): digest for file, stamp, digest in rows}
             known = self._known(db)

@@ -94,4 +94,6 @@ def decode(
             findings.skip(str(where), str(error))
     findings.remark_on(notes)
     findings.log()
+    if findings.errors:
+        raise UserError(findings.errors[0])
     return LabelledImages.named(images[: len(names)], names)

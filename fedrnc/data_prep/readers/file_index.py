@@ -8,7 +8,7 @@ from posixpath import normpath
 from urllib.parse import unquote
 
 from fedrnc.base.names import clean, loose
-from fedrnc.data_prep.readers.images import is_image
+from fedrnc.data_prep.readers.images import is_named_like_an_image
 
 MISSING = "it names no file of the site"
 LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/|local-files/\?d=)")
@@ -26,7 +26,7 @@ class FileIndex:
         for file in files:
             parts = _parts(file)
             self.by_path[parts].append(file)
-            if is_image(path := Path(parts[-1])):
+            if is_named_like_an_image(path := Path(parts[-1])):
                 names = {
                     path.name,
                     path.stem,

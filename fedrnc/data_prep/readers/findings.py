@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from fedrnc.base.names import abridged, printable
-from fedrnc.data_prep.readers.levels import SCALED
+from fedrnc.data_prep.readers.levels import ALONE, SCALED, Usage, question_on
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +27,35 @@ class Findings:
         """Add a warning that something is left out, and why."""
         self.skipped[what] = reason
 
-    def remark_on(self, notes: Mapping[str, Iterable[str]]) -> None:
-        """Pass on the notes from decoding some images. Scaling counts if it differs."""
-        scales = defaultdict(list)
+    def remark_on(
+        self, notes: Mapping[str, Iterable[str]], *, may_ask: bool = True
+    ) -> None:
+        """Pass on the notes from decoding a source, and ask if its scale is unclear.
+
+        A trained model's scale is settled, so there the images are only named.
+        """
+        usages, alone = {}, set()
         for file, texts in notes.items():
             for text in texts:
                 if text.startswith(SCALED):
-                    scales[text.removeprefix(SCALED)].append(file)
+                    usages[file] = Usage.parse(text)
+                elif text.startswith(ALONE):
+                    alone.add(text.removeprefix(ALONE))
                 else:
                     self.remarks.append((file, text))
-        if len(scales) > 1:
-            kinds = (f"{how} ({abridged(files, 1)})" for how, files in scales.items())
+        if len(alone) > 1:
             self.notices.append(
-                f"images of over 8 bits are scaled from {', '.join(kinds)}, each by "
-                "its own values; if they share one depth, set it, as in data.bits=12"
+                f"images of over 8 bits are scaled from {', '.join(sorted(alone))}, "
+                "each by its own values, as when the run began; a new run has one scale"
             )
+        if (question := question_on(usages)) and may_ask:
+            self.errors.append(question)
+        elif question:
+            self.remarks += [
+                (file, f"its {usage} that the model was trained with")
+                for file, usage in usages.items()
+                if usage.exceeds or usage.is_faint
+            ]
 
     @property
     def warnings(self) -> list[str]:

@@ -3,11 +3,10 @@
 from typing import Any
 
 from fedrnc.maths import Arrays
-from fedrnc.storage.migrations.settings import FORMAT_1_BITS, upgrade_pretrained
+from fedrnc.storage.migrations.settings import upgrade_bits, upgrade_pretrained
 
 
 def upgrade_model(version: int, card: dict[str, Any], arrays: Arrays) -> None:
-    """Have a model of format 1 read its images as it did."""
+    """Have a model of an earlier format read its images as it did."""
     upgrade_pretrained(version, card.get("pretrained"))
-    if version < 2:
-        card["bits"] = FORMAT_1_BITS
+    upgrade_bits(version, card)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from fedrnc.storage.migrations.settings import FORMAT_1_BITS
+from fedrnc.storage.migrations.settings import FORMAT_1_BITS, unmarked
 
 Values = dict[str, Any]
 
@@ -24,7 +24,7 @@ def idle_keys(values: Values, idle_methods: Collection[str]) -> set[str]:
 def as_asked(stored: Values) -> Values:
     """Return a stored cell's values without those that `upgrade_settings` wrote."""
     if stored["data.bits"] != FORMAT_1_BITS:
-        return stored
+        return stored | {"data.bits": unmarked(stored["data.bits"])}
     return {
         k: v for k, v in stored.items() if k not in ("data.bits", "model.precision")
     }
