@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import composed
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision as make_key_folders
@@ -20,11 +21,12 @@ def provision(
     before = root.read_bytes() if root.exists() else None
     hosts = make_key_folders(folder, sites, hosts, own_keys)
     print(f"For the server ({', '.join(hosts)}): {folder / 'server'}")
-    for name in sites:
+    for name in map(composed, sites):
         print(f"For {name} alone: {folder / 'sites' / name}")
     for path in own_keys:
         mark = keys.fingerprint(keys.read_public(path))
-        print(f"For {path.stem}, whose key is {mark}: {folder / 'sites' / path.stem}")
+        name = keys.site_of(path)
+        print(f"For {name}, whose key is {mark}: {folder / 'sites' / name}")
     if before and before != root.read_bytes():
         print(f"For every site, in place of its old one: {root}")
     print(f"To keep safe, on no running machine: {folder / 'ca'}")

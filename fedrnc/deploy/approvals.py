@@ -1,5 +1,6 @@
 """The bundles that a site's operator has approved, and the last few that it refused."""
 
+import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -53,7 +54,7 @@ class Approvals:
         if len(found) != 1:
             raise UserError(
                 f"{len(found)} approved digests start with {start}; "
-                f"`fedrnc status {self.state}` lists them"
+                f"`fedrnc status {shlex.quote(str(self.state))}` lists them"
             )
         found[0].unlink()
         return found[0].stem

@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import loose
+from fedrnc.base.names import composed, loose
 from fedrnc.pki import certificates, keys
 from fedrnc.pki.certificates import ISSUED_DAYS, Key, PublicKey
 from fedrnc.site.control.policy import POLICY, TEMPLATE
@@ -30,8 +30,11 @@ def provision(
     `own_keys` are the NAME.pub files of sites that keep their private keys to
     themselves. Returns the host names that the server's certificate holds.
     """
-    server = folder / "server"
-    known = {path.stem: keys.read_public(path) for path in server.glob("sites/*.pub")}
+    server, sites = folder / "server", [*map(composed, sites)]
+    known = {
+        keys.site_of(path): keys.read_public(path)
+        for path in server.glob("sites/*.pub")
+    }
     brought = _read_own_keys(own_keys, known)
     _check_names([*sites, *brought], [*known])
     if (server / "server.crt").exists():
@@ -56,7 +59,7 @@ def provision(
         issued = certificates.site_certificate(public, authority, name)
         _write(server / "sites" / f"{name}.crt", issued)
     for path in server.glob("sites/*.crt"):
-        if path.stem not in known:
+        if keys.site_of(path) not in known:
             path.unlink()
     return hosts
 
@@ -66,7 +69,7 @@ def _read_own_keys(
 ) -> dict[str, PublicKey]:
     brought: dict[str, PublicKey] = {}
     for path in paths:
-        name, key = path.stem, keys.read_public(path)
+        name, key = keys.site_of(path), keys.read_public(path)
         for other, its_key in (known | brought).items():
             if other == name and its_key != key:
                 raise UserError(f"--key: {name} has another key; remove the site first")

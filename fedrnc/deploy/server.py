@@ -13,6 +13,7 @@ from fedrnc.flower.environment import quiet_environment
 from fedrnc.flower.superlink import admit_only, superlink, write_connection
 from fedrnc.pki import certificates, expiry
 from fedrnc.pki.identity import SITES, Register, Registered
+from fedrnc.pki.keys import site_of
 from fedrnc.storage import write_atomically
 
 CONNECTION = "federation"
@@ -58,7 +59,9 @@ def serve(folder: Path, state: Path, address: str, control_port: int) -> int:
 
 def _site(key: Path) -> Registered:
     certificate = certificates.read(key.with_suffix(".crt"))
-    return Registered(name=key.stem, certificate=certificate.public_bytes(Encoding.DER))
+    return Registered(
+        name=site_of(key), certificate=certificate.public_bytes(Encoding.DER)
+    )
 
 
 def _admit(sites: dict[Path, Registered]) -> Register:

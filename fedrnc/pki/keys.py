@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -17,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import SITE_NAME
+from fedrnc.base.names import composed, flaw_in_site_name
 from fedrnc.pki.certificates import Key, PublicKey, new_key
 from fedrnc.pki.identity import site_key
 from fedrnc.storage import write_atomically
@@ -25,7 +24,7 @@ from fedrnc.storage import write_atomically
 
 def keygen(folder: Path, name: str) -> Path:
     """Give a site a key unless it has one, and return the file of its public half."""
-    check_name(name)
+    check_name(name := composed(name))
     if not (folder / "node.key").exists():
         new_site_key(folder)
     write_public(public := folder / f"{name}.pub", site_key(folder).public_key())
@@ -33,11 +32,14 @@ def keygen(folder: Path, name: str) -> Path:
 
 
 def check_name(name: str) -> None:
-    if not re.fullmatch(SITE_NAME, name):
-        raise UserError(
-            f"--site: {name!r} is not a plain name; use at most 64 letters, "
-            "digits, spaces, dots and hyphens"
-        )
+    padded = "it starts or ends with a space" if name != name.strip() else None
+    if flaw := flaw_in_site_name(name) or padded:
+        raise UserError(f"--site: {name!r} cannot name a site; {flaw}")
+
+
+def site_of(file: Path) -> str:
+    """Return the site's name from that of its key's or its certificate's file."""
+    return composed(file.stem)
 
 
 def new_site_key(folder: Path) -> PublicKey:

@@ -7,10 +7,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fedrnc.base.errors import DISK_FULL, UserError
-from fedrnc.base.names import MAX_NAME, SITE_NAME
+from fedrnc.base.names import MAX_NAME, flaw_in_site_name
 from fedrnc.maths import Records
 from fedrnc.secure_sum.messages import Card, Invitation, Masking, Survivors
 from fedrnc.settings.architecture import Architecture, Device, Pretrained
@@ -29,11 +29,21 @@ ClassNames = Annotated[
 Scalar = bool | int | float | Annotated[str, Field(max_length=MAX_NAME)] | None
 
 
+def _checked_site_name(name: str) -> str:
+    if flaw := flaw_in_site_name(name):
+        raise ValueError(flaw)
+    return name
+
+
+SiteName = Annotated[str, AfterValidator(_checked_site_name)]
+
+
 class Problem(StrEnum):
     """All that a site says about a failure. The details stay in its own log."""
 
-    CONFIG = "its node config needs `site`, `data` and `state`, and a plain site name"
+    CONFIG = "its node config needs `site`, `data` and `state`, and a valid site name"
     DATA = "its data cannot be read; see its log, or run `fedrnc check` there"
+    CLASSES = "its operator has yet to confirm its class names, with `fedrnc confirm`"
     DEVICE = "it lacks the device that the settings name"
     MODEL = "it cannot load the same pretrained model as the server; see its log"
     STATE_LOST = "its stored state is missing or too old; restore it from a copy"
@@ -94,7 +104,7 @@ class Request(Strict):
     settings: Settings
     folder: Path  # the run's folder, where simulated sites keep their files
     run: str = Field(pattern=r"^[\w-]+$")
-    own_sites: list[str] = []  # the simulated sites in data.sites
+    own_sites: list[SiteName] = []  # the simulated sites in data.sites
     pretrained: Pretrained | None = None
 
     @property
@@ -167,7 +177,7 @@ class Hardware(Strict):
 class JoinReply(Strict):
     """A site says who it is, and which tasks it has."""
 
-    name: str = Field(pattern=SITE_NAME)
+    name: SiteName
     tasks: list[TaskInfo]
     recipe: dict[str, Scalar] = {}  # the settings behind a benchmark's shard
     problem: Problem | None = None  # why it cannot take part

@@ -6,9 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import did_you_mean, listed
+from fedrnc.base.names import no_such_site, sites_in
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
+from fedrnc.settings.sections import Federation
 from fedrnc.settings.values import Values
 
 KEY = "federation.forget"
@@ -25,7 +26,8 @@ def still_forgotten(stored: Values, asked: Values) -> Values:
     """Naming one more site must not bring back those that were named before."""
     if not (stored.get(KEY) and asked.get(KEY)):
         return {}
-    return {KEY: ",".join(dict.fromkeys(listed(stored[KEY]) + listed(asked[KEY])))}
+    texts = (Federation(forget=values[KEY]).forget for values in (stored, asked))
+    return {KEY: [*dict.fromkeys(sites_in(",".join(texts)))]}
 
 
 def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -> None:
@@ -39,9 +41,7 @@ def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -
     )
     for name in new:
         if name not in known and known:
-            raise UserError(
-                f"{KEY}: the run has no site {name!r}{did_you_mean(name, known)}"
-            )
+            raise UserError(f"{KEY}: {no_such_site(name, known)}")
     if known and known <= named:
         raise UserError(f"{KEY}: it names every site; delete the run's folder instead")
     took_part = [name for name in new if name in state.members or name in states]

@@ -16,6 +16,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.data_prep.benchmark.split import owners_of, write_shards
 from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.data_prep.readers.folders import site_folder
 from fedrnc.learning import backbones
 from fedrnc.protocol.messages import SiteError
 from fedrnc.runs import presets
@@ -291,7 +292,7 @@ def _scan_sites(state: RunState, root: Path, out: Path) -> None:
     )  # whose features to start on
     for name in names:
         stored = out / "sites" / name
-        folder = OwnFolder(name, root / name, StateFolders(stored, stored))
+        folder = OwnFolder(name, site_folder(root, name), StateFolders(stored, stored))
         try:
             folder.scan(settings, architecture, most_warnings=10)
         except SiteError as error:

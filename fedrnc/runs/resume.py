@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedrnc import storage
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import did_you_mean
+from fedrnc.base.names import no_such_site
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.protocol.events import warn
 from fedrnc.runs.checkpoint import CHECKPOINT, stored_state
@@ -90,8 +90,7 @@ def check_without(state: RunState, stored: Values, sites: Collection[str]) -> No
     removed, known = state.settings.federation.removed, {*state.members, *sites}
     before = Federation(without=stored.get("federation.without", "")).removed
     for name in sorted(removed - before - known):
-        text = f"federation.without: the run has no site {name!r}"
-        text += did_you_mean(name, known)
+        text = f"federation.without: {no_such_site(name, known)}"
         if state.simulated or stored:
             raise UserError(text)
         warn(text)  # a new deployment does not know the sites that are not connected

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fedrnc.base.names import MAX_NAME, listed
+from fedrnc.base.names import MAX_NAME, joined_sites, listed, sites_in
 
 DEFAULT_CLIENTS = 3
 DELTA = 1e-5
@@ -278,17 +278,17 @@ class Federation(Section):
     @field_validator("without", "forget", mode="before")
     @classmethod
     def _joined(cls, value: Any) -> Any:
-        return ",".join(listed(value)) if isinstance(value, list | int) else value
+        return joined_sites(listed(value)) if isinstance(value, list | int) else value
 
     @property
     def removed(self) -> set[str]:
         """These are the site names in `without`."""
-        return {*listed(self.without)}
+        return {*sites_in(self.without)}
 
     @property
     def forgotten(self) -> set[str]:
         """These are the site names in `forget`."""
-        return {*listed(self.forget)}
+        return {*sites_in(self.forget)}
 
 
 class Privacy(Section):

@@ -62,16 +62,16 @@ def test_a_run_asks_once_and_its_model_keeps_the_answer(tmp_path, caplog):
     with pytest.raises(UserError, match=r"south: .*exceed .* 0 to 511"):
         lay(tmp_path / "sites/north", bright=505)
         farm.train(tmp_path, QUICK | {"data.bits": 9})
-    farm.train(tmp_path, QUICK | {"data.bits": "0..1100"})
-    with pytest.raises(UserError, match=r"data\.bits: the run began with '0\.\.1100'"):
+    farm.train(tmp_path, QUICK | {"data.bits": 11})
+    with pytest.raises(UserError, match=r"data\.bits: the run began with 11"):
         farm.train(tmp_path, QUICK | {"data.bits": 12}, resume=True)
 
     model = Model(tmp_path / "run", device="cpu")
-    deep, plain = model.probabilities([ramp(550), ramp(128, np.uint8)])
+    deep, plain = model.probabilities([ramp(1027), ramp(128, np.uint8)])
     assert np.allclose(deep, plain, atol=1e-3)
     assert "that the model" not in caplog.text
     model.predict([ramp(4000)])
-    assert "exceed the scale from 0 to 1100 that the model" in caplog.text
+    assert "exceed the scale from 0 to 2047 that the model" in caplog.text
 
 
 @pytest.mark.parametrize("bits", ["7", "9..1", "0..inf", "deep"])

@@ -1,15 +1,20 @@
 """`fedrnc provision` and `fedrnc keygen`."""
 
+import shutil
 import stat
+import unicodedata
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
+from flwr.common.config import parse_config_args
 
 from fedrnc.base.errors import UserError
 from fedrnc.deploy.provision import provision
+from fedrnc.deploy.site import as_option, node_config
 from fedrnc.pki import certificates, identity
 from fedrnc.pki.certificates import hosts_of
+from fedrnc.pki.keys import keygen
 from fedrnc.site.control.policy import POLICY, TEMPLATE
 
 
@@ -53,7 +58,8 @@ def test_adding_a_site_or_a_host_changes_no_key(tmp_path):
 @pytest.mark.parametrize(
     ("sites", "hosts", "message"),
     [
-        (["../up"], [], "not a plain name"),
+        (["../up"], [], "it has a slash"),
+        (["a "], [], "ends with a space"),
         (["a", "A"], [], "too like"),
         (["a"], ["https://one.example:9092"], "without a scheme or a port"),
     ],
@@ -62,6 +68,24 @@ def test_bad_names_are_refused(tmp_path, sites, hosts, message):
     with pytest.raises(UserError, match=message):
         provision(tmp_path, sites, hosts)
     assert not (tmp_path / "sites").exists()
+
+
+@pytest.mark.parametrize("name", ["St. Anne's", "Charité (Mitte)", 'a="b" & c.toml'])
+def test_a_name_reaches_the_certificate_and_the_node_config_whole(tmp_path, name):
+    apart = unicodedata.normalize("NFD", name)  # as macOS may spell it
+    provision(tmp_path / "given", [apart], [])
+    public = keygen(tmp_path / "own", apart).rename(tmp_path / f"{apart}.pub")
+    provision(tmp_path / "brought", [], [], [public])
+    shutil.copy(tmp_path / "own/node.key", tmp_path / "brought/sites" / name)
+    for folder in (tmp_path / "given", tmp_path / "brought"):
+        keys = folder / "sites" / name
+        config = node_config(keys, tmp_path / "own", tmp_path / "state", None, None)
+        assert parse_config_args([as_option(config)])["site"] == name
+        issued = certificates.read(folder / "server/sites" / f"{name}.crt")
+        signature = identity.sign(keys, b"card")
+        identity.verify(
+            keys, name, issued.public_bytes(Encoding.DER), signature, b"card"
+        )
 
 
 def test_a_lost_authority_is_not_replaced_silently(tmp_path):

@@ -258,7 +258,7 @@ def test_a_restarted_node_may_be_listed_twice_for_a_while(tmp_path, deployed):
     ("change", "values", "message"),
     [
         ({"data": "/nowhere"}, {}, "site-2: its data cannot be read"),
-        ({"site": "../up"}, {}, "a plain site name"),
+        ({"site": "../up"}, {}, "a valid site name"),
         ({}, {"noise.rate": 0.2}, "split with noise.rate=0.4, but the run has 0.2"),
     ],
 )

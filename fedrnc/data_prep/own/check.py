@@ -13,7 +13,7 @@ from fedrnc.data_prep.own.image_cache import ImageCache, Picture, sketches_of
 from fedrnc.data_prep.own.site_folder import looks_like_sites
 from fedrnc.data_prep.own.survey import Survey, site_folders, survey
 from fedrnc.data_prep.readers.findings import Findings
-from fedrnc.data_prep.readers.folders import files_below
+from fedrnc.data_prep.readers.folders import files_below, site_folder
 from fedrnc.maths import likeness, twins
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
@@ -74,7 +74,9 @@ def _of_sites(folder: Path, settings: Settings, keeps_pixels: bool) -> Report:
         return {"sites": {}, "classes": {}, "errors": [str(error)], "warnings": []}
     naming = Naming(settings)
     found = {
-        name: survey(folder / name, settings, None, keeps_pixels=keeps_pixels)
+        name: survey(
+            site_folder(folder, name), settings, None, keeps_pixels=keeps_pixels
+        )
         for name in names
     }
     sites = {name: _of_site(one, naming) for name, one in found.items()}

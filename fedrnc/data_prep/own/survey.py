@@ -1,12 +1,11 @@
 """Go through a site's folder: its usable samples, and everything that is wrong."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import SITE_NAME
+from fedrnc.base.names import composed, flaw_in_site_name
 from fedrnc.data_prep.own.class_names import read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer, Picture
 from fedrnc.data_prep.own.reader import Labels, Reader
@@ -36,16 +35,16 @@ class Survey:
 def site_folders(root: Path, forgotten: Collection[str] = ()) -> list[str]:
     """The names of the sites in `data.sites`."""
     names = (
-        [path.name for path in entries(root) if path.is_dir()] if root.is_dir() else []
+        [composed(path.name) for path in entries(root) if path.is_dir()]
+        if root.is_dir()
+        else []
     )
     if not names:
         raise UserError(f"data.sites: {root} holds no site; give it a folder for each")
     for name in names:
-        if not re.fullmatch(SITE_NAME, name):
-            raise UserError(
-                f"data.sites: rename the folder {name!r} with at most 64 letters, "
-                "digits, spaces, dots and hyphens"
-            )
+        twice = "another folder has the same name" if names.count(name) > 1 else None
+        if flaw := flaw_in_site_name(name) or twice:
+            raise UserError(f"data.sites: rename the folder {name!r}; {flaw}")
     return [name for name in names if name not in forgotten]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import loose, natural, tidy
+from fedrnc.base.names import composed, loose, natural, tidy
 from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, decode
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.settings.sections import Frame
@@ -46,6 +46,12 @@ def subfolder(folder: Path, *names: str) -> Path | None:
     """The subfolder with the first of these names, in any letter case."""
     found = {loose(path.name): path for path in entries(folder) if path.is_dir()}
     return next((found[name] for name in names if name in found), None)
+
+
+def site_folder(root: Path, name: str) -> Path:
+    """Find a site's folder, whose name may be in another Unicode form."""
+    others = () if (root / name).exists() else root.glob("*")
+    return next((path for path in others if composed(path.name) == name), root / name)
 
 
 def read_class_folders(folder: Path, frame: Frame) -> LabelledImages:

@@ -1,7 +1,6 @@
 """Who a node is, and where its files are."""
 
 import logging
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,8 +9,9 @@ from typing import Self
 
 from fedrnc import learning
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import SITE_NAME, listed
+from fedrnc.base.names import composed, flaw_in_site_name, listed
 from fedrnc.data_prep.benchmark.shards import site_name
+from fedrnc.data_prep.readers.folders import site_folder
 from fedrnc.learning import backbones
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import (
@@ -67,11 +67,11 @@ class Node:
             state = request.folder / "sites" / name
             return cls(
                 name,
-                (sites or request.folder / "data") / name,
+                site_folder(sites or request.folder / "data", name),
                 StateFolders(state, state),
             )
-        name = str(config.get("site", ""))
-        if not re.fullmatch(SITE_NAME, name) or not {"data", "state"} <= {*config}:
+        name = composed(str(config.get("site", "")))
+        if flaw_in_site_name(name) or not {"data", "state"} <= {*config}:
             raise SiteError(Problem.CONFIG)
         data, state = (Path(str(config[key])).expanduser() for key in ("data", "state"))
         device = str(config.get("device", "")) or None

@@ -1,5 +1,6 @@
 """A site's state folder: what its runs share, and one run's state and plan."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ class StateFolders:
             return cls(folder.parent if deployed else folder, folder)
         if sites := sorted(folder.glob(f"sites/*/{STATE}")):
             raise UserError(
-                f"{folder} is a whole run; name a site, such as {sites[0].parent}"
+                f"{folder} is a whole run; name a site, such as "
+                + shlex.quote(str(sites[0].parent))
             )
         runs = [path.parent for path in folder.glob(f"*/{STATE}")]
         if not runs:
@@ -41,7 +43,8 @@ class StateFolders:
             )
         latest = max(runs, key=lambda run: (run / STATE).stat().st_mtime)
         if SiteState.load(latest).header.run != latest.name:
-            raise UserError(f"{folder} holds several sites; name one, such as {latest}")
+            one = shlex.quote(str(latest))
+            raise UserError(f"{folder} holds several sites; name one, such as {one}")
         return cls(folder, latest)
 
     @contextmanager
