@@ -21,11 +21,13 @@ from tempfile import TemporaryDirectory
 from race.turns import Timing, race
 
 from fedrnc.base.processes import free_port, running
+from fedrnc.cli.confirm import class_names
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision
 from fedrnc.flower.environment import quiet_environment
+from fedrnc.site.control import classes
 from fedrnc.strategies.checks import build_settings
 
 ONE_BATCH = {
@@ -44,6 +46,7 @@ def federation(folder: Path, stock: bool) -> Iterator[dict[str, str]]:
     write_shards(build_settings(ONE_BATCH), folder / "data")
     provision(folder / "keys", ["site-1"], [])
     Approvals(folder / "site").add(AppCode.from_paths([Path(__file__).parent / "race"]))
+    classes.confirm(folder / "site", class_names(folder / "data/site-1", {}))
     address = f"127.0.0.1:{free_port()}"
     with ExitStack() as stack:
 

@@ -79,6 +79,7 @@ def train(message: Message, context: Context) -> Message:
     node = Node.from_config(context.node_config, request)
     request = guard.admitted(node, request)
     with node.folders.locked():
+        filters.admit_step(node, request)
         state = node.open_state(request)
         if (state.header.fit_number, state.header.step) < request.place:
             _import_torch()

@@ -5,6 +5,7 @@ import json
 import tomllib
 from contextlib import redirect_stdout, suppress
 from itertools import count
+from pathlib import Path
 
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
@@ -12,10 +13,12 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedrnc import client_app, server_app
 from fedrnc.base.errors import UserError
+from fedrnc.cli.confirm import class_names
 from fedrnc.flower.commands import ACCEPTED
 from fedrnc.protocol import wire
-from fedrnc.protocol.messages import TrainRequest
+from fedrnc.protocol.messages import JoinReply, Problem, TrainRequest
 from fedrnc.runs.job import Job
+from fedrnc.site.control import classes
 from fedrnc.strategies.catalogue import built_in
 
 TINY = {
@@ -70,15 +73,16 @@ class DirectGrid(Grid):
 
     `intercept(message, answer)` stands between the server and a node. It may call
     `answer()`, change its reply, raise, or return None for a reply that never comes.
+    If `confirming`, a deployed site's operator confirms its classes at once.
     """
 
     set_run = run = create_message = send_and_receive = get_nodes = None
 
-    def __init__(self, nodes, intercept=None, backwards=False):
+    def __init__(self, nodes, intercept=None, backwards=False, confirming=True):
         TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
         self.nodes = nodes
         self.intercept = intercept or (lambda message, answer: answer())
-        self.backwards = backwards
+        self.backwards, self.confirming = backwards, confirming
         self.sent, self.received, self.batches = [], [], []
         self.replies = {}
         self._ids = count()
@@ -111,11 +115,26 @@ class DirectGrid(Grid):
         node = message.metadata.dst_node_id
         context = Context(1, node, self.nodes[node], RecordDict(), {})
         reply = client_app.app(message, context)
+        state = self.confirming and self.nodes[node].get("state")
+        if state and _waits_for_its_operator(reply):
+            confirm_classes(Path(state))
+            reply = client_app.app(message, context)
         self.received.append(reply)
         return reply
 
     def pull_messages(self, message_ids):
         return [self.replies.pop(i) for i in list(self.replies) if i in message_ids]
+
+
+def confirm_classes(state, data=None):
+    """Confirm the names in a site's `data`, or else those that it has held back."""
+    waiting = classes.ClassList.load(state).waiting
+    classes.confirm(state, class_names(data, {}) if data else waiting)
+
+
+def _waits_for_its_operator(reply):
+    greeting = reply.metadata.message_type == "query.hello" and not reply.has_error()
+    return greeting and wire.read_header(reply, JoinReply).problem is Problem.CLASSES
 
 
 def request_in(message):

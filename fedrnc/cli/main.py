@@ -357,6 +357,22 @@ def site(
 
 
 @app.command()
+def confirm(
+    state_dir: Annotated[Path, typer.Argument(help="The site's --state folder.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Read the names from the site's data, now."),
+    ] = None,
+    pairs: Pairs = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Show the class names that a site holds back, and let them leave it."""
+    from fedrnc.cli.confirm import confirm as show_and_confirm
+
+    show_and_confirm(state_dir, data, read_values(None, pairs or ()), yes)
+
+
+@app.command()
 def policy() -> None:
     """Print the default policy, as a file to edit."""
     from fedrnc.site.control.policy import TEMPLATE

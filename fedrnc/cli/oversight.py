@@ -1,4 +1,4 @@
-"""The part of `fedrnc status` on a site's log, approved code and privacy budget."""
+"""The part of `fedrnc status` on a site's log, classes, approved code and budget."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from fedrnc.base.names import abridged
 from fedrnc.deploy.approvals import Approvals
-from fedrnc.site.control import audit, budget
+from fedrnc.site.control import audit, budget, classes
 
 
 def status(state: Path) -> dict[str, Any]:
@@ -14,6 +14,10 @@ def status(state: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if (state / audit.LOG).exists():
         found["log"] = audit.summary(state)
+    if (state / classes.CLASSES).exists():
+        names = classes.ClassList.load(state)
+        advice = classes.advice(state, names.waiting) if names.waiting else None
+        found["classes"] = names.model_dump() | {"advice": advice}
     if approved := Approvals(state).all():
         found["approved"] = [
             a.model_dump(mode="json", exclude={"format"}) for a in approved
@@ -26,6 +30,9 @@ def status(state: Path) -> dict[str, Any]:
 def lines(status: dict[str, Any]) -> Iterator[str]:
     if log := status.get("log"):
         yield from _log(log)
+    if names := status.get("classes"):
+        yield f"Confirmed class names: {abridged(names['confirmed']) or 'none'}."
+        yield from filter(None, [names["advice"]])
     for approval in status.get("approved", []):
         yield (
             f"Approved on {approval['time'][:10]}: {approval['digest']} "

@@ -3,6 +3,7 @@
 from fedrnc.storage.files import (
     FORMAT,
     damaged,
+    earlier_header,
     exists,
     in_c_order,
     load,
@@ -16,6 +17,7 @@ from fedrnc.storage.files import (
 __all__ = [
     "FORMAT",
     "damaged",
+    "earlier_header",
     "exists",
     "in_c_order",
     "load",

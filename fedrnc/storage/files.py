@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -83,6 +84,18 @@ def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
 def exists(path: Path, header: type[BaseModel]) -> bool:
     """Tell whether `load` would find a file."""
     return migrations.locate(path, _kind(header)).exists()
+
+
+def earlier_header(path: Path) -> dict[str, Any] | None:
+    """Return a file's header as an earlier release wrote it, if one did."""
+    with (
+        suppress(OSError, SafetensorError, KeyError, ValueError),
+        safe_open(path, "np") as file,
+    ):
+        metadata = file.metadata() or {}
+        if int(metadata["format"]) < FORMAT:
+            return dict(json.loads(metadata["header"]))
+    return None
 
 
 def damaged(path: Path, how: str = "or is another kind of file") -> UserError:

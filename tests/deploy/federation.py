@@ -8,7 +8,7 @@ from fedrnc.base.processes import free_port, running
 from fedrnc.data_prep.benchmark.split import write_shards
 from fedrnc.deploy.provision import provision
 from fedrnc.strategies.checks import build_settings
-from tests.grid import TINY
+from tests.grid import TINY, confirm_classes
 from tests.programs import FEDRNC, wait_for
 
 SHORT = {"clients": 2, "tasks": 1, "federation.quorum": 1}
@@ -56,12 +56,15 @@ class Federation(ExitStack):
         return server
 
     def start_site(self, name, shard=None, *options, environment=None):
+        confirm_classes(
+            self.folder / name, data := self.folder / "data" / (shard or name)
+        )
         return self.start(
             name,
             "site",
             self.folder / "keys/sites" / name,
             f"--server=127.0.0.1:{self.port}",
-            f"--data={self.folder / 'data' / (shard or name)}",
+            f"--data={data}",
             f"--port={free_port()}",
             *options,
             environment=environment,

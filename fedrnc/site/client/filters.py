@@ -31,7 +31,10 @@ from fedrnc.secure_sum.fixed_point import MASKED, NOISY_SIZE, Layout
 from fedrnc.secure_sum.messages import Masked, Masking
 from fedrnc.secure_sum.party import require
 from fedrnc.site.client.node import Node
+from fedrnc.site.control import classes
 from fedrnc.site.control.budget import Account, Release
+from fedrnc.site.store.plan import PLAN, Plan, PlanOutline
+from fedrnc.site.store.state import STATE
 from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, Phase
@@ -83,8 +86,38 @@ class Filter:
         """Filter what the site says of itself."""
         return reply
 
+    def admit_step(self) -> None:
+        """Look at the site, before it takes a step."""
+
     def process(self, outgoing: Outgoing) -> None:
         """Filter a step's reply, in place."""
+
+
+class ConfirmedClasses(Filter):
+    """Keeps a deployed site out until its operator has confirmed its class names."""
+
+    def admit(self, request: JoinRequest) -> None:
+        # What an earlier release sent is noted now, before a scan replaces its plan.
+        with failing_as(Problem.STATE_DAMAGED):
+            known = classes.ClassList.load(self.node.folders.shared)
+        classes.confirm(self.node.folders.shared, known.confirmed)
+
+    def introduce(self, request: JoinRequest, reply: JoinReply) -> JoinReply:
+        folders = self.node.folders
+        if not self.node.source.own and storage.earlier_header(folders.run / STATE):
+            # A shard named all its tasks when that run began.
+            classes.confirm(folders.shared, classes.names_in(reply.tasks))
+        if not reply.problem:
+            classes.require_confirmed(folders.shared, reply.tasks)
+        return reply
+
+    def admit_step(self) -> None:
+        # Or a server could guess a name, and see by the step's outcome if it is right.
+        folders = self.node.folders
+        if storage.exists(folders.run / PLAN, PlanOutline):
+            with failing_as(Problem.STATE_DAMAGED):
+                tasks = Plan.load(folders.run).outline.tasks
+            classes.require_confirmed(folders.shared, tasks)
 
 
 class Minimum(Filter):
@@ -228,6 +261,12 @@ def introduction(node: Node, request: JoinRequest) -> JoinReply:
     return reply
 
 
+def admit_step(node: Node, request: TrainRequest) -> None:
+    """Raise a SiteError if the site may take no step as it is."""
+    for link in _chain(node, request):
+        link.admit_step()
+
+
 def filtered(node: Node, outgoing: Outgoing) -> RecordDict:
     """Make the content of the answer to a request for a step."""
     for link in _chain(node, outgoing.request):
@@ -238,7 +277,9 @@ def filtered(node: Node, outgoing: Outgoing) -> RecordDict:
 
 def _chain(node: Node, request: Request) -> list[Filter]:
     privacy = request.settings.privacy
-    return [kind(node) for kind in CHAINS[privacy.secure_sum, bool(privacy.epsilon)]]
+    first: list[Filter] = [] if node.simulated else [ConfirmedClasses(node)]
+    kinds = CHAINS[privacy.secure_sum, bool(privacy.epsilon)]
+    return first + [kind(node) for kind in kinds]
 
 
 def _release(outgoing: Outgoing) -> Release:

@@ -1,6 +1,7 @@
 """Upgrade the files in a site's state folder."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,20 @@ def upgrade_noisy(version: int, header: dict[str, Any], arrays: Arrays) -> None:
     """Rename the fit of the reply that is stored with its noise."""
     if version < 3:
         header["fit_number"] = header.pop("edition")
+
+
+def names_sent(run: Path, header: Callable[[Path], dict[str, Any] | None]) -> set[str]:
+    """Find the class names that a run sent before they had to be confirmed.
+
+    `header` reads a file's, unless today's release wrote it. A shard has no plan, so
+    there the run's own table of classes stands in.
+    """
+    if plan := header(run / "tasks.safetensors"):
+        return {name for task in plan["tasks"] for name in task["classes"]}
+    if plan := header(run / FORMAT_1_PLAN):
+        return {name for task in plan["tasks"] for name in task["labels"].values()}
+    state = header(run / "state.safetensors")
+    return {*state["classes"]} if state and not state.get("tasks") else set()
 
 
 def remove_superseded(run: Path, shared: Path) -> None:
