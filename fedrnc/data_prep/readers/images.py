@@ -155,7 +155,8 @@ def opened(file: Path | BytesIO) -> Iterator[BinaryIO]:
     except MemoryError as error:
         raise UnreadableImageError("there is too little memory to decode it") from error
     except PermissionError as error:
-        raise UnreadableImageError(f"it cannot be read ({error.strerror})") from error
+        reason = error.strerror or str(error)
+        raise UnreadableImageError(f"it cannot be read ({reason})") from error
     except Exception as error:  # a decoder fails in many ways on damaged bytes
         reason = " ".join(str(error).split())[:300]
         raise UnreadableImageError(f"it cannot be decoded ({reason})") from error
