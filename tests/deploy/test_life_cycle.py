@@ -7,7 +7,7 @@ import pytest
 import fedrnc as package
 from tests import farm
 from tests.deploy.federation import Federation
-from tests.grid import TINY, DirectGrid, run
+from tests.grid import TINY, DirectGrid, confirm_classes, run
 from tests.programs import fedrnc, printed_by, result_in, sets
 
 pytestmark = pytest.mark.flower
@@ -73,6 +73,8 @@ def test_deployed(tmp_path, values):
         first = federation.start_run(*sets(values | {"fedrnc-sums.exchanges": 2}))
         assert "Accuracy" in (text := first.stdout.read()), text
         live_on(tmp_path, tmp_path / "site-1")
+        for name in names:
+            confirm_classes(tmp_path / name, tmp_path / "sites" / name)
         second = federation.start_run(
             "--resume", *(f"--set={k}={v}" for k, v in later.items())
         )
