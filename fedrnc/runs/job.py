@@ -16,6 +16,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.data_prep.benchmark.split import owners_of, write_shards
 from fedrnc.data_prep.own.survey import site_folders
+from fedrnc.data_prep.readers.folders import site_folder
 from fedrnc.learning import backbones
 from fedrnc.protocol.messages import SiteError
 from fedrnc.runs import presets
@@ -48,7 +49,7 @@ from fedrnc.site.client.sources import OwnFolder
 from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.storage import PARTIAL, sync_folder, write_atomically
-from fedrnc.storage.migrations.settings import refuse_retired
+from fedrnc.storage.migrations.settings import keeping_marks, refuse_retired
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
 from fedrnc.strategies.plugin_checks import check_hooks, check_plugin_keys
 
@@ -234,7 +235,8 @@ class Job(BaseModel):
 
     def _layers(self, stored: Values, simulated: bool) -> Values:
         if stored:
-            return stored | presets.for_resuming(self.preset) | self.values
+            asked = presets.for_resuming(self.preset) | self.values
+            return stored | keeping_marks(stored, asked)
         if presets.is_own_data(read_values(self.preset) | self.values, simulated):
             return presets.for_own_data(self.preset, self.values)
         return read_values(self.preset or self.fallback) | self.values
@@ -321,7 +323,7 @@ def _scan_sites(state: RunState, root: Path, out: Path) -> None:
     )  # whose features to start on
     for name in names:
         stored = out / "sites" / name
-        folder = OwnFolder(name, root / name, StateFolders(stored, stored))
+        folder = OwnFolder(name, site_folder(root, name), StateFolders(stored, stored))
         try:
             folder.scan(settings, architecture, most_warnings=10)
         except TasksGoneError:

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -110,6 +111,18 @@ def exists(path: Path, header: type[BaseModel]) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
+
+
+def earlier_header(path: Path) -> dict[str, Any] | None:
+    """Return a file's header as an earlier release wrote it, if one did."""
+    with (
+        suppress(OSError, SafetensorError, KeyError, ValueError),
+        safe_open(path, "np") as file,
+    ):
+        metadata = file.metadata() or {}
+        if int(metadata["format"]) < FORMAT:
+            return dict(json.loads(metadata["header"]))
+    return None
 
 
 def damaged(path: Path, how: str = "or is another kind of file") -> UserError:
