@@ -119,14 +119,23 @@ def check(
         typer.Option("--sites/--one-site", help="What it is, if its depth misleads."),
     ] = None,
     as_json: AsJson = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(
+            help="Write a page of each class's pictures, and what is left out."
+        ),
+    ] = None,
+    write: Annotated[
+        bool, typer.Option("--write", help="Save how it was read, as fedrnc.toml.")
+    ] = False,
 ) -> None:
-    """List the tasks and classes in a folder, and every problem in its data."""
+    """Show how a folder is read, ask where that is unclear, and list every problem."""
     from fedrnc.cli.check import show
     from fedrnc.runs.presets import for_own_data
     from fedrnc.strategies.checks import build_settings
 
     settings = build_settings(for_own_data(None, read_values(None, pairs or ())))
-    raise typer.Exit(0 if show(folder, settings, several, as_json) else 1)
+    raise typer.Exit(0 if show(folder, settings, several, as_json, html, write) else 1)
 
 
 @app.command()

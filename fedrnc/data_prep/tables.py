@@ -2,6 +2,7 @@
 
 import csv
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import StringIO
 from itertools import islice
@@ -22,6 +23,7 @@ REWRITTEN = re.compile(  # what it may take for a number, a date or a truth valu
     r"|\d+\W*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)",
     re.IGNORECASE | re.ASCII,  # so that the review page can use it too
 )
+FILE_IN_ROW = re.compile(r"\w\.[A-Za-z]{3,4}\s*([,;\t|]|$)")
 
 Row = tuple[int, dict[str, str]]  # a line number, and the cells by column
 Grid = Iterator[tuple[int, list[str]]]  # numbered lines of cells
@@ -32,13 +34,15 @@ class NotThatTableError(UserError):
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Read UTF-8 text of at most MAX_BYTES, and drop any byte order mark."""
+    """Read at most MAX_BYTES of UTF-8, or of UTF-16 with its byte order mark."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MB; split it")
+    with path.open("rb") as start:
+        wide = start.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE)
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-16" if wide else "utf-8-sig") as file:
             yield from file
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
 
 
@@ -110,11 +114,19 @@ def rows_under(
     path: Path, header: list[str], lines: Grid, places: Mapping[str, int]
 ) -> Iterator[Row]:
     """The cells at `places` of the lines below a header, unless they are all empty."""
+    for number, cells in cells_under(path, header, lines):
+        row = {name: cells[i] if i < len(cells) else "" for name, i in places.items()}
+        if any(row.values()):
+            yield number, row
+
+
+def cells_under(path: Path, header: list[str], lines: Grid) -> Grid:
+    """The lines below a header, each cell as one line of text."""
     header = [cell.strip() for cell in header]
     width = max(i for i, cell in enumerate(header) if cell) + 1
     named: bool | None = None  # R writes a number before each row, under no heading
-    for number, cells in lines:
-        cells = [cell.strip() for cell in cells]
+    for number, written in lines:
+        cells = [cell.strip() for cell in written]
         if not any(cells) or cells == header:
             continue
         if named is None:
@@ -123,19 +135,23 @@ def rows_under(
                 and cells[0].isdecimal()
                 and bool(cells[-1])
             )
+        if any("\n" in cell and _swallows_rows(cell, width) for cell in written):
+            raise UserError(f"a quote before line {number} of {path} is not closed")
         if any((cells := cells[named:])[width:]):
             raise UserError(
                 f"line {number} of {path} has more cells than the header; put quotes "
                 "around a value that holds the separator, or in R set row.names=FALSE"
             )
-        row = {
-            name: _text(cells[i]) if i < len(cells) else ""
-            for name, i in places.items()
-        }
-        if any("\n" in value for value in row.values()):
-            raise UserError(f"a quote before line {number} of {path} is not closed")
-        if any(row.values()):
-            yield number, row
+        yield number, [*map(_text, cells[:width])]
+
+
+def _swallows_rows(cell: str, width: int) -> bool:
+    """Whether a cell's further lines are rows of the table, and not its own text."""
+    further = [line for line in cell.splitlines()[1:] if line.strip()]
+    whole = [line for line in further if max(map(line.count, ",;\t|")) >= width - 1]
+    return any(map(FILE_IN_ROW.search, whole)) or (
+        whole == further != [] and (len(whole) > 1 or cell.endswith("\n"))
+    )
 
 
 def write_table(
@@ -165,5 +181,6 @@ def kept_as_text(name: str) -> str:
 
 
 def _text(cell: str) -> str:
-    guarded = FORMULA.match(cell) or REWRITTEN.fullmatch(cell)
-    return cell.removeprefix("'") if guarded else cell
+    if cell.startswith("'") and (FORMULA.match(cell) or REWRITTEN.fullmatch(cell)):
+        return cell[1:]
+    return " ".join(cell.split()) if "\n" in cell else cell

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ def _rulings(
 ) -> Iterator[Ruling]:
     own = {sample.given for sample in site.samples} | {*site.classes}
     numbers = {name: float(name) for name in own if _is_number(name)}
+    suggestions = cache(lambda: {one.row: one.suggested for one in site.judged()})
     for where, cells in rows:
         row = dict.fromkeys(COLUMNS, "") | cells
         if not row["decision"] and not row["label"]:
@@ -64,6 +66,10 @@ def _rulings(
         for column in ("label", "given", "suggested"):
             if row[column] not in own:
                 row[column] = _as_it_was(clean(row[column]), numbers, where)
+        if loose(row["decision"]) == "accept" and not (
+            row["suggested"] or row["label"]
+        ):
+            row["suggested"] = "" if place is None else suggestions().get(place, "")
         yield Ruling(
             file=file, label=_label(row, where), by=row["by"][:MAX_NAME], **stamp
         )
@@ -109,6 +115,11 @@ def _label(row: dict[str, str], where: str) -> str | None:
             f"{where}: {row['decision']!r} is not one of {', '.join(labels)}"
         )
     label = labels[decision]
+    if label == "" and decision == "accept":
+        raise UserError(
+            f"{where}: the model suggests no label for this file; write reject to keep "
+            "its own, or put one under `label`"
+        )
     if label == "" and decision != "exclude":
         raise UserError(
             f"{where}: there is no label to {decision}; put one under `label`"

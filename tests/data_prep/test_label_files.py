@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedrnc.data_prep.own.survey import survey
-from fedrnc.data_prep.readers.grids import READERS
+from fedrnc.data_prep.readers.label_table import SUFFIXES
 from fedrnc.strategies.checks import build_settings
 from tests.pictures import gradient, put
 from tests.programs import under_a_memory_cap
@@ -19,11 +19,11 @@ ROWS = [("001", "fox"), ("002", "fox"), ("003", "owl"), ("004", "owl")]
 RIGHT = {f"{stem}.png": label for stem, label in ROWS}
 
 
-def look(root, known=(), **values):
+def look(root, known=(), learned=None, **values):
     settings = build_settings(
         {k.replace("__", ".").replace("_", "-"): v for k, v in values.items()}
     )
-    found = survey(root, settings, None, known=known)
+    found = survey(root, settings, None, known=known, learned=learned)
     labels = {file.rpartition("/")[2]: name for file, name in found.labels.items()}
     return labels, found.findings
 
@@ -136,36 +136,33 @@ def test_what_a_run_has_learned_as_classes_stays_so(tmp_path):
     assert (labels, findings.errors) == ([*names, "red_fox"], [])
 
 
-def test_of_two_label_columns_one_is_named_and_either_can_be_chosen(tmp_path):
+def test_of_two_label_columns_either_can_be_chosen_for_all_sites(tmp_path):
     images(tmp_path / "1/img")
     put(
         tmp_path / "1/a.csv", lines("shot,class,species,Tier", "{0}.png,animal,{1},{1}")
     )
-    assert "set data.file-column" in look(tmp_path)[1].errors[0]
-    labels, findings = look(tmp_path, data__file_column="shot")
-    assert {*labels.values()} == {"animal"}
-    assert (
-        "'class' and 'species', and its labels are taken from 'class'"
-        in findings.warnings[0]
-    )
+    assert "Which column of 1/a.csv" in look(tmp_path)[1].errors[0]
     for column in ("Species", "tier"):
         assert (
             look(tmp_path, data__file_column="shot", data__label_column=column)[0]
             == RIGHT
         )
     [error] = look(tmp_path, data__file_column="shot", data__label_column="x")[1].errors
-    assert "no label column 'x', only shot, class, species, Tier" in error
+    assert "no column 'x', only shot, class, species, Tier" in error
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("1/a.csv", lines("file,animal", "{}.png,{}"), "data.label-column"),
+        ("1/a.csv", lines("file,animal", "cam1/{}.png,{}"), 'label = "animal"'),
         ("1/a.csv", "file,label\n001.png,é\n002.png,é".encode("cp1252"), "CSV UTF-8"),
-        ("1/a.txt", TABLES["labels.txt"].decode().encode("utf-16"), "CSV UTF-8"),
         ("1/a.ods", b"PK", "is not read"),
-        ("coco.json", json.dumps({"images": [*RIGHT]}).encode(), "no header line"),
-        ("1/cam1/a.csv", TABLES["ids.csv"], "in the task's folder"),
+        (
+            "coco.json",
+            json.dumps({"images": [*RIGHT]}).encode(),
+            "no line of coco.json",
+        ),
+        ("1/a.csv", TABLES["ids.csv"], "it fits 1/cam1/001.png, 1/cam2/001.png"),
         ("1/a.csv", b"file,label\n", "has a header but no line below it"),
     ],
 )
@@ -271,7 +268,7 @@ def test_no_table_crashes_the_reader_or_names_another_file(
 
 
 def test_too_large_a_table_is_refused_under_a_cap_on_memory(tmp_path):
-    for kind in READERS:
+    for kind in SUFFIXES:
         with put(tmp_path / kind[1:] / f"labels{kind}", b"").open("wb") as file:
             file.truncate(2**31)
     with zipfile.ZipFile(
@@ -281,15 +278,14 @@ def test_too_large_a_table_is_refused_under_a_cap_on_memory(tmp_path):
     code = """
         from fedrnc.base.errors import UserError
         from fedrnc.data_prep.readers.label_table import read_label_table
-        from fedrnc.settings.sections import Data
         for file in folder.glob("*/*"):
             try:
-                read_label_table(file, Data(), "")
+                read_label_table(file)
             except UserError as error:
                 print(error)
     """
     said = under_a_memory_cap(code, tmp_path)
-    assert ["over the limit of" in line for line in said] == [True] * len(READERS)
+    assert ["over the limit of" in line for line in said] == [True] * len(SUFFIXES)
 
 
 def test_a_row_number_never_stands_in_for_a_mistyped_file(tmp_path):
@@ -313,8 +309,9 @@ def test_a_line_on_a_missing_file_labels_no_other(tmp_path):
 def test_a_table_that_may_only_describe_class_folders_is_asked_about(tmp_path, content):
     class_folders(tmp_path / "1")
     put(tmp_path / "1/plants.csv", content)
-    assert "unclear whether 1/plants.csv or the folders" in look(tmp_path)[1].errors[0]
-    labels, findings = look(tmp_path, known={"fox", "owl"})
+    assert "(fox, owl) or does 1/plants.csv give" in look(tmp_path)[1].errors[0]
+    learned = {f"1/{label}/{name}": label for name, label in RIGHT.items()}
+    labels, findings = look(tmp_path, learned=learned)
     assert (labels, findings.errors) == (RIGHT, [])
 
 

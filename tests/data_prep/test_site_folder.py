@@ -99,27 +99,22 @@ def test_a_stray_list_does_not_rename_class_folders(tmp_path, name, label):
     put(tmp_path / "1" / name, b"cat/a.png 7\ndog/a.png 8")
     tasks, findings = look(tmp_path)
     assert tasks["1"]["1/cat/a.png"] == label
-    assert any("name it labels.txt" in w for w in findings.warnings) == (label == "cat")
+    assert (f"1/{name}" in findings.skipped) == (label == "cat")
 
 
 def test_notes_are_not_a_list(tmp_path):
     tasks, findings = with_table(
         tmp_path, "img/a.png is blurry\nphotos.zip 2023\n", "1/notes.txt"
     )
-    assert tasks == {} and "If the folders (img) are the" in findings.errors[0]
+    assert tasks == {} and "Which column of 1/notes.txt" in findings.errors[0]
 
 
 @pytest.mark.parametrize(
     ("content", "name", "cause"),
     [
-        (
-            "a,cat\nb c,dog\n",
-            "labels.csv",
-            "no header line with the columns file and label",
-        ),
         ("file,label\nimg/a.png,cat, big\n", "labels.csv", "line 2"),
         ('file,label\nimg/a.png,"cat\nimg/b c.png,dög\n', "labels.csv", "not closed"),
-        ("file,label,Label\n", "labels.csv", "two columns 'label'"),
+        ("file,label,Label\nimg/a.png,cat,dog", "labels.csv", "two columns 'label'"),
         ("file,label\nimg/a.png,dög".encode("cp1252"), "labels.csv", "CSV UTF-8"),
         (b"PK", "labels.xlsx", "export its sheet as CSV"),
         ("file,label\nnone.png,cat\n", "labels.csv", "no line of 1/labels.csv names"),
@@ -283,4 +278,4 @@ def test_plain_class_folders_are_one_task(tmp_path):
 def test_a_task_beside_plain_class_folders_is_ambiguous(tmp_path):
     for file in ("cat/a.png", "dog/a.png", "2/wolf/a.png"):
         put(tmp_path / file, gradient())
-    assert "but 2 looks like a task" in look(tmp_path)[1].errors[0]
+    assert "Which folders are the classes: 2, cat, dog" in look(tmp_path)[1].errors[0]

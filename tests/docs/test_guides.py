@@ -24,6 +24,7 @@ import uvicorn
 
 import fedrnc
 from fedrnc.cli.main import app
+from fedrnc.data_prep.own import description
 from fedrnc.launch import flower
 from fedrnc.runs.job import Job
 from fedrnc.runs.plugins import look_for_plugins
@@ -189,6 +190,8 @@ def save(name, text):
     Path(name).write_text(text, "utf-8")
     if name == "policy.toml":
         Policy.load(Path(name))
+    elif name == "fedrnc.toml":
+        assert description.load(Path()).images
     elif name.endswith(".toml") and "[grid]" not in text:
         parse(["run", name])
 

@@ -12,7 +12,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.tables import read_table, write_table
 from fedrnc.maths.verdicts import NO_CLASS, judge_labels
 from fedrnc.review.decisions import take_decisions
-from fedrnc.review.verdicts import StoredSite
+from fedrnc.review.verdicts import Status, StoredSite
 from fedrnc.site.store.ledger import Ledger
 from tests import farm
 from tests.pictures import put
@@ -146,3 +146,10 @@ def test_corrections_are_trained_on_at_a_site_without_a_new_task(farm_copy):
     ledger = StoredSite(farm_copy / "run/sites/north").state.ledger
     assert row in ledger.clean  # the only one of its class, so the buffer keeps it
     assert ledger.held.sum() == 30
+
+
+def test_accept_needs_no_label_beside_it(farm_copy):
+    site = farm_copy / "run/sites/north"
+    farm.decide(farm_copy, site, [f"{farm.PLANTED[0]},accept,"])
+    verdict = farm.verdicts(site)[farm.PLANTED[0]]
+    assert (verdict.status, verdict.suggested) == (Status.DECIDED, "blue")

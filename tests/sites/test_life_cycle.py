@@ -315,8 +315,10 @@ def test_a_subfolder_does_not_turn_plain_classes_into_tasks(life):
     assert "march" not in life.resume_as_fresh()["classes"]
     for file in (life.sites / "west/navy").glob("*.png"):
         file.rename(file.parent / "march" / file.name)
-    with pytest.raises(UserError, match="the class only-here would be lost"):
-        life.resume()
+    classes = life.resume()["classes"]
+    assert {"navy", "only-here"} <= {*classes} and "march" not in classes
+    with pytest.raises(UserError, match="Which folders are the classes"):
+        life.fresh()
 
 
 def test_a_task_outlasts_its_folder_while_the_run_starts_over(life):

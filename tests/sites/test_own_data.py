@@ -170,3 +170,13 @@ def test_a_damaged_state_is_named(farm_copy):
     (farm_copy / "run/sites/north/state.safetensors").write_bytes(b"")
     with pytest.raises(UserError, match=r"^north: its stored state is damaged"):
         farm.train(farm_copy, resume=True)
+
+
+def test_a_deployed_sites_question_stays_at_the_site(tmp_path, caplog):
+    for colour in ("red", "blue"):
+        farm.add(tmp_path / f"data/{colour}/Jane Doe {colour}", colour, 3)
+    node = {"site": "a", "data": f"{tmp_path}/data", "state": f"{tmp_path}/state"}
+    values = {"data.name": None, "clients": 1, "federation.patience": 0}
+    with pytest.raises(UserError, match="its data cannot be read") as caught:
+        run(tmp_path / "run", values, DirectGrid({0: node}))
+    assert "Jane Doe" in caplog.text and "Jane" not in str(caught.value)

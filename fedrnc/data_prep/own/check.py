@@ -8,12 +8,12 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, natural
-from fedrnc.data_prep.own import duplicates, lookalikes
+from fedrnc.data_prep.own import description, duplicates, lookalikes, words
 from fedrnc.data_prep.own.image_cache import ImageCache, Picture, sketches_of
-from fedrnc.data_prep.own.site_folder import looks_like_sites
-from fedrnc.data_prep.own.survey import Survey, site_folders, survey
+from fedrnc.data_prep.own.survey import Survey
 from fedrnc.data_prep.readers.findings import Findings
-from fedrnc.data_prep.readers.folders import files_below
+from fedrnc.data_prep.readers.folders import entries, files_below
+from fedrnc.data_prep.readers.label_table import SUFFIXES
 from fedrnc.maths import likeness, twins
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
@@ -22,22 +22,35 @@ Report = dict[str, Any]  # as `--json` prints it
 UNSURE = "the folders at the top were read as tasks; if they are sites, add --sites"
 
 
-def check(
-    folder: Path, settings: Settings, several: bool | None, keeps_pixels: bool = True
-) -> Report:
-    """If it is not said whether the folder holds `several` sites, its depth decides."""
-    if guessed := several is None:
-        several = folder.is_dir() and looks_like_sites(folder, settings.data)
-    if several:
-        return _of_sites(folder, settings, keeps_pixels)
-    found = survey(folder, settings, None, keeps_pixels=keeps_pixels)
+def looks_like_sites(root: Path) -> bool:
+    """Whether a folder is named like all sites', or holds folders of tasks."""
+    if not root.is_dir() or description.path_of(root).exists():
+        return False
+    tops = [path for path in entries(root) if path.is_dir()]
+    if any(words.TRAIN.fullmatch(top.name) for top in tops):
+        return False
+    if any(description.path_of(top).exists() for top in tops):
+        return True
+    if root.resolve().name.lower().endswith("sites") and any(map(_holds_a_task, tops)):
+        return True
+    seconds = [path for top in tops for path in entries(top) if path.is_dir()]
+    tasks = [p for p in seconds if words.TASK.fullmatch(p.name) and _holds_a_task(p)]
+    return 2 * len(tasks) > len(seconds)
+
+
+def _holds_a_task(folder: Path) -> bool:
+    return any(p.is_dir() or p.suffix.lower() in SUFFIXES for p in entries(folder))
+
+
+def of_one_site(found: Survey, settings: Settings, guessed: bool) -> Report:
+    """If it is only `guessed` that this is one site, it may say so."""
     report = _of_site(found, Naming(settings))
     report["warnings"] += Naming(settings).unused({*found.labels.values()})
     report["warnings"] += _on_test_images(found.pictures, settings)
     if (
         guessed
         and len(found.tasks) > 1
-        and not all(t[:1].isdigit() for t in found.tasks)
+        and not all(map(words.TASK.fullmatch, found.tasks))
     ):
         report["warnings"].append(UNSURE)
     return report
@@ -51,7 +64,17 @@ def _of_site(found: Survey, naming: Naming) -> Report:
         task: Counter(filter(None, map(naming, files.values())))
         for task, files in found.tasks.items()
     }
+    proposal, question = found.proposal, None
+    if proposal and proposal.question:
+        choices = [
+            {"meaning": text, "lines": lines} for text, lines in proposal.choices
+        ]
+        question = {"text": proposal.question, "choices": choices}
+    grouped = [found.groups[file] for file in labels if file in found.groups]
     return {
+        "description": proposal.description.lines() if proposal else [],
+        "question": question,
+        "groups": {"images": len(grouped), "count": len({*map(min, grouped)})},
         "tasks": {
             task: {name: count[name] for name in sorted(count, key=natural)}
             for task, count in counts.items()
@@ -67,16 +90,9 @@ def _of_site(found: Survey, naming: Naming) -> Report:
     }
 
 
-def _of_sites(folder: Path, settings: Settings, keeps_pixels: bool) -> Report:
-    try:
-        names = site_folders(folder, settings.federation.forgotten)
-    except UserError as error:
-        return {"sites": {}, "classes": {}, "errors": [str(error)], "warnings": []}
+def of_sites(found: dict[str, Survey], settings: Settings) -> Report:
+    """Each site's report, and how their classes and pictures compare."""
     naming = Naming(settings)
-    found = {
-        name: survey(folder / name, settings, None, keeps_pixels=keeps_pixels)
-        for name in names
-    }
     sites = {name: _of_site(one, naming) for name, one in found.items()}
     errors = [f"{name}: {e}" for name, site in sites.items() for e in site["errors"]]
 

@@ -114,7 +114,7 @@ def _certain_form(name: str) -> str:
 
 
 def _likely_form(name: str) -> str:
-    return re.sub(r"^0+(?=\d+$)", "", _certain_form(loose(name)))
+    return re.sub(r"^0+(?=\d+$)", "", _certain_form(loose(name))).rstrip(".")
 
 
 def _alike(names: Iterable[str], form: Callable[[str], str]) -> list[list[str]]:

@@ -1,203 +1,236 @@
-"""What the layouts of one site share: its tables, its files, and what was found."""
+"""Follow a description, and account for every file of a site. Nothing here guesses."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from functools import cached_property
-from itertools import product
-from pathlib import Path
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import abridged, clean, loose
-from fedrnc.data_prep.own import folder_names
-from fedrnc.data_prep.own.folder_names import PLACE, STORE, SUBMISSION, TEST, TRAIN
-from fedrnc.data_prep.readers.file_index import MISSING, FileIndex
+from fedrnc.base.names import abridged, clean, loose, natural
+from fedrnc.data_prep.own import words
+from fedrnc.data_prep.own.class_names import NO_VALUE
+from fedrnc.data_prep.own.description import Columns, Description, is_pattern
+from fedrnc.data_prep.own.listing import Listing, among
+from fedrnc.data_prep.own.patterns import Patterns
+from fedrnc.data_prep.readers.file_index import MISSING, why_missing
 from fedrnc.data_prep.readers.findings import Findings
-from fedrnc.data_prep.readers.folders import entries, files_below
-from fedrnc.data_prep.readers.grids import READERS
-from fedrnc.data_prep.readers.images import is_image
-from fedrnc.data_prep.readers.label_table import (
-    DecisionsError,
-    LabelTable,
-    read_label_table,
-)
-from fedrnc.data_prep.tables import NotThatTableError
-from fedrnc.settings.sections import Data
+from fedrnc.data_prep.readers.folders import EMPTY
+from fedrnc.data_prep.readers.label_table import Column, LabelTable
 
 Labels = dict[str, str]  # by file, as a path from the site's folder
+Tasks = dict[str, Labels]
+ONLY_TASK = "1"
 FOR_TESTING = "it is for testing, and is not trained on; data.test takes class folders"
+UNLABELLED = "it has no label"
+UNLISTED = "no table gives it a label"
+STRAY = "it is not in a class's folder"
+ASIDE = {
+    "test": FOR_TESTING,
+    "masks": "it is a mask",
+    "ignore": "the description ignores it",
+}
+YES = ("1", "1.0", "1,0", "true", "yes", "y", "x")
+NO = ("0", "0.0", "0,0", "false", "no", "n", "")
+NO_GROUP = ("", "-1", "none", "unknown")
 
 
-class Reader:
-    """A `begun` task's files may be deleted. `known` classes have been learned."""
+@dataclass
+class Reading:
+    """Every file is in a task, is a table in use, or is among the skipped."""
 
-    def __init__(
-        self,
-        root: Path,
-        data: Data,
-        begun: Collection[str] = (),
-        known: Collection[str] = (),
-    ) -> None:
-        self.root, self.data, self.begun, self.known = root, data, begun, known
-        self.findings = Findings()
-        self.unread: dict[Path, str] = {}  # why each file is not a label table
-        self.by_folders: list[Labels] = []  # of the tasks that have no table
-        self.broken: set[Path] = set()  # label tables with a fault
-        self._settled: set[Path] = set()
-        self._tables: dict[Path, LabelTable | None] = {}
+    tasks: Tasks = field(default_factory=dict)
+    groups: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    by_path: set[str] = field(default_factory=set)  # the files that no table labels
+    aside: dict[str, str] = field(default_factory=dict)  # why, by file
+    tables: set[str] = field(default_factory=set)  # and lists, that are in use
+    lost_lines: list[str] = field(default_factory=list)  # which name no one file
+    findings: Findings = field(default_factory=Findings)
 
-    def name(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
+    @property
+    def labels(self) -> Labels:
+        """These are of all tasks together."""
+        return {f: name for task in self.tasks.values() for f, name in task.items()}
 
-    def table(self, path: Path) -> LabelTable | None:
-        """The file as a label table, if it is one."""
-        if path not in self._tables and path.suffix.lower() in READERS:
-            self._tables[path] = None
-            try:
-                if path.is_file():
-                    self._tables[path] = read_label_table(
-                        path, self.data, self.name(path)
-                    )
-            except DecisionsError as error:
-                self._settled.add(path)
-                self.findings.skip(self.name(path), str(error))
-            except NotThatTableError as error:
-                self.unread[path] = str(error)
-            except (UserError, OSError) as error:
-                self._settled.add(path)
-                self.broken.add(path)
-                self.findings.errors.append(
-                    f"{error}, or move it out of the site's folder"
-                )
-        return self._tables.get(path)
 
-    def is_settled(self, path: Path) -> bool:
-        """Whether a file has been used as a table, or left out for a good reason."""
-        return path in self._settled
+def read(
+    listing: Listing, description: Description, begun: Collection[str] = ()
+) -> Reading:
+    """The files of a `begun` task may have been deleted."""
+    aside, used = set_aside(listing, description), lists_of(description)
+    reading = Reading(aside=aside, tables=used)
+    listed: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    labelled = False
+    for name, task in tables_of(listing, description).items():
+        columns = description.columns_of(name)
+        lines = _lines(listing, name, columns, task in begun, reading)
+        for file, label in lines if columns.gives_labels else ():
+            listed[file][task].add(label)
+        labelled |= columns.gives_labels
+        parts = listing.table(name).parts
+        used |= {name, *(part.relative_to(listing.root).as_posix() for part in parts)}
 
-    def without_tests(self, inside: list[Path]) -> list[Path]:
-        """A folder's entries, less a test part that lies beside a training part."""
-        parts = [path for path in inside if TRAIN.fullmatch(path.stem)]
-        split = any(
-            self.holds_a_task(p) if p.is_dir() else self.table(p) for p in parts
-        )
-        kept = []
-        for path in inside:
-            if (
-                SUBMISSION.fullmatch(path.stem)
-                and not is_image(path)
-                and path.is_file()
-            ):
-                self.findings.skip(self.name(path), "it holds no true labels")
-            elif split and TEST.fullmatch(path.stem) and not is_image(path):
-                self.findings.skip(self.name(path), FOR_TESTING)
-            else:
-                kept.append(path)
-        self._settled |= {*inside} - {*kept}
-        return kept
-
-    def holds_a_task(self, folder: Path) -> bool:
-        """Whether it has a table, or else folders and no image."""
-        inside = entries(folder)
-        deeper = any(map(Path.is_dir, inside)) and not any(map(is_image, inside))
-        return deeper or any(map(self.table, inside))
-
-    def match(self, path: Path, base: Path, task: str) -> Labels | None:
-        """What a table says of the files in `base`. None if it names none of them."""
-        table, name, findings = self.table(path), self.name(path), self.findings
-        assert table
-        start = self.name(base) if base.is_dir() and base != self.root else ""
-        # One way serves the whole table, or a missing file's line would find another.
-        ways = product(table.files, (False, True))
-        found = (self._files(table, column, start, by_end) for column, by_end in ways)
-        files, problems = first = next(found)
-        if not files:
-            files, problems = next((one for one in found if one[0]), first)
-        if task in self.begun:
-            problems = {line: why for line, why in problems.items() if why != MISSING}
-        labels = {file: "|".join(sorted(names - {""})) for file, names in files.items()}
-        sure = table.plain or table.headless or (task in self.begun and not problems)
-        if not (files or sure):
-            self.unread[path] = f"{name} names no file; set data.file-column"
-            return None
-        if not self._outranks_folders(path, labels):
-            return None
-        self._settled.add(path)
-        findings.notices += table.notices
-        for line, why in problems.items():
-            findings.skip(f"line {line[0]} of {name} ({line[1]})", why)
-        if not table.rows and task not in self.begun:
-            findings.errors.append(
-                f"{name} has a header but no line below it; fill it in"
-            )
-        elif problems and not files:
-            (_, cell), why = next(iter(problems.items()))
-            findings.errors.append(
-                f"no line of {name} names a file that can be used ({cell}: {why})"
-            )
-        return labels
-
-    def _outranks_folders(self, path: Path, labels: Labels) -> bool:
-        """A table may describe images whose classes are their folders. If so, ask."""
-        table, name = self.table(path), self.name(path)
-        assert table
-        folders = {file: clean(Path(file).parent.name) for file in labels}
-        names = sorted({*folders.values()} - {""})
-        agreeing = sum(loose(labels[file]) == loose(folders[file]) for file in labels)
-        if (
-            (table.plain and path.suffix.lower() in (".csv", ".tsv"))
-            or self.data.label_column
-            or folder_names.LABELS.search(path.name)
-            or len(names) < 2
-            or 2 * agreeing > len(labels)
-            or any(folder_names.is_any(one, STORE, PLACE, TRAIN) for one in names)
-        ):
-            return True
-        if not {*names} <= {*self.known}:
-            self.findings.errors.append(
-                f"it is unclear whether {name} or the folders ({abridged(names, 3)}) "
-                f"give the labels; rename it labels{path.suffix} to use it, or move it "
-                "out of the site's folder"
-            )
-        self._settled.add(path)
-        self.findings.skip(name, "the folders give the labels")
-        return False
-
-    def _files(
-        self, table: LabelTable, column: str, start: str, by_end: bool
-    ) -> tuple[dict[str, set[str]], dict[tuple[int, str], str]]:
-        files, problems = defaultdict(set), {}
-        split = any(TRAIN.fullmatch(row.get("split", "")) for _, row in table.rows)
-        for number, row in table.rows:
-            try:
-                if split and TEST.fullmatch(row["split"]):
-                    raise LookupError(FOR_TESTING)
-                files[self._index.find(row[column], start, by_end=by_end)].add(
-                    row["label"]
-                )
-            except LookupError as reason:
-                problems[number, clean(row[column])[:80]] = str(reason)
-        return files, problems
-
-    @cached_property
-    def _index(self) -> FileIndex:
-        """It leaves out the test parts, whose files are often named like the others."""
-        files = [*files_below(self.root)]
-        folders = {folder for file in files for folder in file.parents}
-        split = {
-            f.parent
-            for f in folders
-            if TRAIN.fullmatch(f.name) and f.parent.is_relative_to(self.root)
+    layouts = Patterns(description.images, anywhere=False)
+    grouping = Patterns(str(one) for one in description.group or () if is_pattern(one))
+    unlabelled = Patterns(description.unlabelled)
+    no_labels = {*map(loose, description.unlabelled)}
+    tasks: Tasks = defaultdict(dict)
+    for file in (file for file in listing.files if file not in used):
+        waits = file in unlabelled
+        fields = {} if waits else layouts.match(file) or {}
+        task = fields.get("task", ONLY_TASK if "class" in fields else "")
+        labels = {
+            task or own: "|".join(sorted(names - {""}))
+            for own, names in listed.get(file, {}).items()
         }
-        tests = {f for f in folders if f.parent in split and TEST.fullmatch(f.name)}
-        kept = (
-            file for file in files if not (tests and tests.intersection(file.parents))
-        )
-        return FileIndex(self.root, map(self.name, kept))
+        if not labels and "class" in fields:
+            labels = {task: fields["class"]}
+            reading.by_path.add(file)
+        if file in aside or not labels:
+            stray = UNLISTED if labelled else UNLABELLED if waits else STRAY
+            reading.findings.skip(file, aside.get(file, stray))
+            continue
+        for task, label in labels.items():
+            tasks[task][file] = "" if no_labels and loose(label) in no_labels else label
+        if group := (grouping.match(file) or fields).get("group"):
+            reading.groups[file].add(f"/{loose(group)}")
 
-    def note_unlisted(self, paths: list[Path], listed: Collection[str]) -> None:
-        """Warn of the files at or below these paths that no table labels."""
-        for path in paths:
-            for file in files_below(path) if path.is_dir() else [path]:
-                name = self.name(file)
-                if name not in listed and not self._tables.get(file):
-                    self.findings.skipped.setdefault(name, "no table gives it a label")
+    for name, why in listing.passed.items():
+        if not (why == EMPTY and name.partition("/")[0] in begun):
+            reading.findings.skip(name, why)
+    reading.tasks = {
+        task: {file: tasks[task][file] for file in sorted(tasks[task], key=natural)}
+        for task in sorted(tasks, key=natural)
+    }
+    return reading
+
+
+def lists_of(description: Description, keys: Iterable[str] = ASIDE) -> set[str]:
+    """The lists whose files are set aside under these keys."""
+    entries = (entry for key in keys for entry in getattr(description, key))
+    return {entry[1:] for entry in entries if entry.startswith("@")}
+
+
+def set_aside(listing: Listing, description: Description) -> dict[str, str]:
+    """The files that are not to be trained on, each with the reason."""
+    aside: dict[str, str] = {}
+    for key, reason in ASIDE.items():
+        if entries := getattr(description, key):
+            patterns = Patterns(entries)
+            aside |= {file: reason for file in listing.files if file in patterns}
+    for key, reason in ASIDE.items():
+        for name in sorted(lists_of(description, [key])):
+            aside = dict.fromkeys(listing.listed(name, aside), reason) | aside
+    return aside
+
+
+def tables_of(listing: Listing, description: Description) -> dict[str, str]:
+    """The description's tables, each with its task."""
+    patterns = Patterns(description.table, anywhere=False)
+    ignored = Patterns(description.ignore)
+    return {
+        file: fields.get("task") or listing.task_of(file)
+        for file in listing.files
+        if file not in listing.images
+        and (fields := patterns.match(file)) is not None
+        and file not in ignored
+    }
+
+
+def check_columns(name: str, table: LabelTable, columns: Iterable[Column]) -> None:
+    """Raise a UserError unless the table has each of these columns once."""
+    for column in columns:
+        if not (places := table.places(column)):
+            has = abridged(map(str, table.columns), 12)
+            raise UserError(f"{name} has no column {column!r}, only {has}")
+        if places[1:]:
+            raise UserError(f"{name} has two columns {column!r}; rename one")
+
+
+def labels_of(table: LabelTable, columns: Columns) -> list[str]:
+    """Each line's label. Several have a bar between them."""
+    if not columns.one_hot:
+        return table.joined(columns.label or (), " ") or [""] * len(table.lines)
+    names = [str(table.columns[table.places(one)[0]]) for one in columns.one_hot]
+    return [
+        "|".join(n for n, cell in zip(names, cells, strict=True) if cell.lower() in YES)
+        for cells in zip(*map(table.cells, columns.one_hot), strict=True)
+    ]
+
+
+def is_tested(column: Column, cell: str) -> bool:
+    """Whether a split's cell says so, in a word or as a flag such as `is_valid`."""
+    flag = words.FLAG.sub("", str(column))
+    if cell.lower() in YES:
+        return bool(words.ONLY_TEST.fullmatch(flag))
+    if cell and cell.lower() in NO:
+        return bool(words.TRAIN.fullmatch(flag))
+    return bool(words.TEST.fullmatch(cell))
+
+
+def _lines(
+    listing: Listing,
+    name: str,
+    columns: Columns,
+    begun: bool,
+    reading: Reading,
+) -> list[tuple[str, str]]:
+    """A table's files with their labels. It also enters groups and test lines."""
+    table, aside, found = listing.table(name), reading.aside, []
+    check_columns(name, table, columns.named)
+    cells, fits = (
+        table.joined(columns.file or (), "/"),
+        listing.fits(name, columns.file or ()),
+    )
+    reasons = _left_out(table, columns)
+    groups = {c: table.cells(c) for c in columns.group or () if not is_pattern(c)}
+    out: dict[str, str] = {}
+    for row, label in enumerate(labels_of(table, columns)):
+        files = among(fits[row], aside, tested=row in reasons)
+        if row in reasons:
+            out |= dict.fromkeys(files if len(files) == 1 else (), reasons[row])
+        elif not (why := _fault(listing, cells[row], files)):
+            found.append((files[0], label))
+            for column, names in groups.items():
+                group = loose(names[row]).removesuffix(".0")
+                if not (group in NO_GROUP or NO_VALUE.fullmatch(names[row])):
+                    reading.groups[files[0]].add(f"{loose(str(column))}/{group}")
+        elif not (begun and why == MISSING):
+            line = f"line {table.lines[row][0]} of {name} ({clean(cells[row])[:80]})"
+            reading.findings.skip(line, why)
+            reading.lost_lines.append(line)
+    # A test line whose own file is absent must not take a training file of that name.
+    trained = {file for file, _ in found}
+    aside |= {file: why for file, why in out.items() if file not in trained}
+    return found
+
+
+def _left_out(table: LabelTable, columns: Columns) -> dict[int, str]:
+    reasons: dict[int, str] = {}
+    for column in columns.split or ():
+        cells = table.cells(column)
+        heading = table.columns[table.places(column)[0]]
+        if not (tests := {cell for cell in {*cells} if is_tested(heading, cell)}):
+            # Under any other heading, a flag marks the lines for testing.
+            named = words.TRAIN.fullmatch(words.FLAG.sub("", str(heading)))
+            flags = not named and {*map(str.lower, cells)} <= {*YES, *NO}
+            tests = {cell for cell in cells if flags and cell.lower() in YES}
+        reasons |= {row: FOR_TESTING for row, cell in enumerate(cells) if cell in tests}
+    for heading, values in (columns.leave_out or {}).items():
+        unwanted = {*map(loose, values)}
+        for row, cell in enumerate(table.cells(heading)):
+            if loose(cell) in unwanted:
+                reasons[row] = f"the description leaves it out by {heading!r}"
+    return reasons
+
+
+def _fault(listing: Listing, cell: str, files: list[str]) -> str:
+    if not files:
+        return why_missing(cell)
+    if files[1:]:
+        return f"it fits both {files[0]!r} and {files[1]!r}; write its path"
+    path, root = listing.root / files[0], listing.root
+    if path.is_symlink() and not path.resolve().is_relative_to(root.resolve()):
+        return (
+            "it is a link to a file outside the site's folder; copy that in, or link "
+            "its whole folder"
+        )
+    return ""

@@ -1,18 +1,21 @@
 """Go through a site's folder: its usable samples, and everything that is wrong."""
 
 import re
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import SITE_NAME
+from fedrnc.data_prep.own import description
 from fedrnc.data_prep.own.class_names import read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer, Picture
-from fedrnc.data_prep.own.reader import Labels, Reader
-from fedrnc.data_prep.own.site_folder import Tasks, read_tasks
+from fedrnc.data_prep.own.listing import Listing
+from fedrnc.data_prep.own.proposer import Ask, Proposal, propose
+from fedrnc.data_prep.own.reader import Labels, Tasks
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
-from fedrnc.data_prep.readers.findings import Findings
+from fedrnc.data_prep.readers.findings import Findings, by_kind
 from fedrnc.data_prep.readers.folders import entries
 from fedrnc.protocol.messages import MAX_CLASSES
 from fedrnc.settings.naming import Naming
@@ -26,6 +29,12 @@ class Survey:
     findings: Findings
     tasks: Tasks = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
+    proposal: Proposal | None = None  # unless the folder or its description is faulty
+
+    @property
+    def groups(self) -> dict[str, set[str]]:
+        """By file, the patients or the like that it belongs to."""
+        return self.proposal.reading.groups if self.proposal else {}
 
     @property
     def labels(self) -> Labels:
@@ -58,18 +67,30 @@ def survey(
     offer: Offer | None = None,
     *,
     keeps_pixels: bool = True,
+    learned: Labels | None = None,
+    ask: Ask | None = None,
 ) -> Survey:
     """Look at the folder as it is now.
 
     A site that has `begun` tasks may be empty. `known` class names stay as they are.
     A method that `keeps_pixels` holds a whole task's in memory, which limits its size.
+    The labels that a run has `learned` answer questions, or else `ask` does.
     """
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
-    reader, data = Reader(root, settings.data, begun, known), settings.data
-    findings, tasks = reader.findings, read_tasks(reader)
+    try:
+        proposal = _proposed(root, data := settings.data, begun, learned or {}, ask)
+    except UserError as error:
+        return Survey(Findings(errors=[str(error)]))
+    if proposal.question:
+        return Survey(
+            Findings(errors=[_in_one_line(proposal, root)]), proposal=proposal
+        )
+    reading = proposal.reading
+    findings, tasks = reading.findings, reading.tasks
     written = {label for labels in tasks.values() for label in labels.values()}
-    folders = {label for labels in reader.by_folders for label in labels.values()}
+    folders = {label for f, label in reading.labels.items() if f in reading.by_path}
+    known = {*known, *proposal.description.keep}
     names, problems = read_names(written, folders, known, Naming(settings), findings)
     tasks = {
         # The name finds the folder again, so only what cannot be stored is replaced.
@@ -85,26 +106,55 @@ def survey(
     pictures, problems = ImageCache(cache, root, data.frame).scan(files, offer)
     findings.skipped = problems | findings.skipped
     findings.remark_on({file: one.notes.splitlines() for file, one in pictures.items()})
-    found = Survey(findings, pictures=pictures)
+    found = Survey(findings, pictures=pictures, proposal=proposal)
     for name, labels in tasks.items():
         if usable := {f: label for f, label in labels.items() if f in pictures}:
             found.tasks[name] = usable
         elif name not in begun:
             findings.skip(f"task {name}", "it has no usable image")
-    classes = len({*found.labels.values()})
-    if classes > 0.8 * len(found.labels) >= 8:
+    used = found.labels
+    if lost := [f for f in learned or () if f in findings.skipped and f not in used]:
+        findings.notices.append(
+            f"this run had learned from {len(lost):,} file(s) that are now left out, "
+            f"such as {lost[0]}: {findings.skipped[lost[0]]}"
+        )
+    classes = len({*used.values()})
+    if classes > 0.8 * len(used) >= 8:
         findings.notices.append(
             "nearly every image has a class of its own; check the labels"
         )
     if not (found.tasks or begun or findings.errors):
-        cause = next(
-            (f" ({what}: {why})" for what, why in findings.skipped.items()), ""
-        )
+        most = max(by_kind(findings.skipped.items()), key=len, default=[])
+        cause = "".join(f" ({what}: {why})" for what, why in most[:1])
         findings.errors.append(
             f"{root} has no usable image{cause}; arrange them as <class>/<image> or "
             "<task>/<class>/<image>, or give each task a table of file and label"
         )
     return found
+
+
+def _proposed(
+    root: Path, data: Data, begun: Collection[str], learned: Labels, ask: Ask | None
+) -> Proposal:
+    """The site's own description outranks the run's settings."""
+    given = description.load(root)
+    if data.file_column and not given.file:
+        given = given.with_keys({"file": data.file_column})
+    if data.label_column and given.label is None and not given.one_hot:
+        given = given.with_keys({"label": data.label_column})
+    named = (column for one in (given, *given.columns.values()) for column in one.named)
+    listing = Listing(root, [column for column in named if isinstance(column, str)])
+    return propose(listing, given, begun, learned, ask)
+
+
+def _in_one_line(proposal: Proposal, root: Path) -> str:
+    choices = (
+        f"`{'` and `'.join(lines)}` ({text})" for text, lines in proposal.choices
+    )
+    return (
+        f"{proposal.question} Answer in `fedrnc check {shlex.quote(str(root))}`, or "
+        f"write into {description.path_of(root)}: {'; or '.join(choices)}"
+    )
 
 
 def _usable(

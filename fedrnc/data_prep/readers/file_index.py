@@ -1,73 +1,64 @@
 """Find the file of a site that a table's cell means."""
 
+import base64
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
 from posixpath import normpath
 from urllib.parse import unquote
 
 from fedrnc.base.names import clean, loose
-from fedrnc.data_prep.readers.images import is_image
 
 MISSING = "it names no file of the site"
-LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/|local-files/\?d=)")
+LABEL_STUDIO = re.compile(r"/data/(upload/\d+/|local-files/\?d=)|filepath=upload/\d+/")
+IN_STORAGE = re.compile(r"[?&]fileuri=([^&]+)")  # its address of a file in a bucket
 UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # what it puts before a file's name
+FULL_PATH = re.compile(r"/|\w+:/")
 Parts = tuple[str, ...]
 
 
 class FileIndex:
     """The files of a site, by their paths from its folder. A table names only these."""
 
-    def __init__(self, root: Path, files: Iterable[str]) -> None:
-        self.root = root.absolute()
+    def __init__(
+        self, root: Path, files: Iterable[str], images: Collection[str]
+    ) -> None:
+        self.start = f"{root.absolute().as_posix()}/"
         self.by_path: dict[Parts, list[str]] = defaultdict(list)
         self.by_name: dict[Parts, list[tuple[Parts, str]]] = defaultdict(list)
         for file in files:
-            parts = _parts(file)
-            self.by_path[parts].append(file)
-            if is_image(path := Path(parts[-1])):
-                names = {
-                    path.name,
-                    path.stem,
-                    _number(path.stem),
-                    UPLOADED.sub("", path.name),
-                }
-                for name in names - {""}:
-                    for key in {(name,), (*parts[-2:-1], name)}:
+            self.by_path[parts := _parts(file)].append(file)
+            if file in images:
+                whole = parts[-1]
+                stem = whole.rpartition(".")[0] or whole
+                for name in {whole, stem, _number(stem), UPLOADED.sub("", whole)}:
+                    for key in {(name,), (*parts[-2:-1], name)} if name else ():
                         self.by_name[key].append((parts[:-1], file))
 
-    def find(self, written: str, base: str, *, by_end: bool) -> str:
-        """The file, or a LookupError. `base` is the folder that the table is about.
+    def find(self, written: str, base: str, *, by_end: bool) -> list[str]:
+        """The files that a cell fits. `base` is the folder that the table is about.
 
-        The cell is its path, or with `by_end` only ends as that does.
+        The cell is a file's path, or with `by_end` only ends as that does.
         """
-        path = written.replace("\\", "/")
-        if LABEL_STUDIO.match(path):
-            path = UPLOADED.sub("", unquote(LABEL_STUDIO.sub("", path)))
-        elif "://" in path:
-            path = unquote(path.partition("?")[0])
-        if PurePosixPath(path).is_relative_to(self.root):
-            path, base = str(PurePosixPath(path).relative_to(self.root)), ""
+        path = _path(written)
+        if path.startswith(self.start):
+            path, base = path.removeprefix(self.start), ""
         choices = normpath(f"{base}/{path}".lstrip("/")), normpath(path)
-        for choice in choices if not path.startswith("/") else ():
+        for choice in choices[not base :] if not path.startswith("/") else ():
             if choice.startswith("../"):
-                raise LookupError("it leads outside the site's folder")
+                return []
             if alike := self.by_path.get(_parts(choice)):
-                return self._only([choice] if choice in alike else alike)
-        if by_end and (found := self._by_its_end(_parts(normpath(path)), base)):
-            return self._only(found)
-        if path.startswith("/") or re.match(r"\w+:/", path):
-            raise LookupError(
-                "it is a full path elsewhere; write it from the task's folder"
-            )
-        raise LookupError(MISSING)
+                return [choice] if choice in alike else alike
+        return self._by_its_end(_parts(choices[1]), base) if by_end else []
 
     def _by_its_end(self, written: Parts, start: str) -> list[str]:
         """Either path ends as the other does. The cell may lack the extension."""
-        folders, base = written[:-1], _parts(start) if start else ()
         name = written[-1] if written[-1:] in self.by_name else _number(written[-1])
-        found = []
+        if (name,) not in self.by_name:
+            return []
+        folders, base, found = written[:-1], _parts(start) if start else (), []
         for key in (
             {(*folders[-1:], name), (*base[-1:], name)} if folders else [(name,)]
         ):
@@ -79,21 +70,31 @@ class FileIndex:
         most = max((shared for shared, _ in found), default=0)
         return sorted({file for shared, file in found if shared == most})
 
-    def _only(self, files: list[str]) -> str:
-        if files[1:]:
-            raise LookupError(
-                f"it fits both {files[0]!r} and {files[1]!r}; write its path"
-            )
-        path = self.root / files[0]
-        if path.is_symlink() and not path.resolve().is_relative_to(self.root.resolve()):
-            raise LookupError(
-                "it is a link to a file outside the site's folder; copy that in, or "
-                "link its whole folder"
-            )
-        return files[0]
+
+def why_missing(written: str) -> str:
+    """Why a cell fits no file."""
+    if (path := _path(written)).startswith("../"):
+        return "it leads outside the site's folder, or names no file in it"
+    if FULL_PATH.match(path):
+        return "it is a full path elsewhere; write it from the task's folder"
+    return MISSING
+
+
+def _path(written: str) -> str:
+    """The path in a cell, which may be an address."""
+    path = written.replace("\\", "/")
+    if stored := IN_STORAGE.search(path):
+        path = unquote(stored[1])
+        with suppress(ValueError):
+            path = path if "://" in path else base64.urlsafe_b64decode(path).decode()
+    if served := LABEL_STUDIO.search(path):
+        return UPLOADED.sub("", unquote(path[served.end() :]))
+    return unquote(path.partition("?")[0]) if "://" in path else path
 
 
 def _parts(path: str) -> Parts:
+    if path.isascii() and path.isprintable() and " " not in path:
+        return tuple(path.lower().split("/"))
     return tuple(loose(clean(part)) for part in path.split("/"))
 
 

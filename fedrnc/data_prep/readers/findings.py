@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from fedrnc.base.names import abridged, printable
 from fedrnc.data_prep.readers.levels import SCALED
@@ -54,13 +55,18 @@ class Findings:
             log.warning("Warning: %s", printable(warning))
 
 
-def _folded(items: list[tuple[str, str]]) -> list[str]:
-    """Reasons that differ only in numbers or in a quoted name are of one kind."""
+def by_kind(items: Iterable[tuple[str, str]]) -> list[list[tuple[str, str]]]:
+    """Sort things by their reasons, of which numbers and quoted names do not count."""
     kinds = defaultdict(list)
+    kind_of = cache(lambda reason: re.sub(r"\d+|'.*'", "", reason))
     for what, reason in items:
-        kinds[re.sub(r"\d+|'.*'", "", reason)].append((what, reason))
+        kinds[kind_of(reason)].append((what, reason))
+    return [*kinds.values()]
+
+
+def _folded(items: list[tuple[str, str]]) -> list[str]:
     lines = []
-    for kind in kinds.values():
+    for kind in by_kind(items):
         if len(kind) <= UNFOLDED:
             lines += [f"{what}: {reason}" for what, reason in kind]
         else:

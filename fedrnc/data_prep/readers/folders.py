@@ -1,5 +1,6 @@
 """Images in folders: one folder per class, or Tiny-ImageNet's own layout."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,26 +21,76 @@ CLUTTER = {
         "system volume information",
     ),
 }
+MAX_DEPTH = 50
+EMPTY, BROKEN = "it is empty", "it is a link to something that is missing"
+READ_ANYWAY = "it is a link to a folder that is read under its own name"
 
 
 def entries(folder: Path) -> list[Path]:
     """A folder's content in natural order, less what systems leave there."""
-    found = (
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith((".", "~$")) and path.name.lower() not in CLUTTER
-    )
-    return sorted(found, key=lambda path: natural(path.name))
+    return [folder / entry.name for entry in _entries(folder)]
 
 
-def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file in a folder and its subfolders. A link back up is not followed."""
-    above |= {folder.resolve()}
-    for path in entries(folder):
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in above:
-            yield from files_below(path, above)
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as inside:
+        found = [
+            entry
+            for entry in inside
+            if not entry.name.startswith((".", "~$"))
+            and entry.name.lower() not in CLUTTER
+        ]
+    return sorted(found, key=lambda entry: natural(entry.name))
+
+
+def walk(root: Path) -> tuple[list[str], dict[str, str]]:
+    """Every file's path from `root`, and why some folders and links give none.
+
+    A link is not followed upward, or to a folder that is read anyway.
+    """
+    files: list[str] = []
+    passed: dict[str, str] = {}
+    top = root.resolve()
+    seen = {top}
+
+    def visit(start: str, real: Path, linked: bool) -> None:
+        if start.count("/") > MAX_DEPTH:
+            raise UserError(
+                f"{root / start.partition('/')[0]} is over the limit of {MAX_DEPTH} "
+                "folders within each other; move its images up"
+            )
+        inside = _entries(root / start)
+        if start and not inside:
+            passed[start[:-1]] = EMPTY
+        for entry in inside:
+            name, link = start + entry.name, entry.is_symlink()
+            if link and not (root / name).exists():
+                passed[name] = BROKEN
+            elif not entry.is_dir():
+                files.append(name)
+            elif why := detour(target := (real / entry.name).resolve(), real, link):
+                passed[name] = why
+            elif linked and target in seen:
+                passed[name] = READ_ANYWAY
+            else:
+                seen.add(target)
+                visit(f"{name}/", target, linked or link)
+
+    def detour(target: Path, start: Path, link: bool) -> str:
+        if link and (start.is_relative_to(target) or top.is_relative_to(target)):
+            return "it is a link to a folder above it"
+        within = link and target.is_relative_to(top)
+        hidden = within and "/." in f"/{target.relative_to(top).as_posix()}"
+        return READ_ANYWAY if within and not hidden else ""
+
+    visit("", top, False)
+    return files, passed
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """Every file in a folder and its subfolders, and then every broken link."""
+    files, passed = walk(folder)
+    files += [name for name, why in passed.items() if why == BROKEN]
+    return (folder / file for file in files)
 
 
 def subfolder(folder: Path, *names: str) -> Path | None:

@@ -1,202 +1,184 @@
-"""Find the columns of a label table: which names the file, and which the label."""
+"""Read a file of any kind that may hold labels, as a header and lines of cells."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import abridged
-from fedrnc.data_prep.readers.grids import HEADLESS, READERS
+from fedrnc.data_prep.readers import annotations, grids
+from fedrnc.data_prep.readers.grids import IMAGE_NAME
 from fedrnc.data_prep.tables import (
     TITLE_LINES,
     Grid,
     NotThatTableError,
-    Row,
+    cells_under,
     heading_of,
-    places_of,
-    rows_under,
 )
-from fedrnc.settings.sections import Data
 
-FILES = (
+TEXTS = (".csv", ".tsv", ".txt")
+SUFFIXES = (*TEXTS, ".jsonl", ".json", ".xlsx", ".xml")
+MAX_LINES = 2_000_000
+PLAIN_FILES = (
     *("file", "filename", "filepath", "path", "image", "imagepath", "imagefile"),
-    *("imagename", "img", "photo", "imagefilename", "imgpath", "imgname", "picture"),
-    *("location", "imageid", "imageindex", "imgid", "photoid", "idcode", "id", "name"),
+    *("imagename", "img", "photo"),
 )
+VAGUE_FILES = ("location", "id", "name")
+FILES = (
+    *PLAIN_FILES,
+    *("imagefilename", "imgpath", "imgname", "picture", "imageid", "imageindex"),
+    *("imgid", "photoid", "idcode", "isicid", *VAGUE_FILES),
+)
+PLAIN_LABELS = ("label", "class", "classname", "labelname", "labels", "category")
 LABELS = (
-    *("label", "class", "classname", "labelname", "labels", "category", "species"),
-    *("choice", "choices", "commonname", "scientificname", "speciesname", "breed"),
-    *(
-        "diagnosis",
-        "dx",
-        "findinglabels",
-        "categoryname",
-        "target",
-        "classid",
-        "labelid",
-        "categoryid",
-    ),
+    *PLAIN_LABELS,
+    *("species", "choice", "choices", "commonname", "scientificname", "speciesname"),
+    *("breed", "diagnosis", "dx", "findinglabels", "categoryname", "classlabel"),
+    *("target", "classid", "labelid", "categoryid"),
 )
-FOLDERS = ("relativepath", "directory", "folder")  # as camera-trap programs have them
-SPLITS = ("split", "subset", "set", "partition", "dataset")
-FROM_REVIEW = "it is from the review; give any decisions in it to `fedrnc decide`"
-TICKS = {"1": True, "1.0": True, "true": True}
-TICKS |= {"0": False, "0.0": False, "false": False, "": False}
-
-
-class DecisionsError(UserError):
-    """A table from the review, which looks like a label table and is none."""
+ADDRESS = re.compile(rf"{IMAGE_NAME.pattern}|/\?\w+=")
+Column = str | int  # a heading, or a number from 1
+Line = tuple[int, list[str]]
 
 
 @dataclass
 class LabelTable:
-    """Each row has `label`, `split`, and a cell under each heading in `files`."""
+    """A list has no `header`."""
 
-    rows: list[Row]
-    files: list[str]  # the columns that may name the files, the likeliest first
-    heading: str = ""  # of the label's column, if there is one
-    notices: list[str] = field(default_factory=list)
-    headless: bool = False
-    plain: bool = False  # whether its headings can hardly mean anything else
+    header: list[str]
+    lines: list[Line]
+    parts: list[Path] = field(default_factory=list)  # other files that went into it
+
+    @cached_property
+    def headings(self) -> list[str]:
+        """The header's cells, reduced to letters and digits."""
+        return [*map(heading_of, self.header)]
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Each column, by its heading if it has one."""
+        if self.header:
+            each = enumerate(zip(self.header, self.headings, strict=True), 1)
+            return [cell if heading else n for n, (cell, heading) in each]
+        widths = sorted(len(cells) for _, cells in self.lines)
+        return [*range(1, widths[len(widths) * 3 // 4] + 1)] if widths else []
+
+    @cached_property
+    def paths(self) -> list[Column]:
+        """The columns that mostly hold the names or addresses of images."""
+        found = []
+        for column in self.columns[:50]:
+            cells = [*islice(filter(None, self.cells(column)), 100)]
+            if 2 * sum(bool(ADDRESS.search(cell)) for cell in cells) > len(cells):
+                found.append(column)
+        return found
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its headings can hardly mean anything but files and their labels."""
+        return _has(self.header, PLAIN_FILES, PLAIN_LABELS)
+
+    def places(self, column: Column) -> list[int]:
+        """Where the columns are that go by this heading or number."""
+        if isinstance(column, str) and column.isdecimal() and column not in self.header:
+            column = int(column)
+        if isinstance(column, int):
+            return [column - 1] if 0 < column <= len(self.columns) else []
+        key = heading_of(column)
+        alike = [i for i, heading in enumerate(self.headings) if heading == key]
+        if len({self.header[i].casefold() for i in alike}) > 1:  # such as A+ and A-
+            return [i for i in alike if self.header[i] == column] or alike
+        return alike
+
+    def cells(self, column: Column) -> list[str]:
+        """A column's cell on each line."""
+        place = self.places(column)[0]
+        return [cells[place] if place < len(cells) else "" for _, cells in self.lines]
+
+    def joined(self, columns: Iterable[Column], between: str) -> list[str]:
+        """On each line, the cells of several columns as one text."""
+        rows = zip(*map(self.cells, columns), strict=True)
+        return [between.join(filter(None, cells)) for cells in rows]
 
 
-def read_label_table(path: Path, data: Data, name: str) -> LabelTable:
-    """Read a table that messages call `name`.
+def read_label_table(path: Path, chosen: Collection[str] = ()) -> LabelTable:
+    """`chosen` headings mark a header, as the usual ones do.
 
     A NotThatTableError means that the file may well be about something else.
     """
-    seen, plain = list[str](), False
+    plain, suffix = False, path.suffix.lower()
     try:
-        for header, lines, headless in _headers(path):
-            if {"suggestedlabel", "labelledas"} & {*map(heading_of, header)}:
-                raise DecisionsError(FROM_REVIEW)
-            if headless and not seen:
-                table = _by_column(path, name, header, lines, ["file"], ["label"])
-                return replace(table, headless=True)
-            files = _among(header, data.file_column, FILES)
-            labels = [
-                c for c in _among(header, data.label_column, LABELS) if [c] != files
-            ]
-            files = [cell for cell in files if cell not in labels[:1]]
-            if files and labels and not headless:
-                plain = (
-                    heading_of(files[0]) in FILES[:10]
-                    and heading_of(labels[0]) in LABELS[:6]
-                )
-                table = _by_column(path, name, header, lines, files, labels)
-                return replace(table, plain=plain)
-            if files and _is_parted(header) and not seen:
-                seen = [*filter(str.strip, header)]
-                if not data.label_column and (
-                    hot := _one_hot(path, header, lines, files)
-                ):
-                    return hot
+        if media := annotations.media_of(path):
+            plain = True
+            records = annotations.of_camtrap(path, media)
+            ways: Iterable[Grid] = [grids.of_json(path, records)]
+        elif suffix in (".json", ".jsonl"):
+            if plain := annotations.is_coco(content := grids.read_json(path)):
+                content = annotations.of_coco(path, content)
+            ways = [grids.of_json(path, content)]
+        elif suffix == ".xml":
+            ways = [grids.of_json(path, annotations.of_cvat(path))]
+        else:
+            ways = grids.of_workbook(path) if suffix == ".xlsx" else grids.of_text(path)
+        header, lines = _header(ways, {*map(heading_of, chosen)})
+        plain = _has(header, PLAIN_FILES, PLAIN_LABELS)
+        if header:
+            lines = cells_under(path, header, lines)
+        elif suffix != ".xlsx":
+            lines = grids.of_list(path)
+        return LabelTable(header, _kept(path, lines), [media] if media else [])
     except (UserError, OSError) as error:
-        if plain or isinstance(error, DecisionsError):
+        if plain:
             raise
         raise NotThatTableError(str(error)) from error
-    raise NotThatTableError(f"{name} {_lack(seen, data)}")
 
 
-def _headers(path: Path) -> Iterator[tuple[list[str], Grid, bool]]:
-    """Each line that may be the header, the lines below, and whether it is made up."""
-    for lines in READERS[path.suffix.lower()](path):
-        for number, header in islice(lines, TITLE_LINES):
-            yield header, lines, number == HEADLESS
+def _header(ways: Iterable[Grid], chosen: set[str]) -> tuple[list[str], Grid]:
+    """The likeliest header and the lines below it, or no header and all lines."""
+    found: dict[int, tuple[list[str], Grid]] = {}
+    for lines in ways:
+        head = [line for line in islice(lines, TITLE_LINES) if "".join(line[1]).strip()]
+        if head:
+            found.setdefault(0, ([], chain(head, lines)))
+        for i, rank in enumerate(_ranks(head, chosen)):
+            header = [cell.strip() for cell in head[i][1]]
+            if rank:
+                found.setdefault(rank, (header, chain(head[i + 1 :], lines)))
+        if 3 in found:
+            break
+    return found[max(found)] if found else ([], iter(()))
 
 
-def _is_parted(header: list[str]) -> bool:
-    """Whether a line was split at its own separator."""
-    return bool(header[1:]) and not any(mark in "".join(header) for mark in ",;\t")
+def _ranks(head: list[Line], chosen: set[str]) -> Iterator[int]:
+    """How much like a header each line is, from 0 to 3, up to the first image."""
+    files, labels = {*FILES, *chosen}, {*LABELS, *chosen}
+    for (number, cells), (_, below) in zip(head, [*head[1:], (0, [])], strict=False):
+        if any(map(IMAGE_NAME.search, cells)):
+            return
+        filled = [cell for cell in cells if cell.strip()]
+        parted = filled[1:] and not any(mark in "".join(cells) for mark in ",;\t")
+        as_wide = len(filled) >= sum(bool(cell.strip()) for cell in below)
+        if number == grids.KEYS or _has(cells, files, labels):
+            yield 3
+        elif parted and as_wide and files.intersection(map(heading_of, cells)):
+            yield 2
+        else:
+            above = len(cells) == len(below) and any(map(IMAGE_NAME.search, below))
+            yield bool(parted and above)
 
 
-def _lack(header: list[str], data: Data) -> str:
-    if {"annotations", "data"} <= {*header}:
-        return "is Label Studio's full export; export JSON-MIN or CSV instead"
-    if header:
-        wanted = repr(data.label_column) if data.label_column else "that we know"
-        return (
-            f"has no label column {wanted}, only {abridged(header, 8)}; name the right "
-            "one as data.label-column"
-        )
-    return (
-        f"has no header line with the columns {data.file_column or 'file'} and "
-        f"{data.label_column or 'label'}; add one, or set data.file-column and "
-        "data.label-column"
-    )
+def _has(header: list[str], files: Collection[str], labels: Collection[str]) -> bool:
+    headings = {*map(heading_of, header)}
+    of_files, of_labels = headings.intersection(files), headings.intersection(labels)
+    return bool(of_files and of_labels) and len(of_files | of_labels) > 1
 
 
-def _among(header: list[str], chosen: str, usual: Sequence[str]) -> list[str]:
-    """The header's cells with the chosen heading, or else usual ones, best first."""
-    cells = {heading_of(cell): cell.strip() for cell in header}
-    return [
-        cells[key]
-        for key in ([heading_of(chosen)] if chosen else usual)
-        if key in cells
-    ]
-
-
-def _read(
-    path: Path, header: list[str], lines: Grid, files: list[str], others: dict[str, str]
-) -> tuple[list[Row], list[str]]:
-    """The rows, with `others` under new names, and the ways to a row's file."""
-    headings = [*map(heading_of, header)]
-    needed = {f"file {files[0]}": files[0]} | others
-    places = places_of(path, header, {k: [heading_of(c)] for k, c in needed.items()})
-    optional = {f"file {cell}": [heading_of(cell)] for cell in files[1:]}
-    optional |= {"folder": [*FOLDERS], "split": [*SPLITS], "decision": ["decision"]}
-    for name, choices in optional.items():
-        if found := [headings.index(one) for one in choices if one in headings]:
-            places[name] = found[0]
-    rows = [*rows_under(path, header, lines, places)]
-    ways = [f"file {cell}" for cell in files]
-    if "folder" in places:
-        for _, row in rows:
-            row["joined"] = f"{row['folder']}/{row[ways[0]]}".removeprefix("/")
-        ways.insert(0, "joined")
-    return rows, ways
-
-
-def _by_column(
-    path: Path,
-    name: str,
-    header: list[str],
-    lines: Grid,
-    files: list[str],
-    labels: list[str],
-) -> LabelTable:
-    rows, ways = _read(path, header, lines, files, {"label": labels[0]})
-    if any(row.get("decision") for _, row in rows):
-        raise DecisionsError(FROM_REVIEW)
-    table = LabelTable(rows, ways, labels[0])
-    if labels[1:]:
-        table.notices.append(
-            f"{name} has the columns {' and '.join(map(repr, labels))}, and its labels "
-            f"are taken from {labels[0]!r}; to choose, set data.label-column"
-        )
-    return table
-
-
-def _one_hot(
-    path: Path, header: list[str], lines: Grid, files: list[str]
-) -> LabelTable | None:
-    """A column of 0 and 1 for each class, if most rows have exactly one 1."""
-    cells = [cell.strip() for cell in header if heading_of(cell)]
-    cells = [
-        c for c in cells if c not in files and heading_of(c) not in FOLDERS + SPLITS
-    ]
-    try:
-        rows, ways = _read(path, header, lines, files, {f"is {c}": c for c in cells})
-    except UserError:
-        return None
-    ticked = [c for c in cells if all(r[f"is {c}"].lower() in TICKS for _, r in rows)]
-    counts: Counter[int] = Counter()
-    for _, row in rows:
-        names = [cell for cell in ticked if TICKS[row[f"is {cell}"].lower()]]
-        row["label"] = "|".join(names)
-        counts[len(names)] += 1
-    if len(ticked) < 2 or counts[1] < 0.75 * len(rows) or not rows:
-        return None
-    return LabelTable(rows, ways)
+def _kept(path: Path, lines: Grid) -> list[Line]:
+    """The lines that are not empty. Cells that are alike share their memory."""
+    filled = ((n, [*map(sys.intern, cells)]) for n, cells in lines if any(cells))
+    if len(kept := [*islice(filled, MAX_LINES + 1)]) > MAX_LINES:
+        raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines; split it")
+    return kept

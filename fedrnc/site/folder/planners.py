@@ -36,7 +36,8 @@ class Refit:
     def tasks(self, now: list[Sample], last: Plan | None, findings: Findings) -> Tasks:
         """Fill in the outline for all tasks, and erase what no longer is."""
         outline, state = self.outline, self.state
-        learned = [sample._replace(group=0, kept=False) for sample in now]
+        # Groups follow from the pictures, unless the site names them.
+        learned = [s._replace(group=s.group * outline.grouped, kept=False) for s in now]
         outline.content = hashlib.sha256(packed(learned).data).hexdigest()
         outline.revision = secrets.token_hex(8)
         if last and last.outline.content == outline.content:

@@ -39,6 +39,7 @@ def rescan(
     if plan is None or plan.outline.source != _source(snapshot, state):
         planner = planner_for(outline, state)
         samples, copies = snapshot.split(planner.fixed_sides(snapshot))
+        outline.grouped = bool(snapshot.grouping)
         tasks = planner.tasks(samples, plan, findings)
         outline.source = _source(snapshot, state)
         first = len(outline.tasks) - len(tasks)
@@ -59,6 +60,7 @@ def rescan(
 
 def _source(snapshot: FolderSnapshot, state: SiteState | None) -> str:
     digest = hashlib.sha256(packed(snapshot.samples).data)
+    digest.update(snapshot.grouping)
     digest.update(
         snapshot.outline.model_dump_json(include={"root", "settings"}).encode()
     )

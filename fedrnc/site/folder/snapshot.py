@@ -1,5 +1,6 @@
 """What a site holds now: its files, its decisions, and what remains of gone tasks."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Self
 import numpy as np
 
 from fedrnc.base.names import abridged, loose, natural
-from fedrnc.data_prep.own import layouts
 from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
 from fedrnc.data_prep.own.image_cache import Offer, sketches_of
 from fedrnc.data_prep.own.survey import Survey, survey
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.maths import likeness
+from fedrnc.maths import Array, likeness
+from fedrnc.maths.groups import joined
 from fedrnc.maths.hold_out import held_out
 from fedrnc.settings.naming import Naming
 from fedrnc.site.store.decisions import Files
@@ -55,8 +56,8 @@ class FolderSnapshot:
             names,
             offer,
             keeps_pixels=not outline.refits,
+            learned={sample.file: sample.given for sample in before},
         )
-        found.findings.errors += _on_lost_classes(before, found)
         if found.findings.errors:
             return cls(outline, found, [])
         samples = [
@@ -74,6 +75,15 @@ class FolderSnapshot:
     def kept(self) -> Counter[str]:
         """How many samples remain of each task whose folder is gone."""
         return Counter(sample.task for sample in self.samples if sample.kept)
+
+    @property
+    def grouping(self) -> bytes:
+        """Which files belong to which patients or the like, if any do."""
+        groups = self.found.groups
+        pairs = [
+            (s.file, sorted(groups[s.file])) for s in self.samples if s.file in groups
+        ]
+        return ascii(pairs).encode() if pairs else b""
 
     def _decide(self, folders: StateFolders) -> None:
         samples, overruled = self.samples, []
@@ -109,7 +119,13 @@ class FolderSnapshot:
 
         sketches = sketches_of([self.found.pictures[sample.file] for sample in files])
         near = likeness.near_groups(sketches)
-        groups = likeness.with_scenes(near, sketches, labels)
+        owners = [self.found.groups.get(sample.file, set()) for sample in files]
+        groups = likeness.with_scenes(_with_owners(near, owners), sketches, labels)
+        names = _named(groups, owners)
+        earlier = {sample.group: sample.held_out for sample in before}
+        for row, group in zip(rows, groups.tolist(), strict=True):
+            if names.get(group) in earlier:  # a patient's new images join the others
+                sides.setdefault(row, earlier[names[group]])
         held = held_out(
             groups,
             labels,
@@ -118,7 +134,11 @@ class FolderSnapshot:
             settings.hold_out,
             settings.min_samples,
         )
-        names: dict[int, int] = {}  # that no group of a gone task has
+        if names and settings.hold_out and not held.any():
+            self.found.findings.notices.append(
+                "no image is held out, since each group is too large a part of its "
+                "class; raise data.hold-out, or give data.test"
+            )
         for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):
             name = names.setdefault(group, int(samples[row].digest[:12], 16))
             samples[row] = samples[row]._replace(held_out=side, group=name)
@@ -129,18 +149,21 @@ class FolderSnapshot:
         )
 
 
-def _on_lost_classes(before: list[Sample], found: Survey) -> list[str]:
-    """A new subfolder can make the class folders at the top look like tasks."""
-    stray, sizes = layouts.stray(Path(), "a class's"), Counter(s.given for s in before)
-    lost = Counter(
-        s.given for s in before if found.findings.skipped.get(s.file) == stray
-    )
-    if not (names := sorted(name for name in lost if 2 * lost[name] > sizes[name])):
-        return []
-    return [
-        f"the class {abridged(names)} would be lost, since the folders at the top now "
-        "look like tasks; move the class folders into a task's folder, such as 1/"
-    ]
+def _with_owners(groups: Array, owners: list[set[str]]) -> Array:
+    """Join the groups, (samples,), whose samples share a patient or the like."""
+    first: dict[str, int] = {}
+    pairs = [(first.setdefault(o, i), i) for i, own in enumerate(owners) for o in own]
+    return joined(groups, sorted(pairs), lambda *_: True)
+
+
+def _named(groups: Array, owners: list[set[str]]) -> dict[int, int]:
+    """For each group of a patient or the like, a number that outlasts its files."""
+    names: dict[int, int] = {}
+    pairs = zip(owners, groups.tolist(), strict=True)
+    for owner, group in sorted((min(own), group) for own, group in pairs if own):
+        digest = hashlib.sha256(owner.encode(errors="replace")).hexdigest()
+        names.setdefault(group, int(digest[:12], 16))
+    return names
 
 
 def _of_gone_tasks(before: list[Sample], now: list[Sample], root: Path) -> list[Sample]:

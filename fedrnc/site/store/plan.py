@@ -29,6 +29,7 @@ class PlanOutline(BaseModel):
     root: Path
     settings: Settings
     refits: bool = False  # whether the method begins all tasks anew after a change
+    grouped: bool = False  # whether the site says which images belong together
     most_tasks: int | None = None  # that the run will learn
     tasks: list[TaskInfo] = []  # as the server is told
     content: str = ""  # a digest of what a refit learns from, which stays at the site

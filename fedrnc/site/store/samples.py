@@ -20,7 +20,7 @@ class Sample(NamedTuple):
     key: str = ""  # of its pixels
     decision: str | None = None  # a person's label, or "" to leave the file out
     held_out: bool = False
-    group: int = 0  # shared by near-duplicates, and by shots of one scene
+    group: int = 0  # shared by near-duplicates, one scene's shots, or a patient's
     kept: bool = False  # whether its task's whole folder is gone
 
     @property
