@@ -18,8 +18,8 @@ from fedrnc.flower.commands import ACCEPTED
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import JoinReply, Problem, TrainRequest
 from fedrnc.runs.job import Job
-from fedrnc.site.store.state import SiteState
 from fedrnc.site.control import classes
+from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import built_in
 
 TINY = {

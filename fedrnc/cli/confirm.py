@@ -8,7 +8,7 @@ import typer
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import printable
 from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard
-from fedrnc.data_prep.own.check import check
+from fedrnc.data_prep.own.survey import survey
 from fedrnc.runs.presets import for_own_data
 from fedrnc.settings.values import Values
 from fedrnc.site.control import classes
@@ -45,7 +45,7 @@ def class_names(data: Path, values: Values) -> set[str]:
         return classes.names_in(Shard(data, true_labels=True).describe()[0])
     own = {k: v for k, v in values.items() if not k.startswith("classes.")}
     settings = build_settings(for_own_data(None, own))  # names leave before a renaming
-    report = check(data, settings, several=False, keeps_pixels=False)
-    if report["errors"]:
-        raise UserError(printable(report["errors"][0]))
-    return {name for task in report["tasks"].values() for name in task}
+    found = survey(data, settings, None, keeps_pixels=False)
+    if found.findings.errors:
+        raise UserError(printable(found.findings.errors[0]))
+    return {*found.labels.values()}
