@@ -4,6 +4,7 @@ The benchmark has thousands of runs, so it calls the sites directly, without Flo
 files or a hold-out. A test holds the outcome to that of a run on the same folders.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedrnc.learning import training
 from fedrnc.maths import Array, Records
 from fedrnc.maths.head import grow_head
 from fedrnc.maths.likeness import near_groups, with_scenes
-from fedrnc.protocol.messages import TrainRequest
+from fedrnc.protocol.messages import Reply, TrainRequest
 from fedrnc.settings.architecture import Pretrained
 from fedrnc.settings.values import Values
 from fedrnc.site.client.judging import enter_verdicts, habits_of
@@ -26,6 +27,8 @@ from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import add_up
 from real.conditions import Case
 
+Listener = Callable[[str, list[Site], list[Reply]], None]  # of each round, by its phase
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -36,6 +39,7 @@ class Outcome:
     score: Array
     exchanges: int
     named: list[int]  # the sites whose labels the run warns of
+    records: Records  # the server's, at the end
 
 
 def balanced_accuracy(truth: Array, predicted: Array) -> float:
@@ -48,7 +52,8 @@ class _Site(Site):
     def __init__(self, name: str, order: TrainRequest, case: Case) -> None:
         state = SiteState.new(name, order.run, order.settings.data.size)
         state.ledger.append(0, case.given)
-        super().__init__(state, order, {}, "cpu", own_data=True)
+        secret = f"{order.settings.seed} {name}".encode()
+        super().__init__(state, order, {}, "cpu", own_data=True, secret=secret)
         self._case, self.heard = case, True
 
     def inputs(self, rows: Array) -> Array:
@@ -60,7 +65,7 @@ class _Site(Site):
         return with_scenes(near_groups(sketches), sketches, self._case.given)[rows]
 
 
-def federate(case: Case, values: Values) -> Outcome:
+def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> Outcome:
     """Run the method that these settings name. Inputs of two axes are features."""
     order, names = _order(case, values), np.unique(case.site)
     method = build_method(order.settings, order.architecture)
@@ -85,7 +90,9 @@ def federate(case: Case, values: Values) -> Outcome:
                 site.received = {name: records[name] for name in wanted}
                 site.phase, site.round, site.penalty = phase.name, number, None
                 site.seed(0, phase.name, number)
-            totals = add_up(phase.sends, records, map(phase.step, sites))
+            replies = [*map(phase.step, sites)]
+            listen(phase.name, sites, replies)
+            totals = add_up(phase.sends, records, replies)
             records |= phase.update(records, replace(totals, classes=order.classes))
             exchanges += 1
 
@@ -103,7 +110,7 @@ def federate(case: Case, values: Values) -> Outcome:
     ]
     predicted = training.logits(model, case.test_inputs).argmax(axis=1)
     accuracy = balanced_accuracy(case.test_truth, predicted)
-    return Outcome(accuracy, suggested, score, exchanges, named)
+    return Outcome(accuracy, suggested, score, exchanges, named, records)
 
 
 def _order(case: Case, values: Values) -> TrainRequest:
@@ -116,6 +123,7 @@ def _order(case: Case, values: Values) -> TrainRequest:
         pretrained=backbone if case.inputs.ndim == 2 else None,
         classes=[*map(str, range(max(case.truth.max(), case.given.max()) + 1))],
         **dict.fromkeys(["step", "last_step", "task", "due", "round"], 0),
+        summands=len(np.unique(case.site)),
         folder=".",
         run="run",
         phase="",

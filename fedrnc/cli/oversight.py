@@ -19,7 +19,10 @@ def status(state: Path) -> dict[str, Any]:
             a.model_dump(mode="json", exclude={"format"}) for a in approved
         ]
     if (spent := budget.spent(state)) is not None:
-        found["budget"] = {"epsilon": spent.epsilon, "delta": spent.delta}
+        unbounded = budget.Account.load(state).unbounded
+        epsilon = None if unbounded else spent.epsilon
+        found["budget"] = {"epsilon": epsilon, "delta": spent.delta}
+        found["budget"] |= {"unbounded": unbounded} if unbounded else {}
     return found
 
 
@@ -31,7 +34,12 @@ def lines(status: dict[str, Any]) -> Iterator[str]:
             f"Approved on {approval['time'][:10]}: {approval['digest']} "
             f"({abridged(approval['modules']) or approval['entry']})."
         )
-    if spent := status.get("budget"):
+    if (spent := status.get("budget")) and "unbounded" in spent:
+        yield (
+            "Privacy budget spent: no epsilon holds, since the site also replied "
+            f"without a budget in {abridged(spent['unbounded'])}."
+        )
+    elif spent:
         yield (
             f"Privacy budget spent: epsilon {spent['epsilon']:.3g} "
             f"at delta {spent['delta']:.3g}."

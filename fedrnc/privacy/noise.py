@@ -6,6 +6,7 @@ the releases are as private as one with the summed cost. dp-accounting relates t
 cost of one release to ε and δ.
 """
 
+import hashlib
 import math
 import os
 from collections.abc import Callable
@@ -32,11 +33,34 @@ def epsilon_of(cost: float, delta: float) -> float:
     return _root(lambda epsilon: _delta(cost, epsilon) - delta, 0, 100 * (1 + cost))
 
 
+def total_noise(sites: int, secure: bool) -> float:
+    """Return the noise in a total over so many sites, in units of σ.
+
+    Each adds all of σ, or in a secure sum so much that any n - 1 of them have it.
+    """
+    return math.sqrt(sites / max(sites - 1, 1) if secure else sites)
+
+
 def secret_noise(shape: tuple[int, ...]) -> Array:
     """Standard normal values from the operating system's randomness, never a seed's."""
     bits = np.frombuffer(os.urandom(8 * math.prod(shape)), np.uint64) >> 12
     values: Array = scipy.special.ndtri((bits + 0.5) / 2**52)
     return values.reshape(shape)
+
+
+def keyed_noise(key: bytes, shape: tuple[int, ...]) -> Array:
+    """Nearly normal float32 values that the same key gives again, by SHAKE-128.
+
+    They have 16 bits each, which is quick, and too coarse for a budget.
+    """
+    places = np.frombuffer(hashlib.shake_128(key).digest(2 * math.prod(shape)), "<u2")
+    values: Array = _quantiles()[places]
+    return values.reshape(shape)
+
+
+@cache
+def _quantiles() -> Array:
+    return np.asarray(scipy.special.ndtri((np.arange(2**16) + 0.5) / 2**16), "f4")
 
 
 def _delta(cost: float, epsilon: float) -> float:

@@ -43,6 +43,7 @@ class Problem(StrEnum):
     READ_ONLY = "it may not write to its state folder"
     DIVERGED = "its training diverged; lower train.lr, in a new run"
     UNSUITED = "the method and its settings do not suit its data; see its log"
+    RECORDS = "it was sent other records or shapes than the method declares"
     TOO_MANY = "the method would remember more samples than buffer.size"
     OVERFLOW = "its values are not finite, or too large for a secure sum"
     KEYS = "a secure sum needs its provisioned key; start it with `fedrnc site`"
@@ -59,6 +60,7 @@ class Problem(StrEnum):
     POLICY_SECURE = "its policy requires privacy.secure-sum=true"
     POLICY_PEERS = "its policy requires more peers in a secure sum"
     POLICY_NOISE = "its policy requires a privacy.epsilon within its budget"
+    POLICY_BLUR = "its policy requires privacy.blur=true"
     POLICY_DROP = "its policy has a budget, so only the site itself may drop a class"
     POLICY_IMAGES = "its policy does not allow images to be rebuilt"
     POLICY_GENERATORS = "its policy does not allow generators or generated images"
@@ -119,6 +121,7 @@ class TrainRequest(Request):
     classes: list[str]
     sigma: float = Field(default=0, ge=0)  # of a budget's noise, in units of a bound
     masking: Masking | None = None
+    summands: int = Field(default=1, ge=1)  # the sites among which a reply is hidden
 
     @property
     def place(self) -> tuple[int, int]:

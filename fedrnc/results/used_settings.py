@@ -23,6 +23,9 @@ def used_settings(result: Result) -> Values:
         unused |= {"train.shift", "train.flip", "train.mixed-precision"}
     else:
         unused.add("model.precision")
+    blurs = any(spec.blurs for spec in specs_of(method))
+    if not blurs or values.get("privacy.epsilon"):
+        unused.add("privacy.blur")
     if not (noisy := values.get("privacy.epsilon")):
         unused.add("privacy.delta")
     if values["data.test"] or noisy or not own:

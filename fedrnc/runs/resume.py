@@ -73,6 +73,8 @@ def refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     free = MAY_CHANGE | {key for key in MAY_MOVE if stored[key] and asked[key]}
     idle = built_in().keys() - {spec.name for spec in specs_of(stored["method"])}
     free |= idle_keys(stored, idle)
+    if asked["data.test"] and (stored["data.sites"] or not simulated):
+        free.add("data.test")
     if stored["privacy.epsilon"] and asked["privacy.epsilon"]:
         free.add("privacy.epsilon")
     if (stored["data.sites"] or not simulated) and not counts_clients(stored["method"]):

@@ -105,7 +105,7 @@ class Layout:
         if how is None or array.dtype.kind != "f":
             return 2**46
         if how.bound:
-            return how.bound * self.size
+            return how.longest(self.size, array.size)
         if name == "weights" and how.weight == SAMPLES and key in self.weights:
             return GROWTH * float(np.abs(self.weights[key]).max(initial=1)) * self.size
         return UNBOUNDED * self.size

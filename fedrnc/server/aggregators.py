@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from fedrnc.base.errors import UserError
 from fedrnc.maths import Records
+from fedrnc.privacy.noise import total_noise
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import (
     NoAnswerError,
@@ -83,6 +84,7 @@ class Aggregator(ABC):
             classes=state.classes.names,
             sigma=plan.sigma,
             masking=masking,
+            summands=max(len(attempt.asked), 1),
         )
         content = wire.content(request, records)
         return self.dispatcher.message(attempt.nodes[site], "train", content)
@@ -104,7 +106,7 @@ class Plain(Aggregator):
     def _add_up(self, attempt: Attempt, replies: Iterable[Message]) -> None:
         sound = attempt.capped(attempt.check(replies, self.records))
         totals = add_up(attempt.plan.phase.sends, self.records, sound)
-        noise = attempt.plan.sigma * len(attempt.accepted) ** 0.5  # each adds its own
+        noise = attempt.plan.sigma * total_noise(len(attempt.accepted), secure=False)
         attempt.totals = replace(totals, classes=self.state.classes.names, noise=noise)
 
 
@@ -205,7 +207,8 @@ class Secure(Aggregator):
                 "lies; the server cannot tell which"
             ) from error
         classes = self.state.classes.names
-        attempt.totals = Totals(sums, summary.samples, [], classes, attempt.plan.sigma)
+        noise = attempt.plan.sigma * total_noise(len(held.survivors), secure=True)
+        attempt.totals = Totals(sums, summary.samples, [], classes, noise)
 
     def _layout(
         self, attempt: Attempt, terms: Terms, size: int

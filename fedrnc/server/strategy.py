@@ -76,7 +76,7 @@ class ContinualStrategy(Strategy):
         return Result()
 
     def _refit(self) -> None:
-        self.rounds.budget.check_left()  # while the last model is still there
+        self._check_budget(new_fit=True)  # while the last model is still there
         say("fitting anew, on what the sites hold now")
         self.state.start_over()
         headless = head_of(only_classes(self.records["weights"], slice(0)))
@@ -84,8 +84,14 @@ class ContinualStrategy(Strategy):
         self.records["weights"] = headless
 
     def _begin_task(self) -> None:
-        self.rounds.budget.check_left()
+        self._check_budget(new_fit=not self.state.classes.names)
         self.lifecycle.begin_task()
+
+    def _check_budget(self, new_fit: bool) -> None:
+        budget, rounds = self.rounds.budget, self.rounds.schedule.rounds
+        budget.check_left()
+        if new_fit:
+            budget.check_worth(sum(bool(phase.sums) for phase, _ in rounds))
 
     def _continue_task(self, grid: Grid) -> None:
         """Run the open task's rounds and score it, unless the fit becomes stale."""

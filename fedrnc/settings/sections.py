@@ -274,6 +274,7 @@ class Privacy(Section):
     secure_sum: bool = False
     epsilon: Epsilon | None = None
     delta: Delta = DELTA
+    blur: bool = True
 
     @property
     def hides(self) -> bool:

@@ -9,7 +9,7 @@ from fedrnc import learning
 from fedrnc.base.errors import UserError
 from fedrnc.base.seeding import generator
 from fedrnc.maths import Arrays
-from fedrnc.maths.head import empty_head, with_head
+from fedrnc.maths.head import Shapes, empty_head, with_head
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies import continual, fedrnc, one_task
@@ -101,9 +101,14 @@ def generated_by(method: str) -> list[str]:
 def first_weights(settings: Settings, architecture: Architecture) -> Arrays:
     """A new run's model, under the learner's kind of head, which has no class yet."""
     weights = learning.models.initial_weights(architecture, settings.seed)
-    kind, features = classes_of(settings.method)[0], weights["head.weight"].shape[1]
-    shapes = kind.spec.head(options_of(kind, settings), features)
+    shapes = head_shapes(settings, features=weights["head.weight"].shape[1])
     return with_head(weights, empty_head(shapes))
+
+
+def head_shapes(settings: Settings, features: int) -> Shapes:
+    """Return the shape of a class's row in each array of the learner's head."""
+    kind = classes_of(settings.method)[0]
+    return kind.spec.head(options_of(kind, settings), features)
 
 
 def build_method(settings: Settings, architecture: Architecture) -> Method:

@@ -10,7 +10,8 @@ from dp_accounting import GaussianDpEvent
 from dp_accounting.pld import PLDAccountant
 
 from fedrnc.base.errors import UserError
-from fedrnc.privacy.noise import cost_of, secret_noise
+from fedrnc.cli.status import show
+from fedrnc.privacy.noise import cost_of, epsilon_of, secret_noise
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import Summary
 from fedrnc.runs.budget import Budget as ServersBudget
@@ -24,6 +25,8 @@ from tests import farm
 from tests.grid import DirectGrid, request_in, run
 from tests.privacy.sites import deployed, train
 from tests.privacy.test_secure_runs import SECOND, SECURE, at_step, failing, kind_of
+
+PLAIN = {"privacy.secure-sum": False}
 
 
 @pytest.fixture
@@ -55,10 +58,11 @@ def test_the_noise_is_normal_and_owes_nothing_to_a_seed():
     np.testing.assert_allclose(quantiles, [-3, -1, 0, 2], atol=0.08)
 
 
-@pytest.mark.parametrize(("values", "parts"), [({}, 3), (SECURE, 1)])
+@pytest.mark.parametrize(("values", "parts"), [(PLAIN, 3), (SECURE, 3 / 2)])
 def test_the_totals_carry_the_noise_that_the_library_asks_for(
     tmp_path, private, monkeypatch, values, parts
 ):
+    """In a secure sum, the two other sites' parts alone must make up σ."""
     errors, descend = [], private_fit._descend
 
     def measured(records, totals):
@@ -108,7 +112,7 @@ def test_copies_of_an_image_count_once(tmp_path, private):
     assert sorted(counts.round()) == [24, 24, 52]
 
 
-@pytest.mark.parametrize("values", [{}, SECURE])
+@pytest.mark.parametrize("values", [PLAIN, SECURE])
 def test_stops_cost_nothing_and_give_no_second_draw(tmp_path, private, values):
     seen, sent, result = set(), {}, None
 
@@ -164,7 +168,7 @@ def test_the_budget_is_kept_across_runs(tmp_path, private):
 
 
 @pytest.mark.parametrize("noise", [0, 1e-3, 1.5])
-@pytest.mark.parametrize("values", [{}, SECURE])
+@pytest.mark.parametrize("values", [PLAIN, SECURE])
 def test_a_server_that_asks_for_less_noise_is_stopped(
     tmp_path, private, monkeypatch, values, noise
 ):
@@ -237,7 +241,9 @@ def test_the_servers_arrays_cannot_count_a_sites_images(tmp_path, private, monke
 
     monkeypatch.setattr(private_fit, "_begin", one_for_each_image)
     farm.first_task(tmp_path / "sites")
-    with pytest.raises(UserError, match="0 of 2 sites answered"):
+    with pytest.raises(
+        UserError, match=r"0 of 2 sites answered.*other records or shapes"
+    ):
         farm.train(tmp_path, private)
 
 
@@ -257,3 +263,60 @@ def test_a_stored_reply_of_other_shapes_does_not_cancel_the_masks():
 def test_another_method_is_refused_by_name(tmp_path, private):
     with pytest.raises(UserError, match="fedrnc-plus does not bound what one image"):
         run(tmp_path, private | {"method": "fedrnc-plus"})
+
+
+@pytest.mark.parametrize("rows", [48, 52])
+def test_a_closing_head_of_another_kind_cannot_count_a_sites_images(
+    tmp_path, private, rows
+):
+    """An autoencoder's layer of as many rows as the site has images would broadcast."""
+
+    def forge(message, answer):
+        if (request := request_in(message)) and request.phase == "closing":
+            head = {"head.bias": np.zeros(3, "f4"), "head.x": np.zeros((rows, 4), "f4")}
+            message.content["classifier"] = wire.packed(head)
+            failures.append((reply := answer()).error.reason)
+            return reply
+        return answer()
+
+    failures = []
+    farm.first_task(tmp_path / "sites")
+    with pytest.raises(UserError, match="other records or shapes"):
+        farm.train(tmp_path, private | PLAIN, DirectGrid.simulating(2, intercept=forge))
+    assert failures == ["RECORDS", "RECORDS"]
+
+
+def test_without_a_budget_in_its_policy_a_site_joins_a_second_run(tmp_path, private):
+    grid = deployed(tmp_path, policy(private).replace("epsilon = 4", ""))
+    for out in "ab":
+        train(tmp_path / out, private | PLAIN, grid)
+    both = epsilon_of(2 * cost_of(4, 1e-5), 1e-5)
+    assert spent(tmp_path / "state/north") == pytest.approx(both)
+
+
+def test_no_epsilon_holds_after_a_run_without_a_budget(tmp_path, private, capsys):
+    grid = deployed(tmp_path, policy(private).replace("epsilon = 4", ""))
+    train(tmp_path / "a", private | PLAIN, grid)
+    train(tmp_path / "b", private | PLAIN | {"privacy.epsilon": None}, grid)
+    assert spent(tmp_path / "state/north") == np.inf
+    show(tmp_path / "state/north", as_json=False)
+    assert "no epsilon holds" in capsys.readouterr().out
+
+
+def test_a_hopeless_fit_stops_before_it_spends(tmp_path, private):
+    farm.first_task(tmp_path / "sites")
+    with pytest.raises(UserError, match="the noise would drown them"):
+        farm.train(tmp_path, private | {"privacy.epsilon": 0.3})
+    assert budget.spent(tmp_path / "run/sites/north") is None
+    assert farm.train(tmp_path, private, resume=True)["privacy"]["epsilon"] == 4
+
+
+def test_test_images_can_be_added_on_a_resume(tmp_path, private):
+    farm.first_task(tmp_path / "sites")
+    first = farm.train(tmp_path, values := private | {"privacy.epsilon": 500})
+    for colour in ("red", "blue"):
+        farm.add(tmp_path / "test" / colour, colour, 5, start=100)
+    values |= {"data.test": str(tmp_path / "test")}
+    later = farm.train(tmp_path, values, resume=True)
+    assert later["weights_sha256"] == first["weights_sha256"]
+    assert (first["accuracy"], later["accuracy"]) == (None, 100)

@@ -12,11 +12,13 @@ from fedrnc.strategies.fedrnc.sums.ridge import triangle
 from fedrnc.strategies.fedrnc.sums.verdicts import verdicts
 from tests.clouds import accuracy, clouds, deal, fit, predict, sums_site
 
+EXACT = {"privacy.blur": False}
+
 
 @pytest.mark.parametrize("count", [10, 100])
 def test_without_mending_the_sites_reach_what_one_site_with_all_features_does(count):
     labels = np.repeat(np.arange(4), [600, 400, 150, 50])
-    features, values = clouds(labels, spread=1.5), {"fedrnc-sums.mend": False}
+    features, values = clouds(labels, spread=1.5), {"fedrnc-sums.mend": False} | EXACT
     one, many = (fit(deal(features, labels, n, values))[0] for n in (1, count))
     assert np.abs(predict(many, features) - predict(one, features)).mean() < 0.01
 
@@ -140,7 +142,7 @@ def test_scores_are_the_chance_that_a_label_is_wrong():
 @pytest.mark.parametrize("each", [5, 5000])
 def test_clean_labels_stay_with_few_images_or_many(each):
     labels = np.arange(4 * each) % 4
-    [site] = sites = [sums_site(clouds(labels), labels, 4)]
+    [site] = sites = [sums_site(clouds(labels), labels, 4, EXACT if each == 5 else {})]
     assert accuracy(fit(sites)[0], 4) > (0.85 if each == 5 else 0.98)
     assert np.mean((site.ledger.label != labels) | ~site.ledger.trusted) <= 0.01
 

@@ -31,7 +31,7 @@ from fedrnc.secure_sum.fixed_point import MASKED, NOISY_SIZE, Layout
 from fedrnc.secure_sum.messages import Masked, Masking
 from fedrnc.secure_sum.party import require
 from fedrnc.site.client.node import Node
-from fedrnc.site.control.budget import Account, Release
+from fedrnc.site.control.budget import Account, Release, note_unbounded
 from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, Phase
@@ -118,13 +118,22 @@ class WithinBudget(Filter):
         if not budget.allows(cost := cost_of(privacy.epsilon, privacy.delta)):
             raise SiteError(Problem.POLICY_NOISE)
         with failing_as(Problem.STATE_DAMAGED):
-            before = Account.load(self.node.folders.shared).cost(but=request.run)
+            account = Account.load(self.node.folders.shared)
+        before = account.counted(budget, request.run) - account.cost(request.run)
         if not budget.allows(before + cost):
             raise SiteError(Problem.BUDGET_SPENT)
 
     def process(self, outgoing: Outgoing) -> None:
         reply = outgoing.reply  # only a benchmark has `labels`
         outgoing.reply = Reply(reply.records, Summary(labels=reply.summary.labels))
+
+
+class Unbounded(Filter):
+    """Notes in the site's account that it has replied without a budget."""
+
+    def process(self, outgoing: Outgoing) -> None:
+        if not self.node.simulated:  # there, a state folder has one run
+            note_unbounded(self.node.folders.shared, outgoing.request.run)
 
 
 class Noisy(BaseModel):
@@ -166,13 +175,16 @@ class Share(Filter):
 
 
 class PartialNoise(Filter):
-    """Adds the site's part of a secure sum's noise, which is paid at the unmasking."""
+    """Adds the site's part of a secure sum's noise, which is paid at the unmasking.
+
+    A peer can take its own part out of the total, so the others' must be enough.
+    """
 
     def process(self, outgoing: Outgoing) -> None:
         with self.node.participant.secrets() as secrets:
             terms = secrets.party.terms(outgoing.masking.session)
-            require(terms.threshold == len(terms.sites), "the sum could lack noise")
-        part = outgoing.request.sigma / math.sqrt(terms.threshold)
+            require(1 < terms.threshold == len(terms.sites), "the sum could lack noise")
+        part = outgoing.request.sigma / math.sqrt(terms.threshold - 1)
         outgoing.reply = replace(outgoing.reply, records=_noisy(outgoing, part))
         outgoing.release = _release(outgoing) if outgoing.phase.sums else None
 
@@ -210,8 +222,8 @@ class Mask(Filter):
 
 
 CHAINS: dict[tuple[bool, bool], list[type[Filter]]] = {  # by secure sums, and a budget
-    (False, False): [Minimum],
-    (True, False): [RoundedSizes, Minimum, Share, Mask],
+    (False, False): [Minimum, Unbounded],
+    (True, False): [RoundedSizes, Minimum, Unbounded, Share, Mask],
     (False, True): [RoundedSizes, WithinBudget, WholeNoise],
     (True, True): [RoundedSizes, WithinBudget, Share, PartialNoise, Mask],
 }

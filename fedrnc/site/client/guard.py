@@ -12,6 +12,7 @@ from fedrnc.protocol.messages import (
     Request,
     SecureSumRequest,
     SiteError,
+    TrainRequest,
     failing_as,
 )
 from fedrnc.settings.architecture import Architecture, Pretrained
@@ -40,6 +41,9 @@ def admitted(node: Node, asked: Asked) -> Asked:
     if asked.pretrained and not isinstance(asked, SecureSumRequest):
         with failing_as(Problem.MODEL):
             changes["pretrained"] = _own_description(node.policy, asked.architecture)
+    if isinstance(asked, TrainRequest):  # only its peers in a secure sum hide a reply
+        peers = len(asked.masking.dealt) if asked.masking else 0
+        changes["summands"] = min(asked.summands, 1 + peers)
     return asked.model_copy(update=changes)
 
 
@@ -94,6 +98,13 @@ def _objections(policy: Policy, plugins: set[str], asked: Request) -> Iterator[P
             yield Problem.POLICY_IMAGES
         if not policy.generators and generated_by(settings.method):
             yield Problem.POLICY_GENERATORS
+        exact = not (privacy.blur or privacy.epsilon)
+        if (
+            policy.blur
+            and exact
+            and any(s.blurs for s in inherited_specs(settings.method))
+        ):
+            yield Problem.POLICY_BLUR
     if policy.secure_sum and not privacy.secure_sum:
         yield Problem.POLICY_SECURE
     if policy.epsilon and not privacy.epsilon:

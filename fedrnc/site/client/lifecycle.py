@@ -12,7 +12,7 @@ from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.protocol.progress import counted, muted
 from fedrnc.site.folder.data import SiteData
 from fedrnc.site.store.state import SiteState
-from fedrnc.strategies.catalogue import refits
+from fedrnc.strategies.catalogue import build_method, refits
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
@@ -133,10 +133,12 @@ class Refit(Lifecycle):
         return rows, self.site.inputs(rows)
 
     def fit_alone(self) -> Arrays:
-        alone = copy.copy(self.site)
+        alone, settings = copy.copy(self.site), self.site.settings
+        exact = settings.privacy.model_copy(update={"blur": False})  # nothing is sent
+        alone.settings = settings.model_copy(update={"privacy": exact})
         alone.ledger, alone.stored = copy.deepcopy(self.ledger), {}
         records = {"weights": self.site.received["weights"]}
-        for phase in self.method.phases():
+        for phase in build_method(alone.settings, alone.architecture).phases():
             for _ in range(phase.rounds):
                 if phase.until(records):
                     break

@@ -2,13 +2,14 @@
 
 import logging
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from fedrnc import learning
+from fedrnc import learning, storage
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import SITE_NAME, listed
 from fedrnc.data_prep.benchmark.shards import site_name
@@ -37,6 +38,7 @@ from fedrnc.site.store.state import STATE, SiteState
 log = logging.getLogger(__name__)
 
 NodeConfig = Mapping[str, bool | int | float | str]
+SECRET = "secret.key"  # in the state folder
 OPTIONAL = ("keys", "policy")  # paths in it
 
 
@@ -95,18 +97,25 @@ class Node:
             self.name, self.folders.run, self.simulated, self.keys, peers
         )
 
+    def secret(self, settings: Settings) -> bytes:
+        """Return the secret behind its blur. A simulated site's follows the seed."""
+        if self.simulated:
+            return f"{settings.seed} {self.name}".encode()
+        if not (path := self.folders.shared / SECRET).exists():
+            storage.write_atomically(path, secrets.token_bytes(32), private=True)
+        return path.read_bytes()
+
     def pay(self, settings: Settings, release: Release) -> None:
         """Charge a release to the site's account before it leaves, or refuse it."""
         charge(self.folders.shared, release, self.budget(settings))
 
     def budget(self, settings: Settings) -> Budget:
-        """Return the budget of all its runs: its policy's, or else this run's."""
-        source = (
-            self.policy if self.policy and self.policy.epsilon else settings.privacy
-        )
-        if source.epsilon is None:
+        """Return its policy's budget for all runs, or else this run's for itself."""
+        if self.policy and self.policy.epsilon:
+            return Budget(self.policy.epsilon, self.policy.delta)
+        if settings.privacy.epsilon is None:
             raise SiteError(Problem.POLICY_NOISE)
-        return Budget(source.epsilon, source.delta)
+        return Budget(settings.privacy.epsilon, settings.privacy.delta, per_run=True)
 
     def open_state(self, request: TrainRequest) -> SiteState:
         """Load the stored state, if it is the one that the server expects."""

@@ -5,6 +5,7 @@ import torch
 from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
+from fedrnc.site.client.inbound import check_received
 from fedrnc.site.client.lifecycle import lifecycle_for
 from fedrnc.site.client.node import Node
 from fedrnc.site.client.scorer import score_labels
@@ -25,31 +26,24 @@ def take_step(
     torch.set_num_threads(settings.threads)
     with failing_as(Problem.DEVICE):
         device = choose_device(node.device or settings.device)
-    if (
-        state.header.fit_number != request.fit_number
-    ):  # only the features outlast starting over
-        if state.samples:
-            RetainedSamples.load(node.folders.run).including(state).save(
-                node.folders.run
-            )
-        state = SiteState.new(node.name, request.run, settings.data.size)
+    with failing_as(Problem.UNSUITED):  # whatever the server has checked
+        check_method(settings, own_data=source.own)
+    method = build_method(settings, request.architecture)
+    phase = next(p for p in phases_of(method) if p.name == request.phase)
+    with failing_as(Problem.MODEL):
+        check_received(received, request, phase)
+
+    if state.header.fit_number != request.fit_number:
+        state = _started_over(state, node, request)
     with failing_as(Problem.DATA):
         data = source.open(state, settings)
         truth = data.truth()
         if data.fingerprint(state.header.begun) != state.header.files:
             raise SiteError(Problem.STATE_LOST)
-    with failing_as(Problem.UNSUITED):  # whatever the server has checked
-        check_method(settings, own_data=source.own)
-    method = build_method(settings, request.architecture)
-    site, header = Site(state, request, received, device, source.own), state.header
-    header.fit_number, header.step, header.classes = (
-        request.fit_number,
-        request.step,
-        request.classes,
-    )
+    site = Site(state, request, received, device, source.own, node.secret(settings))
+    header = state.header
+    (header.fit_number, header.step), header.classes = request.place, request.classes
     lifecycle = lifecycle_for(settings.method)(state, site, data, method)
-
-    phase = next(p for p in phases_of(method) if p.name == request.phase)
     lifecycle.reach(request.due)
     if phase.after_task:
         lifecycle.end()
@@ -72,6 +66,13 @@ def take_step(
         counts["samples"] = len(state.ledger.clean)
     header.summary, state.sent = reply.summary.model_copy(update=counts), reply.records
     return state
+
+
+def _started_over(state: SiteState, node: Node, request: TrainRequest) -> SiteState:
+    """Return an empty state. Only the features outlast a fit."""
+    if state.samples:
+        RetainedSamples.load(node.folders.run).including(state).save(node.folders.run)
+    return SiteState.new(node.name, request.run, request.settings.data.size)
 
 
 def _weighs_by_samples(phase: Phase) -> bool:

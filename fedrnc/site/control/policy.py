@@ -23,6 +23,7 @@ TEMPLATE = """\
 # min-peers = 4                           # the fewest other sites in such a sum
 # epsilon = 4                             # the privacy budget, over all runs
 # delta = 1e-5
+blur = true                               # false allows exact sums of features
 rebuild-images = false                    # true allows the method glfc
 generators = false                        # true allows target, fedcbc and af-fcl
 """
@@ -39,6 +40,7 @@ class Policy(Section):
     min_peers: PositiveInt = 1
     epsilon: Epsilon | None = None
     delta: Delta = DELTA
+    blur: bool = True
     rebuild_images: bool = False
     generators: bool = False
 

@@ -18,7 +18,7 @@ from fedrnc.strategies.interface.method import Denoiser
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options, Spec
-from fedrnc.strategies.shared.class_means import PROTOTYPES
+from fedrnc.strategies.shared.class_means import PROTOTYPES, prototype_template
 from fedrnc.strategies.shared.warm_up import warmed_up
 
 
@@ -78,6 +78,7 @@ class FedRNC(Denoiser):
                 corrected,
                 step=relabel_then_train,
                 receives=(*corrected.receives, "prototypes"),
+                expects={**corrected.expects, "prototypes": prototype_template},
             ),
         ]
 

@@ -39,6 +39,9 @@ class Phase:
     """From the server's records and the round's totals, the records to store."""
     receives: tuple[str, ...] = ()
     """Which of the server's records ride down with the weights, once they exist."""
+    expects: Mapping[str, Template] = field(default_factory=dict)
+    """For such a record, from all that a site receives: the keys that it may have, in
+    their shapes. A site refuses any other before it touches its data."""
     choose: Callable[[Draw], list[str]] = at_random
     """Who takes part."""
     after_task: bool = False

@@ -34,6 +34,7 @@ class Site:
         received: Records,
         device: str,
         own_data: bool,
+        secret: bytes = b"",
     ) -> None:
         self.name = state.header.site
         self.ledger = state.ledger
@@ -47,6 +48,8 @@ class Site:
         self.classes = len(request.classes)
         self.received = received
         self.own_data = own_data  # whether the images are the site's own
+        self.secret = secret  # for noise that the server must not know
+        self.summands = request.summands
         self.heard = request.last_step == state.header.step  # its last reply was taken
         self.penalty: learning.training.Loss | None = (
             None  # a denoiser's, added to any loss

@@ -63,6 +63,10 @@ class Spec:
     refits: bool = False
     """Whether its model is a function of what the sites hold now. A site then keeps
     each frozen feature and no image, and the run starts over after any change."""
+    blurs: bool = False
+    """Whether, under `privacy.blur` and no budget, it adds some noise to its sums."""
+    other_head: bool = False
+    """Whether its `classifier` is another kind of head than the one that it trains."""
     clips: bool = False
     """Whether, under `privacy.epsilon`, it sends only sums with a bound, to which each
     sample adds what depends on nothing but that sample and the server's records."""

@@ -1,5 +1,6 @@
 """Records that are only ever added up, so that a method sees no single site's."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 
@@ -26,6 +27,8 @@ class Sum:
     bound: float | None = None
     """The most that one sample can add to the Euclidean length of the weighted record,
     if there is such a limit. A site that exceeds it is left out."""
+    blur: float = 0
+    """The most noise that a site itself adds to each value, in bounds."""
     dtype: type[np.floating] = np.float64
     """The type of the total."""
 
@@ -60,8 +63,12 @@ class Sum:
         parts = self.weighted(record, samples)
         squares = sum(np.square(part, dtype=np.float64).sum() for _, part in parts)
         size = sum(value.size for value in record.values())
-        longest = owned + noise * (size**0.5 + 8)  # noise exceeds that once in 1e14
-        return bool(squares <= (1.001 * self.bound * longest) ** 2)
+        return bool(squares <= (1.001 * self.longest(owned, size, noise)) ** 2)
+
+    def longest(self, samples: int, values: int, noise: float = 0) -> float:
+        """Bound the length of a record of so many values, but for once in 1e14."""
+        assert self.bound
+        return self.bound * (samples + (noise + self.blur) * (math.sqrt(values) + 8))
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class FedCBC(FedAvg):
 
     spec = Spec(
         name="fedcbc",
+        other_head=True,
         summary="An autoencoder for each class, over features that stay fixed.",
         options=FedCBCOptions,
         sends={

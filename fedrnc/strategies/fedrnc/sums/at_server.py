@@ -21,7 +21,7 @@ from fedrnc.strategies.fedrnc.sums.calibration import (
 )
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS, SINGLES
 from fedrnc.strategies.fedrnc.sums.noise import FIRST_BELIEF, RATES
-from fedrnc.strategies.fedrnc.sums.regression import Problem, Search, between
+from fedrnc.strategies.fedrnc.sums.regression import Problem, Search
 from fedrnc.strategies.fedrnc.sums.ridge import Grams, Scaling
 from fedrnc.strategies.interface.records import like_head
 from fedrnc.strategies.interface.sums import Totals
@@ -30,6 +30,7 @@ MAX_CLASSES = 2000
 WORTH_REWEIGHING = 1.2  # times the effective number of labels
 # A softmax learns from its unsure samples alone, so it needs more of ridge's penalty.
 PENALTY_FACTOR = 12
+BLURRED_FACTOR = 36  # under blur, where it would otherwise follow the gradient's noise
 TOLERANCE = 1e-3  # a descent ends when the loss per sample can fall by less
 SOME = 1e-3  # a count above this is not rounding
 
@@ -79,7 +80,7 @@ def _check_classes(names: list[str], classes: Array) -> None:
 def fit_ridge(records: Records, totals: Totals) -> Records:
     """A head without each fold, and one without each pair, from the given labels."""
     fit, plain = records["fit"], totals.sums["labelled"]["sums"]
-    grams, scaling = Grams.of(totals.sums["gram"]["triangles"])
+    grams, scaling = Grams.of(totals.sums["gram"]["triangles"], plain)
     tested, outs = scaling.of_sums(plain[:, fit["classes"]]), [*SINGLES, *PAIRS]
     whole = tested.sum(axis=0)
     trained = np.stack([whole - tested[[*out]].sum(axis=0) for out in outs])
@@ -160,8 +161,9 @@ def begin_folds(records: Records, totals: Totals) -> Records:
     heads = grams.heads(trained, SINGLES, tested, penalty)
     heads *= records["calibration"]["sharpness"] / USUAL_SHARPNESS
     scale = records["calibration"] | {"sharpness": np.array(USUAL_SHARPNESS)}
+    penalty *= BLURRED_FACTOR if grams.blurred else PENALTY_FACTOR
     lowers = [
-        grams.factor(out, PENALTY_FACTOR * penalty, between(sums))
+        grams.factor(out, penalty, sums)
         for out, sums in zip(
             [*SINGLES, ()], [*trained, tested.sum(axis=0)], strict=True
         )

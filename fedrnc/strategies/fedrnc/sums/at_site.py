@@ -10,6 +10,7 @@ from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.fedrnc.sums import calibration, folds, ridge
+from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES, Calibration
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS
 from fedrnc.strategies.fedrnc.sums.noise import (
@@ -32,11 +33,15 @@ def send_moments(site: Site) -> Reply:
     rows = shareable(site, rows[ledger.trusted[rows]])  # a person may exclude some
     labels, features = ledger.label[rows], site.inputs(rows)
     copies, groups = folds.near_copies(features, labels, site.groups(rows))
+    salt = b""
+    if site.settings.privacy.blur:
+        blur = Blur.of(site.secret, features, labels, site.classes)
+        site.stored["blur"], salt = vars(blur), blur.key.tobytes()
     site.stored["fit"] = {
         "rows": rows,
         "labels": labels,
         "copies": copies,
-        "folds": folds.folds_of(groups, features, labels, least_samples(site)),
+        "folds": folds.folds_of(groups, features, labels, least_samples(site), salt),
         "weight": np.array(1, "f4"),
     }
     return _reply(site, _moments(site))
@@ -49,9 +54,17 @@ def send_weighted_moments(site: Site) -> Reply:
 
 
 def _moments(site: Site) -> Records:
+    """Blurred, it has one Gram matrix: five would need five times the noise."""
     own, inputs = site.stored["fit"], _inputs(site)
-    triangles = [ridge.triangle(inputs[own["folds"] == fold]) for fold in range(FOLDS)]
     sums = _by_fold(own, one_hot(own["labels"], site.classes), inputs)
+    if blur := _blur(site):
+        sums += blur.lasting("given")
+        triangles = [
+            ridge.triangle(blur.gram(inputs, sums.sum(axis=(0, 1)), site.summands))
+        ]
+    else:
+        parts = (inputs[own["folds"] == fold] for fold in range(FOLDS))
+        triangles = [ridge.triangle(part.T @ part) for part in parts]
     return {"gram": {"triangles": np.stack(triangles)}, "labelled": {"sums": sums}}
 
 
@@ -174,6 +187,8 @@ def send_fold_targets(site: Site) -> Reply:
             soft = np.where(known[given, None], soft, one_hot(given, len(head)))
             trained[fold] += soft.T @ part
     tested = _by_fold(own, own["soft"], inputs)
+    trained += _of_other_folds(np.add(*_noise(site, "soft", "trained")))
+    tested += np.add(*_noise(site, "soft", "tested"))
     return _reply(site, {"labelled": {"trained": trained, "tested": tested}})
 
 
@@ -182,24 +197,32 @@ def send_fold_gradients(site: Site, options: SumsOptions) -> Reply:
     own, inputs = site.stored["fit"], _inputs(site)
     own["logits"] = _held_out(site, inputs)
     parts = [own["folds"] != fold for fold in range(FOLDS)]
+    noise = [*map(_of_other_folds, _noise(site, "predicted"))]
     sums, belief = _judged(site, options)
-    return _reply(site, sums | _gradients(site, inputs, parts), belief)
+    return _reply(site, sums | _gradients(site, inputs, parts, *noise), belief)
 
 
 def send_targets(site: Site) -> Reply:
     """The class sums for the final head, under the last soft labels."""
     sums = site.stored["fit"]["soft"].T @ _inputs(site)
+    sums += np.sum(_noise(site, "soft"), axis=(0, 1))
     return _reply(site, {"labelled": {"sums": sums[None]}})
 
 
 def send_gradient(site: Site) -> Reply:
     """Try the final head on all samples."""
     inputs = _inputs(site)
-    return _reply(site, _gradients(site, inputs, [np.ones(len(inputs), bool)]))
+    noise = [part.sum(axis=0, keepdims=True) for part in _noise(site, "predicted")]
+    return _reply(site, _gradients(site, inputs, [np.ones(len(inputs), bool)], *noise))
 
 
-def _gradients(site: Site, inputs: Array, parts: list[Array]) -> Records:
-    """For each head on trial, the sums over its part of the samples."""
+def _gradients(
+    site: Site, inputs: Array, parts: list[Array], lasting: Array, fresh: Array
+) -> Records:
+    """For each head on trial, the sums over its part of the samples.
+
+    The `lasting` noise is a linear term of the objective (Chaudhuri et al., 2011).
+    """
     trial, found = site.received["trial"], []
     for head, offset, rows in zip(trial["heads"], trial["offsets"], parts, strict=True):
         part = inputs[rows]
@@ -210,10 +233,32 @@ def _gradients(site: Site, inputs: Array, parts: list[Array]) -> Records:
         found.append((shares.T @ part, spread, partitions.sum(dtype="f8")))
         site.work += len(part)
     sums, curvature, partition = map(np.stack, zip(*found, strict=True))
+    pull = blur.pull(trial["heads"]) if (blur := _blur(site)) else 0
+    partition += (trial["heads"] * (lasting + pull / 2)).sum(axis=(1, 2), dtype="f8")
     return {
-        "predicted": {"sums": sums},
+        "predicted": {"sums": sums + lasting + fresh + pull},
         "curvature": {"sums": curvature, "partition": partition},
     }
+
+
+def _blur(site: Site) -> Blur | None:
+    return Blur(**site.stored["blur"]) if site.settings.privacy.blur else None
+
+
+def _noise(site: Site, kind: str, key: str = "") -> tuple[Array, Array]:
+    """The lasting and the fresh noise on each fold's sums, for the fit's classes."""
+    if blur := _blur(site):
+        classes, record = (
+            site.stored["fit"]["classes"],
+            f"{site.phase} {site.round} {key}",
+        )
+        return blur.lasting(kind)[:, classes], blur.fresh(kind, record)[:, classes]
+    return (none := np.zeros((FOLDS, 1, 1), "f4")), none
+
+
+def _of_other_folds(noise: Array) -> Array:
+    others: Array = noise.sum(axis=0) - noise
+    return others
 
 
 def _labels(own: Arrays) -> Labels:

@@ -60,13 +60,17 @@ def _near_pairs(
         yield apart[i, j], rows[i], rows[j]
 
 
-def folds_of(groups: Array, features: Array, labels: Array, least: int) -> Array:
+def folds_of(
+    groups: Array, features: Array, labels: Array, least: int, salt: bytes = b""
+) -> Array:
     """Each sample's fold, from the content of its group and not from any order.
 
     A fold has no sample of a class or `least` of them, since its sum leaves the site.
+    Another `salt` gives other folds, so that two fits cannot be compared fold by fold.
     """
     marks = np.full(len(groups), 2**32)
-    np.minimum.at(marks, groups, np.array([*map(zlib.crc32, features)], int))
+    own = (zlib.crc32(feature, zlib.crc32(salt)) for feature in features)
+    np.minimum.at(marks, groups, np.array([*own], int))
     marks = marks[groups]
     while True:
         folds: Array = marks % FOLDS

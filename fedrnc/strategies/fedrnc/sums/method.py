@@ -14,6 +14,7 @@ from fedrnc.maths.head import NEVER
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums import at_server, at_site, sums, verdicts
 from fedrnc.strategies.fedrnc.sums.at_server import Stage
+from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 from fedrnc.strategies.fedrnc.sums.options import SumsOptions
 from fedrnc.strategies.fedrnc.sums.private_fit import PrivateFit
 from fedrnc.strategies.interface.method import Learner
@@ -30,7 +31,7 @@ class FedRNCSums(Learner):
         summary="Fits a head on frozen features from sums alone, and mends labels.",
         options=SumsOptions,
         sends={
-            "gram": "the Gram matrix of the features in each of five folds",
+            "gram": "the Gram matrix of its features",
             "labelled": "each fold's sum of features and count for each class",
             "predicted": "the same by the model's probabilities",
             "reliability": "how well its labels agree with the model",
@@ -46,6 +47,7 @@ class FedRNCSums(Learner):
         frozen_only=True,
         fixed_sites=True,
         refits=True,
+        blurs=True,
         clips=True,
     )
     options: SumsOptions
@@ -60,6 +62,13 @@ class FedRNCSums(Learner):
     def phases(self) -> list[Phase]:
         if self.private:
             return self.private.phases()
+        if not self.settings.privacy.blur:
+            return self._phases()
+        backbone = self.architecture.pretrained  # unknown while settings are checked
+        width = backbone.width if backbone else 1
+        return [replace(p, sends=sums.blurred(p.sums, width)) for p in self._phases()]
+
+    def _phases(self) -> list[Phase]:
         options, rounds = self.options, self.options.rounds
         judging = "fit", "calibration"
         screening = Phase(
@@ -68,6 +77,7 @@ class FedRNCSums(Learner):
             at_site.send_reliability,
             sums.RELIABILITY,
             receives=("fit", "trial", "strangeness"),
+            expects=sums.expected(heads=FOLDS),
             update=at_server.screen,
             until=Stage.SCREENING.is_over,
         )
@@ -77,6 +87,7 @@ class FedRNCSums(Learner):
             at_site.send_weighted_moments,
             sums.MOMENTS,
             receives=("fit",),
+            expects=sums.expected(heads=FOLDS),
             update=at_server.fit_ridge,
             until=Stage.SCREENING.is_over,
         )
@@ -101,6 +112,7 @@ class FedRNCSums(Learner):
                 partial(at_site.send_noise, options=options),
                 sums.NOISE,
                 receives=judging,
+                expects=sums.expected(heads=FOLDS),
                 update=at_server.calibrate,
                 until=Stage.CALIBRATION.is_over,
             ),
@@ -109,7 +121,8 @@ class FedRNCSums(Learner):
                 rounds["fold-targets"],
                 at_site.send_fold_targets,
                 sums.FOLD_TARGETS,
-                receives=("calibration", "pairs"),
+                receives=("fit", "calibration", "pairs"),
+                expects=sums.expected(heads=FOLDS),
                 update=at_server.begin_folds,
                 until=Stage.ALL.is_over,
             ),
@@ -119,6 +132,7 @@ class FedRNCSums(Learner):
                 partial(at_site.send_fold_gradients, options=options),
                 sums.GRADIENT | sums.NOISE,
                 receives=(*judging, "trial"),
+                expects=sums.expected(heads=FOLDS),
                 update=at_server.descend_folds,
                 until=Stage.FOLDS.is_over,
             ),
@@ -135,7 +149,8 @@ class FedRNCSums(Learner):
                 rounds["final"],
                 at_site.send_gradient,
                 sums.GRADIENT,
-                receives=("trial",),
+                receives=("fit", "trial"),
+                expects=sums.expected(heads=1),
                 update=at_server.descend,
                 until=Stage.ALL.is_over,
             ),

@@ -59,16 +59,6 @@ class Descent:
         head = np.vstack([rows / earlier.sharpness, head[len(rows) :]])
         return replace(new, head=head, rate=earlier.rate, sharpness=earlier.sharpness)
 
-    @classmethod
-    def received(cls, record: Arrays, classes: int, features: int) -> Self:
-        """Other shapes could broadcast over a site's samples, and so count them."""
-        new = cls(**{key: value.astype(np.float64) for key, value in record.items()})
-        head = classes, features + 1
-        shapes = [(features,), (classes,), head, head, (), ()]
-        if [value.shape for value in vars(new).values()] != shapes:
-            raise ValueError("the server's fit has the wrong shapes")
-        return new
-
     @property
     def spread(self) -> float:
         """The usual distance of a unit feature from the centre."""

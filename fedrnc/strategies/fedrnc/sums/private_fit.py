@@ -45,6 +45,7 @@ class PrivateFit:
                 step=self._send_gradient,
                 sends={"clipped": Sum(_gradient_like, bound=1)},
                 receives=("descent",),
+                expects={"descent": _descent_like},
                 choose=everyone,
                 update=_descend,
             ),
@@ -53,9 +54,8 @@ class PrivateFit:
     def _send_gradient(self, site: Site) -> Reply:
         ledger, rows = site.ledger, _rows(site)
         units = _units(site, rows)
-        descent = Descent.received(
-            site.received["descent"], site.classes, units.shape[1]
-        )
+        received = site.received["descent"].items()
+        descent = Descent(**{key: value.astype(np.float64) for key, value in received})
         labels, sure = ledger.label[rows], ledger.decided[rows] | (not self.mend)
         record, soft = descent.gradient(units, labels, sure)
         site.stored["fit"] = {"rate": descent.rate}
@@ -117,6 +117,10 @@ def _single(record: Arrays) -> Arrays:
 def _census_like(records: Records) -> Arrays:
     classes, features = like_head(records).shape
     return _single({"features": np.zeros(features), "counts": np.zeros(classes)})
+
+
+def _descent_like(records: Records) -> Arrays:
+    return vars(Descent.begun(_census_like(records), 1, None))
 
 
 def _gradient_like(records: Records) -> Arrays:

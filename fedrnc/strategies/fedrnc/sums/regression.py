@@ -21,16 +21,6 @@ MEMORY = 8  # steps that L-BFGS remembers
 EDGE = 0.7  # a class's unsure samples lie about this far out towards its mean
 
 
-def between(sums: Array) -> Array:
-    """Most of what the class means add to a Gram matrix, from (classes, inputs) sums.
-
-    Whitening without it leaves the differences between classes large.
-    """
-    means = (sums / np.sqrt(np.maximum(sums[:, -1:], 0) + 1)).astype("f4")
-    matrix: Array = 0.9 * means.T @ means
-    return matrix
-
-
 @dataclass(frozen=True)
 class Point:
     """Heads, and what the samples said of them."""

@@ -16,6 +16,9 @@ from fedrnc.maths import Array
 
 # In samples. A low penalty whitens the features fully, and a high one not at all.
 LEAST_PENALTY, FIRST_PENALTY, MOST_PENALTY = 3.0**2, 3.0**6, 3.0**12
+# For each input, under blur. Cross-validation would be misled by the noise, and since
+# a head has seen some of the scatter of the fold that tests it.
+BLURRED_PENALTY = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,26 @@ class Scaling:
         return np.concatenate([weights, biases[..., None]], axis=-1, dtype="f4")
 
 
-def triangle(inputs: Array) -> Array:
-    """The upper triangle of the Gram matrix of (samples, inputs), row by row."""
-    upper: Array = (inputs.T @ inputs)[~np.tri(inputs.shape[1], k=-1, dtype=bool)]
+def triangle(gram: Array) -> Array:
+    """Return a Gram matrix's upper triangle, row by row."""
+    upper: Array = gram[~np.tri(len(gram), k=-1, dtype=bool)]
     return upper
+
+
+def shared_out(gram: Array, sums: Array) -> list[Array]:
+    """Estimate each fold's Gram matrix, from a blurred one for all and its class sums.
+
+    What its classes' means add is the fold's own. It gets a share of the scatter about
+    them, without the negative eigenvalues that the noise has left there.
+    """
+    means = (sums / np.sqrt(np.maximum(sums[..., -1:], 1e-3))).astype("f4")
+    betweens = [part.T @ part for part in means]
+    within = (gram - sum(betweens))[:-1, :-1].astype("f4")
+    values, vectors = scipy.linalg.eigh(within, driver="evd")
+    within = np.pad((vectors * np.maximum(values, 0)) @ vectors.T, (0, 1))
+    sizes = sums[..., -1].sum(axis=1)
+    pairs = zip(betweens, sizes / sizes.sum(), strict=True)
+    return [between + share * within for between, share in pairs]
 
 
 @dataclass(frozen=True)
@@ -59,10 +78,14 @@ class Grams:
     """Each fold's Gram matrix of scaled inputs. All sums and heads here are scaled."""
 
     matrices: Array  # (folds, inputs, inputs)
+    blurred: Array  # ()
 
     @classmethod
-    def of(cls, triangles: Array) -> tuple[Self, Scaling]:
-        """From each fold's `triangle` of plain inputs."""
+    def of(cls, triangles: Array, sums: Array) -> tuple[Self, Scaling]:
+        """From each fold's `triangle` of plain inputs, or from a blurred one for all.
+
+        Each fold then gets its share of that, by its class `sums`.
+        """
         size = int(np.sqrt(2 * triangles.shape[1]))
         upper, grams = (
             ~np.tri(size, k=-1, dtype=bool),
@@ -72,19 +95,32 @@ class Grams:
             gram[upper] = gram.T[upper] = values
         scaling = Scaling.of(grams.sum(axis=0))
         scaled = [scaling.of_sums(scaling.of_sums(gram).T) for gram in grams]
-        return cls(np.stack(scaled, dtype="f4")), scaling
+        if blurred := len(scaled) < len(sums):
+            scaled = shared_out(scaled[0], scaling.of_sums(sums))
+        return cls(np.stack(scaled, dtype="f4"), np.array(blurred)), scaling
 
     def factor(
-        self, without: Collection[int], penalty: float, less: Array | float = 0
+        self, without: Collection[int], penalty: float, sums: Array | None = None
     ) -> Array:
-        """The Cholesky factor of the other folds' matrix, `less` some, penalised."""
+        """Return the Cholesky factor of the other folds' matrix, penalised.
+
+        With their class `sums`, it lacks most of what the classes' means add to it.
+        Whitening by that leaves the differences between classes large.
+        """
         kept = [gram for fold, gram in enumerate(self.matrices) if fold not in without]
-        matrix = sum(kept[1:], kept[0] - less)
+        matrix = sum(kept[1:], kept[0].copy())
         rounding = 1e-6 * abs(matrix.trace())  # which could make the matrix indefinite
         diagonal = np.append(np.full(len(matrix) - 1, penalty), 1) + rounding
         matrix[np.diag_indices_from(matrix)] += diagonal
-        lower: Array = scipy.linalg.cholesky(matrix, lower=True, check_finite=False)
-        return lower
+        lower = _cholesky(matrix)
+        if sums is None:
+            return lower
+        white = solved(lower, sums / np.sqrt(np.maximum(sums[:, -1:], 0) + 1))
+        _, lengths, directions = np.linalg.svd(white, full_matrices=False)
+        # Only noise can make them longer than 1, and the matrix indefinite.
+        means = np.minimum(lengths, 1)[:, None] * directions @ lower.T
+        matrix -= 0.9 * means.T @ means
+        return _cholesky(matrix)
 
     def ridge(self, sums: Array, without: Collection[int], penalty: float) -> Array:
         """The head for these class sums, which are those of all other folds.
@@ -104,6 +140,8 @@ class Grams:
         Both are class sums, (folds, classes, inputs): those that each fold's head is
         fitted to, and the fold's own.
         """
+        if self.blurred:
+            return max(BLURRED_PENALTY * self.matrices.shape[1], LEAST_PENALTY)
 
         @cache
         def correlation(penalty: float) -> float:
@@ -154,6 +192,11 @@ def solved(lower: Array, rows: Array, trans: str = "N") -> Array:
         lower, columns, trans, lower=True, check_finite=False
     )
     return found.T
+
+
+def _cholesky(matrix: Array) -> Array:
+    lower: Array = scipy.linalg.cholesky(matrix, lower=True, check_finite=False)
+    return lower
 
 
 def _around(penalty: float) -> list[float]:

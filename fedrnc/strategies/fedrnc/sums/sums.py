@@ -1,17 +1,19 @@
-"""The records that a site sends, each of which is only ever added up."""
+"""The shapes of the records that a site receives, and of the sums that it sends."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fedrnc.maths import Arrays, Records
 from fedrnc.settings.architecture import FEATURE_LENGTH
+from fedrnc.strategies.fedrnc.sums.blur import slack
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES
-from fedrnc.strategies.fedrnc.sums.folds import FOLDS
+from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS
 from fedrnc.strategies.fedrnc.sums.noise import BLENDS, RATES
 from fedrnc.strategies.interface.records import like_head
-from fedrnc.strategies.interface.sums import Sum
+from fedrnc.strategies.interface.sums import Sum, Template
 
 INPUT = math.hypot(FEATURE_LENGTH, 1)  # the length of a feature with a 1 appended
 EVERY_HEAD = math.sqrt(FOLDS)  # a sample is in at most one sum for each
@@ -19,11 +21,15 @@ EVERY_HEAD = math.sqrt(FOLDS)  # a sample is in at most one sum for each
 
 def _zeros(shapes: dict[str, str], dtype: str, records: Records) -> Arrays:
     everything, width = like_head(records).shape
+    classes = records.get("fit", {}).get("classes", np.zeros(0)).size
     sizes = {
         "all": everything,
-        "classes": len(records.get("fit", {}).get("classes", ())),
+        "classes": min(classes, everything),
+        "directions": min(max(classes - 1, 0), width),
         "heads": len(records.get("trial", {}).get("heads", ())),
         "folds": FOLDS,
+        "pairs": len(PAIRS),
+        "width": width,
         "inputs": width + 1,
         "triangle": (width + 1) * (width + 2) // 2,
         "sharpnesses": len(SHARPNESSES),
@@ -43,6 +49,40 @@ def _bounded(bound: float, **shapes: str) -> Sum:
 
 def _small(**shapes: str) -> Sum:
     return Sum(partial(_zeros, shapes, "f8"))
+
+
+def expected(heads: int) -> dict[str, Template]:
+    """Declare all that a site may receive in a round that tries so many heads."""
+    shapes = {
+        "fit": {
+            **dict.fromkeys(("over", "chosen", "curvature"), ""),
+            "classes": "classes",
+            "confusions": "classes classes",
+            "known": "folds classes",
+            "usual": "2 2",
+            "blends": "blends",
+            "rates": "rates",
+        },
+        "calibration": {"sharpness": "", "bias": "classes", "counts": "classes"},
+        "trial": {"heads": f"{heads} classes inputs", "offsets": f"{heads} classes"},
+        "pairs": {"heads": "pairs classes inputs", "known": "pairs classes"},
+        "strangeness": {
+            "centre": "width",
+            "basis": "width directions",
+            "between": "directions",
+            "means": "classes width",
+            "usual": "2 2",
+        },
+    }
+    return {name: partial(_zeros, axes, "f4") for name, axes in shapes.items()}
+
+
+def blurred(sends: dict[str, Sum], width: int) -> dict[str, Sum]:
+    """Declare the same records with room for their noise, and with one Gram matrix."""
+    if "gram" in sends:
+        sends = sends | {"gram": _bounded(INPUT**2, triangles="1 triangle")}
+    noisy = {*sends} & {"gram", "labelled", "predicted"}
+    return sends | {name: replace(sends[name], blur=slack(width)) for name in noisy}
 
 
 MOMENTS = {

@@ -1,0 +1,107 @@
+"""A little noise on a site's sums, so that no single image can be read off them.
+
+It is no privacy budget, and guarantees nothing. Its key comes from the site's secret
+and from all that the site holds. So unchanged data gets the same noise, which repeated
+fits cannot average away, and any change gets a new draw.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fedrnc.maths import Array
+from fedrnc.maths.class_sums import one_hot
+from fedrnc.privacy.noise import keyed_noise
+from fedrnc.strategies.fedrnc.sums.folds import FOLDS
+
+# The noise on a class's sum over all folds, in distances of an image from its class's
+# mean. Each kind of sum has that of the kinds before it too: what they share cannot be
+# averaged away, and cancels in the gradient.
+KINDS = {"given": 2.4, "soft": 3.0, "predicted": 1.2}
+# And anew for each record, or the differences between exchanges would be exact.
+FRESH = {"given": 0.0, "soft": 1.3, "predicted": 0.2}
+# Gradients at two heads differ by the images whose predictions differ, perhaps one.
+# So a site acts as if it had some random images too, which pull each head towards 0.
+PHANTOMS, PULL = 256, 0.2
+# The spectral norm of the Gram matrix's noise, in those distances squared. The total
+# needs less the more images it has, and no site may add less than would hide a change.
+GRAM_AT_1000, GRAM_DECAY, LEAST_GRAM, MOST_GRAM = 4.0, 0.35, 1.5, 8.0
+SQUARES = 8.0  # the noise on its diagonal, in each feature's variance
+
+
+def slack(width: int) -> float:
+    """Bound the noise on any one value, in units of its record's bound."""
+    return 2 * MOST_GRAM / math.sqrt(width)
+
+
+@dataclass(frozen=True)
+class Blur:
+    """The noise of one site in one fit."""
+
+    key: Array  # of bytes
+    spread: Array  # (features,): the standard deviations within its classes
+    present: Array  # (classes,): whether it has the class
+
+    @classmethod
+    def of(cls, secret: bytes, features: Array, labels: Array, classes: int) -> Self:
+        """From the (samples, features) of the fit, and their labels."""
+        counts = np.bincount(labels, minlength=classes)
+        means = one_hot(labels, classes).T @ features / np.maximum(counts, 1)[:, None]
+        freedom = max(len(labels) - np.count_nonzero(counts), 1)
+        spread = np.sqrt(np.square(features - means[labels]).sum(axis=0) / freedom)
+        key = np.frombuffer(_key_of(secret, features, labels), np.uint8)
+        return cls(key, spread.astype("f4"), counts > 0)
+
+    def lasting(self, kind: str) -> Array:
+        """Draw the noise that this kind of sum has in all of the fit.
+
+        It is (folds, classes, inputs). The counts, in the last column, get none.
+        """
+        kinds = [*KINDS][: [*KINDS].index(kind) + 1]
+        given, *later = (KINDS[one] * self._draw(one) for one in kinds)
+        noise: Array = sum(later, given * self.present[:, None])
+        return noise
+
+    def fresh(self, kind: str, record: str) -> Array:
+        """Draw the noise, of the same shape, that only this record has."""
+        return FRESH[kind] * self._draw(f"{kind} {record}")
+
+    def pull(self, heads: Array) -> Array:
+        """Return the phantoms' gradient at these heads, (..., inputs)."""
+        phantoms = self._normal("phantoms", (PHANTOMS, len(self.spread))) * self.spread
+        phantoms = np.pad(phantoms, [(0, 0), (0, 1)])
+        gradient: Array = PULL * heads @ phantoms.T @ phantoms
+        return gradient
+
+    def gram(self, inputs: Array, total: Array, sites: int) -> Array:
+        """Blur the Gram matrix of (samples, inputs), whose blurred sum is `total`.
+
+        It has its share of the noise, if it is seen only added up over so many `sites`.
+        """
+        samples, width = max(len(inputs), 1), len(self.spread)
+        wanted = min(GRAM_AT_1000 * (1000 / (samples * sites)) ** GRAM_DECAY, MOST_GRAM)
+        norm = max(wanted / math.sqrt(sites), LEAST_GRAM)
+        draws = self._normal(f"gram {sites}", (width, width))
+        noise = np.triu(draws, 1) * norm * math.sqrt(width) / 2
+        noise = noise + noise.T + np.diag(SQUARES * draws.diagonal())
+        centred = inputs - inputs.sum(axis=0) / samples
+        gram: Array = centred.T @ centred + np.outer(total, total) / samples
+        gram[:-1, :-1] += noise * np.outer(self.spread, self.spread)
+        return gram
+
+    def _draw(self, purpose: str) -> Array:
+        noise = self._normal(purpose, (FOLDS, len(self.present), len(self.spread)))
+        return np.pad(noise * self.spread / math.sqrt(FOLDS), [(0, 0), (0, 0), (0, 1)])
+
+    def _normal(self, purpose: str, shape: tuple[int, ...]) -> Array:
+        return keyed_noise(self.key.tobytes() + purpose.encode(), shape)
+
+
+def _key_of(secret: bytes, features: Array, labels: Array) -> bytes:
+    """Derive the key of a site's noise. The samples' order does not matter."""
+    pairs = zip(features, labels.tolist(), strict=True)
+    marks = sorted(hashlib.sha256(b"%d %b" % (c, x.data)).digest() for x, c in pairs)
+    return hashlib.sha256(b"".join([secret, *marks])).digest()
