@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -101,9 +102,11 @@ class Node:
         """Return the secret behind its blur. A simulated site's follows the seed."""
         if self.simulated:
             return f"{settings.seed} {self.name}".encode()
-        if not storage.exists(path := self.folders.shared / SECRET):
-            storage.write_atomically(path, secrets.token_bytes(32), private=True)
-        return path.read_bytes()
+        with suppress(FileNotFoundError):
+            return (self.folders.shared / SECRET).read_bytes()
+        secret = secrets.token_bytes(32)
+        storage.write_atomically(self.folders.shared / SECRET, secret, private=True)
+        return secret
 
     def pay(self, settings: Settings, release: Release) -> None:
         """Charge a release to the site's account before it leaves, or refuse it."""
