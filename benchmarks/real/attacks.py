@@ -126,11 +126,12 @@ def cosines(
         site=np.append(case.site, 0),
     )
     means, again = _class_means(case.inputs, case.given), Transcript.of(more, values)[0]
-    wanted = image - means[truth]
+    residuals = case.test_inputs - means[truth]
+    others = np.setdiff1d(np.flatnonzero(case.test_truth == truth), row)[:20]
     wiener = _filter(case.inputs - means[case.given], lambda v: v / (v + 10 * v.mean()))
 
-    def best(guesses: list[Array]) -> float:
-        rows = np.stack(guesses)
+    def best(guesses: list[Array], row: int = row) -> float:
+        rows, wanted = np.stack(guesses), residuals[row]
         lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(wanted) + 1e-9
         return float(np.abs(rows @ wanted / lengths).max())
 
@@ -145,6 +146,7 @@ def cosines(
     return {
         "site": best(site),
         "server": best(server),
+        "unrelated image": np.mean([best(server, other) for other in others]),
         "informed server": best([guess @ wiener for guess in server]),
     }
 

@@ -19,7 +19,7 @@ from real.features import images_of
 from real.federation import federate
 from real.sets import SETS
 
-CASES = ["steel:300", "solar:300", "steel:1000", "solar:1000", "groceries:3000"]
+CASES = ["steel:300", "solar:300", "steel:1000", "solar:1000", "cifar:3000"]
 ADDED = 2  # images, of which every second gets a wrong label
 
 
