@@ -35,7 +35,7 @@ def train_on(
 ) -> fedrnc.RunResult:
     out = args.out / f"{name}-{seed}"
     grocery.write_sites(train, out, seed)
-    settings["data.sites"] = out / "sites"
+    settings |= {"data.sites": out / "sites", "privacy.blur": False}
     resume = (out / "run/checkpoint.safetensors").exists()
     return fedrnc.run("photos", settings, out / "run", resume)
 

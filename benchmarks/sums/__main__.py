@@ -29,11 +29,12 @@ from sums.table import Figures, print_table
 
 BENCHMARKS = Path(__file__).parents[1]
 FEDRNC = [sys.executable, "-m", "fedrnc"]
+EXACT = "privacy.blur=false"  # real/ measures what blur costs
 SUMMING = "fedavg", "replay", "fedrnc", "fedrnc-plus", "fedrnc-sums"
 
 
 def sweep(name: str, file: str, *pairs: str) -> list[Cell]:
-    pairs = (f"data.path={args.cifar}", *pairs, *args.set)
+    pairs = (f"data.path={args.cifar}", EXACT, *pairs, *args.set)
     sets, out = [f"--set={pair}" for pair in pairs], args.out / name
     command = [*FEDRNC, "sweep", BENCHMARKS / file, *sets]
     subprocess.run([*command, "--out", out], check=True, stdout=sys.stderr)
@@ -44,7 +45,7 @@ def run(name: str, preset: str, *pairs: str, timed: bool = False) -> Path:
     """Run unless it has finished. If `timed`, note the cost in cost.json."""
     out = args.out / name
     if not (out / "result.json").exists():
-        pairs = f"data.path={args.cifar}", *pairs, *args.set
+        pairs = f"data.path={args.cifar}", EXACT, *pairs, *args.set
         sets = [f"--set={pair}" for pair in pairs]
         line = ["run", preset, *sets, "--out", out]
         if timed:
