@@ -13,6 +13,7 @@ from fedrnc.maths.class_sums import ClassSums
 from fedrnc.maths.head import NEVER
 from fedrnc.protocol.events import warn
 from fedrnc.settings.architecture import FEATURE_LENGTH
+from fedrnc.strategies.fedrnc.sums.blur import least_stiffness
 from fedrnc.strategies.fedrnc.sums.calibration import (
     SHARPNESSES,
     USUAL_SHARPNESS,
@@ -30,7 +31,6 @@ MAX_CLASSES = 2000
 WORTH_REWEIGHING = 1.2  # times the effective number of labels
 # A softmax learns from its unsure samples alone, so it needs more of ridge's penalty.
 PENALTY_FACTOR = 12
-BLURRED_FACTOR = 36  # under blur, where it would otherwise follow the gradient's noise
 TOLERANCE = 1e-3  # a descent ends when the loss per sample can fall by less
 SOME = 1e-3  # a count above this is not rounding
 
@@ -120,6 +120,7 @@ def screen(records: Records, totals: Totals) -> Records:
         | fit
         | Stage.SCREENING.over_if(then <= WORTH_REWEIGHING * now),
         "calibration": scale,
+        "blur": {"sites": np.maximum(sums["sites"], 0)},
         "strangeness": records["strangeness"] | {"usual": usual},
         "classifier": _calibrated(
             records, records["trial"]["heads"], Calibration(**scale)
@@ -161,14 +162,17 @@ def begin_folds(records: Records, totals: Totals) -> Records:
     heads = grams.heads(trained, SINGLES, tested, penalty)
     heads *= records["calibration"]["sharpness"] / USUAL_SHARPNESS
     scale = records["calibration"] | {"sharpness": np.array(USUAL_SHARPNESS)}
-    penalty *= BLURRED_FACTOR if grams.blurred else PENALTY_FACTOR
+    stiffness = np.maximum(records["fit"]["curvature"], 0.02 / heads.shape[1])
+    penalty *= PENALTY_FACTOR
+    if grams.blurred:
+        least = least_stiffness(heads.shape[2], float(records["blur"]["sites"]))
+        penalty = max(penalty, least / float(stiffness))
     lowers = [
         grams.factor(out, penalty, sums)
         for out, sums in zip(
             [*SINGLES, ()], [*trained, tested.sum(axis=0)], strict=True
         )
     ]
-    stiffness = np.maximum(records["fit"]["curvature"], 0.02 / heads.shape[1])
     problem = Problem(np.stack(lowers[:FOLDS]), trained, np.array(stiffness))
     problem = problem.sparing(heads)
     return _posed(records, problem, heads) | {

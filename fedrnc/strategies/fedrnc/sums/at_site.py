@@ -96,6 +96,7 @@ def send_reliability(site: Site) -> Reply:
             "likelihoods": own["likelihoods"] - own["likelihoods"].max(),
             "signal": votes.sum() * weights * own["reliabilities"],
             "noise": votes.sum() * weights**2,
+            "sites": np.asarray(own["weight"] ** 2 * bool(len(votes)), "f8"),
         },
         "strangeness": {"sums": own["weight"] * powers.sum(axis=0)},
     }

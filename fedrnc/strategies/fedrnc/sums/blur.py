@@ -23,13 +23,23 @@ from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 KINDS = {"given": 2.4, "soft": 3.0, "predicted": 1.2}
 # And anew for each record, or the differences between exchanges would be exact.
 FRESH = {"given": 0.0, "soft": 1.3, "predicted": 0.2}
+LOGIT_NOISE = 0.4  # how far all that may move a logit, as a standard deviation
 # Gradients at two heads differ by the images whose predictions differ, perhaps one.
 # So a site acts as if it had some random images too, which pull each head towards 0.
 PHANTOMS, PULL = 256, 0.2
 # The spectral norm of the Gram matrix's noise, in those distances squared. The total
 # needs less the more images it has, and no site may add less than would hide a change.
-GRAM_AT_1000, GRAM_DECAY, LEAST_GRAM, MOST_GRAM = 4.0, 0.35, 1.5, 8.0
+GRAM_AT_1000, GRAM_DECAY, LEAST_GRAM, MOST_GRAM = 5.2, 0.15, 1.5, 8.0
 SQUARES = 8.0  # the noise on its diagonal, in each feature's variance
+
+
+def least_stiffness(width: int, sites: float) -> float:
+    """Return the pull to 0 that a head for scaled inputs needs against the noise.
+
+    That is the gradient's noise, from so many sites' worth of weight.
+    """
+    noise = math.hypot(KINDS["predicted"], FRESH["soft"]) * math.sqrt(width * sites)
+    return noise / LOGIT_NOISE
 
 
 def slack(width: int) -> float:

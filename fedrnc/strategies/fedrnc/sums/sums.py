@@ -91,7 +91,10 @@ MOMENTS = {
 }
 RELIABILITY = {
     "reliability": _small(
-        likelihoods="sharpnesses", signal="2 sharpnesses", noise="2 sharpnesses"
+        sites="",
+        likelihoods="sharpnesses",
+        signal="2 sharpnesses",
+        noise="2 sharpnesses",
     ),
     "strangeness": _small(sums="3 2"),
 }
