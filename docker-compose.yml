@@ -28,8 +28,8 @@ services:
       context: .
       args: [BASE_IMAGE, WHEEL_SOURCE]
     command: server /keys --state /state
-    # Only the gRPC port. The control port stays on the container's own loopback.
-    ports: ["${FEDRNC_PORT:-9092}:9092"]
+    # Only the gRPC port, and only to this machine. The control port stays inside.
+    ports: ["${FEDRNC_PORT:-127.0.0.1:9092}:9092"]
     networks: [site-1, site-2, site-3]
     volumes:
       - superlink:/state

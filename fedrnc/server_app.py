@@ -25,6 +25,7 @@ from fedrnc.protocol.events import (
 from fedrnc.results.cautions import cautions_on
 from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.outputs import write_log, write_model_and_report, write_result
+from fedrnc.results.protection import protection_of
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
 from fedrnc.runs.checkpoint import Checkpoint
@@ -106,6 +107,7 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     for what in generated_by(settings.method):
         warn(f"{settings.method} sends {what}")
 
+    emit(Note(kind="notice", text=f"Protection: {protection_of(state)}."))
     dispatcher = Dispatcher(grid, settings.federation, state.simulated)
     roster = Roster(dispatcher, state, job.out)
     roster.gather()

@@ -23,14 +23,14 @@ def is_in(*programs):
     return any(word.endswith(programs) for word in sys.orig_argv[:4])
 
 clock.time, clock.RECOVERY = lambda: time.time() + ahead(), {recovery}
-if is_in("flower-superlink", "flwr-serverapp", "flwr-simulation", "flower-superexec",
+if is_in("guarded_link", "flwr-serverapp", "flwr-simulation", "flower-superexec",
          "site", "flower.supernode", "flower.worker", "launch.engine"):
     from flwr.supercore import date, heartbeat
 
     shifted = types.SimpleNamespace(now=now)
     date.datetime = types.SimpleNamespace(datetime=shifted, UTC=datetime.UTC)
     heartbeat.HEARTBEAT_DEFAULT_INTERVAL = 6  # a beat a second
-if is_in("flower-superlink"):
+if is_in("guarded_link"):
     from flwr.supercore.corestate import in_memory_corestate, sql_corestate
 
     in_memory_corestate.HEARTBEAT_PATIENCE = sql_corestate.HEARTBEAT_PATIENCE = 6

@@ -92,7 +92,7 @@ def descendant(process, program):
         child
         for child in psutil.Process(process.pid).children(recursive=True)
         if is_alive(child)
-        and any(word.endswith(program) for word in child.cmdline()[:2])
+        and any(word.endswith(program) for word in child.cmdline()[:4])
     ]
     return found
 

@@ -107,3 +107,16 @@ def is_listening(port: int) -> bool:
     """Whether a program accepts connections on this port of the loopback address."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_own_connection(source: tuple[str, int], target: tuple[str, int]) -> bool:
+    """Whether a live process of this user holds the `source` end of a connection."""
+    for pid in reversed(psutil.pids()):  # it is most often a recent one
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.uids().effective == os.geteuid() and any(
+                (one.laddr, one.raddr) == (source, target)
+                for one in process.net_connections("tcp4")
+            ):
+                return True
+    return False

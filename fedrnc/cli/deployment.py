@@ -10,16 +10,21 @@ from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision as make_key_folders
 from fedrnc.pki import keys
+from fedrnc.pki.members import MEMBERS
 
 
 def provision(
-    folder: Path, sites: list[str], hosts: list[str], own_keys: list[Path]
+    folder: Path,
+    sites: list[str],
+    hosts: list[str],
+    own_keys: list[Path],
+    removed: list[str],
 ) -> None:
     if not (sites or own_keys or (folder / "server").is_dir()):
         raise UserError(f"{folder} holds nothing to renew; name its sites with --site")
     root = folder / "ca" / "ca.crt"
     before = root.read_bytes() if root.exists() else None
-    hosts = make_key_folders(folder, sites, hosts, own_keys)
+    hosts = make_key_folders(folder, sites, hosts, own_keys, removed)
     print(f"For the server ({', '.join(hosts)}): {folder / 'server'}")
     for name in map(composed, sites):
         print(f"For {name} alone: {folder / 'sites' / name}")
@@ -29,6 +34,9 @@ def provision(
         print(f"For {name}, whose key is {mark}: {folder / 'sites' / name}")
     if before and before != root.read_bytes():
         print(f"For every site, in place of its old one: {root}")
+    if removed:
+        members = folder / "ca" / MEMBERS
+        print(f"For every site's key folder, lest the server hold it back: {members}")
     print(f"To keep safe, on no running machine: {folder / 'ca'}")
 
 

@@ -295,7 +295,7 @@ class SeveralValues(TyperCommand):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
-        several = ["--site"], ["--host"], ["--key"]
+        several = ["--site"], ["--host"], ["--key"], ["--remove"]
         for word in args:
             if not word.startswith("-") and spread[-2:-1] in several:
                 spread.append(spread[-2])
@@ -319,11 +319,15 @@ def provision(
         list[Path] | None,
         typer.Option(metavar="NAME.pub...", help="Sites that made their own keys."),
     ] = None,
+    remove: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME...", help="Sites to remove for good."),
+    ] = None,
 ) -> None:
-    """Make a deployment's certificates and keys. Run it again to add or to renew."""
+    """Make a deployment's certificates and keys. Run it again to change or renew."""
     from fedrnc.cli import deployment
 
-    deployment.provision(folder, site or [], host or [], key or [])
+    deployment.provision(folder, site or [], host or [], key or [], remove or [])
 
 
 @app.command()

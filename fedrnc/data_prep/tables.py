@@ -168,11 +168,15 @@ def write_table(
 
 
 def save_table(
-    path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+    path: Path,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str | float | None]],
+    *,
+    private: bool = False,
 ) -> None:
     """Write a CSV file with a byte order mark, without which Excel misreads UTF-8."""
     write_table(text := StringIO(), header, rows)
-    write_atomically(path, text.getvalue().encode("utf-8-sig"))
+    write_atomically(path, text.getvalue().encode("utf-8-sig"), private=private)
 
 
 def kept_as_text(name: str) -> str:

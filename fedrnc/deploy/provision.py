@@ -3,8 +3,11 @@
 ca/            the authority's key, which no running machine needs
 server/        the TLS key and certificate, and each site's public key and certificate
 sites/NAME/    that site's key, name and policy, and the authority's certificate
+
+Each also has the authority's signed list of the sites.
 """
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,9 +15,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import composed, loose
+from fedrnc.base.names import composed, did_you_mean, loose
 from fedrnc.pki import certificates, keys
 from fedrnc.pki.certificates import ISSUED_DAYS, Key, PublicKey
+from fedrnc.pki.members import Members
 from fedrnc.site.control.policy import POLICY, TEMPLATE
 from fedrnc.storage import write_atomically
 
@@ -23,7 +27,11 @@ ALWAYS = ["127.0.0.1", "localhost", "superlink"]
 
 
 def provision(
-    folder: Path, sites: list[str], hosts: list[str], own_keys: Sequence[Path] = ()
+    folder: Path,
+    sites: list[str],
+    hosts: list[str],
+    own_keys: Sequence[Path] = (),
+    removed: Sequence[str] = (),
 ) -> list[str]:
     """Make what is missing, and renew the certificates. Keys never change.
 
@@ -35,6 +43,11 @@ def provision(
         keys.site_of(path): keys.read_public(path)
         for path in server.glob("sites/*.pub")
     }
+    removed = [*dict.fromkeys(map(composed, removed))]
+    for name in removed:
+        listed = known.pop(name, None) or (server / "sites" / f"{name}.crt").exists()
+        if not listed:
+            raise UserError(f"--remove: {name!r} is no site{did_you_mean(name, known)}")
     brought = _read_own_keys(own_keys, known)
     _check_names([*sites, *brought], [*known])
     if (server / "server.crt").exists():
@@ -50,6 +63,9 @@ def provision(
         server / "server.crt", certificates.server_certificate(key, authority, hosts)
     )
     _write(server / "ca.crt", root)
+    for path in server.glob("sites/*.pub"):
+        if keys.site_of(path) in removed:
+            path.unlink()
     for name in sorted({*sites, *brought} - {*known}):
         known[name] = _make_site_folder(
             folder / "sites" / name, root, brought.get(name)
@@ -60,8 +76,23 @@ def provision(
         _write(server / "sites" / f"{name}.crt", issued)
     for path in server.glob("sites/*.crt"):
         if keys.site_of(path) not in known:
+            (folder / "sites" / path.stem / "node.key").unlink(missing_ok=True)
             path.unlink()
+    _write_members(folder, known, authority)
     return hosts
+
+
+def _write_members(folder: Path, sites: dict[str, PublicKey], authority: Key) -> None:
+    """Sign a new list if the sites have changed, and put it into each key folder."""
+    last = Members.load(folder / "ca")
+    # By the clock, it outranks earlier lists even if `ca` came back from an old copy.
+    serial = max(int(time.time()), last.serial + 1 if last else 0)
+    members = Members.issue(serial, sites, authority)
+    if last and last.sites == members.sites:
+        members = last
+    homes = [folder / "ca", folder / "server", *(folder / "sites" / n for n in sites)]
+    for home in filter(Path.is_dir, homes):
+        members.save(home)
 
 
 def _read_own_keys(

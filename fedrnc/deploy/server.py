@@ -7,17 +7,21 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.folders import keep_private
 from fedrnc.base.names import abridged
 from fedrnc.deploy import reminders
+from fedrnc.flower import database
 from fedrnc.flower.environment import quiet_environment
 from fedrnc.flower.superlink import admit_only, superlink, write_connection
 from fedrnc.pki import certificates, expiry
 from fedrnc.pki.identity import SITES, Register, Registered
 from fedrnc.pki.keys import site_of
+from fedrnc.pki.members import Members
 from fedrnc.storage import write_atomically
 
 CONNECTION = "federation"
 REGISTER = "sites.json"
+DATABASE = "superlink.db"
 
 
 def serve(folder: Path, state: Path, address: str, control_port: int) -> int:
@@ -33,7 +37,8 @@ def serve(folder: Path, state: Path, address: str, control_port: int) -> int:
         raise UserError(
             f"{folder} has no certificate for {abridged(lacking)}; {expiry.AT_SERVER}"
         )
-    state.mkdir(parents=True, exist_ok=True)
+    members = _members(folder, {*map(site_of, keys)})
+    keep_private(state)
     (state / "ready").unlink(missing_ok=True)
     expiry.require(expiry.at_server(folder))
     sites = {key: _site(key) for key in keys}
@@ -44,17 +49,33 @@ def serve(folder: Path, state: Path, address: str, control_port: int) -> int:
         f"--ssl-certfile={folder / 'server.crt'}",
         f"--ssl-keyfile={folder / 'server.key'}",
         "--enable-supernode-auth",
-        f"--database={state / 'superlink.db'}",
+        f"--database={state / DATABASE}",
         f"--fleet-api-address={address}",
     ]
     os.environ.update(quiet_environment(), FLWR_HOME=str(state))
     os.environ[SITES] = str(state / REGISTER)
+    database.prepare(state / DATABASE)
     with superlink(options, control_port, os.environ, sys.stderr) as process:
-        write_atomically(state / REGISTER, _admit(sites).model_dump_json().encode())
+        register = Register(nodes=_admit(sites), members=members)
+        write_atomically(state / REGISTER, register.model_dump_json().encode())
         reminders.start(lambda: expiry.at_server(folder))
         (state / "ready").touch()
         print(f"Ready on {address} for: {', '.join(k.stem for k in keys)}", flush=True)
         return process.wait()
+
+
+def _members(folder: Path, names: set[str]) -> Members:
+    """Read the authority's list of sites, which must have just these."""
+    members = Members.load(folder)
+    if members and (removed := sorted({*members.sites} - names)):
+        raise UserError(
+            f"{folder} has no key for {abridged(removed)}, whom the other sites still "
+            "take for a peer; run `fedrnc provision DIR --remove NAME`, and copy "
+            "DIR/server here again"
+        )
+    if not members or names - {*members.sites}:
+        raise UserError(f"{folder} has no list of all its sites; {expiry.AT_SERVER}")
+    return members
 
 
 def _site(key: Path) -> Registered:
@@ -64,7 +85,7 @@ def _site(key: Path) -> Registered:
     )
 
 
-def _admit(sites: dict[Path, Registered]) -> Register:
+def _admit(sites: dict[Path, Registered]) -> dict[int, Registered]:
     """Have the SuperLink admit these sites alone, each by the file of its key."""
     admitted = admit_only(sites, CONNECTION)
     for key in sites:
@@ -73,4 +94,4 @@ def _admit(sites: dict[Path, Registered]) -> Register:
         else:
             warning = f"Warning: {key.stem} was removed, and needs a new key"
             print(warning, file=sys.stderr)
-    return Register(nodes={node: sites[key] for key, node in admitted.items()})
+    return {node: sites[key] for key, node in admitted.items()}

@@ -1,5 +1,6 @@
-"""Every change that FedRNC makes to a running Flower. None alters a message.
+"""The changes that FedRNC makes to a running Flower. None alters a message.
 
+Those of the SuperLink are in `link_patches`, which only that process imports.
 A patch reaches its module through a `Target`, which refuses any source but the one
 that the patch was written for.
 """
@@ -50,6 +51,8 @@ MESSAGE_STORE = Target(
 TASK_STORE = Target("flwr.supercore.corestate.in_memory_corestate", "5c7165aabcb2")
 TRANSFER = Target("flwr.supercore.inflatable.inflatable_utils", "077b26d921aa")
 SUPERNODE = Target("flwr.supernode.start_client_internal", "9e59e28da0c1")
+SUPERLINK = Target("flwr.superlink.cli.flower_superlink", "b5345d2526c9")
+SQL_STORE = Target("flwr.supercore.sql_mixin", "1755b16c5618")
 
 
 def retry_parts_soon() -> None:

@@ -10,9 +10,10 @@ import tomli_w
 from fedrnc.base.clock import clock
 from fedrnc.base.errors import UserError
 from fedrnc.base.polling import poll
-from fedrnc.base.processes import Child, free_port, is_listening, running
+from fedrnc.base.processes import Child, free_port, is_listening, running_module
 from fedrnc.flower.environment import private_environment
 
+SUPERLINK = "fedrnc.flower.guarded_link"
 START_SECONDS = 120
 
 
@@ -20,11 +21,11 @@ START_SECONDS = 120
 def superlink(
     options: list[str], port: int, environment: Mapping[str, str], log: IO[str]
 ) -> Iterator[Child]:
-    """Run a SuperLink. Its control port can run code at every site: loopback only."""
+    """Run a SuperLink. Its control port can run code, so only this user may use it."""
     if is_listening(port):
         raise UserError(f"port {port} is in use; stop that program, or choose another")
-    command = ["flower-superlink", *options, "--host=127.0.0.1", f"--port={port}"]
-    with running(command, environment, log) as process:
+    options = [*options, "--host=127.0.0.1", f"--port={port}"]
+    with running_module(SUPERLINK, options, environment, output=log) as process:
         for _ in poll(START_SECONDS, latest=0.1, now=clock().now):
             if is_listening(port) or process.poll() is not None:
                 break

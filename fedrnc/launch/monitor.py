@@ -40,6 +40,8 @@ class Monitor:
                     display.line(str(event))
             case Note(kind="warning"):
                 display.warn(event.text)
+            case Note(kind="notice"):
+                display.line(event.text)
             case Note(kind="status"):
                 display.show(event.text)
             case Progress():

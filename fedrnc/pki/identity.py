@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel, ConfigDict
 
 from fedrnc.base.errors import UserError
+from fedrnc.pki.members import Members, key_digest
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
@@ -29,13 +30,20 @@ class Register(BaseModel):
 
     format: Literal[1] = 1
     nodes: dict[int, Registered]
+    members: Members | None = None
 
 
-def registered() -> dict[int, Registered] | None:
-    """The sites by node id, or None unless `fedrnc server` started the SuperLink."""
+def registered() -> Register | None:
+    """Read the register, or None unless `fedrnc server` started the SuperLink."""
     if not (path := os.environ.get(SITES)):
         return None
-    return Register.model_validate_json(Path(path).read_bytes()).nodes
+    return Register.model_validate_json(Path(path).read_bytes())
+
+
+def registered_names() -> set[str]:
+    """Return the names in the register, if there is one."""
+    register = registered()
+    return {site.name for site in register.nodes.values()} if register else set()
 
 
 def site_key(folder: Path) -> "EllipticCurvePrivateKey":
@@ -63,9 +71,14 @@ def sign(folder: Path, data: bytes) -> bytes:
 
 
 def verify(
-    folder: Path, name: str, certificate: bytes, signature: bytes, data: bytes
+    folder: Path,
+    members: Members,
+    name: str,
+    certificate: bytes,
+    signature: bytes,
+    data: bytes,
 ) -> None:
-    """Raise UserError unless the site `name` of this key folder's federation signed."""
+    """Raise UserError unless `name` signed, and is a site of this federation now."""
     from cryptography import x509
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives import hashes
@@ -88,6 +101,8 @@ def verify(
         raise UserError(f"{whose} names another site")
     key = found.public_key()
     assert isinstance(key, ec.EllipticCurvePublicKey)  # the authority signs no other
+    if members.sites.get(name) != key_digest(key):
+        raise UserError(f"{name!r} was removed from the federation, or has a new key")
     try:
         key.verify(signature, data, ec.ECDSA(hashes.SHA384()))
     except InvalidSignature as error:

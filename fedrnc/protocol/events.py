@@ -22,9 +22,9 @@ log = logging.getLogger("flwr")
 
 
 class Note(BaseModel, frozen=True):
-    """A sentence. An `error` ends the run."""
+    """A sentence. A `status` passes, a `notice` stays, and an `error` ends the run."""
 
-    kind: Literal["status", "warning", "error", "done"]
+    kind: Literal["status", "notice", "warning", "error", "done"]
     text: str
 
     def __str__(self) -> str:

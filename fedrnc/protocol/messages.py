@@ -57,24 +57,28 @@ class Problem(StrEnum):
     RECORDS = "it was sent other records or shapes than the method declares"
     TOO_MANY = "the method would remember more samples than buffer.size"
     OVERFLOW = "its values are not finite, or too large for a secure sum"
-    KEYS = "a secure sum needs its provisioned key; start it with `fedrnc site`"
+    KEYS = "a secure sum needs its provisioned keys; see its log, or use `fedrnc site`"
     STRANGER = "another site's keys for the secure sum are not authentic; see its log"
     PROTOCOL = "it refuses this step of the secure sum; see its log"
     CODE = "it has not approved this code; its operator can, with `fedrnc approve`"
     TASK = "it runs no such kind of task"
     POLICY_FILE = "its policy file cannot be read; see its log"
     POLICY_METHOD = "its policy does not allow this method"
-    POLICY_BACKBONE = "its policy does not allow this model.name"
+    POLICY_BACKBONE = "its policy does not list this model.name (backbones)"
     POLICY_PATH = "the settings name a path at the site, which its policy does not list"
     POLICY_COLUMN = "its policy does not list this data.label-column or file-column"
     POLICY_SAMPLES = "its policy wants more samples behind a record (min-samples)"
-    POLICY_SECURE = "its policy requires privacy.secure-sum=true"
-    POLICY_PEERS = "its policy requires more peers in a secure sum"
+    POLICY_SECURE = (
+        "its policy requires privacy.secure-sum=true, which takes two sites and a "
+        "method that only adds up; `secure-sum = false` there allows single replies"
+    )
+    POLICY_PEERS = "its policy requires more peers in a secure sum (min-peers)"
     POLICY_NOISE = "its policy requires a privacy.epsilon within its budget"
     POLICY_BLUR = "its policy requires privacy.blur=true"
     POLICY_DROP = "its policy has a budget, so only the site itself may drop a class"
     POLICY_IMAGES = "its policy does not allow images to be rebuilt"
     POLICY_GENERATORS = "its policy does not allow generators or generated images"
+    POLICY_MODEL = "its policy does not let other sites have its model (share-model)"
     BUDGET_SPENT = "its privacy budget is spent, or too little of it is left"
     APP = "it cannot load the app; see its log"
     OTHER = "its step failed; see its log"
@@ -117,6 +121,8 @@ class Request(Strict):
 
 class JoinRequest(Request):
     """The server asks a node who it is."""
+
+    members: str = ""  # the authority's signed list of sites, as JSON
 
 
 class TrainRequest(Request):

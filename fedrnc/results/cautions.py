@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedrnc.base.names import abridged
+from fedrnc.base.names import abridged, natural
 from fedrnc.data_prep.own import lookalikes
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths import Array, likeness, twins
+from fedrnc.pki.identity import registered_names
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
@@ -35,6 +36,7 @@ def cautions_on(checkpoint: Checkpoint, folder: Path, test: Array | None) -> lis
         *on_rules(state),
         *on_classes(checkpoint),
         *on_habits(state),
+        *on_lacking(state),
         *on_absence(state),
         *on_overlap(state, folder, test),
         *on_testing(state.settings),
@@ -52,6 +54,23 @@ def on_rules(state: RunState) -> list[str]:
     """The parts of `classes.rename` and `classes.drop` that do nothing."""
     tasks = (task for member in state.members.values() for task in member.tasks)
     return Naming(state.settings).unused({c for task in tasks for c in task.classes})
+
+
+def on_lacking(state: RunState) -> list[str]:
+    """Name the sites of the federation whose images the model has not learned."""
+    rules, cohort = state.settings.federation, state.position.cohort
+    known = {*state.members, *([] if state.simulated else registered_names())}
+    if cohort is None:
+        learned = {
+            name
+            for name, member in state.members.items()
+            if member.answered or not member.tasks
+        }
+    else:
+        learned = {*cohort}
+    if not (lacking := sorted(known - learned - rules.forgotten, key=natural)):
+        return []
+    return [f"The model was learned without the images of {abridged(lacking)}."]
 
 
 def on_absence(state: RunState) -> list[str]:

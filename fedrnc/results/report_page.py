@@ -61,6 +61,7 @@ BODY = """
 It took {{ result.seconds | round | int }} s,
 with {{ result.bytes_up | filesizeformat }} up and
 {{ result.bytes_down | filesizeformat }} down.</p>
+<p id="protection">Protection: {{ result.protection }}.</p>
 <p id="tested">Tested on {{ result.test_split }}.
 {% if detail.classes %}
 That is {{ detail.classes.values() | sum(attribute="images") }} images

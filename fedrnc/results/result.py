@@ -10,6 +10,7 @@ from fedrnc import __version__
 from fedrnc.maths import Arrays, metrics
 from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
+from fedrnc.results.protection import protection_of
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.state import RunState
 from fedrnc.settings.values import values_of
@@ -76,6 +77,7 @@ def build_result(
         ),
         "breakdown": last.breakdown and last.breakdown.model_dump(mode="json"),
         "doubts": _doubts(state),
+        "protection": protection_of(state),
         **_spent(state),
         "forgotten": state.sites.forgotten,
         "warnings": warnings,

@@ -55,6 +55,7 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         lines.append(
             f"Trusted labels: precision {percent(precision)}, recall {percent(recall)}."
         )
+    lines.append(f"Protection: {result['protection']}.")
     if spent := result.get("privacy"):
         lines.append(
             f"Privacy spent on each image: ε = {spent['epsilon']:g} at δ = "

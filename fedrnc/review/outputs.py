@@ -26,8 +26,10 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
     """Write the page, its two tables and, if asked, Label Studio's `tasks`."""
     site.forget_deleted()
     verdicts = site.verdicts()
-    save_table(out / "review.csv", COLUMNS, map(_cells, verdicts))
-    save_table(out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies))
+    save_table(out / "review.csv", COLUMNS, map(_cells, verdicts), private=True)
+    save_table(
+        out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies), private=True
+    )
 
     desk = ReviewSession(site, max(EXAMPLES // max(len(site.classes), 1), 4))
     doubted, decisions = [v for v in verdicts if v.doubted], desk.decisions()
@@ -49,7 +51,7 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
         command=command,
         beyond=beyond,
     )
-    write_atomically(out / "review.html", page.encode(errors="replace"))
+    write_atomically(out / "review.html", page.encode(errors="replace"), private=True)
 
     if tasks:
         made = [
@@ -62,7 +64,9 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
             for v in doubted[:MOST_ON_PAGE]
             if v.file in pictures
         ]
-        write_atomically(out / "label-studio.json", json.dumps(made).encode())
+        write_atomically(
+            out / "label-studio.json", json.dumps(made).encode(), private=True
+        )
         write_atomically(
             out / "label-studio.xml", label_studio.config(site.classes).encode()
         )

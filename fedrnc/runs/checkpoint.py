@@ -44,7 +44,7 @@ class Checkpoint:
         architecture, records = self.state.architecture, self.records
         if architecture.tuned:
             records = backbones.weight_names.on_disk(architecture, records)
-        storage.save_records(folder / CHECKPOINT, self.state, records)
+        storage.save_records(folder / CHECKPOINT, self.state, records, private=True)
 
 
 def stored_state(folder: Path) -> RunState | None:

@@ -35,6 +35,7 @@ from fedrnc.runs.resume import (
     refuse_changes,
     stored_values,
 )
+from fedrnc.runs.secure_default import follow_secure_sum, with_secure_default
 from fedrnc.runs.state import RunState
 from fedrnc.settings.architecture import Architecture, Pretrained
 from fedrnc.settings.sections import DEFAULT_CLIENTS, Federation, Settings
@@ -229,6 +230,7 @@ class Job(BaseModel):
         state.configure(self._settings(stored, simulated))
         refuse_changes(stored, values_of(state.settings), simulated)
         lifecycle_of(state).follow_settings(before)
+        follow_secure_sum(checkpoint, before, "privacy.secure-sum" in self.values)
         state.position.readmit()
         data_kind_of(state).resume()
         return checkpoint
@@ -267,7 +269,7 @@ class Job(BaseModel):
             raise UserError(
                 f"clients: {settings.method} visits each in turn; give their number"
             )
-        return settings
+        return with_secure_default(settings, simulated)
 
     def _check_folder(self) -> None:
         has_run = (self.out / CHECKPOINT).exists()

@@ -141,7 +141,9 @@ class Refit(Lifecycle):
         if member.due and not data.may_change:
             return super()._follow_site(site, member, data)
         state, position = self.state, self.state.position
-        same = (site.revision, site.tasks) == (member.revision, member.tasks)
+        # A resume may have turned secure sums on, under which sizes are rounded.
+        now, then = ([task.rounded() for task in one.tasks] for one in (site, member))
+        same = (site.revision, now) == (member.revision, then)
         if same or site.name in state.settings.federation.removed:
             return None
         fitting = position.in_task and not position.stale and state.classes.names

@@ -178,6 +178,7 @@ class History(Part, frozen=True):
     rounds: Sequence[Round] = []
     scores: Sequence[Score] = []  # one for each finished task
     pooled: Summary | None = None  # of the last round's sites, with secure sums
+    unmasked: bool = False  # whether any round was not a secure sum
     seconds: float = 0
     bytes_up: int = 0
     bytes_down: int = 0
@@ -185,6 +186,7 @@ class History(Part, frozen=True):
     def add_round(self, line: Round, pooled: Summary | None = None) -> None:
         """Log a round, with its sites' summed counts if it was a secure sum."""
         self._set(rounds=[*self.rounds, line], pooled=pooled or self.pooled)
+        self._set(unmasked=self.unmasked or bool(line.sites and not pooled))
 
     def add_score(self, score: Score) -> None:
         """Log a task's score. Only the last one keeps its breakdown."""

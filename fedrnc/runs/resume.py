@@ -75,6 +75,7 @@ def refuse_changes(stored: Values, asked: Values, simulated: bool) -> None:
     free |= idle_keys(stored, idle)
     if asked["data.test"] and (stored["data.sites"] or not simulated):
         free.add("data.test")
+    free.add("privacy.secure-sum")  # see `follow_secure_sum`
     if stored["privacy.epsilon"] and asked["privacy.epsilon"]:
         free.add("privacy.epsilon")
     if (stored["data.sites"] or not simulated) and not counts_clients(stored["method"]):

@@ -78,6 +78,11 @@ class RunState(Part, frozen=True):
         """Whether class names that differ only in letter case are one class."""
         return self.own_data and not self.settings.data.case_sensitive
 
+    @property
+    def quorum(self) -> float:
+        """The share of a round's sites that must reply."""
+        return self.settings.federation.quorum or (1 if self.own_data else 0.5)
+
     def active(self) -> dict[str, Member]:
         """Return the members that the settings have not removed."""
         removed = self.settings.federation.removed

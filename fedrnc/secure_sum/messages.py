@@ -10,6 +10,11 @@ Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 Short = Annotated[bytes, Field(max_length=128)]
 
 
+def least_threshold(sites: int) -> int:
+    """Return ⌊2n/3⌋ + 1, which allows for a server with under a third of the sites."""
+    return 2 * sites // 3 + 1
+
+
 class Binary(BaseModel):
     """A frozen part of a message, whose bytes travel as base64."""
 

@@ -24,6 +24,7 @@ from fedrnc.secure_sum.messages import (
     Masking,
     Survivors,
     Terms,
+    least_threshold,
 )
 
 NONCE = 12
@@ -81,8 +82,8 @@ class Party(BaseModel):
         )
         require(self.name in sites, "this site is not among the sum's")
         require(
-            max(len(sites) / 2, 1) < terms.threshold <= len(sites),
-            "the threshold is not a majority of two sites or more",
+            max(least_threshold(len(sites)), 2) <= terms.threshold <= len(sites),
+            "the threshold is not over two thirds of two sites or more",
         )
         seed, key = _secret(), _secret()
         halves = (shamir.split(s, len(sites), terms.threshold) for s in (seed, key))

@@ -21,6 +21,7 @@ from fedrnc.secure_sum.messages import (
     Survivors,
     Terms,
     Unmasking,
+    least_threshold,
 )
 
 ALONE = "a secure sum needs at least two sites"
@@ -111,7 +112,8 @@ class Coordinator:
             )
         if not cards:
             return None
-        least = 1 + max(len(cards) // 2, *(card.peers for card in cards.values()))
+        peers = max(card.peers for card in cards.values())
+        least = max(least_threshold(len(cards)), peers + 1)
         if self.needs_all:
             least = len(cards)
         terms = Terms(session=secrets.token_hex(8), sites=[*cards], threshold=least)

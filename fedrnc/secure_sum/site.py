@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from fedrnc import storage
 from fedrnc.pki import identity
+from fedrnc.pki.members import Members, latest_members
 from fedrnc.protocol.messages import Problem, SecureSumRequest, SiteError, failing_as
 from fedrnc.secure_sum.messages import Answer, Card, Deal, Invitation, Terms
 from fedrnc.secure_sum.party import Party, ProtocolError
@@ -31,7 +32,8 @@ class Participant:
     folder: Path  # of the run's state
     simulated: bool
     keys: Path | None  # its key folder
-    least_peers: int  # the fewest other sites with which it enters a sum
+    min_peers: int | None  # the fewest other sites with which it enters a sum
+    shared: Path  # the state of all its runs
 
     @contextmanager
     def secrets(self) -> Iterator[Secrets]:
@@ -46,10 +48,12 @@ class Participant:
             raise SiteError(Problem.PROTOCOL) from error
         storage.save(path, secrets, {}, private=True)
 
-    def card(self, run: str) -> Card:
-        """Return its public keys for this run, signed by its provisioned key."""
+    def card(self, run: str, members: str) -> Card:
+        """Return its signed keys for this run, and note the server's list of sites."""
+        if members and not self.simulated:
+            self._members(Members.model_validate_json(members))
         with self.secrets() as secrets:
-            card = secrets.party.card(self.least_peers)
+            card = secrets.party.card(self._least_peers)
         if self.simulated:
             return card
         with failing_as(Problem.KEYS):
@@ -58,7 +62,7 @@ class Participant:
 
     def check_terms(self, terms: Terms) -> None:
         """Refuse a sum that too few sites could unmask."""
-        if terms.threshold <= self.least_peers:
+        if terms.threshold <= self._least_peers:
             raise SiteError(Problem.POLICY_PEERS)
 
     def answer(
@@ -87,13 +91,27 @@ class Participant:
             raise SiteError(Problem.KEYS)
         return self.keys
 
+    def _members(self, offered: Members | None = None) -> Members:
+        with failing_as(Problem.KEYS):
+            return latest_members(self._keys, self.shared, offered)
+
+    @property
+    def _least_peers(self) -> int:
+        """With a single peer, that one can take its own part out of the total."""
+        if self.min_peers or self.simulated:
+            return self.min_peers or 1
+        return 2 if len(self._members().sites) > 2 else 1
+
     def _deal(self, party: Party, invitation: Invitation, run: str) -> Deal:
         self.check_terms(invitation.terms)
-        for site, card in () if self.simulated else invitation.cards.items():
+        if self.simulated:
+            return party.deal(invitation)
+        members = self._members()
+        for site, card in invitation.cards.items():
             with failing_as(Problem.STRANGER):
                 signed = _signed(card, site, run)
                 identity.verify(
-                    self._keys, site, card.certificate, card.signature, signed
+                    self._keys, members, site, card.certificate, card.signature, signed
                 )
         return party.deal(invitation)
 

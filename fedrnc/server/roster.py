@@ -1,10 +1,13 @@
 """Which sites are connected, by name. Flower's node ids do not outlast a restart."""
 
+import shlex
 import time
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.names import abridged, natural
 from fedrnc.base.polling import poll
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.pki.identity import registered
@@ -16,9 +19,11 @@ from fedrnc.protocol.messages import (
     JoinRequest,
     NoAnswerError,
     Problem,
+    Request,
     Runtime,
     Silence,
 )
+from fedrnc.runs.budget import budget_of
 from fedrnc.runs.lifecycle import images_gone, lifecycle_of
 from fedrnc.runs.state import RunState
 from fedrnc.secure_sum.messages import Card
@@ -67,7 +72,7 @@ class Roster:
             if simulated and settings.data.sites
             else []
         )
-        self.request = JoinRequest(
+        self.request = Request(
             settings=settings,
             folder=folder,
             run=state.run,
@@ -77,7 +82,13 @@ class Roster:
         self.names: dict[int, str] = {}
         self.hardware: dict[str, Hardware] = {}
         self.cards: dict[str, Card] = {}  # for secure sums
-        self.register = None if simulated else registered()
+        register = None if simulated else registered()
+        self.register = register.nodes if register else None
+        members = register and register.members
+        self._greeting = JoinRequest(
+            **dict(self.request), members=members.model_dump_json() if members else ""
+        )
+        self._claims = {node: one.name for node, one in (self.register or {}).items()}
         self.refused: dict[
             int, NoAnswerError
         ] = {}  # the last reason, which is said once
@@ -96,9 +107,89 @@ class Roster:
                     break
         if not settings.data.sites:  # there, a forgotten site has no node
             wanted = max(wanted - len(settings.federation.forgotten), 1)
-        if self.state.task or self.state.position.in_task:
-            self.refresh()  # from here on, each round waits for its own quorum
+        say("greeting the sites")
+        self.refresh()  # the first site to join tells whether the data is its own
+        self._await_everyone()
+        if not (self.state.task or self.state.position.in_task):
+            self._await(wanted)  # later, each round waits for its own quorum
+        self._check_peers()
+
+    def missing_error(self, reasons: Mapping[str, str]) -> UserError:
+        """Make the error that stops a run on own data for want of these sites."""
+        sites = sorted(reasons, key=natural)
+        told = {site: str(self._refusal(site) or reasons[site]) for site in sites[:5]}
+        why = (
+            f"{site}: {text.removeprefix(f'{site}: ')}" for site, text in told.items()
+        )
+        without = sorted({*self.state.settings.federation.removed, *sites}, key=natural)
+        option = shlex.quote(f"federation.without={','.join(without)}")
+        advice = "Try again once that is mended"
+        if self._expected() - {*sites}:
+            advice += f", or go on without {abridged(sites)} by --set {option}"
+        return UserError(
+            f"a run on own data needs every site, and lacks {abridged(sites)} "
+            f"({'; '.join(why)}). {advice}"
+        )
+
+    def _expected(self) -> set[str]:
+        """Name the sites without which a run on own data does not go on."""
+        state, rules = self.state, self.state.settings.federation
+        sites = {*state.members}
+        if budget_of(state).may_repeat or not state.position.in_task:  # others can join
+            sites |= {*self.request.own_sites}
+            sites |= {site.name for site in (self.register or {}).values()}
+        return sites - rules.removed - rules.forgotten
+
+    def _await_everyone(self) -> None:
+        """On own data, wait for all expected sites, or stop and name those missing."""
+        missing = set[str]()
+        for waiting, _ in enumerate(attempts(self.patience)):
+            if waiting:
+                self.refresh(retry=True)
+            missing = self._expected() - {*self.names.values()}
+            if not (missing and self.state.own_data):
+                return
+            refusals = [*filter(None, map(self._refusal, missing))]
+            if any(one.is_refusal for one in refusals) or self._unregistered(missing):
+                break
+            say(f"waiting for {abridged(sorted(missing, key=natural))}")
+        reasons = dict.fromkeys(missing, Silence.GONE.value)
+        reasons |= dict.fromkeys(self._unregistered(missing), "its key was removed")
+        raise self.missing_error(reasons)
+
+    def _unregistered(self, sites: set[str]) -> set[str]:
+        if self.register is None:
+            return set()
+        return sites - {site.name for site in self.register.values()}
+
+    def _refusal(self, site: str) -> NoAnswerError | None:
+        """Return why a site's node could not join, if it is still in that state."""
+        nodes = (node for node in self._barred if self._claims.get(node) == site)
+        return next((self.refused[node] for node in nodes), None)
+
+    def _check_peers(self) -> None:
+        """Stop now if own sites are too few for a secure sum: waiting is no use."""
+        cards = {s: self.cards[s] for s in self.state.active() if s in self.cards}
+        few = [site for site, card in cards.items() if card.peers >= len(cards)]
+        if few and self.state.own_data and len(cards) == 1:
+            raise UserError(
+                f"privacy.secure-sum: only {few[0]} takes part; set it to false, if "
+                "that site's policy allows"
+            )
+        if few and self.state.own_data:
+            raise UserError(
+                f"privacy.secure-sum: {len(cards)} sites take part, and the policy of "
+                f"{abridged(few)} requires more peers; they can set `min-peers = "
+                f"{len(cards) - 1}`, or `fedrnc provision --remove` a site that has "
+                "left"
+            )
+
+    def _await(self, wanted: int) -> None:
+        """Wait for a number of sites, and start with a quorum of them if need be."""
+        if len(self.names) >= wanted:
             return
+        if self.state.own_data and (removed := self.state.settings.federation.removed):
+            wanted = max(wanted - len(removed - {*self.names.values()}), 1)
         say(f"waiting for {wanted} site(s)")
         for _ in attempts(self.patience):
             if len(self.refresh(retry=True)) >= wanted:
@@ -106,7 +197,7 @@ class Roster:
             reasons = (self.refused[node] for node in self._barred)
             if len(self.names) + sum(r.is_refusal for r in reasons) >= wanted:
                 break
-        if len(self.names) < quorum(self.dispatcher.rules.quorum, wanted):
+        if len(self.names) < quorum(self.state.quorum, wanted):
             texts = {*map(str, self.refused.values())}
             why = "".join(f"; one was refused: {text}" for text in texts)
             raise UserError(f"clients: only {len(self.names)} of {wanted} joined{why}")
@@ -136,12 +227,13 @@ class Roster:
         raise UserError(f"two nodes claim the site name {name!r}; give each its own")
 
     def _greet(self, nodes: list[int]) -> None:
-        content = wire.content(self.request, {})
+        content = wire.content(self._greeting, {})
         messages = (self.dispatcher.message(n, "query.hello", content) for n in nodes)
         for reply in self.dispatcher.exchange(messages):
             node = reply.metadata.src_node_id
             try:
                 site = wire.read_header(reply, JoinReply)
+                self._claims.setdefault(node, site.name)
                 card = self._identify(node, site)
                 self._enter(site)
                 self.cards |= {site.name: card} if card else {}

@@ -173,6 +173,8 @@ class Rounds:
                 f"help to unmask it ({site}: {reason}); resume when they are back, or "
                 "name them in federation.without"
             )
+        if self.state.own_data and quorum == sites and left_out:
+            return self.roster.missing_error(left_out)
         return UserError(
             f"federation.quorum: {max(sites - len(left_out), 0)} of {sites} sites "
             f"answered, but {quorum} must ({site}: {reason})"

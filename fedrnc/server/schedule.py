@@ -62,8 +62,9 @@ class Schedule:
 
     def quorum(self, phase: Phase, sites: list[str]) -> int:
         """Count how many of a round's sites must answer."""
-        share = self.state.settings.federation.quorum
-        return 0 if phase.optional else quorum(share, len(sites))
+        share = self.state.quorum
+        everyone = self.state.own_data and share == 1
+        return 0 if phase.optional and not everyone else quorum(share, len(sites))
 
     def needs_everyone(self, phase: Phase) -> bool:
         """Whether the round is void unless all its sites answer."""

@@ -268,7 +268,7 @@ class Federation(Section):
 
     per_round: PositiveInt | None = None
     batch: PositiveInt = 20
-    quorum: Share = 0.5
+    quorum: Share | None = None  # unset, all sites on own data, and else half
     deadline: Positive = 3600
     patience: float | None = Field(default=None, ge=0)
     without: str = ""
@@ -294,7 +294,7 @@ class Federation(Section):
 class Privacy(Section):
     """Says what hides a site's replies. docs/privacy.md has what each achieves."""
 
-    secure_sum: bool = False
+    secure_sum: bool | None = None  # see runs.secure_default
     epsilon: Epsilon | None = None
     delta: Delta = DELTA
     blur: bool = True
@@ -302,7 +302,7 @@ class Privacy(Section):
     @property
     def hides(self) -> bool:
         """Whether the server is denied a site's exact records and counts."""
-        return self.secure_sum or self.epsilon is not None
+        return bool(self.secure_sum or self.epsilon)
 
 
 class Simulation(Section):

@@ -123,22 +123,28 @@ def _check_privacy(settings: Settings) -> None:
             f"privacy.epsilon: {method} does not bound what one image adds; use the "
             "method fedrnc-sums"
         )
-    if not privacy.secure_sum:
-        return
+    if privacy.secure_sum and (objection := against_secure_sums(settings)):
+        raise UserError(f"privacy.secure-sum: {objection}")
+
+
+def against_secure_sums(settings: Settings) -> str | None:
+    """Say why a run with these settings cannot have secure sums, if it cannot."""
+    method = settings.method
     counted = settings.model_copy(update={"clients": settings.clients or 2})
     for phase in phases_of(build_method(counted, Architecture.of(settings))):
         if phase.addressed:  # sites make sure that all were asked the same
-            raise UserError(
-                f"privacy.secure-sum: {method} sends each site records of its own in "
-                f"its phase {phase.name!r}; use one that treats all alike"
+            return (
+                f"{method} sends each site records of its own in its phase "
+                f"{phase.name!r}; use one that treats all alike"
             )
         if phase.ragged or {*phase.sends} != {*phase.sums}:
-            raise UserError(
-                f"privacy.secure-sum: {method} needs single sites' records in its "
-                f"phase {phase.name!r}; use one that only adds up, such as fedrnc-plus"
+            return (
+                f"{method} needs single sites' records in its phase {phase.name!r}; "
+                "use one that only adds up, such as fedrnc-plus"
             )
     if 1 in (settings.clients, settings.federation.per_round):
-        raise UserError("privacy.secure-sum: a round needs at least two sites")
+        return "a round needs at least two sites; for one, set it to false"
+    return None
 
 
 def check_benchmark(settings: Settings, *, own_data: bool) -> None:

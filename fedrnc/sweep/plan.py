@@ -25,6 +25,7 @@ from fedrnc.strategies.catalogue import built_in, parts_of, specs_of
 from fedrnc.strategies.checks import defaults
 
 GRID = "grid."
+SECURE = "privacy.secure-sum"
 MAX_CELLS = 10_000
 NEUTRAL = MAY_CHANGE - {"federation.without"}  # these change how a cell runs, not what
 
@@ -73,7 +74,8 @@ def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
     cells = _cells(base, axes, fixed)
     with suppress(UserError):  # a sweep goes on as it began, so that its cells compare
         own_data = bool(cells[0].settings.data.sites)
-        if meant := former_meaning(base.preset, base.values, own_data):
+        budget = any(cell.settings.privacy.epsilon for cell in cells)
+        if meant := former_meaning(base.preset, base.values, own_data, budget):
             former = Job(preset=meant[0], values=meant[1], out=out)
             before, now = _cells(former, axes, fixed), {cell.job.out for cell in cells}
             if any(c.job.out not in now and c.job.out.exists() for c in before):
@@ -157,7 +159,8 @@ def _telling(values: Values) -> Values:
     method = "+".join(parts_of(values["method"]))
     used = {spec.name for spec in specs_of(values["method"])}
     idle = NEUTRAL | idle_keys(values, built_in().keys() - used)
-    return {k: v for k, v in values.items() if k not in idle} | {"method": method}
+    same = {"method": method, SECURE: values.get(SECURE) or None}  # however it is said
+    return {k: v for k, v in values.items() if k not in idle} | same
 
 
 def _may_hold(folder: Path, values: Values) -> bool:

@@ -229,7 +229,7 @@ class Mask(Filter):
         if reply.problem:
             return reply
         with self.node.folders.locked():
-            card = self.node.participant.card(request.run)
+            card = self.node.participant.card(request.run, request.members)
         return reply.model_copy(update={"card": card})
 
     def process(self, outgoing: Outgoing) -> None:
@@ -290,7 +290,7 @@ def filtered(node: Node, outgoing: Outgoing) -> RecordDict:
 def _chain(node: Node, request: Request) -> list[Filter]:
     privacy = request.settings.privacy
     first: list[Filter] = [] if node.simulated else [ConfirmedClasses(node)]
-    kinds = CHAINS[privacy.secure_sum, bool(privacy.epsilon)]
+    kinds = CHAINS[bool(privacy.secure_sum), bool(privacy.epsilon)]
     return first + [kind(node) for kind in kinds]
 
 

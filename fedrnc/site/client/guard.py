@@ -28,6 +28,7 @@ from fedrnc.strategies.catalogue import (
 
 HUB_NAME = r"\w[\w.-]*/\w[\w.-]*"
 RUN_NAME = r"\d{8}-\d{6}-[0-9a-f]{8}"  # so it is no other folder of the site's state
+MOST_EPSILON = 10  # of a budget that the server alone has chosen
 Asked = TypeVar("Asked", bound=Request)
 
 
@@ -55,10 +56,7 @@ def _own_description(policy: Policy, architecture: Architecture) -> Pretrained:
     """
     spec = architecture.pretrained
     assert spec
-    if (
-        policy.backbones
-        and f"{architecture.model}@{spec.revision}" not in policy.backbones
-    ):
+    if f"{architecture.model}@{spec.revision}" not in policy.backbones:
         latest = spec.model_copy(update={"revision": None})
         architecture = architecture.model_copy(update={"pretrained": latest})
     return backbones.pretrained.checked_backbone(architecture).spec
@@ -78,11 +76,10 @@ def _objections(policy: Policy, plugins: set[str], asked: Request) -> Iterator[P
         asked.pretrained and asked.pretrained.revision,
     )
     names = {model, f"{model}@{revision}"} if re.fullmatch(HUB_NAME, model) else {model}
-    if names.isdisjoint(policy.backbones or ()):
+    if names.isdisjoint(policy.backbones):
         if model not in BUILT_IN and not re.fullmatch(HUB_NAME, model):
             yield Problem.POLICY_PATH
-        if policy.backbones is not None:
-            yield Problem.POLICY_BACKBONE
+        yield Problem.POLICY_BACKBONE
     digest = asked.pretrained.digest if asked.pretrained else "0"  # names a cache
     if not (re.fullmatch(RUN_NAME, asked.run) and digest.isalnum()):
         yield Problem.POLICY_PATH
@@ -93,9 +90,11 @@ def _objections(policy: Policy, plugins: set[str], asked: Request) -> Iterator[P
         yield Problem.POLICY_COLUMN
     # Any plug-in is approved by now. A method that cannot be found never runs.
     with suppress(UserError):
-        rebuilds = any(s.rebuilds_images for s in inherited_specs(settings.method))
-        if rebuilds and not policy.rebuild_images:
+        specs = inherited_specs(settings.method)
+        if any(spec.rebuilds_images for spec in specs) and not policy.rebuild_images:
             yield Problem.POLICY_IMAGES
+        if any(spec.shares_models for spec in specs) and not policy.share_model:
+            yield Problem.POLICY_MODEL
         if not policy.generators and generated_by(settings.method):
             yield Problem.POLICY_GENERATORS
         exact = not (privacy.blur or privacy.epsilon)
@@ -111,9 +110,10 @@ def _objections(policy: Policy, plugins: set[str], asked: Request) -> Iterator[P
         yield Problem.POLICY_NOISE
     if policy.epsilon and settings.classes.drop:  # it could count each class that way
         yield Problem.POLICY_DROP
-    # A private fit has no minimum, and only the site's own budget can stand in for one.
+    # A private fit has no minimum. The site's own budget, or a small one, stands in.
     least = 1 if privacy.epsilon else settings.min_samples
-    if not policy.epsilon and least < policy.min_samples:
+    noisy = policy.epsilon or 0 < (privacy.epsilon or 0) <= MOST_EPSILON
+    if not noisy and least < policy.min_samples:
         yield Problem.POLICY_SAMPLES
 
 

@@ -93,9 +93,14 @@ class Node:
     @property
     def participant(self) -> Participant:
         """Its end of a secure sum."""
-        peers = self.policy.min_peers if self.policy else 1
+        peers = self.policy.min_peers if self.policy else None
         return Participant(
-            self.name, self.folders.run, self.simulated, self.keys, peers
+            self.name,
+            self.folders.run,
+            self.simulated,
+            self.keys,
+            peers,
+            self.folders.shared,
         )
 
     def secret(self, settings: Settings) -> bytes:

@@ -7,25 +7,27 @@ from pydantic import Field, PositiveInt, field_validator
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import listed
-from fedrnc.settings.sections import DELTA, Delta, Epsilon, Section
+from fedrnc.settings.sections import BUILT_IN, DELTA, Delta, Epsilon, Section
 from fedrnc.settings.values import naming_the_key, no_such_setting, read_toml
 
 POLICY = "policy.toml"
+BACKBONES = [*BUILT_IN, "facebook/dinov2-small"]  # all that the presets name
 TEMPLATE = """\
 # What the server may ask of this site. Changes apply to the next message. With or
 # without this file, it runs only its installed FedRNC and what `fedrnc approve` allows.
 
-# methods = ["fedrnc-sums"]               # by default, any that is built in or approved
-# backbones = ["facebook/dinov2-small"]   # by default, any but a folder at this site
-# columns = ["species"]                   # of label tables, for the server to choose
-# min-samples = 5                         # the fewest images behind a record
-# secure-sum = true                       # send nothing but masked sums
-# min-peers = 4                           # the fewest other sites in such a sum
-# epsilon = 4                             # the privacy budget, over all runs
-# delta = 1e-5
+secure-sum = true                         # false lets the server see single replies
+min-samples = 3                           # the fewest images behind a record
 blur = true                               # false allows exact sums of features
 rebuild-images = false                    # true allows the method glfc
 generators = false                        # true allows target, fedcbc and af-fcl
+share-model = false                       # true allows fedrn to pass its model on
+# min-peers = 4                           # by default 2, or 1 in a federation of two
+# methods = ["fedrnc-sums"]               # by default, any that is built in or approved
+# backbones = ["facebook/dinov2-small"]   # by default, that one and the built-in ones
+# columns = ["species"]                   # of label tables, for the server to choose
+# epsilon = 4                             # the privacy budget, over all runs
+# delta = 1e-5
 """
 
 
@@ -33,16 +35,17 @@ class Policy(Section):
     """A key that is left out takes the value here."""
 
     methods: list[str] | None = None
-    backbones: list[str] | None = None
+    backbones: list[str] = BACKBONES
     columns: list[str] = Field(default=[])
-    min_samples: PositiveInt = 1
-    secure_sum: bool = False
-    min_peers: PositiveInt = 1
+    min_samples: PositiveInt = 3
+    secure_sum: bool = True
+    min_peers: PositiveInt | None = None  # unset, it follows the federation's size
     epsilon: Epsilon | None = None
     delta: Delta = DELTA
     blur: bool = True
     rebuild_images: bool = False
     generators: bool = False
+    share_model: bool = False
 
     @field_validator("methods", "backbones", "columns", mode="before")
     @classmethod

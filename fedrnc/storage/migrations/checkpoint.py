@@ -33,6 +33,18 @@ def upgrade_checkpoint(version: int, header: dict[str, Any], arrays: Arrays) -> 
         header["stale"] = True  # that fit had other exchanges
     for part, fields in PARTS.items():
         header[part] = _taken(header, fields)
+    _unset_former_defaults(header)
+
+
+def _unset_former_defaults(header: dict[str, Any]) -> None:
+    """They were stored as if they had been chosen."""
+    settings, history = header["settings"], header["history"]
+    if settings["federation"].get("quorum") == 0.5:
+        del settings["federation"]["quorum"]
+    privacy = settings.setdefault("privacy", {})
+    if not privacy.get("secure-sum"):
+        history["unmasked"] = bool(history["rounds"])
+        privacy["secure-sum"] = False if header["simulated"] else None
 
 
 def _taken(source: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

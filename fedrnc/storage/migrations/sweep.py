@@ -31,10 +31,13 @@ def as_asked(stored: Values) -> Values:
 
 
 def former_meaning(
-    preset: str | None, values: Values, own_data: bool
-) -> tuple[str, Values] | None:
+    preset: str | None, values: Values, own_data: bool, budget: bool
+) -> tuple[str | None, Values] | None:
     """Return the preset and values that a sweep file once stood for, if they differ."""
+    values = {"privacy.secure-sum": False} | values
     values = {"train.flip": True} | values if own_data else values
     if preset == "photos":
         return preset, FORMAT_2_PHOTOS | values
-    return (preset or "own-data", values) if own_data else None
+    if own_data:
+        return preset or "own-data", values
+    return (preset, values) if budget else None

@@ -47,6 +47,8 @@ class Spec:
     starts, and a site's policy must allow it."""
     rebuilds_images: bool = False
     """Whether its server rebuilds a site's images, which a policy must allow."""
+    shares_models: bool = False
+    """Whether it passes a site's own model on to others, which a policy must allow."""
     clean_data: bool = False
     """Whether its server asks for images with true labels. A sweep's tables say so."""
     one_task: bool = False

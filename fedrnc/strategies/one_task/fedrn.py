@@ -44,6 +44,7 @@ class FedRN(OneTask):
             "profile": "its training accuracy and its prediction for one random image. "
             "**Its own model is passed on to other sites**"
         },
+        shares_models=True,
         one_task=True,
         takes_denoiser=False,
     )

@@ -1,0 +1,25 @@
+"""Say which protection of the sites' data is in force in a run."""
+
+from fedrnc.runs.state import RunState
+
+
+def protection_of(state: RunState) -> str:
+    """Return the statement that a run prints, and that its result and report hold."""
+    privacy = state.settings.privacy
+    if not privacy.secure_sum:
+        parts = ["no secure sums, so the server sees each site's replies"]
+    elif state.history.unmasked:
+        parts = [
+            "secure sums, but the server saw each site's replies in earlier rounds"
+        ]
+    else:
+        parts = ["secure sums, so the server sees only totals"]
+    if privacy.epsilon:
+        parts.append(
+            f"a privacy budget of ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
+        )
+    else:
+        parts.append("no privacy budget")
+    if state.simulated:
+        parts.append("simulated, so one user holds all sites' data")
+    return "; ".join(parts)
