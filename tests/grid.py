@@ -22,6 +22,7 @@ from fedrnc.site.control import classes
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import built_in
 
+CONSENTING = Path(__file__).with_name("consenting.toml")
 TINY = {
     "tasks": 2,
     "device": "cpu",
@@ -114,7 +115,10 @@ class DirectGrid(Grid):
 
     def answer(self, message):
         node = message.metadata.dst_node_id
-        context = Context(1, node, self.nodes[node], RecordDict(), {})
+        config = self.nodes[node]
+        if "site" in config and "keys" not in config:
+            config = {"policy": str(CONSENTING)} | config
+        context = Context(1, node, config, RecordDict(), {})
         reply = client_app.app(message, context)
         state = self.confirming and self.nodes[node].get("state")
         if state and _waits_for_its_operator(reply):

@@ -1,6 +1,7 @@
 """Say which protection of the sites' data is in force in a run."""
 
 from fedrnc.runs.state import RunState
+from fedrnc.strategies.catalogue import specs_of
 
 
 def protection_of(state: RunState) -> str:
@@ -18,6 +19,8 @@ def protection_of(state: RunState) -> str:
         parts.append(
             f"a privacy budget of ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
         )
+    elif privacy.blur and any(spec.blurs for spec in specs_of(state.settings.method)):
+        parts.append("blurred sums but no privacy budget, so no guarantee")
     else:
         parts.append("no privacy budget")
     if state.simulated:

@@ -23,7 +23,9 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         server = federation.start_server()
         server.terminate()
         server.wait()
-        (tmp_path / "keys/server/sites/stranger.pub").unlink()
+        key = (stranger := tmp_path / "keys/sites/stranger/node.key").read_bytes()
+        provision(tmp_path / "keys", [], [], removed=["stranger"])
+        stranger.write_bytes(key)
         provision(tmp_path / "other", ["unknown"], [])
         unknown = tmp_path / "keys/sites/unknown"
         (tmp_path / "other/sites/unknown").rename(unknown)
@@ -33,7 +35,7 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         refused = [federation.start_site(n, "site-1") for n in ("stranger", "unknown")]
         assert [site.wait(timeout=120) for site in refused] == [1, 1]
         assert "Failed to activate SuperNode" in federation.log("unknown")
-        listening = psutil.Process(descendant(server, "flower-superlink").pid)
+        listening = psutil.Process(descendant(server, "guarded_link").pid)
         addresses = {
             c.laddr for c in listening.net_connections() if c.status == "LISTEN"
         }
@@ -55,6 +57,7 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         assert first.wait() == 0 and said.count(CARRYING_ON.text) == 1, said
 
     result = result_in(out)
-    simulated = run(tmp_path / "simulated", SHORT, DirectGrid.simulating(2))
+    secure = SHORT | {"privacy.secure-sum": True}
+    simulated = run(tmp_path / "simulated", secure, DirectGrid.simulating(2))
     assert result["weights_sha256"] == simulated["weights_sha256"]
     assert result["left_out"] == {}

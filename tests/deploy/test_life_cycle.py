@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 import fedrnc as package
+from fedrnc.deploy.site import node_config
+from fedrnc.pki.identity import SITES, registered
 from tests import farm
 from tests.deploy.federation import Federation
 from tests.grid import TINY, DirectGrid, confirm_classes, run
@@ -60,14 +62,14 @@ def test_simulated(tmp_path, values):
     assert not any(b"grey" in f.read_bytes() for f in out.rglob("*") if f.is_file())
 
 
-def test_deployed(tmp_path, values):
+def test_deployed(tmp_path, values, monkeypatch):
     shutil.move(tmp_path / "sites/site-3", tmp_path / "sites/stranger")
     values, later = values | {"clients": 3}, LATER | {"federation.forget": "stranger"}
     with Federation(tmp_path) as federation:
         federation.start_server()
         names = ("site-1", "site-2", "stranger")
         for name in names:
-            policy = f"backbones = ['{values['model.name']}']"
+            policy = f"backbones = ['{values['model.name']}']\nmin-peers = 1"
             (tmp_path / "keys/sites" / name / "policy.toml").write_text(policy)
             federation.start_site(name, tmp_path / "sites" / name)
         first = federation.start_run(*sets(values | {"fedrnc-sums.exchanges": 2}))
@@ -80,16 +82,14 @@ def test_deployed(tmp_path, values):
         )
         assert "Accuracy" in (text := second.stdout.read()), text
 
+    monkeypatch.setenv(SITES, str(tmp_path / "server/sites.json"))
+    homes = tmp_path / "keys/sites", tmp_path / "sites", tmp_path
     nodes = {
-        i: {
-            "site": n,
-            "data": str(tmp_path / "sites" / n),
-            "state": str(tmp_path / n),
-            "policy": str(tmp_path / "keys/sites" / n / "policy.toml"),
-        }
-        for i, n in enumerate(names[:2])
+        node: node_config(*(home / site.name for home in homes), None, None)
+        for node, site in registered().nodes.items()
+        if site.name != "stranger"
     }
-    values |= {"classes.rename": "navy=blue", "clients": 2, "fedrnc-sums.exchanges": 2}
+    values |= later | {"fedrnc-sums.exchanges": 2}
     fresh, ours = (
         run(tmp_path / "fresh", values, DirectGrid(nodes)),
         result_in(tmp_path / "run"),

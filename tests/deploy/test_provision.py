@@ -15,6 +15,7 @@ from fedrnc.deploy.site import as_option, node_config
 from fedrnc.pki import certificates, identity
 from fedrnc.pki.certificates import hosts_of
 from fedrnc.pki.keys import keygen
+from fedrnc.pki.members import MEMBERS, Members
 from fedrnc.site.control.policy import POLICY, TEMPLATE
 
 
@@ -46,6 +47,7 @@ def test_adding_a_site_or_a_host_changes_no_key(tmp_path):
     assert {name for name in before if before[name] != after[name]} == {
         "server/server.crt",
         "server/sites/a.crt",
+        *(f"{folder}/{MEMBERS}" for folder in ("ca", "server", "sites/a")),
     }
     server, root = (
         x509.load_pem_x509_certificate(after[f"server/{n}.crt"])
@@ -95,14 +97,16 @@ def test_a_lost_authority_is_not_replaced_silently(tmp_path):
         provision(tmp_path, ["b"], [])
 
 
-def test_missing_certificates_are_issued_and_no_sites_folder_changes(tmp_path, command):
+def test_missing_certificates_are_issued_and_no_sites_key_changes(tmp_path, command):
     keys = tmp_path / "keys"
     provision(keys, ["a", "gone"], [])
     assert (keys / "sites/a" / POLICY).read_text() == TEMPLATE
     for file in (f"sites/a/{POLICY}", "server/sites/a.crt", "server/sites/gone.pub"):
         (keys / file).unlink()
-    before = files(keys / "sites")
+    key = (keys / "sites/a/node.key").read_bytes()
     assert command("provision keys") == 0
+    before = files(keys / "sites")
+    assert before["a/node.key"] == key and f"a/{POLICY}" not in before
     assert {*files(keys / "server/sites")} == {"a.pub", "a.crt"}
     assert command("provision keys --site a") == 0
     assert files(keys / "sites") == before
@@ -120,12 +124,12 @@ def test_a_site_can_keep_its_private_key_to_itself(tmp_path, command, capsys):
         assert command("provision keys --key here/a.b.pub --site c") == 0
         assert mark in capsys.readouterr().out
     folder = tmp_path / "keys/sites/a.b"
-    assert {*files(folder)} == {"name", "ca.crt", POLICY}
+    assert {*files(folder)} == {"name", "ca.crt", POLICY, MEMBERS}
     assert "lacks node.key" in command(f"site {folder} --server x --data . --state ..")
 
     issued = certificates.read(tmp_path / "keys/server/sites/a.b.crt")
     signature = identity.sign(tmp_path / "here", b"x")
-    identity.verify(folder, "a.b", issued.public_bytes(Encoding.DER), signature, b"x")
+    identity.verify(folder, Members.load(folder), "a.b", issued.public_bytes(Encoding.DER), signature, b"x")
 
     assert "not a site's public key" in command("provision keys --key here/node.key")
     command("keygen here --site d")

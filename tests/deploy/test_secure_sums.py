@@ -1,6 +1,9 @@
 """Secure sums and a budget on real processes, with all that the server received."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -18,14 +21,14 @@ from tests.programs import printed_by, result_in, sets, wait_for
 
 pytestmark = pytest.mark.flower
 
-SECURE = {"privacy.secure-sum": True}
+PLAIN = {"privacy.secure-sum": False}
 NAMES = ["site-1", "site-2", "site-3"]
 THREE = {"clients": 3, "tasks": 1, "method": "fedavg", "train.rounds": 1}
 # Every part of every message passes through the SuperLink's object store.
 RECORDER = """
 import pathlib, sys
 
-if any(word.endswith("flower-superlink") for word in sys.orig_argv):
+if any(word.endswith("guarded_link") for word in sys.orig_argv):
     from flwr.supercore.object_store.sql_object_store import SqlObjectStore as Store
 
     def put(self, name, content, put=Store.put):
@@ -33,6 +36,16 @@ if any(word.endswith("flower-superlink") for word in sys.orig_argv):
         put(self, name, content)
 
     Store.put = put
+"""
+POST = """
+import encodings.idna, http.client, os, ssl, sys
+
+authority, port, path, user = sys.argv[1:]
+trust = ssl.create_default_context(cafile=authority)
+os.setuid(int(user))
+link = http.client.HTTPSConnection("127.0.0.1", int(port), context=trust)
+link.request("POST", f"/v1/{path}", b"not a request")
+print(link.getresponse().status)
 """
 
 
@@ -78,16 +91,18 @@ def test_the_server_receives_no_sites_weights(federation, tmp_path):
     def found(parts):
         return [any(head[:16] in part for part in parts) for head in heads]
 
-    status, said, parts = recorded(federation, "plain", {})
+    status, said, parts = recorded(federation, "plain", PLAIN, "secure-sum = false")
     assert status == 0 and found(parts) == [True] * 3, said
     assert any(b'"loss"' in part for part in parts)
+    files = [*(federation.folder / "server").glob("superlink.db*")]
+    assert [file.stat().st_mode & 0o077 for file in files] == [0] * 3
+    wait_for(lambda: not any(found([file.read_bytes() for file in files])), 20)
 
-    policy = "secure-sum = true\nmin-peers = 2"
-    status, said, parts = recorded(federation, "refused", {}, policy)
+    status, said, parts = recorded(federation, "refused", PLAIN)
     assert status == 1 and "requires privacy.secure-sum=true" in said
     assert found(parts) == [False] * 3
 
-    status, said, parts = recorded(federation, "secure", SECURE, policy)
+    status, said, parts = recorded(federation, "secure", {})
     assert status == 0 and found(parts) == [False] * 3, said
     assert not any(b'"loss"' in part for part in parts)
     words = [a for a in arrays_in(parts, "words") if a.size > 1000]
@@ -103,9 +118,22 @@ def test_the_server_receives_no_sites_weights(federation, tmp_path):
         np.testing.assert_allclose(secure[key], value, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
+@pytest.mark.parametrize("path", ["control/start-run", "runtime/acquire-task"])
+def test_the_control_port_answers_no_other_user(federation, path):
+    def status_for(user):
+        authority = federation.folder / "keys/server/ca.crt"
+        arguments = [authority, federation.control_port, path, user]
+        command = [sys.executable, "-c", POST, *map(str, arguments)]
+        return int(subprocess.check_output(command))
+
+    assert status_for(65534) == 403
+    assert status_for(0) not in (403, 404)
+
+
 def test_a_budget_is_spent_once(federation, vit):
-    policy = f"secure-sum = true\nepsilon = 4\nbackbones = ['{vit}']"
-    values = SECURE | {
+    policy = f"epsilon = 4\nbackbones = ['{vit}']"
+    values = {
         "method": "fedrnc-sums",
         "model.name": vit,
         "fedrnc-sums.exchanges": 3,
@@ -124,14 +152,14 @@ def test_a_secure_sum_outlives_a_site_that_dies(federation):
     """The last test, since the site stays away."""
     folder = federation.folder
     for name in NAMES:
-        (folder / "keys/sites" / name / POLICY).write_text("secure-sum = true")
+        (folder / "keys/sites" / name / POLICY).write_text("min-peers = 1")
     (folder / "site-3" / audit.LOG).unlink(missing_ok=True)
     (folder / "site-3" / audit.LOG).touch()
 
     def has_replied():
         return any(e and MASKED in e.records for e in audit.entries(folder / "site-3"))
 
-    values = THREE | SECURE | {"train.rounds": 3, "federation.deadline": 30}
+    values = THREE | {"train.rounds": 3, "federation.deadline": 30}
     process = federation.start_run(*sets(values), out="death")
     wait_for(lambda: has_replied() or process.poll() is not None)
     federation.sites["site-3"].kill()

@@ -52,7 +52,7 @@ client.StartRun(control_pb2.StartRunRequest(fab=fab, user_prompt=sys.argv[2]))
 
 @pytest.fixture(scope="module")
 def federation(tmp_path_factory):
-    """site-1 has no policy file and stays connected, and the others come and go.
+    """site-1 consents to run alone and stays connected, and the others come and go.
 
     The certificates last 20 more days.
     """
@@ -61,7 +61,7 @@ def federation(tmp_path_factory):
         federation = Federation(
             folder, ["site-1", *names], ALONE, WallClock(folder / "clock")
         )
-    (folder / "keys/sites/site-1" / POLICY).unlink()
+    (folder / "keys/sites/site-1" / POLICY).write_text("secure-sum = false")
     with federation:
         federation.start_server()
         federation.site = federation.start_site("site-1", environment=apps.AT_SITE)
@@ -120,7 +120,7 @@ def test_a_strange_app_runs_only_once_it_is_approved(federation, tmp_path, secre
     assert reads(secret) == {"at-import", "in-handler"}
     assert (first["text"], first["plugins"]) == (SECRET, "asker,snoop")
     keys = federation.folder / "keys/sites/site-1"
-    assert first["keys"] == str(keys) and "policy" not in first
+    assert first["keys"] == str(keys) and first["policy"] == str(keys / POLICY)
     assert first["pid"] == warm["pid"] != new["pid"]
     assert (failed, died[0]) == ([2, "The app failed."], 8)
     assert SECRET in federation.log("site-1")

@@ -1,10 +1,13 @@
 """What `fedrnc server` and `fedrnc site` check before Flower starts."""
 
+import re
+
 from flwr.common.config import parse_config_args
 
 from fedrnc.deploy.provision import provision
 from fedrnc.deploy.site import as_option, node_config
 from fedrnc.site.control.policy import POLICY, TEMPLATE
+from tests.programs import ROOT
 
 
 def test_a_server_without_a_sites_certificate_does_not_start(tmp_path, command):
@@ -22,6 +25,8 @@ def test_any_path_reaches_the_node_config_whole(tmp_path):
     assert parse_config_args([as_option(config)]) == config
     assert (config["site"], config["data"]) == ("Zoë s", str(data.resolve()))
     assert (config["keys"], config["policy"]) == (str(keys), str(keys / POLICY))
+    (keys / POLICY).unlink()
+    assert "policy" not in node_config(keys, data, tmp_path / "state", None, None)
 
 
 def test_a_policy_that_cannot_be_read_stops_the_site(tmp_path, command, capsys):
@@ -35,3 +40,8 @@ def test_a_policy_that_cannot_be_read_stops_the_site(tmp_path, command, capsys):
     policy.symlink_to(tmp_path / "gone")
     assert POLICY in command(line)
     assert command("policy") == 0 and capsys.readouterr().out == TEMPLATE
+
+
+def test_the_compose_demo_publishes_on_loopback_only():
+    published = re.findall("ports: (.*)", (ROOT / "docker-compose.yml").read_text())
+    assert published == ['["${FEDRNC_PORT:-127.0.0.1:9092}:9092"]']

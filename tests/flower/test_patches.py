@@ -17,7 +17,7 @@ from flwr.supernode.nodestate import NodeStateFactory
 
 from fedrnc.base import polling
 from fedrnc.base.errors import UserError
-from fedrnc.flower import patches
+from fedrnc.flower import link_patches, patches
 
 TARGETS = [one for one in vars(patches).values() if isinstance(one, patches.Target)]
 ENGINE, SUPERNODE = patches.ENGINE.load(), patches.SUPERNODE.load()
@@ -46,6 +46,8 @@ def simulated_grid():
         (patches.lengthen_leases, "in_memory_corestate"),
         (patches.close_abandoned_tasks, "start_client_internal"),
         (patches.shorten_supernode_waits, "start_client_internal"),
+        (link_patches.answer_own_user_only, "flower_superlink"),
+        (link_patches.erase_old_replies, "sql_mixin"),
     ],
 )
 def test_a_patch_refuses_a_changed_target(monkeypatch, patch, module):

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from fedrnc.base.errors import UserError
 from fedrnc.deploy.provision import provision
 from fedrnc.pki import certificates, identity, keys
+from fedrnc.pki.members import Members
 from tests.clocks import issued_days_ago
 
 LONG = "ë" * 64
@@ -28,15 +29,19 @@ def ours(tmp_path):
     return tmp_path / "ours"
 
 
+def verify(ours, *claim):
+    identity.verify(ours / "sites/b", Members.load(ours / "sites/b"), *claim)
+
+
 def refusal(ours, name, certificate, signature, data=b"data"):
     with pytest.raises(UserError) as error:
-        identity.verify(ours / "sites/b", name, certificate, signature, data)
+        verify(ours, name, certificate, signature, data)
     return str(error.value)
 
 
 @pytest.mark.parametrize("name", ["a", LONG])
 def test_a_site_knows_another_by_its_signature(ours, name):
-    identity.verify(ours / "sites/b", name, *signed(ours, name), b"data")
+    verify(ours, name, *signed(ours, name), b"data")
 
 
 def test_a_signature_holds_for_one_name_one_key_and_one_message(ours):
@@ -45,6 +50,13 @@ def test_a_signature_holds_for_one_name_one_key_and_one_message(ours):
     assert "not valid" in refusal(ours, "a", certificate, signature, b"other")
     assert "not valid" in refusal(ours, "a", certificate, signed(ours, "b")[1])
     assert "not valid" in refusal(ours, "a", certificate, b"")
+
+
+def test_the_old_key_of_a_site_that_was_provisioned_anew_is_refused(ours):
+    old = signed(ours, "a")
+    provision(ours, ["a"], [], removed=["a"])
+    assert "was removed" in refusal(ours, "a", *old)
+    verify(ours, "a", *signed(ours, "a"), b"data")
 
 
 def test_only_our_authority_certifies(ours, tmp_path):
@@ -89,4 +101,4 @@ def test_the_register_is_read_from_the_file_that_the_environment_names(
     }
     (tmp_path / "s").write_text(identity.Register(nodes=nodes).model_dump_json())
     monkeypatch.setenv(identity.SITES, str(tmp_path / "s"))
-    assert identity.registered() == nodes
+    assert identity.registered().nodes == nodes

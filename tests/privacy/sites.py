@@ -12,7 +12,11 @@ NAMES = {1: "north", 2: "south"}
 
 
 def deployed(folder, policy="", monkeypatch=None, **options):
-    """With `monkeypatch`, the server has the register that `fedrnc server` writes."""
+    """With `monkeypatch`, the server has the register that `fedrnc server` writes.
+
+    Unless the policy speaks of secure sums, the sites consent to single replies.
+    """
+    policy += "" if "secure-sum" in policy else "\nsecure-sum = false"
     farm.first_task(folder / "sites")
     provision(folder / "keys", [*NAMES.values()], [])
     (folder / "policy.toml").write_text(policy)
@@ -40,4 +44,5 @@ def registered(folder, name):
 
 def train(out, values, grid, resume=False):
     own = {"clients": 2, "tasks": None, "federation.patience": 0, "train.rounds": 1}
+    own |= {} if resume else {"privacy.secure-sum": False}
     return run(out, own | values, grid, resume)

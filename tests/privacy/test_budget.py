@@ -33,7 +33,7 @@ PLAIN = {"privacy.secure-sum": False}
 @pytest.fixture
 def private(frozen):
     fit = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 5}
-    return frozen | fit | {"privacy.epsilon": 4}
+    return frozen | fit | {"privacy.secure-sum": False, "privacy.epsilon": 4}
 
 
 def policy(values):

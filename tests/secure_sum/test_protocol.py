@@ -1,5 +1,7 @@
 """The secure sum itself, with a server that tries to get at one site's value."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,13 +12,14 @@ from fedrnc.secure_sum import masks, shamir
 from fedrnc.secure_sum.fixed_point import Layout
 from fedrnc.secure_sum.messages import Invitation, Masking, Survivors, Terms, Unmasking
 from fedrnc.secure_sum.party import Party, ProtocolError
+from fedrnc.secure_sum.server import Coordinator
 from fedrnc.strategies.interface.sums import Sum
 
 QUESTION = b"the same for all"
 
 
 class Server:
-    def __init__(self, names="abcde", threshold=3):
+    def __init__(self, names="abcde", threshold=4):
         self.parties = {name: Party(name=name) for name in names}
         self.values = {n: np.arange(4, dtype="u8") + 10**i for i, n in enumerate(names)}
         self.terms = Terms(session="one", sites=[*names], threshold=threshold)
@@ -50,9 +53,9 @@ class Server:
         return masks.unmasked(total, held, self.shares)
 
 
-@given(st.permutations("abcdefg"), st.integers(4, 7), st.integers(4, 7))
+@given(st.permutations("abcdefg"), st.integers(5, 7), st.integers(5, 7))
 def test_the_total_is_exact_whoever_drops_out_and_whenever(order, masking, helping):
-    server, survivors = Server("abcdefg", 4), order[:masking]
+    server, survivors = Server("abcdefg", 5), order[:masking]
     total = sum(map(server.masked, survivors))
     found = server.open(total, survivors, survivors[:helping])
     assert (found == sum(server.values[name] for name in survivors)).all()
@@ -69,7 +72,7 @@ def test_a_late_reply_stays_masked_and_nobody_gives_up_its_seed():
     server = Server()
     server.open(sum(map(server.masked, "abcd")), "abcd", "abcd")
     late = server.masked("e")
-    key = shamir.join({i: server.shares[n]["e"] for i, n in enumerate("abc")})
+    key = shamir.join({i: server.shares[n]["e"] for i, n in enumerate("abcd")})
     assert masks.public_key(key) == server.deals["e"].key  # the server does have this
     others = {name: server.deals[name].key for name in "abcd"}
     rest = late - masks.pairwise("e", key, others, QUESTION, 4)
@@ -83,7 +86,7 @@ def test_sites_that_are_told_of_different_dropouts_give_nothing():
     server = Server()
     for name in "abcde":
         server.masked(name)
-    first, second = server.confirmed("abc", "ab"), server.confirmed("acd", "cd")
+    first, second = server.confirmed("abcd", "abd"), server.confirmed("acde", "ce")
     with pytest.raises(ProtocolError, match="too few survivors have confirmed"):
         server.parties["a"].unmask(first)
     mixed = first.signatures | {"c": second.signatures["c"]}
@@ -91,7 +94,7 @@ def test_sites_that_are_told_of_different_dropouts_give_nothing():
         server.parties["a"].unmask(first.model_copy(update={"signatures": mixed}))
 
 
-@pytest.mark.parametrize("survivors", ["a", "ab", "aaa", "abx", "bcd"])
+@pytest.mark.parametrize("survivors", ["a", "abc", "aaaa", "abcx", "bcde"])
 def test_too_few_or_invented_survivors_are_refused(survivors):
     server = Server()
     server.masked("a")
@@ -99,10 +102,27 @@ def test_too_few_or_invented_survivors_are_refused(survivors):
         server.confirmed(survivors, "a")
 
 
-@pytest.mark.parametrize(("names", "threshold"), [("abcd", 2), ("a", 1), ("ab", 3)])
-def test_a_threshold_that_is_no_majority_is_refused(names, threshold):
-    with pytest.raises(ProtocolError, match="majority"):
+@pytest.mark.parametrize(("names", "threshold"), [("abc", 2), ("abcdef", 4), ("a", 1), ("ab", 3)])
+def test_a_threshold_that_is_not_over_two_thirds_is_refused(names, threshold):
+    with pytest.raises(ProtocolError, match="two thirds"):
         Server(names, threshold)
+
+
+def test_a_peer_that_answers_both_ways_opens_no_single_value():
+    """The server tells some sites that `a` has dropped out, and `e` goes along."""
+    cards = {name: Party(name=name).card(2) for name in "abcde"}
+    terms = Coordinator(cards, needs_all=False)._invitation(cards, {}).terms
+    for told in ("b", "bc", "bcd"):
+        server, shares = Server(threshold=terms.threshold), {"seed": 1, "key": 1}
+        for name in "abcde":
+            server.masked(name)
+        with suppress(ProtocolError):
+            dropout = server.confirmed("bcde", told + "e")
+            shares["key"] += len([server.parties[n].unmask(dropout) for n in told])
+        for name in {*"abcd"} - {*told}:
+            server.parties[name].unmask(Survivors(session="one", sites=[*"abcde"]))
+            shares["seed"] += 1
+        assert min(shares.values()) < terms.threshold
 
 
 def test_masks_are_used_once_and_a_sum_cannot_be_replayed():
@@ -128,7 +148,7 @@ def test_the_server_cannot_put_its_own_key_or_too_few_in_a_sites_masks():
 def test_a_site_that_was_asked_something_else_spoils_the_total():
     server = Server()
     total = server.masked("a", b"other weights") + sum(map(server.masked, "bcde"))
-    assert (server.open(total, "abcde", "abc") > 2**32).all()
+    assert (server.open(total, "abcde", "abcd") > 2**32).all()
 
 
 @given(st.lists(st.floats(), min_size=3, max_size=3), st.integers(1, 10**8))

@@ -36,6 +36,9 @@ def admitted(folder, policy, values, run=RUN):
         ('methods = "fedavg"', {"method": "replay"}, {"method": "fedavg"}, "METHOD"),
         (f'backbones = ["{DINO}"]', {}, {"model.name": DINO}, "BACKBONE"),
         ("", {"model.name": "/etc/model"}, {"model.name": DINO}, "PATH"),
+        ("", {"model.name": "anybody/anything"}, {"model.name": DINO}, "BACKBONE"),
+        ("", {"fedrnc.min-samples": 2}, {"fedrnc.min-samples": 3}, "SAMPLES"),
+        ("", {"method": "fedrn"}, {"method": "arfl"}, "MODEL"),
         ("", {"method": "glfc"}, {"method": "icarl"}, "IMAGES"),
         *(
             ("", {"method": method}, {"method": "podnet"}, "GENERATORS")
@@ -53,7 +56,7 @@ def admitted(folder, policy, values, run=RUN):
             {"fedrnc.min-samples": 9},
             "SAMPLES",
         ),
-        ("min-samples = 3", PRIVATE | {"privacy.epsilon": 1e4}, {}, "SAMPLES"),
+        ("min-samples = 3", PRIVATE | {"privacy.epsilon": 1e4}, PRIVATE, "SAMPLES"),
         ("epsilon = 4", PRIVATE | {"classes.drop": "dog"}, PRIVATE, "DROP"),
         ("secure-sum = true", {}, SECURE, "SECURE"),
         ("epsilon = 4", PRIVATE | {"privacy.epsilon": None}, PRIVATE, "NOISE"),
@@ -118,7 +121,7 @@ def test_a_site_stays_out_of_a_sum_with_too_few_peers(tmp_path, monkeypatch, hon
     if not honest:
         monkeypatch.setattr(Roster, "_identify", ignoring_the_wish)
     grid = deployed(tmp_path, "min-peers = 2", monkeypatch)
-    with pytest.raises(UserError, match=Problem.POLICY_PEERS):
+    with pytest.raises(UserError, match="requires more peers"):
         train(tmp_path / "run", SHORT | SECURE, grid)
     assert not any(map(request_in, grid.sent))
 
