@@ -16,13 +16,13 @@ def kind_of(message):
     return "confirm" if request.confirm else "unmask" if request.unmask else "deal"
 
 
-def failing(node, when):
+def failing(node, when, sites=3):
     def intercept(message, answer):
         if message.metadata.dst_node_id in node and when(message):
             return Message(Error(0, "OTHER"), reply_to=message)
         return answer()
 
-    return DirectGrid.simulating(intercept=intercept)
+    return DirectGrid.simulating(sites, intercept=intercept)
 
 
 def at_step(step):

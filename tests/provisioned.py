@@ -30,7 +30,9 @@ class Provisioned:
         keys, known = self.folder / "keys/server", {}
         for path in keys.glob("sites/*.crt"):
             certificate = certificates.read(path).public_bytes(Encoding.DER)
-            known[NODES[path.stem]] = Registered(name=path.stem, certificate=certificate)
+            known[NODES[path.stem]] = Registered(
+                name=path.stem, certificate=certificate
+            )
         register = Register(nodes=known, members=Members.load(keys))
         (self.folder / "register").write_text(register.model_dump_json())
 

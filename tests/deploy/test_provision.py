@@ -129,7 +129,14 @@ def test_a_site_can_keep_its_private_key_to_itself(tmp_path, command, capsys):
 
     issued = certificates.read(tmp_path / "keys/server/sites/a.b.crt")
     signature = identity.sign(tmp_path / "here", b"x")
-    identity.verify(folder, Members.load(folder), "a.b", issued.public_bytes(Encoding.DER), signature, b"x")
+    identity.verify(
+        folder,
+        Members.load(folder),
+        "a.b",
+        issued.public_bytes(Encoding.DER),
+        signature,
+        b"x",
+    )
 
     assert "not a site's public key" in command("provision keys --key here/node.key")
     command("keygen here --site d")

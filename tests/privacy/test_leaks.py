@@ -32,7 +32,7 @@ def test_glfc_needs_an_opt_in_on_own_data(tmp_path):
     values = {"method": "glfc+fedrnc", "train.rounds": 2, "glfc.inversion-steps": 5}
     with pytest.raises(UserError, match="rebuilds one image of each class"):
         farm.train(tmp_path, values)
-    (tmp_path / "policy.toml").write_text("rebuild-images = true")
+    (tmp_path / "policy.toml").write_text("rebuild-images = true\nsecure-sum = false")
     nodes = {
         i: {
             "site": site,

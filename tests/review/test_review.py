@@ -34,6 +34,7 @@ def test_verdicts_by_hand():
 
 def test_the_table_has_every_sample_with_the_planted_ones_first(command, farm_copy):
     assert command("review run/sites/north --out review") == 0
+    assert {f.stat().st_mode & 0o077 for f in farm_copy.glob("review/*")} == {0}
     with (farm_copy / "review/review.csv").open(encoding="utf-8-sig") as file:
         header, *rows = csv.reader(file)
     assert header == [

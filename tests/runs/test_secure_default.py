@@ -42,7 +42,9 @@ def test_no_gram_matrix_leaves_a_site_unmasked_and_the_run_says_so(sites, frozen
     sites.set_policy(f"backbones = ['{frozen['model.name']}']")
     result = sites.run(frozen | {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 3})
     assert records_from(sites.grid) == {MASKED}
-    assert result["protection"].startswith("secure sums, so the server sees only totals")
+    assert result["protection"].startswith(
+        "secure sums, so the server sees only totals"
+    )
     assert "blurred sums but no privacy budget" in result["protection"]
     line = f"Protection: {result['protection']}."
     assert said().index(line) < said().index("[1/") < said().rindex(line)

@@ -102,7 +102,9 @@ def test_too_few_or_invented_survivors_are_refused(survivors):
         server.confirmed(survivors, "a")
 
 
-@pytest.mark.parametrize(("names", "threshold"), [("abc", 2), ("abcdef", 4), ("a", 1), ("ab", 3)])
+@pytest.mark.parametrize(
+    ("names", "threshold"), [("abc", 2), ("abcdef", 4), ("a", 1), ("ab", 3)]
+)
 def test_a_threshold_that_is_not_over_two_thirds_is_refused(names, threshold):
     with pytest.raises(ProtocolError, match="two thirds"):
         Server(names, threshold)

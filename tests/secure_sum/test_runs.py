@@ -77,17 +77,22 @@ def test_a_method_that_needs_single_sites_is_refused_by_name(tmp_path, method):
         run(tmp_path, STATIC | SECURE | {"method": method})
 
 
-def test_a_site_that_drops_out_is_left_out_as_in_a_plain_run(tmp_path):
-    run(tmp_path / "a", SHORT, failing([SECOND], at_step(2)))
-    result = run(tmp_path / "b", SHORT | SECURE, grid := failing([SECOND], at_step(2)))
+@pytest.mark.parametrize(("sites", "confirming"), [(3, 0), (4, 3)])
+def test_a_site_that_drops_out_is_left_out_as_in_a_plain_run(
+    tmp_path, sites, confirming
+):
+    """Two of three are below the threshold, and begin a sum of their own."""
+    run(tmp_path / "a", SHORT, failing([SECOND], at_step(2), sites))
+    grid = failing([SECOND], at_step(2), sites)
+    result = run(tmp_path / "b", SHORT | SECURE, grid)
     assert result["left_out"] == {"site-2": 1}
-    assert [*map(kind_of, grid.sent)].count("confirm") == 2
+    assert [*map(kind_of, grid.sent)].count("confirm") == confirming
     assert_close(tmp_path / "a", tmp_path / "b")
 
 
 def test_a_site_that_leaves_after_its_reply_still_counts(tmp_path):
-    run(tmp_path / "a", SHORT)
-    grid = failing([SECOND], lambda message: kind_of(message) == "unmask")
+    run(tmp_path / "a", SHORT, DirectGrid.simulating(4))
+    grid = failing([SECOND], lambda message: kind_of(message) == "unmask", 4)
     assert run(tmp_path / "b", SHORT | SECURE, grid)["left_out"] == {}
     assert_close(tmp_path / "a", tmp_path / "b")
 
@@ -103,7 +108,7 @@ def test_a_fit_that_loses_a_site_is_not_unmasked_and_begins_again(tmp_path, froz
 def test_a_sum_that_was_being_unmasked_is_never_asked_for_again(tmp_path):
     run(tmp_path / "a", SHORT)
     grid = failing([1003, SECOND], lambda message: kind_of(message) == "unmask")
-    with pytest.raises(UserError, match="2 of the sum's sites must help to unmask"):
+    with pytest.raises(UserError, match="3 of the sum's sites must help to unmask"):
         run(tmp_path / "b", SHORT | SECURE, grid)
     run(tmp_path / "b", SHORT | SECURE, grid := DirectGrid.simulating(), resume=True)
     assert not any(map(at_step(1), grid.sent))

@@ -163,7 +163,12 @@ def test_a_task_whose_site_was_away_is_learned_on_the_next_resume(farm_copy):
 
     farm.add(farm_copy / "sites/south/2/grey", "grey")
     grid = DirectGrid.simulating(2, intercept=south_is_away)
-    farm.train(farm_copy, {"federation.deadline": 0.01}, grid, resume=True)
+    farm.train(
+        farm_copy,
+        {"federation.deadline": 0.01, "federation.quorum": 0.5},
+        grid,
+        resume=True,
+    )
     farm.train(farm_copy, resume=True)
     assert Model(farm_copy / "run").predict([farm.square("grey")])[0].label == "grey"
 

@@ -55,6 +55,7 @@ def test_a_finished_run_resumes_to_the_same_result(stored):
     for key in ("seconds", "bytes_up", "bytes_down", "version"):
         del before[key]
     config = before.pop("config")
+    del config["federation"]["quorum"]  # its default is no longer written out
     for key, value in config.items():  # later releases may add settings
         found = after["config"][key]
         assert value.items() <= found.items() if type(value) is dict else value == found

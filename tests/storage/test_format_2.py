@@ -14,6 +14,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.cli import oversight
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
+from fedrnc.deploy.site import node_config
 from fedrnc.flower.bundles import CLIENT_APP
 from fedrnc.learning.backbones import hub
 from fedrnc.predict import Model
@@ -26,6 +27,7 @@ from fedrnc.sweep.run import Sweep
 from tests import farm
 from tests.grid import DirectGrid, request_in, serve
 from tests.programs import result_in
+from tests.provisioned import NODES, Provisioned
 
 SITES = ["north", "south"]
 
@@ -51,7 +53,7 @@ def resume(stored, name, **changes):
         values["data.sites"] = str(stored / "sites")
     elif name.startswith("deployed"):
         policy = stored / "added.toml"  # the default one allows no backbone's folder
-        policy.write_text(f'backbones = ["{values["model.name"]}"]')
+        policy.write_text(f'backbones = ["{values["model.name"]}"]\nsecure-sum = false')
         grid.nodes = deployed(stored, name, "sites", policy)
     return go_on(stored, name, values | changes, grid, preset)
 
@@ -116,6 +118,25 @@ def test_a_killed_run_ends_as_the_unbroken_one_did(stored, name):
     assert not np.allclose(head_of(killed), head_of(unbroken), atol=1e-4)
     resume(stored, killed.name)
     assert np.allclose(head_of(killed), head_of(unbroken), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["deployed", "deployed-no-preset"])
+def test_a_deployed_run_gets_secure_sums_and_keeps_its_model(stored, monkeypatch, name):
+    before, values = result_in(stored / name), expected(stored, "runs")[name][1]
+    sites = Provisioned(stored / "new", monkeypatch, SITES)
+    sites.set_policy(f'backbones = ["{values["model.name"]}"]')
+    nodes = {}
+    for site in SITES:
+        keys, state = stored / "new/keys/sites" / site, stored / f"{name}-{site}"
+        nodes[NODES[site]] = node_config(
+            keys, stored / "sites" / site, state, None, None
+        )
+    result = go_on(stored, name, {}, DirectGrid(nodes))
+    assert result["weights_sha256"] == before["weights_sha256"]
+    farm.add(stored / "sites/north/2/grey", "grey", 6)
+    result = go_on(stored, name, {}, grid := DirectGrid(nodes))
+    assert {bool(r.masking) for r in map(request_in, grid.sent) if r} == {True}
+    assert "saw each site's replies in earlier rounds" in result["protection"]
 
 
 def test_a_fit_that_was_killed_halfway_begins_again(stored):
@@ -197,7 +218,10 @@ def test_a_private_fit_goes_on_and_no_noise_is_drawn_or_charged_twice(stored):
             sent.append(wire.read_records(reply.content))
         return reply
 
-    nodes = deployed(stored, "private", "private-sites", stored / "policy.toml")
+    nodes = deployed(
+        stored, "private", "private-sites", policy := stored / "policy.toml"
+    )
+    policy.write_text(policy.read_text() + "\nsecure-sum = false")
     go_on(stored, "private", {}, DirectGrid(nodes, listen))
     np.testing.assert_equal(sent[0], kept)
     after = Account.load(state).releases

@@ -110,7 +110,9 @@ def test_a_method_for_one_task_resumes_from_any_round(tmp_path, whole, case):
 
 def deploy(method, simulated, folder):
     """Run with named sites, on the shards of a simulated run."""
-    (folder / "policy.toml").write_text("generators = true")
+    (folder / "policy.toml").write_text(
+        "generators = true\nshare-model = true\nsecure-sum = false\nmin-samples = 1"
+    )
     nodes = {
         n: {
             "site": site,
