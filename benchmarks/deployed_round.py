@@ -45,6 +45,7 @@ def federation(folder: Path, stock: bool) -> Iterator[dict[str, str]]:
     """Yields the environment of its operator."""
     write_shards(build_settings(ONE_BATCH), folder / "data")
     provision(folder / "keys", ["site-1"], [])
+    (folder / "keys/sites/site-1/policy.toml").write_text("secure-sum = false")
     Approvals(folder / "site").add(AppCode.from_paths([Path(__file__).parent / "race"]))
     classes.confirm(folder / "site", class_names(folder / "data/site-1", {}))
     address = f"127.0.0.1:{free_port()}"

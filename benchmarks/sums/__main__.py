@@ -194,7 +194,7 @@ def private() -> Figures:
     rows = {
         "Clean, secure sums": (masks,),
         "People's labels, secure sums": (masks, *human),
-        "Clean, each site adds all the noise": (),
+        "Clean, each site adds all the noise": ("privacy.secure-sum=false",),
     }
     for (number, row), epsilon, seed in product(enumerate(rows), (1, 4), args.seeds):
         pairs = "clients=10", f"privacy.epsilon={epsilon}", f"seed={seed}", *rows[row]

@@ -86,7 +86,12 @@ def test_a_name_reaches_the_certificate_and_the_node_config_whole(tmp_path, name
         issued = certificates.read(folder / "server/sites" / f"{name}.crt")
         signature = identity.sign(keys, b"card")
         identity.verify(
-            keys, name, issued.public_bytes(Encoding.DER), signature, b"card"
+            keys,
+            Members.load(keys),
+            name,
+            issued.public_bytes(Encoding.DER),
+            signature,
+            b"card",
         )
 
 
