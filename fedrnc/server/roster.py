@@ -191,8 +191,8 @@ class Roster:
         if self.state.own_data and (removed := self.state.settings.federation.removed):
             wanted = max(wanted - len(removed - {*self.names.values()}), 1)
         say(f"waiting for {wanted} site(s)")
-        for _ in attempts(self.patience):
-            if len(self.refresh(retry=True)) >= wanted:
+        for waiting, _ in enumerate(attempts(self.patience)):
+            if len(self.refresh(retry=bool(waiting))) >= wanted:
                 return
             reasons = (self.refused[node] for node in self._barred)
             if len(self.names) + sum(r.is_refusal for r in reasons) >= wanted:

@@ -33,7 +33,7 @@ class Federation:
         farm.add(self.sites / "north/2/green", "green", 6)
         farm.add(self.sites / "west/blue", "blue", 6)
         farm.add(self.sites / "west/grey", "grey", 6)
-        backbones = f'backbones = ["{values["model.name"]}"]'
+        backbones = f'backbones = ["{values["model.name"]}"]\nsecure-sum = false'
         self.policy = put(folder / "policy.toml", backbones.encode())
         self.first = self.run(resume=False)
 

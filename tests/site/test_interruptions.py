@@ -68,7 +68,7 @@ def test_a_deployment_forgets_before_it_waits_for_a_site(tmp_path, values):
         def get_node_ids(self):
             raise KeyboardInterrupt
 
-    text = f'backbones = ["{values["model.name"]}"]'
+    text = f'backbones = ["{values["model.name"]}"]\nsecure-sum = false'
     policy, out = put(tmp_path / "policy.toml", text.encode()), tmp_path / "run"
     nodes = {
         i: {"site": name, "data": str(tmp_path / "sites" / name), "policy": str(policy)}
