@@ -25,6 +25,7 @@ def south_missed_the_close(tmp_path, frozen):
     farm.first_task(tmp_path / "sites")
     farm.add(tmp_path / "sites/north/1/also red", "red", start=30)
     values = frozen | {"method": "fedrnc-sums", "data.hold-out": 0.4}
+    values |= {"federation.quorum": 0.5}
     grid = DirectGrid.simulating(2, intercept=drop)
     return values, farm.train(tmp_path, values, grid)
 
