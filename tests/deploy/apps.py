@@ -50,9 +50,9 @@ app = ServerApp()
 
 @app.main()
 def main(grid, context):
-    nodes = {site.name: node for node, site in registered().items()}
+    nodes = {site.name: node for node, site in registered().nodes.items()}
     node = nodes[context.run_config["site"]]
-    assert registered()[node].certificate
+    assert registered().nodes[node].certificate
     while node not in grid.get_node_ids():
         time.sleep(0.1)
     heard = []

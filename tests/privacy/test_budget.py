@@ -242,9 +242,7 @@ def test_the_servers_arrays_cannot_count_a_sites_images(tmp_path, private, monke
 
     monkeypatch.setattr(private_fit, "_begin", one_for_each_image)
     farm.first_task(tmp_path / "sites")
-    with pytest.raises(
-        UserError, match=r"lacks north, south.*other records or shapes"
-    ):
+    with pytest.raises(UserError, match=r"lacks north, south.*other records or shapes"):
         farm.train(tmp_path, private)
 
 

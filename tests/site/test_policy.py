@@ -177,7 +177,9 @@ def test_a_large_site_has_no_more_than_its_share(tmp_path, monkeypatch, values):
     assert share(0.6) == pytest.approx(north / (north + 48), abs=0.005)
 
 
-@pytest.mark.parametrize("more", [{}, {"privacy.epsilon": 4, "privacy.secure-sum": False}])
+@pytest.mark.parametrize(
+    "more", [{}, {"privacy.epsilon": 4, "privacy.secure-sum": False}]
+)
 def test_a_record_beyond_its_bound_is_refused(tmp_path, frozen, more):
     def inflate(message, answer):
         reply = answer()
