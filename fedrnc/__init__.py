@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """These load on first use, since every process imports this package."""
+        """Load the public names on first use: every process imports this package."""
         if name not in __all__:
             raise AttributeError(f"module 'fedrnc' has no attribute {name!r}")
         return getattr(import_module("fedrnc.api"), name)

@@ -27,7 +27,7 @@ BATCH = 32
 
 @dataclass(frozen=True)
 class Prediction:
-    """Holds a class for one image."""
+    """A predicted class for one image."""
 
     label: str
     confidence: float
@@ -35,7 +35,7 @@ class Prediction:
 
 
 class Model:
-    """A run's `model.safetensors`, given as that file or as the run's folder."""
+    """A trained model, opened from a run's folder or its `model.safetensors`."""
 
     def __init__(self, path: str | PathLike[str], *, device: str = "auto") -> None:
         self._device = choose_device(device)
@@ -54,11 +54,17 @@ class Model:
         return [best for [best] in self._ranked(self._read(images), 1, unknown)]
 
     def probabilities(self, images: Iterable[Source]) -> Array:
-        """An (images, classes) array. A file that cannot be read is a ValueError."""
+        """Return each class's probability for each image, (images, classes).
+
+        A file that cannot be read is a ValueError.
+        """
         return self._outputs(self._read(images))[0]
 
     def strangeness(self, images: Iterable[Source]) -> Array:
-        """An (images,) array, which is over 2 for an image of no known class."""
+        """Return how strange each image is, (images,).
+
+        The value is over 2 for an image of no known class.
+        """
         return self._outputs(self._read(images))[1]
 
     def _ranked(

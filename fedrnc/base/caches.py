@@ -28,7 +28,7 @@ def cache_limit() -> int:
 
 @contextmanager
 def database(path: Path | None, *tables: str) -> Iterator[sqlite3.Connection]:
-    """An SQLite file that only its owner can read. With no path, it lives in memory."""
+    """Open an SQLite file that only its owner can read, or one in memory for None."""
     if path and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o600)

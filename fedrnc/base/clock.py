@@ -19,7 +19,10 @@ class Clock:
         self._wall = time()
 
     def now(self) -> float:
-        """It stands still during a pause, and during the recovery from a long one."""
+        """Return the seconds counted so far.
+
+        The count stands still during a pause, and during the recovery from a long one.
+        """
         with self._lock:
             tick, wall = monotonic(), time()
             # The monotonic clock misses a sleep, and Flower goes by the other one.
@@ -33,7 +36,7 @@ class Clock:
             return self._seconds
 
     def recover(self) -> None:
-        """After a long pause, wait: Flower would blame the sites for their silence."""
+        """Wait after a long pause, or Flower would blame the sites for silence."""
         self.now()
         while (left := self._steady - monotonic()) > 0:
             sleep(min(left, 1))

@@ -2,7 +2,7 @@
 
 
 def count_cores() -> int:
-    """No more than its affinity and its container's CPU quota allow."""
+    """Count the cores that the process's affinity and its container's quota allow."""
     from joblib import cpu_count
 
     return int(cpu_count())

@@ -6,7 +6,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class UserError(Exception):
-    """Something a user can mend. The message names the cause and the fix."""
+    """An error that a user can mend. The message names the cause and the fix."""
 
 
 class WorkerLostError(UserError):
@@ -14,7 +14,7 @@ class WorkerLostError(UserError):
 
 
 def describe(error: UserError | OSError) -> str:
-    """The one line that a user gets."""
+    """Describe an error in the one line that a user gets."""
     if isinstance(error, UserError) or not error.strerror:
         return str(error)
     if error.errno in DISK_FULL:

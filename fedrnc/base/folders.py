@@ -8,17 +8,17 @@ HOMES = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
 
 
 def home(variable: str) -> Path:
-    """One of `HOMES`, as the environment has it."""
+    """Return the folder that one of `HOMES` names, as the environment has it."""
     return Path(os.environ.get(variable) or Path.home() / HOMES[variable])
 
 
 def cache_folder() -> Path:
-    """What all of a user's runs on this machine share, to save time."""
+    """Return the folder of the caches that a user's runs on this machine share."""
     return home("XDG_CACHE_HOME") / "fedrnc"
 
 
 def data_folder() -> Path:
-    """What the user's simulated sites keep from one run to the next."""
+    """Return the folder of what the user's simulated sites keep between runs."""
     return home("XDG_DATA_HOME") / "fedrnc"
 
 

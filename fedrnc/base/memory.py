@@ -19,7 +19,10 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def without_gc() -> Iterator[None]:
-    """For large imports. Their objects last, so searching them only costs time."""
+    """Pause garbage collection, for a large import.
+
+    Its objects last, so searching them only costs time.
+    """
     gc.disable()
     try:
         yield

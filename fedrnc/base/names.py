@@ -29,12 +29,12 @@ def clean(name: str) -> str:
 
 
 def loose(name: str) -> str:
-    """What is left of a name when letter case and width do not count either."""
+    """Normalise a name so that letter case and width do not count either."""
     return tidy(unicodedata.normalize("NFKC", name).casefold())
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal or break a log's line."""
+    """Blank out the characters that could steer a terminal or break a log's line."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

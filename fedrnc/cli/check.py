@@ -65,7 +65,10 @@ def show(
 
 
 def _surveyed(root: Path, settings: Settings, asks: bool, write: bool) -> Survey:
-    """Answers count for training only once they are written."""
+    """Survey a folder, and ask about what is unclear if `asks` is set.
+
+    Answers count for training only once they are written.
+    """
     answers = []
 
     def ask(text: str, choices: list[tuple[str, list[str]]]) -> int | None:

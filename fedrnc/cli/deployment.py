@@ -62,5 +62,8 @@ def withdraw(state: Path, paths: list[Path]) -> None:
 
 
 def _is_among(file: str | None, paths: list[Path]) -> bool:
-    """A folder without code of its own, which has no file, hides nothing."""
+    """Whether a module's file lies below one of these paths, or it has none.
+
+    A folder without code of its own, which has no file, hides nothing.
+    """
     return not file or any(Path(file).is_relative_to(path.absolute()) for path in paths)

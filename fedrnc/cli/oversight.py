@@ -10,7 +10,7 @@ from fedrnc.site.control import audit, budget, classes
 
 
 def status(state: Path) -> dict[str, Any]:
-    """Each key is there only if the site has such a thing."""
+    """Report a site's log, classes, approved code and budget, those that it has."""
     found: dict[str, Any] = {}
     if (state / audit.LOG).exists():
         found["log"] = audit.summary(state)

@@ -45,7 +45,10 @@ def serve(state: Path, data: Path | None, port: int) -> None:
 
 
 def _open_privately(address: str, folder: Path) -> None:
-    """Other users can read a browser's command line, so the token goes by a file."""
+    """Open the review in a browser, without showing its address to other users.
+
+    Other users can read a browser's command line, so the token goes by a file.
+    """
     page = f'<meta http-equiv="refresh" content="0; url={address}">'
     write_atomically(folder / "open-review.html", page.encode(), private=True)
     if (

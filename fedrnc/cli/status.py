@@ -33,7 +33,10 @@ def show(folder: Path, as_json: bool) -> None:
 
 
 def _site_status(folder: Path) -> Status:
-    """A site that has only refused so far has a log, but no state."""
+    """Collect a site's status.
+
+    A site that has only refused so far has a log, but no state.
+    """
     trained = (folder / STATE).exists() or any(folder.glob(f"*/{STATE}"))
     if not trained and (status := oversight.status(folder)):
         return status
@@ -128,7 +131,7 @@ def _facts(status: Status) -> Iterator[str]:
 
 
 def gain_line(gain: Status | None) -> str:
-    """What a site has from the federation, in a sentence."""
+    """Say in a sentence what a site has gained from the federation."""
     if gain is None:
         return "It has scored no held-out image, so it cannot tell what it gained."
     start = (

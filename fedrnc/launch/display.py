@@ -15,7 +15,10 @@ SILENCE = 10  # seconds, after which a plain line says what is going on
 
 
 class Display:
-    """Without a terminal, `is_live` is false, and plain lines stand in for the bar."""
+    """A progress bar, with lines printed above it.
+
+    Without a terminal, `is_live` is false, and plain lines stand in for the bar.
+    """
 
     def __init__(self) -> None:
         self._text, self._began = "starting", time.monotonic()

@@ -13,7 +13,7 @@ WORKERS_PER_GPU = 8  # each holds a CUDA context, a model and a site's images th
 
 
 def runs_at_once(settings: Settings) -> int:
-    """Enough runs to fill the cores, while some of them wait for Flower."""
+    """Choose enough runs to fill the cores, while some of them wait for Flower."""
     return count_cores() // (settings.threads * _sites_at_once(settings)) + 3
 
 
@@ -45,13 +45,13 @@ class Demand(BaseModel):
         )
 
     def workers(self, gpus: int) -> int:
-        """A worker for each core, as far as the sites and any GPUs can use them."""
+        """Count a worker for each core, as far as sites and GPUs can use them."""
         count = min(self.busy, count_cores() // self.threads)
         count = min(count, WORKERS_PER_GPU * gpus) if gpus else count
         return self.wishes.workers or max(1, count)
 
     def gpu_of_each(self, gpus: list[str]) -> list[str]:
-        """For each worker on this machine, its GPU, or an empty name."""
+        """Name the GPU of each worker on this machine. An empty name means none."""
         count, share = self.workers(len(gpus)), self.wishes.gpu_share
         if share == 0 or not gpus:
             return [""] * count

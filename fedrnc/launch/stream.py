@@ -25,11 +25,14 @@ CARRYING_ON = Note(
 
 
 def ignore(event: Event) -> None:
-    """The listener of a caller who only wants the outcome."""
+    """Ignore an event, for a caller who only wants the outcome."""
 
 
 class Stream:
-    """Remembers how one submission ended, which Flower's exit status does not tell."""
+    """Follows one submission's log, and remembers how it ended.
+
+    Flower's exit status does not tell.
+    """
 
     def __init__(self, log: IO[str], listener: Listener) -> None:
         self.log, self.listener = log, listener
@@ -69,6 +72,6 @@ class Stream:
         return self._clock.pause_since(lately) > LONG
 
     def failure(self) -> str:
-        """Why there is no result."""
+        """Say why there is no result."""
         cause = "the run ended early" if self.run_id else f"Flower: {self._last_line}"
         return self.error or f"{cause}; see {self.log.name}"

@@ -8,7 +8,7 @@ from fedrnc.maths import Rng
 
 
 def random_views(count: int, size: int, shift: int, flip: bool, rng: Rng) -> Tensor:
-    """For each image, the source row and column of every pixel: (count, 2, size).
+    """Draw each image's source row and column of every pixel: (count, 2, size).
 
     Shifts repeat the image's edge. Flips are left to right.
     """
@@ -32,7 +32,10 @@ def take_views(images: Tensor, rows: Tensor, views: Tensor) -> Tensor:
 def mixed(
     inputs: Tensor, labels: Tensor, classes: int, share: float
 ) -> tuple[Tensor, Tensor]:
-    """MixUp (Zhang et al., 2018). A batch is shuffled, so neighbours make the pairs."""
+    """Apply MixUp (Zhang et al., 2018) to a batch.
+
+    A batch is shuffled, so neighbours make the pairs.
+    """
     inputs, targets = inputs.float(), one_hot(labels, classes).float()
     blend, soft = (part.roll(1, 0).lerp(part, share) for part in (inputs, targets))
     return blend, soft

@@ -21,36 +21,39 @@ def standard(features: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Stack:
-    """Each layer is (models, inputs + 1, outputs), with its bias in the last row."""
+    """Several autoencoders of one shape, which compute as one.
+
+    Each layer is (models, inputs + 1, outputs), with its bias in the last row.
+    """
 
     layers: dict[str, Tensor]
 
     @classmethod
     def of(cls, arrays: Arrays, device: str) -> Self:
-        """Its own copy of these layers."""
+        """Make a stack with its own copy of these layers."""
         return cls({k: torch.tensor(v, device=device) for k, v in arrays.items()})
 
     def arrays(self) -> Arrays:
         return {k: v.detach().cpu().numpy() for k, v in self.layers.items()}
 
     def encode(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """From (models or 1, batch, features), the codes' means and log variances."""
+        """Encode (models or 1, batch, features) as means and log variances."""
         codes = self._apply("code", self._apply("encoder", features).relu())
         means, logs = codes.chunk(2, dim=2)
         return means, logs.clamp(-8, 8)
 
     def decode(self, codes: Tensor) -> Tensor:
-        """From (models, batch, code) to (models, batch, features)."""
+        """Decode (models, batch, code) to (models, batch, features)."""
         return self._apply("output", self._apply("decoder", codes).relu())
 
     def generate(self, count: int, rng: Rng) -> Tensor:
-        """(models, count, features), from codes that are drawn from the prior."""
+        """Generate (models, count, features), from codes drawn from the prior."""
         first = self.layers["decoder"]
         shape = len(first), count, first.shape[1] - 1
         return self.decode(normal(shape, rng, first.device))
 
     def losses(self, features: Tensor, rng: Rng | None = None) -> Tensor:
-        """(models, batch): the error of rebuilding, plus the code's weighted KL.
+        """Return the error of rebuilding plus the weighted KL, (models, batch).
 
         Without `rng`, each code is its mean.
         """
@@ -61,7 +64,7 @@ class Stack:
         return errors.square().sum(dim=2) + KL_WEIGHT * divergence(codes, prior)
 
     def take(self, models: Tensor) -> "Stack":
-        """These of its models, (chosen,), which may repeat."""
+        """Make a stack of these of its models, (chosen,), which may repeat."""
         return Stack({k: v.index_select(0, models) for k, v in self.layers.items()})
 
     def _apply(self, name: str, inputs: Tensor) -> Tensor:

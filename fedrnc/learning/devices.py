@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 def choose_device(setting: str) -> Device:
-    """`auto` prefers CUDA, then MPS, then the CPU, among those that work."""
+    """Choose the device that a `device` setting asks for.
+
+    `auto` prefers CUDA, then MPS, then the CPU, among those that work.
+    """
     for device in GPUS:
         present = torch.cuda if device == "cuda" else torch.backends.mps
         if setting in ("auto", device) and present.is_available():
@@ -33,13 +36,19 @@ def choose_device(setting: str) -> Device:
 
 
 def _make_cudnn_exact() -> None:
-    """By default, its convolutions differ from run to run, and cut float32 to TF32."""
+    """Make cuDNN deterministic, at full float32 precision.
+
+    By default, its convolutions differ from run to run, and cut float32 to TF32.
+    """
     cudnn = torch.backends.cudnn
     cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, False, False
 
 
 def _fault_of(device: Device) -> str | None:
-    """A build calls a GPU available even if it has no kernels for its generation."""
+    """Say why PyTorch cannot compute on a device, or return None if it can.
+
+    A build calls a GPU available even if it has no kernels for its generation.
+    """
     try:
         _compute_on(device)
     except RuntimeError as error:
@@ -70,7 +79,10 @@ def count_gpus(setting: str) -> int:
 
 
 def server_device(setting: str) -> Device:
-    """`device` is for the sites, so a server without a GPU still does its part."""
+    """Choose the server's device: the best that works, unless the setting is `cpu`.
+
+    `device` is for the sites, so a server without a GPU still does its part.
+    """
     return choose_device("cpu" if setting == "cpu" else "auto")
 
 
@@ -80,7 +92,10 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def layout_on(device: torch.device) -> torch.memory_format:
-    """Channels-last is quicker, but on MPS batch norm's gradients go wrong with it."""
+    """Choose the memory format of images on a device.
+
+    Channels-last is quicker, but on MPS batch norm's gradients go wrong with it.
+    """
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 

@@ -9,10 +9,10 @@ from fedrnc.maths import Array, Rng
 
 
 def normal(shape: tuple[int, ...], rng: Rng, device: torch.device) -> Tensor:
-    """Standard normal values."""
+    """Draw standard normal values."""
     return upload(torch.from_numpy(rng.standard_normal(shape, np.float32)), device)
 
 
 def among(values: Array | int, count: int, rng: Rng, device: torch.device) -> Tensor:
-    """(count,) of the values, or of the integers below one, with repeats."""
+    """Draw `count` of the values, or of the integers below a number, with repeats."""
     return upload(torch.from_numpy(rng.choice(values, count)), device)

@@ -40,7 +40,9 @@ def gradient_norms(model: Classifier, inputs: Array, labels: Array) -> Array:
 def _squares(
     model: Classifier, inputs: Array, labels: Array
 ) -> Iterator[tuple[Tensor, Tensor, dict[str, Tensor]]]:
-    """Squares by sample: of the head's errors and features, and backbone gradients.
+    """Yield the squares of the head's errors and features, and of backbone gradients.
+
+    Each has a row for every sample.
 
     The head's gradient is the outer product of the first two, so it is never formed.
     """

@@ -12,7 +12,7 @@ COSINE_SCALE = 8
 
 
 class Head(nn.Module):
-    """From features, (batch, features), to logits, (batch, classes)."""
+    """A head, from features, (batch, features), to logits, (batch, classes)."""
 
     bias: Tensor  # it is not trained
 
@@ -28,7 +28,7 @@ class Head(nn.Module):
 
 
 class Proxies(Head):
-    """A class's cosines with its several proxies, averaged by their own softmax."""
+    """A head of cosines with each class's proxies, averaged by their own softmax."""
 
     proxies: Tensor  # (classes, proxies, features)
 
@@ -42,7 +42,7 @@ class Proxies(Head):
 
 
 class Autoencoders(Head):
-    """The class whose autoencoder has the lowest loss wins."""
+    """A head in which the class whose autoencoder has the lowest loss wins."""
 
     def forward(self, features: Tensor) -> Tensor:
         stack = Stack(dict(self.named_parameters()))

@@ -123,6 +123,6 @@ def distilled_targets(batch: Batch, teacher: Classifier, old: Tensor) -> Tensor:
 
 
 def divergences(logits: Tensor, teachers: Tensor, temperature: float = 2) -> Tensor:
-    """(batch,): KL(teacher || model) of two (batch, classes), softened alike."""
+    """Return KL(teacher || model), (batch,), of two (batch, classes) softened alike."""
     ours, theirs = ((part / temperature).log_softmax(1) for part in (logits, teachers))
     return (theirs.exp() * (theirs - ours)).sum(dim=1)

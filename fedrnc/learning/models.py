@@ -38,7 +38,7 @@ class Classifier(nn.Module):
         return self.head.bias.device
 
     def features(self, inputs: Tensor) -> Tensor:
-        """(batch, features): what the head sees."""
+        """Return the features that the head sees, (batch, features)."""
         if self.architecture.frozen:
             return inputs
         halved = self.mixed_precision and self.training
@@ -57,7 +57,7 @@ class Classifier(nn.Module):
 
 
 def scaled(images: Tensor) -> Tensor:
-    """From uint8 (batch, size, size, 3) to (batch, 3, size, size) between -1 and 1."""
+    """Turn uint8 (batch, size, size, 3) into (batch, 3, size, size) from -1 to 1."""
     pixels = images.permute(0, 3, 1, 2).float()  # channels-last, without a copy
     pixels = pixels.contiguous(memory_format=layout_on(images.device))
     return (pixels - PIXEL_MEAN) / PIXEL_STD
@@ -78,7 +78,7 @@ def _backbone(architecture: Architecture) -> tuple[nn.Module, int]:
 
 
 def small_cnn(size: int, norm: Norm) -> tuple[nn.Module, int]:
-    """Three convolutions, or more for larger images, and one hidden layer."""
+    """Build three convolutions, or more for larger images, and one hidden layer."""
     layers: list[nn.Module] = []
     channels, width = 3, 16
     while size > 4 or channels < 64:
@@ -137,7 +137,7 @@ def initial_weights(architecture: Architecture, seed: int) -> Arrays:
 def fresh_model(
     architecture: Architecture, classes: int, rng: Rng, device: str
 ) -> Classifier:
-    """A model that owes nothing to the federation, with a random head."""
+    """Build a model with a random head, and without the federation's weights."""
     weights = grow_head(
         initial_weights(architecture, int(rng.integers(2**63))), classes
     )
@@ -152,7 +152,7 @@ def pretrained_weights(architecture: Architecture) -> Arrays:
 
 
 def load_model(architecture: Architecture, weights: Arrays, device: str) -> Classifier:
-    """A model with its own copy of these weights."""
+    """Build a model with its own copy of these weights."""
     # Some pretrained networks have buffers that are not among their weights.
     with GLOBAL_GENERATOR, torch.device("cpu" if architecture.tuned else "meta"):
         model = Classifier(architecture, classes=len(weights["head.bias"]))

@@ -28,7 +28,9 @@ def co_teaching(
     rng: Rng,
     forget_rate: float,
 ) -> tuple[Array, int]:
-    """Han et al. (2018): each of two networks learns from the other's low losses.
+    """Train by Co-teaching (Han et al., 2018), and predict.
+
+    Each of two networks learns from the other's low losses.
 
     Returns their mean logits, and the number of epochs over both.
     """
@@ -63,7 +65,10 @@ def easiest(losses: Tensor, dropped: float) -> Tensor:
 
 
 def dropped_share(forget_rate: float, step: int, steps: int) -> float:
-    """It rises from 0, since a network learns the right labels first."""
+    """Return the share of a batch that is dropped at this step.
+
+    It rises from 0, since a network learns the right labels first.
+    """
     return forget_rate * min(step / min(RAMP, steps / 2), 1)
 
 
@@ -97,7 +102,9 @@ def joint_opt(
     train: Train,
     rng: Rng,
 ) -> tuple[Array, int]:
-    """Tanaka et al. (2018): fit weights and labels by turns, then learn those anew.
+    """Train by JointOpt (Tanaka et al., 2018), and predict.
+
+    It fits weights and labels by turns, and then learns those labels anew.
 
     The schedule has the paper's proportions. Returns logits and the number of epochs.
     """

@@ -24,7 +24,7 @@ def seed_globals(rng: Rng) -> None:
 
 @contextmanager
 def seeded_alone(rng: Rng) -> Iterator[None]:
-    """Seed them, and keep the other runs of this process away from them meanwhile."""
+    """Seed the global generators, and keep this process's other runs off them."""
     with GLOBAL_GENERATOR:
         seed_globals(rng)
         yield
@@ -38,5 +38,8 @@ def built(build: Callable[[], Built], rng: Rng) -> Built:
 
 
 def use_threads(count: int) -> None:
-    """Results repeat only with the same number of threads."""
+    """Set the number of PyTorch's threads.
+
+    Results repeat only with the same number of threads.
+    """
     torch.set_num_threads(count)

@@ -17,7 +17,7 @@ def mix_matching(
     peer: Tensor | None = None,
     **weights: float,
 ) -> Loss:
-    """`mix_match` with `trust` and `peer` by the ledger's rows, and MixUp's α.
+    """Make a `mix_match` loss from `trust` and `peer` by ledger row, and MixUp's α.
 
     The mean prediction is held even among the `known` classes, a mask of (classes,).
     """

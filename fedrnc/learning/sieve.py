@@ -8,7 +8,10 @@ from torch.nn.functional import cross_entropy
 
 
 def passes(logits: Tensor, labels: Tensor) -> Tensor:
-    """(batch,): 1 if the label's loss is at most the mean over all labels, else 0."""
+    """Mark with 1 each label whose loss is at most the mean over all labels.
+
+    The result is (batch,).
+    """
     losses = _bounded_losses(logits)
     return (losses.gather(1, labels[:, None])[:, 0] <= losses.mean(dim=1)).float()
 
@@ -23,5 +26,8 @@ def confident_loss(
 
 
 def _bounded_losses(logits: Tensor) -> Tensor:
-    """The cross-entropy of every label. Unbounded, its reward would have no end."""
+    """Return the cross-entropy of every label, with an upper bound.
+
+    Unbounded, its reward would have no end.
+    """
     return -(logits.softmax(dim=1) + 1e-8).log()

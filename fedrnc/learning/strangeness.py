@@ -15,7 +15,9 @@ SHARPER = 1.15  # on the logits, for the confidence that known images lose there
 
 
 class Distance(nn.Module):
-    """In standard deviations above the training images' mean, over two measures.
+    """A feature's distance from the known classes, averaged over two measures.
+
+    It is in standard deviations above the training images' mean.
 
     One is the relative Mahalanobis distance of Ren et al. (2021): that to the nearest
     class, less that to all images. The other is the angle to the nearest class's mean.
@@ -33,7 +35,7 @@ class Distance(nn.Module):
             self.register_buffer(name, torch.tensor(arrays[name], dtype=torch.float32))
 
     def measures(self, features: Tensor) -> Tensor:
-        """From (batch, features) to (batch, 2)."""
+        """Turn (batch, features) into both measures, (batch, 2)."""
         points, means = ((x - self.centre) @ self.basis for x in (features, self.means))
         nearest = (means.square().sum(1) - 2 * points @ means.T).amin(1)
         relative = nearest + points.square() @ (self.between / (1 + self.between))
@@ -41,12 +43,12 @@ class Distance(nn.Module):
         return torch.stack([relative, 1 - cosine], dim=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        """From (batch, features) to (batch,)."""
+        """Turn (batch, features) into distances, (batch,)."""
         return ((self.measures(features) - self.usual[0]) / self.usual[1]).mean(1)
 
 
 def arrays_for(sums: Array, gram: Array, centre: Array, spread: Array) -> Arrays:
-    """What a `Distance` is made of, but for its `usual`.
+    """Compute the arrays of a `Distance`, but for its `usual`.
 
     `sums`, (classes, features + 1), and `gram`, (features + 1, features + 1), are those
     of (feature - centre) / spread with a 1 appended. Only the directions of the class
@@ -69,7 +71,7 @@ def arrays_for(sums: Array, gram: Array, centre: Array, spread: Array) -> Arrays
 
 
 def measures_of(arrays: Arrays, features: Array) -> Array:
-    """(samples, 2): both measures of (samples, features), as they come."""
+    """Return both measures of (samples, features), not standardised: (samples, 2)."""
     distance = Distance(arrays | {"usual": np.ones((2, 2))})
     values: Array = distance.measures(torch.from_numpy(features)).numpy()
     return values.astype(np.float64)
@@ -82,7 +84,7 @@ def usual_of(sums: Array) -> Array:
 
 
 def distances(measures: Array, usual: Array) -> Array:
-    """(samples,): what a `Distance` makes of these measures, (samples, 2)."""
+    """Turn measures, (samples, 2), into a `Distance`'s values, (samples,)."""
     found: Array = ((measures - usual[0]) / usual[1]).mean(axis=1)
     return found
 

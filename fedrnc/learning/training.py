@@ -22,7 +22,7 @@ INFERENCE_BATCH = 128
 
 
 class Optimizer(Protocol):
-    """Ours, or any of `torch.optim`."""
+    """An optimizer: ours, or any of `torch.optim`."""
 
     def zero_grad(self) -> None: ...
 
@@ -150,7 +150,7 @@ def mean_of(losses: list[Tensor]) -> float:
 
 
 def batches(samples: Tensor, train: Train, rng: Rng) -> Iterator[tuple[Tensor, Tensor]]:
-    """One shuffled epoch: the places of each batch's samples, and those augmented.
+    """Yield a shuffled epoch's batches: their samples' places, and those augmented.
 
     `samples` is (samples, size, size, 3), or (samples, features), which is not
     augmented. Each item is (batch,) with (batch, size, size, 3) or (batch, features).

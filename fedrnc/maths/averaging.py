@@ -30,7 +30,9 @@ def weighted_mean(current: Arrays, models: list[Arrays], weights: Array) -> Arra
 
 
 def within_share(sizes: Array, share: float) -> Array:
-    """(sites,): a factor on each size, so that none exceeds `share` of their sum.
+    """Scale down sizes, so that none exceeds `share` of their sum.
+
+    Returns a factor on each size, (sites,).
 
     The largest are cut to one level. With too few sites for that, all count alike.
     """

@@ -43,7 +43,7 @@ class ClassSums:
 
     @property
     def means(self) -> Array:
-        """These are (classes, features). A count below one is taken as one."""
+        """The classes' means, (classes, features). A count below one counts as one."""
         means: Array = self.sums / np.maximum(self.counts, 1)[:, None]
         return means
 

@@ -12,7 +12,10 @@ ALONE = -1
 
 
 def clusters(vectors: Array) -> Array:
-    """(samples,): clusters numbered by falling size, or ALONE, from centred vectors."""
+    """Cluster centred vectors, and return each one's cluster or ALONE: (samples,).
+
+    The clusters are numbered by falling size.
+    """
     found = np.full(len(vectors), ALONE)
     rows = np.flatnonzero(np.any(vectors, axis=1))
     if len(rows) < 2:

@@ -20,7 +20,7 @@ def balanced_choice(labels: Array, size: int, rng: Rng) -> Array:
 
 
 def first_of_each(labels: Array, size: int) -> Array:
-    """Like `balanced_choice`, but each class gives its rows in the order they stand.
+    """Choose rows like `balanced_choice`, but each class's in the order they stand.
 
     `labels` is (samples,). The result is (at most `size`,), in ascending order.
     """
@@ -36,7 +36,7 @@ def _turns(labels: Array) -> tuple[Array, Array]:
 
 
 def herding(features: Array, count: int) -> Array:
-    """Up to `count` rows in order: each brings their mean closest to that of all.
+    """Choose up to `count` rows, each bringing their mean closest to that of all.
 
     `features` is (samples, features). The result is (at most `count`,) of row numbers.
     """

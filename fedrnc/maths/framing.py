@@ -19,7 +19,10 @@ TAIL = struct.Struct(f"<{len(MARK)}sHH")
 
 
 def fitted(height: int, width: int, size: int) -> tuple[int, int]:
-    """Whole cells in about these proportions, with at most `size` squared pixels."""
+    """Choose a height and width of whole cells, in about these proportions.
+
+    They have at most `size` squared pixels.
+    """
     aspect = max(height, width) / min(height, width)
     if aspect <= SLACK:
         return size, size
@@ -32,7 +35,7 @@ def fitted(height: int, width: int, size: int) -> tuple[int, int]:
 
 
 def pack(picture: Array, size: int) -> Array:
-    """From uint8 (height, width, 3), as `fitted` has them, to (size, size, 3)."""
+    """Pack a `fitted` uint8 (height, width, 3) into (size, size, 3)."""
     if picture.shape == (size, size, 3):
         return picture
     room = bytes(3 * size**2 - picture.size - TAIL.size)
@@ -41,7 +44,7 @@ def pack(picture: Array, size: int) -> Array:
 
 
 def unpack(image: Array) -> Array:
-    """From uint8 (size, size, 3) to the picture in it, (height, width, 3)."""
+    """Take the picture, (height, width, 3), out of uint8 (size, size, 3)."""
     mark, height, width = TAIL.unpack(image[-1].tobytes()[-TAIL.size :])
     if mark != MARK or not 0 < 3 * height * width < image.size:
         return image
@@ -49,7 +52,7 @@ def unpack(image: Array) -> Array:
 
 
 def packed_rows(images: Array) -> Array:
-    """Which of uint8 (samples, size, size, 3) bear the mark: (some,)."""
+    """List the rows of uint8 (samples, size, size, 3) that hold a packed picture."""
     lines = images[:, -1].reshape(len(images), 3 * images.shape[2])
     marks = lines[:, -TAIL.size :][:, : len(MARK)]
     return np.flatnonzero((marks == np.frombuffer(MARK, np.uint8)).all(axis=1))

@@ -8,7 +8,7 @@ from fedrnc.maths import Array
 def held_out(
     groups: Array, labels: Array, draws: Array, fixed: Array, share: float, least: int
 ) -> Array:
-    """About `share` of each class, as a mask. All arrays are (samples,).
+    """Mark about `share` of each class as held out. All arrays are (samples,).
 
     `draws` are from 0 to 1, and decide. `fixed` is 0 for a sample that was trained on,
     1 for one that was held out, and -1 for a new one. A class keeps `least` samples

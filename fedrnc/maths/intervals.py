@@ -10,7 +10,7 @@ Z = 1.96
 def tally(
     labels: Array, right: Array, disputed: Array, groups: Array, classes: int
 ) -> Array:
-    """(classes, 6): counts that add up over sites, from four (samples,) arrays.
+    """Tally four (samples,) arrays as counts that add up over sites: (classes, 6).
 
     They are the samples that are right, all samples, and the misses whose label is
     `disputed`. Then come the sums of r², rn and n² over groups with r right of n.

@@ -23,7 +23,7 @@ BLOCK = 256
 
 
 def sketch(pixels: Array) -> Array:
-    """From uint8 (size, size, 3), a uint8 (SKETCH,): a thumbnail, then a histogram."""
+    """Sketch uint8 (size, size, 3) as uint8 (SKETCH,): thumbnail, then histogram."""
     pixels = unpack(pixels)
     rows, columns = (np.linspace(0, n, SIDE + 1).astype(int) for n in pixels.shape[:2])
     sums = np.add.reduceat(pixels, rows[:-1], axis=0, dtype=np.float32)
@@ -38,7 +38,7 @@ def sketch(pixels: Array) -> Array:
 
 
 def sketch_all(images: Array) -> Array:
-    """(samples, SKETCH), from uint8 (samples, size, size, 3)."""
+    """Sketch uint8 (samples, size, size, 3) as (samples, SKETCH)."""
     return np.array([*map(sketch, images)], np.uint8).reshape(-1, SKETCH)
 
 
@@ -54,7 +54,7 @@ def near_groups(sketches: Array) -> Array:
 
 
 def also_in(test: Array, training: Array) -> Array:
-    """(test,): for each test sketch, a training sketch that is near it, or -1."""
+    """Find a training sketch that is near each test sketch, or -1: (test,)."""
     found = np.full(len(test), -1)
     for rows, columns in near_pairs(test, training):
         found[rows] = columns
@@ -62,7 +62,7 @@ def also_in(test: Array, training: Array) -> Array:
 
 
 def near_pairs(ours: Array, theirs: Array) -> Iterator[tuple[Array, Array]]:
-    """Block by block, the rows of near-duplicates in two (samples, SKETCH) arrays."""
+    """Yield the rows of near-duplicates in two (samples, SKETCH), block by block."""
     (a, rows, light, reach), (b, columns, lights, reaches) = map(
         _sorted, (ours, theirs)
     )
@@ -79,7 +79,10 @@ def near_pairs(ours: Array, theirs: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _sorted(sketches: Array) -> tuple[Array, Array, Array, Array]:
-    """By brightness: thumbnails, their rows, their brightness, and how far is near."""
+    """Sort sketches by brightness.
+
+    Returns the thumbnails, their rows, their brightness, and how far is near.
+    """
     rows = np.argsort(sketches[:, :THUMBNAIL].sum(axis=1), kind="stable")
     values = sketches[rows, :THUMBNAIL].astype(np.float32) - 128
     scale = np.float32(np.sqrt(THUMBNAIL))

@@ -31,7 +31,7 @@ def looks_clean(losses: Array) -> Array:
 
 
 def chance_of_clean(losses: Array) -> Array:
-    """(samples,): the posterior behind `looks_clean`."""
+    """Return each sample's chance of being clean, (samples,), as in `looks_clean`."""
     finite = np.isfinite(losses)
     values, chances = losses[finite].astype(np.float64), finite.astype(np.float64)
     if _can_be_split(values):

@@ -77,7 +77,7 @@ def task_similarity(similarities: Array, task_labels: Array) -> Array:
 def relabel(
     distance: Array, labels: Array, task_labels: Array, *, by_task: bool = True
 ) -> Array:
-    """Eq. 7-9 for one task in one buffer: each sample's new class, or UNCHANGED.
+    """Relabel one task in one buffer (Eq. 7-9): each sample's new class, or UNCHANGED.
 
     Without `by_task`, each label's own similarity takes the place of Eq. 8.
 

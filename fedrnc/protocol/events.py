@@ -22,7 +22,7 @@ log = logging.getLogger("flwr")
 
 
 class Note(BaseModel, frozen=True):
-    """A sentence. An `error` ends the run."""
+    """A sentence for the user. An `error` ends the run."""
 
     kind: Literal["status", "warning", "error", "done"]
     text: str
@@ -43,7 +43,7 @@ class Progress(BaseModel, frozen=True):
 
 
 class Started(BaseModel, frozen=True):
-    """From now on, the folder on the server's machine holds a run to resume."""
+    """The run has started: its folder on the server's machine can now be resumed."""
 
     kind: Literal["started"] = "started"
     folder: Path
@@ -53,7 +53,10 @@ class Started(BaseModel, frozen=True):
 
 
 class RoundEnded(BaseModel, frozen=True):
-    """Each number counts from 1, and is followed by how many are expected."""
+    """A round has ended.
+
+    Each number counts from 1, and is followed by how many are expected.
+    """
 
     kind: Literal["round"] = "round"
     step: int
@@ -68,7 +71,7 @@ class RoundEnded(BaseModel, frozen=True):
 
     @property
     def place(self) -> str:
-        """It reads like `task 1/3, train 2/12, 3 sites, loss 0.52`."""
+        """Where the run stands, as in `task 1/3, train 2/12, 3 sites, loss 0.52`."""
         loss = "" if self.loss is None else f", loss {self.loss:.2f}"
         return (
             f"task {self.task}/{self.tasks}, {self.phase} {self.round}/{self.rounds}, "

@@ -96,7 +96,7 @@ class Silence(StrEnum):
 
 
 class Strict(BaseModel):
-    """A message is frozen, and refuses unknown fields and non-finite numbers."""
+    """The base of messages: frozen, with no unknown field or non-finite number."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -155,7 +155,7 @@ class Runtime(Strict):
 
 
 class TaskInfo(Strict):
-    """This is all that the server is told about one task of a site."""
+    """All that the server is told about one task of a site."""
 
     classes: ClassNames
     samples: Count = Field(le=MAX_SAMPLES)
@@ -163,7 +163,7 @@ class TaskInfo(Strict):
     hidden: ClassNames = []  # told only when the method is the oracle
 
     def rounded(self) -> "TaskInfo":
-        """With its number of samples raised to a power of two."""
+        """Return a copy whose number of samples is raised to a power of two."""
         samples = 1 << max(self.samples - 1, 0).bit_length()
         return self.model_copy(update={"samples": min(samples, MAX_SAMPLES)})
 
@@ -218,7 +218,10 @@ class Habits(Strict):
     misfiled: list[tuple[Count, Count]] = Field(default=[], max_length=MAX_MISFILED)
 
     def sentences(self, site: str, classes: list[str]) -> list[str]:
-        """Each pair in `misfiled` is a class, and the label that it lies under."""
+        """Describe the habits as warnings for the user.
+
+        Each pair in `misfiled` is a class, and the label that it lies under.
+        """
         if self.mostly_doubted:
             return [
                 f"The labels at {site} are mostly doubted, or hardly better than "

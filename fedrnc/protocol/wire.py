@@ -21,7 +21,10 @@ Header = TypeVar("Header", bound=BaseModel)
 
 
 def packed(arrays: maths.Arrays) -> ArrayRecord:
-    """A record as one array: deployed, Flower makes several requests for each."""
+    """Pack a record as one array.
+
+    In a deployment, Flower makes several requests for each array.
+    """
     data = safetensors.numpy.save(storage.in_c_order(arrays))
     return ArrayRecord({PACKED: Array("uint8", (len(data),), PACKED, data)})
 
@@ -48,7 +51,10 @@ def size(content: RecordDict) -> int:
 
 
 def record_size(record: ArrayRecord | ConfigRecord | MetricRecord) -> int:
-    """Flower's own count fails on an empty text or list."""
+    """Count a record's bytes.
+
+    Flower's own count fails on an empty text or list.
+    """
     if isinstance(record, ArrayRecord):
         return record.count_bytes()
     return len(record.deflate())

@@ -89,7 +89,10 @@ def _is_number(name: str) -> bool:
 
 
 def _as_it_was(typed: str, numbers: dict[str, float], where: str) -> str:
-    """A spreadsheet turns a typed `007` into `7`."""
+    """Restore the class name that a spreadsheet has turned into a number.
+
+    A spreadsheet turns a typed `007` into `7`.
+    """
     alike = [
         n for n, value in numbers.items() if _is_number(typed) and value == float(typed)
     ]

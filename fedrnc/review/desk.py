@@ -19,7 +19,10 @@ PAGE = Path(__file__).with_name("page")
 
 
 class ReviewSession:
-    """A card for each file. `examples` limits the trusted images of each class."""
+    """One review of a site, with a card for each file.
+
+    `examples` limits the trusted images of each class.
+    """
 
     def __init__(self, site: StoredSite, examples: int) -> None:
         self.site, self.likeness = site, Likeness(site, examples)
@@ -32,7 +35,7 @@ class ReviewSession:
         ]
 
     def decisions(self, since: int = -1) -> dict[str, dict[str, Any]]:
-        """By file, the last entry of the site's log, if its version is a later one."""
+        """Return each file's last entry in the log, if it is later than `since`."""
         newer = (e for e in self.site.log.read() if int(version_of(e)) > since)
         latest = self.site.files.latest(newer)
         return {self.site.samples[r].file: self._shown(e) for r, e in latest.items()}
@@ -44,7 +47,7 @@ class ReviewSession:
         return [self.likeness.nearest(card.row, name) for name in (card.given, other)]
 
     def page(self, files: Iterable[str], **more: Any) -> str:
-        """The page, with the cards of these files, and `more` for its script."""
+        """Render the page, with the cards of these files, and `more` for its script."""
         site, cards = self.site, [self.cards[file] for file in files]
         clusters = self.likeness.clusters(
             [c.row for c in cards if c.status == Status.UNKNOWN]

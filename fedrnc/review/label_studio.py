@@ -39,7 +39,10 @@ def config(classes: Iterable[str]) -> str:
 
 
 def task(verdict: Verdict, picture: str, stamp: str) -> dict[str, Any]:
-    """`picture` is a data URL, so that Label Studio needs no access to the files."""
+    """Make Label Studio's task for one verdict.
+
+    `picture` is a data URL, so that Label Studio needs no access to the files.
+    """
     score = None if math.isnan(verdict.score) else round(verdict.score, 4)
     about = f"{verdict.file} is labelled {verdict.given} ({verdict.status})."
     about += f" Suggested: {verdict.suggested}, score {score}." * bool(
@@ -56,7 +59,7 @@ def task(verdict: Verdict, picture: str, stamp: str) -> dict[str, Any]:
 
 
 def read_export(path: Path) -> list[tuple[str, dict[str, str]]]:
-    """From its JSON or JSON-MIN: where each answer is, and its cells."""
+    """Read Label Studio's JSON or JSON-MIN: where each answer is, and its cells."""
     try:
         tasks = json.loads(read_text(path))
         rows = [
@@ -83,7 +86,10 @@ def read_export(path: Path) -> list[tuple[str, dict[str, str]]]:
 
 
 def _rows(one: Mapping[str, Any]) -> Iterable[dict[str, str]]:
-    """JSON-MIN has one flat object for each annotation."""
+    """Yield a row for each annotation of one exported task.
+
+    JSON-MIN has one flat object for each annotation.
+    """
     flat = [] if "data" in one else [one]
     for annotation in one.get("annotations", ()) if "data" in one else ():
         values = {part["from_name"]: part["value"] for part in annotation["result"]}

@@ -15,7 +15,10 @@ NEAREST = 3
 
 
 class Likeness:
-    """Each class is represented by its `most` least suspect trusted images."""
+    """Finds a site's images that look alike.
+
+    Each class is represented by its `most` least suspect trusted images.
+    """
 
     def __init__(self, site: StoredSite, most: int) -> None:
         self.site, features = site, site.state.by_row.get("features")

@@ -70,7 +70,7 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
 
 
 def _side(cards: int) -> int:
-    """In pixels, so that the cards' pictures take about 60 MB at most."""
+    """Choose a picture's side in pixels, so that all cards take about 60 MB at most."""
     return min(1024, int(16_000 / math.sqrt(cards)))
 
 

@@ -16,7 +16,10 @@ JPEG = "data:image/jpeg;base64,"
 
 
 def jpeg(site: StoredSite, row: int, side: int) -> bytes | None:
-    """At most `side` pixels wide and high. None if nothing is left of the image."""
+    """Encode a sample's picture as a JPEG, at most `side` pixels wide and high.
+
+    Returns None if nothing is left of the image.
+    """
     if (image := _original(site, row, side) or _training_copy(site, row)) is None:
         return None
     image.save(file := BytesIO(), "JPEG", quality=92 if side > 1000 else 82)
@@ -24,7 +27,7 @@ def jpeg(site: StoredSite, row: int, side: int) -> bytes | None:
 
 
 def data_urls(site: StoredSite, sides: dict[int, int]) -> dict[str, str]:
-    """By file, the pictures that there are of these rows, each with its side."""
+    """Make data URLs, by file, of these rows' pictures that exist, each at its side."""
     with ThreadPoolExecutor() as pool:
         made = pool.map(lambda row: jpeg(site, row, sides[row]), sides)
         pairs = counted(zip(sides, made, strict=True), len(sides), "making pictures")

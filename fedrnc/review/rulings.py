@@ -17,7 +17,7 @@ NONE = "none"  # the version of a file that nobody has decided on
 
 
 class Ruling(BaseModel, frozen=True):
-    """A decision on its way in, from a page or a file."""
+    """A decision on its way in from a page or a file, not yet in the log."""
 
     file: str
     label: str | None = Field(max_length=MAX_NAME)  # "" excludes, and None withdraws
@@ -30,7 +30,7 @@ class Ruling(BaseModel, frozen=True):
 
 @dataclass
 class Outcome:
-    """What became of some rulings. One that changes nothing is in no list."""
+    """What became of submitted decisions. One that changes nothing is in no list."""
 
     stored: list[Decision] = field(default_factory=list)
     stale: list[tuple[Ruling, Decision]] = field(default_factory=list)  # and what holds
@@ -38,7 +38,7 @@ class Outcome:
 
 
 def version_of(entry: Decision | None) -> str:
-    """Changes with every decision on a file."""
+    """Return a file's version, which changes with every decision on it."""
     return str((entry.at - LONG_AGO) // timedelta(microseconds=1)) if entry else NONE
 
 
@@ -49,7 +49,7 @@ def content_of(site: StoredSite, row: int) -> str:
 
 
 def user_name() -> str:
-    """Who is at this machine, if it can tell."""
+    """Return the name of this machine's user, or "" if it has none."""
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -57,7 +57,7 @@ def user_name() -> str:
 
 
 def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
-    """Store the rulings together, under the site's lock."""
+    """Store the decisions together, under the site's lock."""
     outcome, spelled, labels = Outcome(), _Spelling(site), dict[int, str | None]()
     with site.log.editing() as entries:
         latest, at, user = site.files.latest(entries), next_time(entries), user_name()
@@ -99,7 +99,10 @@ def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
 
 
 def _rows_of(site: StoredSite, ruling: Ruling) -> list[int]:
-    """Where a file had copies, one of those is not that file after a move."""
+    """Find the rows of the file that a submitted decision is about.
+
+    Where a file had copies, one of those is not that file after a move.
+    """
     digest = ruling.digest.removesuffix(COPIED)
     rows = site.files.rows_of(Decision(file=ruling.file, digest=digest, label=None))
     ends = (
@@ -110,7 +113,10 @@ def _rows_of(site: StoredSite, ruling: Ruling) -> list[int]:
 
 
 def _is_stale(ruling: Ruling, last: Decision) -> bool:
-    """A person may change their own mind on a page that was made before either."""
+    """Whether a submitted decision was made without knowing of the last one.
+
+    A person may change their own mind on a page that was made before either.
+    """
     if ruling.source and ruling.source == last.source:
         return (ruling.made or LONG_AGO) < (last.made or LONG_AGO)
     return ruling.seen not in (None, version_of(last))

@@ -33,7 +33,10 @@ HEADERS = {
 
 
 class Review:
-    """The site as its latest step left it. It is read anew when a page is loaded."""
+    """The served review of a site, as its latest step left it.
+
+    It is read anew when a page is loaded.
+    """
 
     def __init__(self, folder: Path, root: Path | None) -> None:
         self.folder, self.root, self.lock = folder, root, Lock()
@@ -59,7 +62,7 @@ class Review:
 
 
 def build_app(review: Review, token: str) -> FastAPI:
-    """All of it lies below `/TOKEN/`."""
+    """Build the review's web app, all of which lies below `/TOKEN/`."""
     app, routes = FastAPI(openapi_url=None), APIRouter()
 
     @app.middleware("http")
@@ -132,7 +135,7 @@ def _refusal(request: Request, token: str) -> tuple[int, str] | None:
 
 
 def listening(review: Review, port: int) -> tuple[str, uvicorn.Server, socket.socket]:
-    """The page's address, its server, and the socket to run that on. Port 0 is any."""
+    """Bind a port, or any for 0, and return the address, the server and its socket."""
     try:
         connection = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -12,7 +12,7 @@ from fedrnc.site.store.samples import Changes
 
 
 def site_status(folder: Path) -> dict[str, Any]:
-    """As `fedrnc status --json` prints it. It looks at the folder as it is now."""
+    """Describe a site and its folder as it is now, for `fedrnc status --json`."""
     state, plan = StateFolders.find(folder).load()
     assert state
     header = state.header

@@ -57,7 +57,7 @@ class StoredSite:
     """A site's state in one run. Given a deployed site's folder, in its latest run."""
 
     def __init__(self, folder: Path, root: Path | None = None) -> None:
-        """`root` is where the site's images are, if they have moved since the run."""
+        """Open a site's state. `root` is where its images are, if they have moved."""
         self.folders = StateFolders.find(folder)
         state, plan = self.folders.load()
         if not (state and plan):
@@ -83,7 +83,7 @@ class StoredSite:
 
     @cached_property
     def classes(self) -> list[str]:
-        """The federation's, under names that may be newer than the last step."""
+        """The federation's classes, whose names may be newer than the last step."""
         classes = [self.naming(name) or name for name in self.state.header.classes]
         rows = zip(self.samples, self.state.ledger.given.tolist(), strict=True)
         for own, given in {(s.given, given) for s, given in rows if s.decision is None}:
@@ -119,7 +119,7 @@ class StoredSite:
         return verdicts
 
     def verdicts(self) -> list[Verdict]:
-        """One for every sample, with people's decisions, the most suspect first."""
+        """List every sample's verdict, with people's decisions, most suspect first."""
         verdicts, decisions = self.judged(), self.files.in_force(self.log.read())
         for place, verdict in enumerate(verdicts):
             if verdict.row in decisions:

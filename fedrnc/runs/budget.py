@@ -15,7 +15,7 @@ ROUNDED_UP = 0.75  # a site's size, as a share of the power of two that it annou
 
 
 class NoBudget:
-    """A run that may repeat whatever it likes."""
+    """The budget of a run without `privacy.epsilon`, which may repeat any round."""
 
     may_repeat = True  # whether a fit or a secure sum can be given up and begun again
 
@@ -32,7 +32,7 @@ class NoBudget:
 
 @dataclass
 class Budget(NoBudget):
-    """A run under `privacy.epsilon`. What it has spent is gone."""
+    """The budget of a run under `privacy.epsilon`. What it has spent is gone."""
 
     state: RunState
     epsilon: float
@@ -83,6 +83,6 @@ class Budget(NoBudget):
 
 
 def budget_of(state: RunState) -> NoBudget:
-    """Choose by the run's settings."""
+    """Choose the budget that the run's settings ask for."""
     epsilon = state.settings.privacy.epsilon
     return Budget(state, epsilon) if epsilon else NoBudget()

@@ -73,7 +73,7 @@ DataKind = Benchmark | OwnData
 
 
 def data_kind_of(state: RunState, joining: JoinReply | None = None) -> DataKind:
-    """Choose by the run's members. The first site to join decides."""
+    """Choose own data or a benchmark. The first site to join decides."""
     own = not joining.recipe if joining and not state.members else state.own_data
     return OwnData(state) if own else Benchmark(state)
 

@@ -24,7 +24,10 @@ OUTPUTS = (
 
 
 def still_forgotten(stored: Values, asked: Values) -> Values:
-    """Naming one more site must not bring back those that were named before."""
+    """Add the sites that were forgotten before to those that a resume names.
+
+    Naming one more site must not bring back those that were named before.
+    """
     if not (stored.get(KEY) and asked.get(KEY)):
         return {}
     texts = (Federation(forget=values[KEY]).forget for values in (stored, asked))

@@ -19,7 +19,7 @@ from fedrnc.strategies.catalogue import refits
 
 @dataclass
 class Lifecycle(ABC):
-    """The server's side of it. `site.client.lifecycle` has a site's."""
+    """The server's side of a run's changes. `site.client.lifecycle` has a site's."""
 
     state: RunState
 
@@ -74,7 +74,7 @@ class Lifecycle(ABC):
 
 
 class Incremental(Lifecycle):
-    """The model keeps what it has learned, and changes come as further tasks."""
+    """Follows changes as further tasks. The model keeps what it has learned."""
 
     def redo_task(self) -> None:
         self.state.reopen_last_task()
@@ -120,7 +120,7 @@ class Incremental(Lifecycle):
 
 
 class Refit(Lifecycle):
-    """The model is a function of what the sites hold, so any change means a new fit."""
+    """Follows any change by a new fit: the model is a function of what sites hold."""
 
     def redo_task(self) -> None:
         self.state.position.mark_stale()
@@ -171,5 +171,5 @@ def images_gone(site: str) -> UserError:
 
 
 def lifecycle_of(state: RunState) -> Lifecycle:
-    """Choose by the run's method."""
+    """Choose a refit or incremental changes, by the run's method."""
     return Refit(state) if refits(state.settings.method) else Incremental(state)

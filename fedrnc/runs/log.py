@@ -41,7 +41,7 @@ class Breakdown(BaseModel, frozen=True):
     confusions: list[tuple[str, str, int]] = []  # a label, a prediction, how often
 
     def renamed(self, new: Callable[[str], str]) -> Self:
-        """Return it with each class under its `new` name."""
+        """Return a copy with each class under its `new` name."""
         classes = {new(name): tested for name, tested in self.classes.items()}
         confusions = [(new(a), new(b), count) for a, b, count in self.confusions]
         return self.model_copy(update={"classes": classes, "confusions": confusions})
@@ -56,7 +56,7 @@ class Score(BaseModel, frozen=True):
     breakdown: Breakdown | None = None
 
     def renamed(self, new: Callable[[str], str]) -> Self:
-        """Return it with each class under its `new` name."""
+        """Return a copy with each class under its `new` name."""
         accuracy = {new(name): value for name, value in self.accuracy.items()}
         breakdown = self.breakdown and self.breakdown.renamed(new)
         return self.model_copy(update={"accuracy": accuracy, "breakdown": breakdown})

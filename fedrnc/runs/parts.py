@@ -20,7 +20,7 @@ from fedrnc.settings.values import Values
 
 
 class Part(BaseModel, frozen=True):
-    """It refuses assignment, so every change is one of its methods."""
+    """A part of a run's state. It refuses assignment, so only its methods change it."""
 
     def _set(self, **fields: Any) -> None:
         vars(self).update(fields)
@@ -44,7 +44,7 @@ class Member(Part, frozen=True):
 
     @property
     def samples(self) -> int:
-        """How many it has in those tasks."""
+        """The number of its samples in the tasks that are `reached`."""
         return sum(task.samples for task in self.reached)
 
     def advance(self) -> TaskInfo:
@@ -168,7 +168,7 @@ class Position(Part, frozen=True):
         self._set(stale=True)
 
     def next_fit(self) -> None:
-        """Stand before the first round of a new fit."""
+        """Move to before the first round of a new fit."""
         self._set(**dict(Position(fit_number=self.fit_number + 1)))
 
 

@@ -29,7 +29,7 @@ def plugin_folders(method: str) -> list[Path]:
 
 
 def stage_plugins(methods: Iterable[str], app: Path) -> list[str]:
-    """Copy each one's file or its package's Python files, and return any warnings."""
+    """Copy each plug-in's Python files into the app, and return any warnings."""
     files = {
         file.relative_to(source.parent).as_posix(): file
         for source in _sources(methods)

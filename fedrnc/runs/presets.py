@@ -12,7 +12,9 @@ FRAMING = ("data.size", "data.crop", "model.patch-means")
 
 
 def is_own_data(values: Values, simulated: bool) -> bool:
-    """A deployment's sites bring their own images, unless the values name a benchmark.
+    """Whether a run is on own data.
+
+    A deployment's sites bring their own images, unless the values name a benchmark.
 
     They do by a data set, by how to split it or add noise, or by a test shard.
     """
@@ -24,7 +26,10 @@ def is_own_data(values: Values, simulated: bool) -> bool:
 
 
 def for_own_data(preset: str | None, values: Values) -> Values:
-    """With no preset that is `photos`, unless the values ask to train a backbone."""
+    """Put the presets for own data beneath these values.
+
+    With no preset, that is `photos`, unless the values ask to train a backbone.
+    """
     plain = read_values("own-data")  # it has what other methods need, such as rounds
     if preset is None and not _trains_a_backbone(read_values("photos") | values):
         preset = "photos"
@@ -38,5 +43,8 @@ def _trains_a_backbone(values: Values) -> bool:
 
 
 def for_resuming(preset: str | None) -> Values:
-    """A run keeps its own framing and features, whatever its preset has by now."""
+    """Read a preset's values for a resume, without those of `FRAMING`.
+
+    A run keeps its own framing and features, whatever its preset has by now.
+    """
     return {k: v for k, v in read_values(preset).items() if k not in FRAMING}

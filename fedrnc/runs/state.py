@@ -32,7 +32,7 @@ def _run_name() -> str:
 
 
 class RunState(Part, frozen=True):
-    """All of a checkpoint that is not arrays."""
+    """A run's state: all of a checkpoint that is not arrays."""
 
     KIND: ClassVar[str] = "checkpoint"
 
@@ -93,7 +93,7 @@ class RunState(Part, frozen=True):
         return [name for name in names if name]
 
     def rows_of(self, tasks: Iterable[TaskInfo]) -> Array:
-        """Find those classes in the table. One that it lacks has -1."""
+        """Find a site's classes in the table. One that it lacks has -1."""
         names = self.classes_of(tasks)
         return indices(names, self.classes.names, loosely=self.merges_case)
 
@@ -133,7 +133,7 @@ class RunState(Part, frozen=True):
         self.position.open_task(len(self.history.rounds))
 
     def start_over(self) -> None:
-        """Stand where a new run on today's data would, before its last task.
+        """Move to where a new run on today's data would be, before its last task.
 
         The scores of earlier tasks remain as history, and those tasks are not redone.
         """

@@ -28,7 +28,7 @@ class Pretrained(BaseModel, frozen=True):
 
     @property
     def parts(self) -> int:
-        """A feature is this many parts in a row, all of one width and one length."""
+        """The number of parts in a feature, all of one width and one length."""
         return 3 if self.patch_means else 1
 
 

@@ -8,7 +8,7 @@ from fedrnc.settings.sections import Settings
 
 
 class Naming:
-    """From the name that a site gives a class to the federation's, or "" if dropped."""
+    """Maps a site's name for a class to the federation's, or to "" if it is dropped."""
 
     def __init__(self, settings: Settings) -> None:
         self.rules = settings.classes

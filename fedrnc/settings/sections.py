@@ -150,7 +150,7 @@ class Classes(Section):
     @field_validator("rename", mode="before")
     @classmethod
     def _pairs(cls, value: Any) -> Any:
-        """From `OLD=NEW,OLD=NEW`, a list of such pairs, or a table."""
+        """Parse `OLD=NEW,OLD=NEW`, a list of such pairs, or a table."""
         if isinstance(value, dict):
             value = [*value.items()]
         elif not isinstance(value, list):
@@ -168,7 +168,10 @@ class Classes(Section):
 
 
 class Split(Section):
-    """What is left open here is fitted to the data."""
+    """Says how a benchmark is split among sites and tasks.
+
+    What is left open here is fitted to the data.
+    """
 
     visible: int | None = Field(default=None, ge=2)
     hidden: PositiveInt | None = None
@@ -193,7 +196,7 @@ class Noise(Section):
 
     @property
     def highest_rate(self) -> float:
-        """Each task's rate is drawn between `rate` and this."""
+        """The highest noise rate. Each task's is drawn between `rate` and this."""
         return self.rate if self.max_rate is None else self.max_rate
 
     @model_validator(mode="after")
@@ -282,12 +285,12 @@ class Federation(Section):
 
     @property
     def removed(self) -> set[str]:
-        """These are the site names in `without`."""
+        """The site names in `without`."""
         return {*sites_in(self.without)}
 
     @property
     def forgotten(self) -> set[str]:
-        """These are the site names in `forget`."""
+        """The site names in `forget`."""
         return {*sites_in(self.forget)}
 
 

@@ -67,7 +67,7 @@ def save(
 
 
 def in_c_order(arrays: Arrays) -> Arrays:
-    """safetensors silently scrambles any other."""
+    """Put arrays in C order. safetensors silently scrambles any other."""
     return {key: np.asarray(value, order="C") for key, value in arrays.items()}
 
 

@@ -1,1 +1,1 @@
-"""The engine, the interface that it offers to methods, and the methods."""
+"""The methods, their catalogue, and the interface that they are written against."""

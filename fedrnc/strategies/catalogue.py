@@ -40,7 +40,7 @@ def built_in() -> dict[str, type[Method]]:
 
 
 def parts_of(method: str) -> list[str]:
-    """Our names in lower case, and import paths as they are."""
+    """Split `method` into our names, in lower case, and import paths as they are."""
     parts = (part.strip() for part in method.split("+"))
     return [part if is_plugin(part) else part.lower() for part in parts]
 
@@ -51,7 +51,10 @@ def is_plugin(part: str) -> bool:
 
 
 def classes_of(method: str) -> list[type[Method]]:
-    """The learner, then the denoiser if there is one. That alone goes with replay."""
+    """Find the learner's class, and then the denoiser's if there is one.
+
+    A denoiser that is named alone goes with replay.
+    """
     parts = parts_of(method)
     match [_plugin(p) if is_plugin(p) else built_in().get(p) for p in parts]:
         case [type() as only]:
@@ -77,7 +80,7 @@ def specs_of(method: str) -> list[Spec]:
 
 
 def inherited_specs(method: str) -> list[Spec]:
-    """List those and the specs of their base classes, whose code they may run."""
+    """List the method's specs, and those of base classes, whose code it may run."""
     bases = (base for kind in classes_of(method) for base in kind.__mro__)
     return [vars(base)["spec"] for base in bases if "spec" in vars(base)]
 
@@ -112,7 +115,7 @@ def head_shapes(settings: Settings, features: int) -> Shapes:
 
 
 def build_method(settings: Settings, architecture: Architecture) -> Method:
-    """The learner, inside its denoiser if it has one."""
+    """Build the learner, inside its denoiser if it has one."""
     learner, *denoiser = classes_of(settings.method)
     with seeded_for(settings, "method"):
         method = learner(settings, architecture)
@@ -136,7 +139,10 @@ def seeded_for(settings: Settings, *purpose: str | int) -> AbstractContextManage
 
 
 def _takes_denoiser(kind: type[Method]) -> bool:
-    """A plug-in does, unless its own spec says otherwise."""
+    """Whether a learner takes a denoiser.
+
+    A plug-in does, unless its own spec says otherwise.
+    """
     owner = spec_owner(kind)
     return owner.spec.takes_denoiser or is_ours(owner) != is_ours(kind)
 

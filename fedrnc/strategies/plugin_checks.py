@@ -25,7 +25,7 @@ def unread_keys(settings: Settings) -> list[str]:
 
 
 def check_plugin_keys(settings: Settings) -> None:
-    """Refuse such a key, if the plug-in declares any. A sweep may set another's."""
+    """Refuse an unread key, if the plug-in declares any. A sweep may set another's."""
     if known := _declared_keys(settings):
         for key in unread_keys(settings):
             raise no_such_setting(key, known)
@@ -80,7 +80,10 @@ def _calls(kind: type[Method], hook: str) -> bool:
 
 
 def _asks_for_training(denoiser: Denoiser) -> bool:
-    """Its learner's phases are noted while it lists its own."""
+    """Whether a denoiser's phases include its learner's training.
+
+    Its learner's phases are noted while it lists its own.
+    """
     training, asked = denoiser.learner.training, []
 
     def noting(name: str, rounds: int) -> Phase:

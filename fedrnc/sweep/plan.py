@@ -52,7 +52,10 @@ class Cell:
 
 
 def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
-    """Every cell, checked. A key among the `pairs` is fixed, even if it has an axis."""
+    """Read and check a sweep file's cells.
+
+    A key among the `pairs` is fixed, even if it has an axis.
+    """
     if not file.is_file():
         raise UserError(f"{file} is not a file; give a sweep's TOML file")
     values = config.read_toml(file)
@@ -101,7 +104,7 @@ def _cells(base: Job, axes: dict[str, list[Choice]], fixed: Values) -> list[Cell
 
 
 def _check_fairness(cells: list[Cell]) -> None:
-    """A column's methods get the same streams and buffer, and no run counts twice."""
+    """Refuse a column whose methods differ in streams or buffer, or a repeated run."""
     shared: dict[tuple[str, int], Values] = {}
     counted = set()
     for cell in cells:
@@ -129,7 +132,10 @@ def _axis(key: str, entries: Any, base: Path) -> list[Choice]:
 
 
 def _choice(key: str, entry: Any, base: Path) -> Choice:
-    """An entry is a value of the axis's key, or a table of settings with a `name`."""
+    """Read an axis's entry: a value of its key, or a table with a `name`.
+
+    Such a table holds settings.
+    """
     values = config.spelled_keys(entry) if isinstance(entry, dict) else {key: entry}
     name = values.pop("name", None) if isinstance(entry, dict) else None
     if neutral := sorted(NEUTRAL & {*values}):
@@ -139,7 +145,9 @@ def _choice(key: str, entry: Any, base: Path) -> Choice:
 
 
 def _folder_for(settings: Settings, cells: Path) -> Path:
-    """Equal settings give the same folder, whichever sweep file asks for them.
+    """Choose a cell's folder.
+
+    Equal settings give the same folder, whichever sweep file asks for them.
 
     Its name leaves defaults out, so that a release with new settings changes no name.
     If a default has changed since a cell ran, the new cell gets a number as well.

@@ -116,7 +116,7 @@ class Sweep:
         return stream
 
     def _warn(self, note: Note) -> None:
-        """Many cells have the same warning, which is passed on once."""
+        """Pass a warning on, but only once: many cells have the same."""
         if note not in self._warnings:
             self._warnings.add(note)
             self._listener(note)

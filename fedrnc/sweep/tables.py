@@ -26,7 +26,10 @@ LATEX = {
 
 
 def table_of(figures: Figures, measure: Measure) -> Table:
-    """With accuracy come the row's work and its seeds, by column if they differ."""
+    """Build the table of one measure.
+
+    With accuracy come the row's work and its seeds, by column if they differ.
+    """
     more = ["Seeds", WORK.title] if measure is ACCURACY else []
     table = [["Method", *(c or measure.title for c in figures.columns), *more]]
     for row in figures.rows:
@@ -93,7 +96,7 @@ def as_latex(figures: Figures) -> str:
 
 
 def as_csv(figures: Figures) -> str:
-    """A line for each method and column, with every measure."""
+    """Write CSV with a line for each method and column, and every measure."""
     header = ["method", "setting", "seeds"]
     header += [measure.key + end for measure in MEASURES for end in ("", "_std")]
     rows: list[list[str | float | None]] = []

@@ -14,7 +14,7 @@ ARGUMENTS = {"model_args", "backbone_kwargs"}  # which go to `timm.create_model`
 
 
 def check_config(config: Any) -> None:
-    """Raise a UserError that names the first such key, however deeply it lies."""
+    """Refuse the first key, at any depth, that would open or fetch other files."""
     if key := next(_reaching_out(config, False), None):
         raise UserError(
             f"its config has {key}, which can name files outside the model's own"

@@ -33,14 +33,14 @@ READS = (
 
 
 def is_plain(spec: Pretrained) -> bool:
-    """Whether this module has the architecture. DINOv2-giant's differs."""
+    """Whether `Dinov2` implements the architecture. DINOv2-giant's differs."""
     config = json.loads(spec.config)
     square = isinstance(config.get("patch_size"), int)
     return square and all(config.get(key) == value for key, value in KIND.items())
 
 
 def can_run(spec: Pretrained, names: Collection[str]) -> bool:
-    """Whether it also knows the weights by these names, which are the Hub's."""
+    """Whether `Dinov2` implements it, and knows these names of the Hub's weights."""
     return is_plain(spec) and f"encoder.layer.0.{QUERY}.weight" in names
 
 
@@ -53,7 +53,7 @@ def averaged_blocks(spec: Pretrained) -> list[int]:
 
 
 class Dinov2(nn.Module):
-    """From pixels between -1 and 1 to features, as `pretrained.Backbone`."""
+    """DINOv2, from pixels between -1 and 1 to features, like `pretrained.Backbone`."""
 
     first: Tensor  # the class token
     places: Tensor  # what is added to each patch, or the grid to draw that from
@@ -117,7 +117,7 @@ class _Block(nn.Module):
         self.narrow = parts.writer(at + "mlp.fc2", at + "layer_scale2")
 
     def forward(self, tokens: Tensor, wanted: int | None) -> Tensor:
-        """From (batch, tokens, width) to the first `wanted` tokens, or to all."""
+        """Transform (batch, tokens, width), for the first `wanted` tokens or all."""
         three = self.attend(_normed(tokens, self.eps)).unflatten(2, (3, self.heads, -1))
         query, key, value = three.permute(2, 0, 3, 1, 4)
         seen = functional.scaled_dot_product_attention(query[:, :, :wanted], key, value)
@@ -189,6 +189,6 @@ def _positions(weights: Weights) -> tuple[Tensor, Tensor]:
 
 
 def _stretched(places: Tensor, sides: list[int]) -> Tensor:
-    """From the places of a square grid to those of a grid of (rows, columns)."""
+    """Interpolate the places of a square grid to a grid of (rows, columns)."""
     grid = torch.unflatten(places.T, 1, (math.isqrt(len(places)), -1))
     return functional.interpolate(grid[None], sides, mode="bicubic")[0].flatten(1).T

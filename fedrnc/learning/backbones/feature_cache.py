@@ -22,7 +22,7 @@ IN_MEMORY = 60_000  # features that a process keeps between steps
 
 
 def inputs_for(architecture: Architecture, images: Array, device: str) -> Array:
-    """What the architecture's network takes: the images, or their frozen features."""
+    """Return the network's inputs: the images, or their frozen features."""
     if not (architecture.frozen and architecture.pretrained):
         return padded(images)
     way, keys = FeaturePass.of(architecture, device), [*map(image_key, images)]
@@ -40,7 +40,10 @@ def inputs_for(architecture: Architecture, images: Array, device: str) -> Array:
 
 @lru_cache(maxsize=1)
 def _in_memory(path: Path) -> dict[bytes, bytes]:
-    """A simulation's worker needs the same features in round after round."""
+    """Return this process's in-memory copy of a feature cache.
+
+    A simulation's worker needs the same features in round after round.
+    """
     return {}
 
 

@@ -45,7 +45,7 @@ def check_precision(architecture: Architecture) -> None:
 
 
 def precision_on(architecture: Architecture, device: str) -> Precision:
-    """What `model.precision` comes to on this machine's device."""
+    """Resolve `model.precision` for this machine's device."""
     spec = architecture.pretrained
     assert spec
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -63,7 +63,10 @@ def precision_on(architecture: Architecture, device: str) -> Precision:
 
 
 def _cpu_has_bfloat16() -> bool:
-    """Any CPU can emulate it, but slowly. PyTorch has no public way to ask."""
+    """Whether the CPU computes in bfloat16 natively.
+
+    Any CPU can emulate it, but slowly. PyTorch has no public way to ask.
+    """
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
@@ -86,7 +89,10 @@ class FeaturePass:
 
     @property
     def name(self) -> str:
-        """Ways with one name give the same features. It begins with their format."""
+        """The name in the feature cache, which begins with the features' format.
+
+        Passes with one name give the same features.
+        """
         spec = self.spec
         config = json.loads(spec.config)  # the rest changes with transformers' release
         unused = {key for key in ("patch_means", "framed") if not getattr(spec, key)}
@@ -114,7 +120,7 @@ class FeaturePass:
         return checked_backbone(self.architecture)
 
     def __call__(self, images: Array) -> Array:
-        """From uint8 (samples, size, size, 3) to (samples, features).
+        """Turn uint8 (samples, size, size, 3) into (samples, features).
 
         Rounding depends on a batch's size, so the last one of a shape is filled up.
         """
@@ -178,7 +184,10 @@ def release() -> None:
 
 @contextmanager
 def _single_threads(lanes: int) -> Iterator[ThreadPoolExecutor]:
-    """Each batch gets one thread, so that its rounding does not depend on the cores."""
+    """Yield a pool of threads, in each of which PyTorch uses one core.
+
+    Each batch gets one thread, so that its rounding does not depend on the cores.
+    """
     before = torch.get_num_threads()
 
     def start() -> None:

@@ -16,7 +16,10 @@ PROCESSOR = "processor_config.json"  # where transformers 5 saves CLIP's preproc
 
 
 def folder_of(name: str, revision: str | None = None) -> Path:
-    """A model is downloaded once, and the Hub is not asked about it again."""
+    """Find a model's folder, and download the model if need be.
+
+    A model is downloaded once, and the Hub is not asked about it again.
+    """
     if Path(name).is_absolute():
         if not (Path(name) / "config.json").is_file():
             raise UserError(f"model.name: {name} is not a folder with a config.json")
@@ -46,7 +49,10 @@ def checked_folder(architecture: Architecture) -> Path:
 
 
 def revision_of(name: str, folder: Path) -> str | None:
-    """The Hub's cache names each of a model's folders for its commit."""
+    """Return a model's commit on the Hub, or None for a local folder.
+
+    The Hub's cache names each of a model's folders for its commit.
+    """
     return None if Path(name).is_absolute() else folder.name
 
 
@@ -56,13 +62,16 @@ def digest_of(folder: Path, size: int) -> str:
 
 
 def _has_digest(folder: Path, spec: Pretrained) -> bool:
-    """A stored run's digest may be from before it covered the PROCESSOR."""
+    """Whether the files in a folder have the digest that the spec names.
+
+    A stored run's digest may be from before it covered the PROCESSOR.
+    """
     digests = digest_of(folder, spec.size), _digest(folder, spec.size, FILES)
     return spec.digest in digests
 
 
 def _has_processor(folder: Path) -> bool:
-    """Whether that file has the preprocessing, which transformers then prefers."""
+    """Whether PROCESSOR has the preprocessing, which transformers then prefers."""
     path = folder / PROCESSOR
     return path.exists() and b'"image_processor"' in path.read_bytes()
 
@@ -82,7 +91,7 @@ def _sha256(path: Path, *stamp: int) -> bytes:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """Those that transformers loads: one file, or else the shards of an index."""
+    """List the files that transformers loads: one, or else the shards of an index."""
     single, index = (
         folder / "model.safetensors",
         folder / "model.safetensors.index.json",
@@ -117,7 +126,10 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 
 def _is_whole(config: Path) -> bool:
-    """A timm model's config holds its preprocessing too."""
+    """Whether a model's folder has all its weights, and its preprocessing.
+
+    A timm model's config holds its preprocessing too.
+    """
     return all(map(Path.exists, weight_files(config.parent))) and (
         config.with_name(FILES[1]).exists()
         or _has_processor(config.parent)

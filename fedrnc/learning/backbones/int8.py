@@ -13,7 +13,7 @@ STEPS = 30  # in one standard deviation of a normalised input, so it is cut at 4
 
 
 class Linear(nn.Module):
-    """Gives each row of its input a scale of its own."""
+    """An int8 linear layer that gives each row of its input a scale of its own."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
@@ -36,7 +36,10 @@ class Linear(nn.Module):
     def _times(
         self, levels: Tensor, step: float, zero: int, bias: Tensor | None
     ) -> Tensor:
-        """`levels` lie from 0 to under 256, and are rounded down."""
+        """Multiply quantised rows by the weights.
+
+        `levels` lie from 0 to under 256, and are rounded down.
+        """
         inputs = levels.to(torch.int32).to(torch.uint8), step, zero
         weights = self.packed, self.scales, self.zeros
         plain = 1.0, 0, torch.float32, "none", list[float](), ""
@@ -47,7 +50,10 @@ class Linear(nn.Module):
 
 
 class NormalisedLinear(Linear):
-    """For rows of unit variance and no outliers, which can share one scale."""
+    """An int8 linear layer whose input rows share one scale.
+
+    They must have unit variance and no outliers.
+    """
 
     def forward(self, rows: Tensor) -> Tensor:
         levels = (rows * STEPS).add_(128.5).clamp_(0, 255)

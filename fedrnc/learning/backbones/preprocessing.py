@@ -18,7 +18,7 @@ GREY = (128, 128, 128)
 
 
 def padded(images: Array) -> Array:
-    """Uint8 (samples, size, size, 3), with each packed picture drawn on grey."""
+    """Draw each packed picture on grey, as uint8 (samples, size, size, 3)."""
     if not len(rows := framing.packed_rows(images)):
         return images
     squares, size = images.copy(), images.shape[1]
@@ -33,21 +33,21 @@ def padded(images: Array) -> Array:
 
 
 def alike(images: Array, spec: Pretrained | None) -> list[Array]:
-    """The rows of (samples, size, size, 3), in groups that can share a batch."""
+    """Split the rows of (samples, size, size, 3) into groups that can share a batch."""
     if spec and spec.framed:
         return framing.by_shape(images)
     return [np.arange(len(images))]
 
 
 def shown(images: Array, spec: Pretrained | None) -> Array:
-    """Images that are `alike`, as uint8 (samples, height, width, 3) for a network."""
+    """Turn images that are `alike` into uint8 (samples, height, width, 3)."""
     if spec and spec.framed:
         return np.stack([*map(framing.unpack, images)])
     return padded(images)
 
 
 class Preprocessor(nn.Module):
-    """From (batch, 3, height, width) between -1 and 1 to what the network takes."""
+    """Turns (batch, 3, height, width) between -1 and 1 into what the network takes."""
 
     mean_and_std: Tensor
 
@@ -77,14 +77,14 @@ def at_length(features: Tensor) -> Tensor:
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
-    """One feature from several (batch, width), in which each counts the same."""
+    """Join several (batch, width) into one feature, in which each counts the same."""
     if len(parts) == 1:
         return at_length(parts[0])
     return at_length(torch.cat([normalize(part) for part in parts], dim=1))
 
 
 def measured(processor: Any) -> dict[str, Any]:
-    """A `Pretrained`'s mean, std and order of channels, from what a processor does.
+    """Measure a processor's mean, std and order of channels, for a `Pretrained`.
 
     Its attributes would not tell: each family has switches of its own.
     """
@@ -108,5 +108,5 @@ def _processed(processor: Any, colour: Array) -> Array:
 
 
 def _rounded(values: Array) -> tuple[float, ...]:
-    """So that machines whose last bits differ still agree."""
+    """Round values, so that machines whose last bits differ still agree."""
     return tuple(float(f"{round(value, 7):.6g}") + 0.0 for value in values)

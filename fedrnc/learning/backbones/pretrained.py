@@ -23,7 +23,7 @@ _OPENING = Lock()  # a sweep's runs share a process
 
 
 class Backbone(nn.Module):
-    """From pixels between -1 and 1 to features."""
+    """A pretrained network, from pixels between -1 and 1 to features."""
 
     def __init__(self, network: nn.Module, spec: Pretrained) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class Backbone(nn.Module):
 
 
 def blank_backbone(spec: Pretrained) -> Backbone:
-    """The architecture alone, which needs no download."""
+    """Build a backbone without its trained weights, which needs no download."""
     try:
         check_config(json.loads(spec.config))
     except UserError as error:
@@ -70,7 +70,10 @@ def blank_backbone(spec: Pretrained) -> Backbone:
 
 
 def open_backbone(name: str, size: int, revision: str | None = None) -> Backbone:
-    """A model by its name on the Hub, or its folder. The copy is shared: keep it so."""
+    """Open a model by its name on the Hub, or by its folder.
+
+    The copy is shared, and must not be changed.
+    """
     with _OPENING:
         return _opened(name, hub.folder_of(name, revision), size, False)
 
@@ -97,7 +100,10 @@ def checked_backbone(architecture: Architecture) -> Backbone:
 
 
 def _used(plain: Pretrained, patch_means: bool, framed: int | None) -> Pretrained:
-    """Other families than DINOv2 take squares, and give their usual feature."""
+    """Return a backbone's spec with the patch means and framing that a run uses.
+
+    Other families than DINOv2 take squares, and give their usual feature.
+    """
     config = json.loads(plain.config)
     if config["model_type"] != "dinov2" or not isinstance(config["patch_size"], int):
         return plain
@@ -136,7 +142,7 @@ def _opened(name: str, folder: Path, size: int, format_1: bool) -> Backbone:
 
 
 def _network(folder: Path) -> tuple[Any, bool]:
-    """The model's half for images, and whether its pooler, if any, was trained."""
+    """Load the model's half for images, and tell whether any pooler was trained."""
     network, report = _transformers().AutoModel.from_pretrained(
         folder,
         use_safetensors=True,
@@ -153,7 +159,10 @@ def _network(folder: Path) -> tuple[Any, bool]:
 
 
 def _as_measured(network: Any, processor: Any, **known: Any) -> Backbone:
-    """Preprocess as the processor does. A cache needs the same features every time."""
+    """Build a backbone that preprocesses as the processor does.
+
+    It is refused unless it gives the same features every time, as a cache needs.
+    """
     if network.config.model_type == "vit_mae":
         network.config.mask_ratio = 0.0
     backbone, feature = _tried(network, **known, **measured(processor))

@@ -1,4 +1,4 @@
-"""A pretrained backbone's weights have two sets of names.
+"""Convert a pretrained backbone's weights between their two sets of names.
 
 Those in memory change between releases of transformers, which may even split a weight.
 Those of the model's own checkpoint do not, so they are the ones that our files hold.
@@ -75,7 +75,10 @@ def _for_memory(spec: Pretrained, record: Arrays) -> Arrays:
 
 
 def _are_among(weights: Tensors, known: Tensors) -> bool:
-    """A method's record may also hold other things, such as a number for each layer."""
+    """Whether all these arrays are known weights, by name, shape and type.
+
+    A method's record may also hold other things, such as a number for each layer.
+    """
     kinds = {key: (value.shape, value.dtype) for key, value in known.items()}
     return all(kinds.get(k) == (v.shape, v.dtype) for k, v in weights.items())
 

@@ -69,7 +69,7 @@ def enter_verdicts(
 
 
 def habits_of(site: Site, method: Method, rows: Array) -> Habits | None:
-    """From the verdicts on those of these samples that no person has decided."""
+    """Find the site's labelling habits, from the verdicts on its undecided samples."""
     ledger = site.ledger
     rows = rows[~ledger.decided[rows] & np.isfinite(ledger.score[rows])]
     given, believed = ledger.given[rows], ledger.suggested[rows]
@@ -86,7 +86,7 @@ def habits_of(site: Site, method: Method, rows: Array) -> Habits | None:
 
 
 def _doubts(ledger: Ledger, rows: Array) -> Doubts:
-    """As the site's review and its table of labels have them."""
+    """Count the labels by where they stand, as the review and the label table do."""
     decided, trusted = ledger.decided[rows], ledger.trusted[rows]
     other, none = (
         (ledger.suggested != ledger.given)[rows],

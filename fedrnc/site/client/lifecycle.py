@@ -89,7 +89,7 @@ class Lifecycle(ABC):
 
 
 class Incremental(Lifecycle):
-    """It holds the images of the open task and of its buffers."""
+    """The lifecycle of a site that holds the images of its open task and buffers."""
 
     def reach(self, due: int) -> None:
         ledger, moves_on = self.ledger, self.header.task != self.site.task
@@ -127,7 +127,10 @@ class Incremental(Lifecycle):
 
 
 class Refit(Lifecycle):
-    """It holds every frozen feature and no image. Any change makes it start over."""
+    """The lifecycle of a site that holds every frozen feature, and no image.
+
+    Any change makes it start over.
+    """
 
     def inputs(self, rows: Array) -> tuple[Array, Array]:
         return rows, self.site.inputs(rows)
@@ -170,5 +173,5 @@ class Refit(Lifecycle):
 
 
 def lifecycle_for(method: str) -> type[Lifecycle]:
-    """Choose by the run's method."""
+    """Choose a refit or incremental tasks, by the run's method."""
     return Refit if refits(method) else Incremental

@@ -87,12 +87,12 @@ class Node:
 
     @cached_property
     def source(self) -> Source:
-        """Its samples."""
+        """The source of the site's samples."""
         return source_at(self.name, self.data, self.folders, self.device)
 
     @property
     def participant(self) -> Participant:
-        """Its end of a secure sum."""
+        """The site's end of a secure sum."""
         peers = self.policy.min_peers if self.policy else 1
         return Participant(
             self.name, self.folders.run, self.simulated, self.keys, peers
@@ -154,7 +154,11 @@ class Node:
     def _hardware(
         self, settings: Settings, architecture: Architecture
     ) -> Hardware | None:
-        """None if the site cannot work as it is asked to, which its first step says."""
+        """Find the site's device and precision.
+
+        Returns None if the site cannot work as it is asked to, which its first step
+        says.
+        """
         try:
             device = learning.devices.choose_device(self.device or settings.device)
             if not architecture.frozen:

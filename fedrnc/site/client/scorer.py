@@ -11,7 +11,7 @@ from fedrnc.site.store.ledger import Ledger
 def score_labels(
     ledger: Ledger, truth: Sequence[Sequence[str]], classes: list[str]
 ) -> LabelCounts:
-    """Count over every sample so far. One that left the buffers keeps its verdict."""
+    """Score every label so far. A sample that left the buffers keeps its verdict."""
     true = indices(chain(*truth), classes)[: len(ledger.given)]
     wrong = ledger.given != true
     right = ledger.label == true

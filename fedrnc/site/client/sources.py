@@ -118,7 +118,7 @@ Source = BenchmarkShard | OwnFolder
 def source_at(
     site: str, path: Path, folders: StateFolders, device: str | None
 ) -> Source:
-    """Choose by what the folder holds."""
+    """Open a folder as a benchmark's shard or as own data, by what it holds."""
     if (path / MANIFEST).exists():
         return BenchmarkShard(site, path)
     return OwnFolder(site, path, folders, device)

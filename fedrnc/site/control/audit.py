@@ -39,7 +39,7 @@ class Entry(BaseModel):
 
 
 def append(state: Path, entry: Entry) -> None:
-    """The entry is on the disk when this returns."""
+    """Append an entry to the log. It is on the disk when this returns."""
     line = entry.model_dump_json(exclude_none=True).encode() + b"\n"
     flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
     with os.fdopen(os.open(state / LOG, flags, 0o600), "a+b") as file:
@@ -52,7 +52,7 @@ def append(state: Path, entry: Entry) -> None:
 
 
 def entries(state: Path) -> Iterator[Entry | None]:
-    """In order, with None for a line that cannot be read."""
+    """Yield the log's entries in order, with None for a line that cannot be read."""
     with (state / LOG).open("rb") as file:
         for line in file:
             try:
@@ -62,7 +62,7 @@ def entries(state: Path) -> Iterator[Entry | None]:
 
 
 def summary(state: Path) -> dict[str, Any]:
-    """As `fedrnc status --json` prints it."""
+    """Summarise the log, as `fedrnc status --json` prints it."""
     counts, records, errors = Counter[str](), Counter[str](), Counter[str]()
     runs, first, last = Counter[str](), None, None
     for entry in entries(state):

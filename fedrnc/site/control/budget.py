@@ -37,7 +37,10 @@ class Release(BaseModel):
 
 
 class Account(BaseModel):
-    """Every release counts for every image, even for one that came later."""
+    """A site's account of its releases.
+
+    Every release counts for every image, even for one that came later.
+    """
 
     releases: list[Release] = []
     unbounded: list[str] = []  # the runs in which it replied without a budget

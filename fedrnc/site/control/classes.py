@@ -24,14 +24,20 @@ CLASSES = "classes.safetensors"
 
 
 class ClassList(BaseModel):
-    """It lies in the site's state, and holds for all its runs."""
+    """The class names that are confirmed, and those that wait.
+
+    It lies in the site's state, and holds for all its runs.
+    """
 
     confirmed: list[str] = []
     waiting: list[str] = []  # what the site last held back
 
     @classmethod
     def load(cls, state: Path) -> Self:
-        """Without a file, those are confirmed that an earlier release has sent."""
+        """Read the site's list.
+
+        Without a file, the names that an earlier release has sent count as confirmed.
+        """
         if (state / CLASSES).exists():
             return storage.load(state / CLASSES, cls)[0]
         runs = (folder for folder in state.glob("*") if folder.is_dir())

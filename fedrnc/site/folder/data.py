@@ -7,7 +7,10 @@ from fedrnc.maths import Array
 
 
 class SiteData(Protocol):
-    """Samples are numbered through all tasks, as the ledger's rows are."""
+    """A site's data, as a step reads it.
+
+    Samples are numbered through all tasks, as the ledger's rows are.
+    """
 
     def begin(self, task: int) -> tuple[list[str], Array]:
         """Take up the next task: its given labels, and which samples are held out."""
@@ -16,7 +19,7 @@ class SiteData(Protocol):
         """The images that still exist of these ascending rows, and which those are."""
 
     def fingerprint(self, tasks: int) -> str:
-        """Changes if the rows of the first tasks come to mean other samples."""
+        """Return a digest that changes if the first tasks' rows mean other samples."""
 
     def truth(self) -> Sequence[Sequence[str]] | None:
         """The true labels by task, where they are known."""

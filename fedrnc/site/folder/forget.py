@@ -28,13 +28,16 @@ def forget_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
 
 
 def keep_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
-    """Let their features or buffered images stay in use, in all of the site's runs.
+    """Keep gone tasks' features or buffered images in use, in all the site's runs.
     Returns how many samples this run has of them."""
     return _in_all_runs(folders, tasks, _keep)
 
 
 def _in_all_runs(folders: StateFolders, tasks: Collection[str], answer: Answer) -> int:
-    """The named run comes last, so that a command that was killed can be repeated."""
+    """Apply the operator's answer on gone tasks to each of the site's runs.
+
+    The named run comes last, so that a command that was killed can be repeated.
+    """
     _in_run(folders, tasks, None)
     for run in {file.parent for file in folders.shared.glob(f"*/{STATE}")}:
         if run != folders.run:
@@ -45,7 +48,10 @@ def _in_all_runs(folders: StateFolders, tasks: Collection[str], answer: Answer) 
 def _in_run(
     folders: StateFolders, tasks: Collection[str], answer: Answer | None
 ) -> int:
-    """With no `answer`, only check that all these tasks are gone."""
+    """Apply the operator's answer on gone tasks to one run.
+
+    With no `answer`, only check that all these tasks are gone.
+    """
     with folders.locked():
         state, plan = folders.load()
         if not (state and plan):
@@ -75,7 +81,10 @@ def _keep(
 def _erase(
     folders: StateFolders, state: SiteState, outline: PlanOutline, lost: list[Sample]
 ) -> None:
-    """The state goes last, since it says what there is to erase."""
+    """Erase all that a run has of these samples.
+
+    The state goes last, since it says what there is to erase.
+    """
     files, names = {sample.file for sample in lost}, {sample[:2] for sample in lost}
     folders.decisions(outline).erase(files)
     erase_features([bytes.fromhex(sample.key) for sample in lost])

@@ -11,7 +11,10 @@ from fedrnc.site.store.samples import Sample, successors
 
 
 class TasksGoneError(UserError):
-    """The site sends and erases nothing until its operator says what has happened."""
+    """Some tasks have lost all their images.
+
+    The site sends and erases nothing until its operator says what has happened.
+    """
 
     def __init__(self, site: str, state: Path, tasks: Collection[str]) -> None:
         names = sorted(tasks, key=natural)

@@ -19,7 +19,10 @@ CHUNK = 512  # images in memory at once, on their way to features
 
 
 class OwnData:
-    """Class names leave here as the federation has them, after `classes.rename`."""
+    """A site's own folder, as the `SiteData` of one run.
+
+    Class names leave here as the federation has them, after `classes.rename`.
+    """
 
     def __init__(self, folders: StateFolders, state: SiteState, plan: Plan) -> None:
         self.folders, self.state, self.plan = folders, state, plan
@@ -29,7 +32,7 @@ class OwnData:
 
     @cached_property
     def samples(self) -> list[Sample]:
-        """Most steps of a refit never ask for them."""
+        """The state's samples, read on demand: most steps of a refit need none."""
         return self.state.samples
 
     def begin(self, task: int) -> tuple[list[str], Array]:
@@ -68,7 +71,10 @@ class OwnData:
         return None
 
     def decisions(self) -> dict[int, str]:
-        """They include the operator's: a dropped class's samples are not used."""
+        """Return the labels that people chose, by row.
+
+        They include the operator's decisions: a dropped class's samples are not used.
+        """
         names = {label: self.naming(label) for label in {s.label for s in self.samples}}
         return {
             row: names[sample.label]

@@ -113,7 +113,7 @@ class Incremental:
 
 
 def planner_for(outline: PlanOutline, state: SiteState | None) -> Refit | Incremental:
-    """Choose by the run's method."""
+    """Choose the planner for a refit or for incremental tasks, by the method."""
     return (Refit if outline.refits else Incremental)(outline, state)
 
 

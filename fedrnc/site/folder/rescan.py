@@ -81,7 +81,7 @@ def _reused(snapshot: FolderSnapshot) -> list[str]:
 
 
 def _check_last_run(folders: StateFolders, wanted: PlanOutline) -> None:
-    """A deployed site's new run must not silently lack a task that its last one had."""
+    """Refuse a deployed site's new run if a task of its last run has silently gone."""
     if folders.run == folders.shared or not any(folders.shared.glob(f"*/{STATE}")):
         return
     try:
@@ -112,7 +112,10 @@ def _source(snapshot: FolderSnapshot, state: SiteState | None) -> str:
 def _erase_deleted(
     folders: StateFolders, snapshot: FolderSnapshot, state: SiteState | None
 ) -> None:
-    """Gone tasks' features are put aside first, since nothing can rebuild them."""
+    """Erase what the site has of deleted files.
+
+    Gone tasks' features are put aside first, since nothing can rebuild them.
+    """
     kept = RetainedSamples.load(folders.run)
     if kept.samples or snapshot.kept:
         features = kept.features | (state.features_by_key() if state else {})

@@ -69,7 +69,7 @@ class Files:
                 self._tails[tail(sample.file)].append(sample.file)
 
     def rows_of(self, entry: Decision) -> list[int]:
-        """The rows of its file, which are several if several tables list that."""
+        """Find the rows of an entry's file: several, if several tables list it."""
         rows = self._rows.get(entry.file)
         if rows and _is_same(entry, self.samples[rows[0]]):
             return rows
@@ -97,13 +97,16 @@ class Files:
         return {row: entry for entry in entries for row in self.rows_of(entry)}
 
     def in_force(self, entries: Iterable[Decision]) -> dict[int, Decision]:
-        """The same, less the withdrawals."""
+        """The `latest` entries by row, without the withdrawals."""
         return {r: e for r, e in self.latest(entries).items() if e.label is not None}
 
 
 class DecisionLog:
-    """It lies in the site's state. A simulated site's state ends with its run, so the
-    user's data folder has a second copy, under the path of the site's `root`."""
+    """The log of a site's decisions.
+
+    It lies in the site's state. A simulated site's state ends with its run, so the
+    user's data folder has a second copy, under the path of the site's `root`.
+    """
 
     def __init__(self, folder: Path, root: Path | None = None) -> None:
         self.path, self.copy = folder / DECISIONS, None
@@ -133,7 +136,7 @@ class DecisionLog:
                 log.warning("Warning: new runs lack the decisions: %s", describe(error))
 
     def follow(self, files: Files) -> list[Decision]:
-        """The entries, after tying each to its file as that is now."""
+        """Tie each entry to its file as that is now, and return the entries."""
         with self.editing() as entries:
             for place, entry in enumerate(entries):
                 if rows := files.rows_of(entry):
@@ -168,7 +171,10 @@ class DecisionLog:
 
 
 def next_time(entries: Sequence[Decision]) -> datetime:
-    """Now, or just after the last entry if the clock has been set back."""
+    """Return the time for the next entry.
+
+    That is now, or just after the last entry if the clock has been set back.
+    """
     latest = entries[-1].at if entries else LONG_AGO
     return max(datetime.now(UTC), latest + timedelta(microseconds=1))
 
@@ -179,7 +185,10 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 def _is_same(entry: Decision, sample: Sample) -> bool:
-    """Tags may have changed, but another picture under the name is another file."""
+    """Whether an entry is about this sample's picture.
+
+    Tags may have changed, but another picture under the name is another file.
+    """
     unknown = not (entry.digest and sample.digest)
     return unknown or entry.digest == sample.digest or entry.key == sample.key
 

@@ -19,14 +19,20 @@ from fedrnc.site.store.state import STATE, SiteHeader, SiteState
 
 @dataclass(frozen=True)
 class StateFolders:
-    """In a simulation, both folders are one."""
+    """A site's two state folders: the one that its runs share, and one run's.
+
+    In a simulation, both folders are one.
+    """
 
     shared: Path  # the image cache and the decisions
     run: Path
 
     @classmethod
     def find(cls, folder: Path) -> Self:
-        """From what a user names. A deployed site's folder leads to its latest run."""
+        """Find the folders from the one that a user names.
+
+        A deployed site's folder leads to its latest run.
+        """
         folder = folder.resolve()
         if (folder / STATE).exists():
             deployed = SiteState.load(folder).header.run == folder.name
@@ -49,14 +55,17 @@ class StateFolders:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """A late step may still be running when the next message comes."""
+        """Hold the lock on the run's folder.
+
+        A late step may still be running when the next message comes.
+        """
         for folder in {self.shared, self.run}:
             keep_private(folder)
         with FileLock(self.run / "lock", mode=0o600):
             yield
 
     def load(self) -> tuple[SiteState | None, Plan | None]:
-        """The state and, with own data, the plan, as far as the run has come."""
+        """Load the state and, with own data, the plan, as far as the run has come."""
         begun = storage.exists(self.run / STATE, SiteHeader)
         state = SiteState.load(self.run) if begun else None
         planned = storage.exists(self.run / PLAN, PlanOutline)

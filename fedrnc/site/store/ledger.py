@@ -86,7 +86,7 @@ class Ledger:
         self.correct(rows, self.given[rows])
 
     def decide(self, rows: Array, labels: Array) -> None:
-        """A person's labels. With -1, for no class in the table, a sample sits out.
+        """Enter a person's labels. With -1, for no known class, a sample sits out.
 
         `rows` and `labels` are both (rows,).
         """
@@ -100,16 +100,16 @@ class Ledger:
 
     @property
     def clean(self) -> Array:
-        """These are the held and trusted rows, (rows,), in ascending order."""
+        """The held and trusted rows, (rows,), in ascending order."""
         return np.flatnonzero(self.held & self.trusted)
 
     @property
     def noisy(self) -> Array:
-        """These are the held rows in doubt, (rows,), but for those a person decided."""
+        """The held rows in doubt, (rows,), but for those that a person decided."""
         return np.flatnonzero(self.held & ~self.trusted & ~self.decided)
 
     def lost_classes(self) -> Array:
-        """(lost,): the labels that stand on a tenth of their rows at most."""
+        """List the labels that stand on a tenth of their rows at most: (lost,)."""
         rows = ~self.decided & ~self.held_out
         given, stands = (
             self.given[rows],

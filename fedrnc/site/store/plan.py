@@ -38,7 +38,7 @@ class PlanOutline(BaseModel):
     waits: bool = False  # for the operator's word on gone tasks; no step is taken
 
     def halted(self) -> Self:
-        """Return it as it is while the site waits. The next look plans anew."""
+        """Return the outline of a site that waits. The next look plans anew."""
         return self.model_copy(update={"waits": True, "source": ""})
 
 
@@ -93,7 +93,7 @@ class RetainedSamples:
         return cls(samples, dict(zip(keys, arrays.get("features", ()), strict=False)))
 
     def including(self, state: SiteState) -> "RetainedSamples":
-        """With all that the state has, too."""
+        """Return a copy that also has the state's samples and features."""
         names = {sample[:2] for sample in self.samples}
         more = [s for s in state.samples if s.file and s[:2] not in names]
         return RetainedSamples(

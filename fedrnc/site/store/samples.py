@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
     @property
     def label(self) -> str:
-        """What people say that it is, or "" if it is not to be used."""
+        """The label that people gave it, or "" if it is not to be used."""
         return self.given if self.decision is None else self.decision
 
 
@@ -33,7 +33,7 @@ _SAMPLES = TypeAdapter(list[Sample])
 
 
 def packed(samples: list[Sample]) -> Array:
-    """As bytes, which a step that needs no file name can leave unread."""
+    """Pack samples as bytes, which a step that needs no file name can leave unread."""
     return np.frombuffer(_SAMPLES.dump_json(samples), np.uint8)
 
 
@@ -47,7 +47,7 @@ def tail(file: str) -> str:
 
 
 def successors(before: Sequence[Sample], now: Sequence[Sample]) -> dict[int, int]:
-    """For each earlier sample whose file is still there or has moved, its place."""
+    """Find the new place of each earlier sample whose file is still there or moved."""
     places = {(s.file, s.task): i for i, s in enumerate(now)}
     found = {}
     for row, old in enumerate(before):

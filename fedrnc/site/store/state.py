@@ -91,7 +91,7 @@ class SiteState:
 
     @property
     def samples(self) -> list[Sample]:
-        """With own data, there is one for each of the ledger's rows."""
+        """The samples of own data, one for each of the ledger's rows."""
         return unpacked(self.by_row.get("samples", np.zeros(0, np.uint8)))
 
     @samples.setter
@@ -144,7 +144,7 @@ class SiteState:
 
     @property
     def reply(self) -> Reply:
-        """This is the last step's reply, which a repeated order gets again."""
+        """The last step's reply, which a repeated request gets again."""
         return Reply(self.sent, self.header.summary)
 
 

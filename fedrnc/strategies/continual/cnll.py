@@ -40,7 +40,7 @@ class CNLL(Purifying):
     options: CNLLOptions
 
     def split(self, site: Site, rows: Array) -> tuple[Array, Array]:
-        """The clean samples are those whose divergence is at most the task's mean."""
+        """Mark as clean the samples whose divergence is at most the task's mean."""
         ours = self.options
         model, labels = warmed_up(site, rows, ours.filter_epochs, ours.filter_lr)
         scores = jensen_shannon(site.logits(model, rows), labels)
@@ -52,7 +52,7 @@ class CNLL(Purifying):
         return trained(model, len(rows), loss)
 
     def loss(self, site: Site) -> learning.training.Loss:
-        """The uniform prior is over the labels that this site trusts."""
+        """Return MixMatch's loss, with a uniform prior over the trusted labels."""
         ours, ledger = self.options, site.ledger
         known = np.isin(np.arange(site.classes), ledger.label[ledger.clean])
         ramp = (site.round + 1) / self.settings.train.rounds
@@ -67,7 +67,10 @@ class CNLL(Purifying):
 
 
 def jensen_shannon(logits: Array, labels: Array) -> Array:
-    """(samples,): in bits, between each prediction and its label. It is at most 1."""
+    """Return the Jensen-Shannon divergence of each prediction from its label.
+
+    The result is (samples,), in bits, and at most 1.
+    """
     shares = scipy.special.softmax(logits.astype(np.float64), axis=1)
     targets = np.eye(shares.shape[1])[labels]
     middle = (shares + targets) / 2

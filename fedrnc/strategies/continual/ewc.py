@@ -21,7 +21,10 @@ class EWCOptions(Options):
 
 
 class EWC(FedAvg):
-    """Each site keeps its own anchor and Fisher estimate, and sends neither."""
+    """EWC: FedAvg with a penalty on moving the weights that mattered before.
+
+    Each site keeps its own anchor and Fisher estimate, and sends neither.
+    """
 
     spec = Spec(
         name="ewc",
@@ -32,7 +35,7 @@ class EWC(FedAvg):
     options: EWCOptions
 
     def loss(self, site: Site) -> learning.training.Loss:
-        """The loss is plain cross-entropy until the site has finished a task."""
+        """Return cross-entropy, plus the penalty once the site has finished a task."""
         if "fisher" not in site.stored:
             return learning.training.plain_loss
         weight = self.options.weight

@@ -33,7 +33,10 @@ def needs_exemplars(options: Options, settings: Settings, own_data: bool) -> str
 
 
 class ICaRL(Herded):
-    """The class means replace the head in the model that is scored and saved."""
+    """iCaRL: herded exemplars, distillation, and prediction by the nearest mean.
+
+    The class means replace the head in the model that is scored and saved.
+    """
 
     spec = Spec(
         name="icarl",
@@ -83,7 +86,9 @@ def send_exemplar_means(site: Site) -> Reply:
 
 
 def nearest_mean_classifier(records: Records, totals: Totals) -> Records:
-    """Among means of length one, the nearest has the largest dot product: a head.
+    """Make a linear head that predicts the class with the nearest mean.
+
+    Among means of length one, the nearest has the largest dot product.
 
     A class keeps its earlier mean while no site sends a new one.
     """

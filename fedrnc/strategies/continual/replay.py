@@ -8,7 +8,10 @@ from fedrnc.strategies.interface.spec import Spec
 
 
 class Replay(Learner):
-    """This is the learner of any denoiser that is named alone."""
+    """Trains on the task and a class-balanced buffer.
+
+    It is the learner of any denoiser that is named alone.
+    """
 
     spec = Spec(
         name="replay",

@@ -51,7 +51,7 @@ class S6(SelfSupervised):
     options: S6Options
 
     def split(self, site: Site, rows: Array) -> tuple[Array, Array]:
-        """The clean samples are those in the low component of a mixture of losses."""
+        """Mark as clean the samples in the low component of a mixture of losses."""
         ours = self.options
         model, labels = warmed_up(site, rows, ours.filter_epochs, ours.filter_lr)
         losses = learning.training.losses(model, site.inputs(rows), labels)

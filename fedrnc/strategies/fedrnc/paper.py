@@ -47,7 +47,10 @@ class FedRNCOptions(Options):
 
 
 class FedRNC(Denoiser):
-    """Stage 1 runs as a site begins a task, and Stage 2 once, after the warm-up."""
+    """FedRNC: filters by loss (Stage 1), and relabels by prototypes (Stage 2).
+
+    Stage 1 runs as a site begins a task, and Stage 2 once, after the warm-up.
+    """
 
     spec = Spec(
         name="fedrnc",
@@ -83,14 +86,17 @@ class FedRNC(Denoiser):
         ]
 
     def begin_task(self, site: Site, rows: Array) -> None:
-        """Stage 1 sets aside the new samples whose losses fall in the high group."""
+        """Set aside the new samples whose losses fall in the high group (Stage 1)."""
         if len(rows) and self.options.loss_filter:
             losses = stage_1_losses(site, rows, self.options)
             site.ledger.doubt(rows[~looks_clean(losses)])
         super().begin_task(site, rows)
 
     def remember(self, site: Site, size: int) -> Array:
-        """Both buffers share one budget. The learner gets what the noisy one leaves."""
+        """Choose the rows that the noisy and the clean buffer keep.
+
+        Both buffers share one budget. The learner gets what the noisy one leaves.
+        """
         ours, noisy = self.options, site.ledger.noisy
         of_use = ours.prototypes and ours.reuse_noisy and ours.correct_labels
         quota = int(size * ours.noisy_share) if of_use else 0
@@ -99,13 +105,13 @@ class FedRNC(Denoiser):
 
 
 def stage_1_losses(site: Site, rows: Array, ours: FedRNCOptions) -> Array:
-    """Eq. 2, under a throw-away model that learns the task alone."""
+    """Return Eq. 2's losses, under a throw-away model that learns the task alone."""
     model, labels = warmed_up(site, rows, ours.filter_epochs, ours.filter_lr)
     return learning.training.losses(model, site.inputs(rows), labels)
 
 
 def relabel_buffers(site: Site, ours: FedRNCOptions) -> None:
-    """Eq. 6-9 on each buffer by itself, once for each of the site's tasks so far.
+    """Relabel each buffer by itself (Eq. 6-9), once for each of the site's tasks.
 
     Samples are grouped by the label they were given, so one that went to a wrong
     class can move on when its own class gets a prototype.

@@ -27,7 +27,10 @@ WEIGHTS = {"weights": Sum(weights_in, weight=SAMPLES)}
 
 
 class Method(ABC):
-    """The server and every site build the same method from the settings."""
+    """The base of all learners and denoisers.
+
+    The server and every site build the same method from the settings.
+    """
 
     spec: ClassVar[Spec] = Spec()
 
@@ -36,7 +39,7 @@ class Method(ABC):
 
     @cached_property
     def options(self) -> Any:
-        """Its own settings, as its spec's `options` types them."""
+        """The method's own settings, as its spec's `options` types them."""
         return options_of(type(self), self.settings)
 
     @abstractmethod
@@ -52,13 +55,16 @@ class Method(ABC):
 
     @property
     def worth_a_look(self) -> float | None:
-        """If `judge` scores the chance that a label is wrong: from what chance on."""
+        """The score from which a label is worth a look in the review, or None.
+
+        It applies if `judge` scores the chance that a label is wrong.
+        """
         return None
 
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
-        """For the review: each sample's suggested class, and how suspect it is.
+        """Return each sample's suggested class and how suspect it is, for the review.
 
         `probabilities` is the final model's, (rows, classes). `rows` and both results
         are (rows,).
@@ -79,26 +85,26 @@ class Learner(Method):
         return [*self.before(), rounds, *self.after()]
 
     def before(self) -> list[Phase]:
-        """Exchanges of its own before a task's training. A denoiser keeps them."""
+        """List the learner's phases before a task's training. A denoiser keeps them."""
         return []
 
     def after(self) -> list[Phase]:
-        """Exchanges of its own after a task's training. A denoiser keeps them."""
+        """List the learner's phases after a task's training. A denoiser keeps them."""
         return []
 
     def training(self, name: str, rounds: int) -> Phase:
-        """Rounds of local training and federated averaging."""
+        """Make a phase of local training and federated averaging."""
         return Phase(name, rounds, self.train, WEIGHTS, update=average_weights)
 
     def train(self, site: Site) -> Reply:
-        """One round at one site. The reply's record `weights` is the trained model.
+        """Train for one round at one site, and reply with the record `weights`.
 
         Its arrays have the keys and shapes of `site.received["weights"]`.
         """
         return train_on_trusted(site, self.loss)
 
     def loss(self, site: Site) -> learning.training.Loss:
-        """What this round minimises: a function from a batch to a scalar tensor."""
+        """Return this round's loss: a function from a batch to a scalar tensor."""
         return learning.training.plain_loss
 
 
@@ -115,7 +121,7 @@ class Denoiser(Method):
 
     @abstractmethod
     def denoising(self) -> list[Phase]:
-        """Its own phases, with `train.rounds` of the learner's training among them."""
+        """List the denoiser's phases, with `train.rounds` of training among them."""
 
     def begin_task(self, site: Site, rows: Array) -> None:
         """Pass the new rows, (samples,), to the learner. An override should too."""
@@ -137,7 +143,7 @@ def spec_owner(kind: type[Method]) -> type[Method]:
 
 
 def section_of(kind: type[Method]) -> str:
-    """What the keys of a method's settings start with."""
+    """Return the prefix of a method's settings."""
     owner = spec_owner(kind)
     return owner.spec.name if is_ours(owner) else "plugin"
 
@@ -172,7 +178,10 @@ def trained(
 
 
 def average_weights(records: Records, totals: Totals) -> Records:
-    """Eq. 1: sites count by the samples they trained on. Weights keep their shapes."""
+    """Average the sites' weights by the samples that they trained on (Eq. 1).
+
+    Weights keep their shapes.
+    """
     mean = mean_like(records["weights"], totals.sums["weights"], totals.samples)
     return {"weights": mean}
 
@@ -180,7 +189,7 @@ def average_weights(records: Records, totals: Totals) -> Records:
 def averaging(
     name: str, rounds: int, step: Callable[[Site], Reply], *held: str
 ) -> Phase:
-    """Rounds in which sites train these records of the server, which averages each."""
+    """Make a phase in which sites train these records, and the server averages each."""
 
     def update(records: Records, totals: Totals) -> Records:
         return {r: mean_like(records[r], totals.sums[r], totals.samples) for r in held}

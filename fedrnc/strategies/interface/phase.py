@@ -15,12 +15,12 @@ Update = Callable[[Records, Totals], Records]
 
 
 def change_nothing(records: Records, totals: Totals) -> Records:
-    """The update of a phase that only has the sites do something."""
+    """Change no record: the update of a phase that only has the sites do something."""
     return {}
 
 
 def send_nothing(site: Site) -> Reply:
-    """The step of a phase that only moves the sites on."""
+    """Send an empty reply: the step of a phase that only moves the sites on."""
     return Reply()
 
 
@@ -59,7 +59,7 @@ class Phase:
 
     @classmethod
     def at_server(cls, name: str, step: Callable[[Server], Records]) -> Self:
-        """One round without a message, in which `step` returns the records to store."""
+        """Make a round without a message, whose `step` returns the records to store."""
         return cls(name, 1, send_nothing, alone=step)
 
     @property

@@ -19,12 +19,12 @@ class Draw:
 
 
 def everyone(draw: Draw) -> list[str]:
-    """All sites, whatever `federation.per-round` says."""
+    """Choose all sites, whatever `federation.per-round` says."""
     return draw.sites
 
 
 def at_random(draw: Draw) -> list[str]:
-    """As many sites as `federation.per-round` says, in site order."""
+    """Choose as many sites as `federation.per-round` says, in site order."""
     if draw.count >= len(draw.sites):
         return draw.sites
     drawn = draw.rng(draw.round).choice(len(draw.sites), draw.count, replace=False)
@@ -32,7 +32,7 @@ def at_random(draw: Draw) -> list[str]:
 
 
 def in_turn(draw: Draw) -> list[str]:
-    """At random too, but no site comes again before all have had their turn."""
+    """Choose sites at random, but none again before all have had their turn."""
     lap, turn = divmod(draw.round, math.ceil(len(draw.sites) / draw.count) or 1)
     order = draw.rng(lap).permutation(len(draw.sites))
     return [draw.sites[i] for i in sorted(order[turn * draw.count :][: draw.count])]

@@ -14,7 +14,10 @@ They are (samples, ...) and (samples,). The images of `data.clean` replace that 
 
 @dataclass
 class Server:
-    """It holds no test image, and no other unless the method declares `clean_data`."""
+    """The server, as a method's `Phase.at_server` step sees it.
+
+    It holds no test image, and no other unless the method declares `clean_data`.
+    """
 
     records: Records
     task: int  # the federation's, from 0

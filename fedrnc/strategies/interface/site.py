@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 
 class Site:
-    """The ledger, the held images and what the server sent. No true label is here.
+    """A site as a method sees it: its ledger, its images and what the server sent.
+
+    No true label is here.
 
     Samples are addressed by their rows in the ledger, as an integer array (rows,).
     """
@@ -88,7 +90,7 @@ class Site:
         return learning.models.load_model(self.architecture, weights, self.device)
 
     def inputs(self, rows: Array) -> Array:
-        """What the model takes for the held `rows`, (rows,).
+        """Return the model's inputs for the held `rows`, (rows,).
 
         That is uint8 (rows, size, size, 3), or frozen (rows, features).
         """
@@ -103,7 +105,7 @@ class Site:
         return np.array([one.group for one in unpacked(self._by_row["samples"])])[rows]
 
     def encode(self, images: Array) -> Array:
-        """What the model takes for any uint8 images of (samples, size, size, 3).
+        """Turn any uint8 images, (samples, size, size, 3), into the model's inputs.
 
         That is the images themselves, or frozen (samples, features).
         """

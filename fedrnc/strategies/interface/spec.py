@@ -17,18 +17,21 @@ class Options(Section):
 
 
 def no_objection(options: Any, settings: Settings, own_data: bool) -> str | None:
-    """The check of a method that suits any settings."""
+    """Accept any settings: the default check of a method."""
     return None
 
 
 def linear(options: Any, features: int) -> Shapes:
-    """The usual head."""
+    """Declare the shapes of the usual, linear head."""
     return {"weight": (features,)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    """The catalogue, the settings and their page, and the privacy test read this."""
+    """What a method declares about itself.
+
+    The catalogue, the settings and their page, and the privacy test read this.
+    """
 
     name: str = "plugin"
     """The value of `method`, and the start of its settings' keys."""

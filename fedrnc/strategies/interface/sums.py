@@ -36,7 +36,7 @@ class Sum:
         return self.template(records)
 
     def weighted(self, record: Arrays, samples: int) -> Iterable[tuple[str, Array]]:
-        """What a site's record adds to the total, key by key.
+        """Yield what a site's record adds to the total, key by key.
 
         Each array keeps its shape. If `weight` names a key, that array is (rows,), and
         the others are (rows, ...).

@@ -18,7 +18,10 @@ class ARFLOptions(Options):
 
 
 class ARFL(OneTask):
-    """It needs no record of its own, since every reply gives its loss."""
+    """ARFL: weighs each site by its training loss.
+
+    It needs no record of its own, since every reply gives its loss.
+    """
 
     spec = Spec(
         name="arfl",
@@ -55,7 +58,10 @@ class ARFL(OneTask):
 
 
 def shares_of(sizes: Array, losses: Array, tolerance: float) -> Array:
-    """(sites,): size x max(0, η - loss) / λ, with the η at which they add up to 1."""
+    """Weigh the sites, (sites,), as size x max(0, η - loss) / λ.
+
+    η is the level at which the weights add up to 1.
+    """
     order = losses.argsort()
     levels = (tolerance + (sizes * losses)[order].cumsum()) / sizes[order].cumsum()
     shares: Array = sizes * np.maximum(levels.min() - losses, 0) / tolerance

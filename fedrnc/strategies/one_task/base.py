@@ -23,7 +23,7 @@ class OneTask(FedAvg):
     """A method that remembers nothing, since no other task follows."""
 
     def divided(self, share: float) -> tuple[int, int]:
-        """That share of `train.rounds`, rounded up, and the rest."""
+        """Divide `train.rounds` into this share, rounded up, and the rest."""
         rounds = self.settings.train.rounds
         first = math.ceil(share * rounds - 1e-9)
         return first, rounds - first
@@ -39,19 +39,22 @@ class OneTask(FedAvg):
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
-        """The model was trained on the method's corrections, so a person sees them."""
+        """Judge the labels, and suggest the method's own corrections first.
+
+        The model was trained on the method's corrections, so a person sees them.
+        """
         suggested, score = super().judge(site, rows, probabilities)
         labels = site.ledger.label[rows]
         return np.where(labels != site.ledger.given[rows], labels, suggested), score
 
 
 def at_all_sites(name: str, step: Callable[[Site], Reply]) -> Phase:
-    """One exchange, so that every site acts on the same global model."""
+    """Make a phase of one round, in which every site acts on the same global model."""
     return Phase(name, 1, step, choose=everyone)
 
 
 def train_plainly(site: Site) -> Reply:
-    """A round of FedAvg, whatever the method's own loss is."""
+    """Train for a round of FedAvg, whatever the method's own loss is."""
     return train_on_trusted(site, lambda site: learning.training.plain_loss)
 
 
@@ -73,13 +76,13 @@ def global_view(site: Site, rows: Array) -> Array:
 
 
 def losses_of(view: Array, labels: Array) -> Array:
-    """(samples,): the cross-entropy of each label, under (samples, classes)."""
+    """Return each label's cross-entropy, (samples,), under (samples, classes)."""
     losses: Array = -view[np.arange(len(labels)), labels]
     return losses
 
 
 def confident(view: Array, least: float) -> Array:
-    """(samples,): whether the likeliest class has at least this probability."""
+    """Mark the samples whose likeliest class has at least this probability."""
     mask: Array = np.exp(view.max(axis=1)) >= least
     return mask
 
@@ -93,7 +96,7 @@ def highest(scores: Array, among: Array, count: float) -> Array:
 def relabel_worst(
     site: Site, rows: Array, view: Array, flagged: Array, share: float, least: float
 ) -> None:
-    """The flagged share with the highest losses adopts the confident predictions."""
+    """Give the confident predictions to the flagged share with the highest losses."""
     losses = losses_of(view, site.ledger.label[rows])
     top = highest(losses, flagged, share * flagged.sum())
     top = top[confident(view[top], least)]

@@ -50,7 +50,10 @@ class Cores2(OneTask):
     options: Cores2Options
 
     def train(self, site: Site) -> Reply:
-        """The site counts by the samples that passed the sieve in the last epoch."""
+        """Sieve the samples, and train on those that pass.
+
+        The site counts by the samples that passed the sieve in the last epoch.
+        """
         rows = afresh(site)
         model = site.model(site.stored.get("private", site.received["weights"]))
         loss = self.sieve(site, model, rows)

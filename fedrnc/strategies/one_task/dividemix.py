@@ -37,7 +37,10 @@ class DivideMixOptions(Options):
 
 
 class DivideMix(OneTask):
-    """The record `peer` is the second network, which is averaged on its own."""
+    """DivideMix: two networks split the samples for each other.
+
+    The record `peer` is the second network, which is averaged on its own.
+    """
 
     spec = Spec(
         name="dividemix",
@@ -50,7 +53,10 @@ class DivideMix(OneTask):
     options: DivideMixOptions
 
     def phases(self) -> list[Phase]:
-        """Only linear heads can be joined into the one model that a run leaves."""
+        """Warm up both networks, train them on the splits, and join any linear heads.
+
+        Only linear heads can be joined into the one model that a run leaves.
+        """
         first, rest = self.divided(self.options.warm_up)
         phases = [
             Phase.at_server("peer", lambda s: {"peer": self.fresh_weights(s)}),
@@ -81,7 +87,7 @@ class DivideMix(OneTask):
     def loss_by(
         self, site: Site, rows: Array, view: Array, chances: Array
     ) -> learning.training.Loss:
-        """From the other network's log-probabilities, and its trust in each label."""
+        """Make MixMatch's loss from the other network's log-probabilities and trust."""
         ours, ledger = self.options, site.ledger
         trust = np.zeros(len(ledger.given), np.float32)
         trust[rows] = chances * (chances >= ours.threshold)

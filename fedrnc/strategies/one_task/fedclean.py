@@ -45,7 +45,10 @@ class FedCleanOptions(Options):
 
 
 class FedClean(OneTask):
-    """The private learner never leaves its site, which keeps only its predictions."""
+    """FedClean: admits the labels that a private learner agrees with, then corrects.
+
+    The private learner never leaves its site, which keeps only its predictions.
+    """
 
     spec = Spec(
         name="fedclean",
@@ -99,11 +102,11 @@ class FedClean(OneTask):
         return inferred
 
     def train(self, site: Site) -> Reply:
-        """MixUp on all admitted samples, whose number is the site's weight."""
+        """Train with MixUp on all admitted samples, by which the site counts."""
         return train_on_trusted(site, self.loss, self.options.mixup)
 
     def correct_by_inferred_labels(self, site: Site) -> Reply:
-        """Sub-stage I, among the samples where the global and private models agree."""
+        """Correct the samples on which global and private model agree (sub-stage I)."""
         rows = site.ledger.noisy
         view = global_view(site, rows)
         inferred = site.stored["inferred"]["labels"][rows]
@@ -116,7 +119,7 @@ class FedClean(OneTask):
         return Reply()
 
     def correct_by_global_labels(self, site: Site) -> Reply:
-        """Sub-stage II, on all that is still disputed."""
+        """Correct all that is still disputed, by the global model (sub-stage II)."""
         ours, rows = self.options, site.ledger.noisy
         view, given = global_view(site, rows), site.ledger.given[rows]
         low = looks_clean(losses_of(view, given))

@@ -46,7 +46,10 @@ class FedDivOptions(Options):
 
 
 class FedDiv(OneTask):
-    """The server keeps each site's latest mixture, and sends down their average."""
+    """FedDiv: filters each site's labels by one mixture of losses, fitted by all.
+
+    The server keeps each site's latest mixture, and sends down their average.
+    """
 
     spec = Spec(
         name="feddiv",
@@ -61,7 +64,10 @@ class FedDiv(OneTask):
     options: FedDivOptions
 
     def phases(self) -> list[Phase]:
-        """In the warm-up, sites take turns and fit the filter, but do not use it."""
+        """Warm up, and then train on filtered labels.
+
+        In the warm-up, sites take turns and fit the filter, but do not use it.
+        """
         rounds = self.settings.train.rounds
         warm_up = int(rounds * self.options.warm_up)
         filtered = replace(
@@ -136,7 +142,7 @@ class FedDiv(OneTask):
     def debiased(
         self, site: Site, model: learning.models.Classifier, rows: Array
     ) -> Array:
-        """(rows, classes): the local logits, less the log of the mean prediction."""
+        """Return the local logits less the log mean prediction, (rows, classes)."""
         lean = np.log(np.maximum(bias_of(site), 1e-12))
         logits: Array = site.logits(model, rows) - self.options.debias * lean
         return logits

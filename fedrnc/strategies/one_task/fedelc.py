@@ -35,7 +35,10 @@ class FedELCOptions(Options):
 
 
 class FedELC(FedNoRo):
-    """Each sample of a noisy site has logits for its label, which stay at the site."""
+    """FedELC: finds the noisy sites, which then learn soft labels by gradient.
+
+    Each sample of a noisy site has logits for its label, which stay at the site.
+    """
 
     spec = Spec(
         name="fedelc",
@@ -73,7 +76,10 @@ class FedELC(FedNoRo):
         return trained(model, len(rows), mean)
 
     def joint_loss(self, batch: learning.training.Batch, soft: Tensor) -> Tensor:
-        """From the labels' logits, (batch, classes). KL runs from the prediction."""
+        """Return the joint loss, given the labels' logits, (batch, classes).
+
+        KL runs from the prediction.
+        """
         from torch.nn.functional import cross_entropy
 
         ours, losses = self.options, learning.losses

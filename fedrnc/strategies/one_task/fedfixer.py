@@ -28,7 +28,10 @@ class FedFixerOptions(SieveOptions):
 
 
 class FedFixer(OneTask):
-    """The personal model starts from the global one in each round, and is not kept."""
+    """FedFixer: a global and a personal model choose samples for each other.
+
+    The personal model starts from the global one in each round, and is not kept.
+    """
 
     spec = Spec(
         name="fedfixer",
@@ -108,7 +111,7 @@ class Pair:
     def pick(
         self, model: learning.models.Classifier, inputs: Tensor, labels: Tensor
     ) -> Tensor:
-        """1 where the label's loss is at most the mean over all labels, else 0."""
+        """Mark with 1 each label whose loss is at most the mean over all labels."""
         if not self.selecting:
             return labels.new_ones(len(labels)).float()
         return learning.sieve.passes(model(inputs) + self.prior, labels)

@@ -44,7 +44,10 @@ class FedNoRoOptions(Options):
 
 
 class FedNoRo(OneTask):
-    """A site is told its own verdict. One that sent no loss counts as noisy."""
+    """FedNoRo: finds the noisy sites, has them distil, and weighs them down.
+
+    A site is told its own verdict. One that sent no loss counts as noisy.
+    """
 
     spec = Spec(
         name="fednoro",
@@ -76,7 +79,10 @@ class FedNoRo(OneTask):
         ]
 
     def train(self, site: Site) -> Reply:
-        """Every site adjusts its logits by how common its labels are."""
+        """Train for one round, as a clean or as a noisy site.
+
+        Every site adjusts its logits by how common its labels are.
+        """
         if "verdict" in site.received and site.received["verdict"]["noisy"]:
             return self.train_noisy(site)
         return train_adjusted(site, learning.training.plain_loss)
@@ -96,7 +102,7 @@ class FedNoRo(OneTask):
 
 
 def train_adjusted(site: Site, loss: learning.training.Loss) -> Reply:
-    """A round on all samples, with logit adjustment whatever the settings say."""
+    """Train on all samples, with logit adjustment whatever the settings say."""
     model, rows = site.global_model(), site.ledger.clean
     mean = site.fit(model, rows, site.ledger.label[rows], loss, logit_adjust=True)
     return trained(model, len(rows), mean)
@@ -109,7 +115,7 @@ def like_losses(records: Records) -> Arrays:
 
 
 def send_losses(site: Site) -> Reply:
-    """The global model's mean loss under each label that has enough samples."""
+    """Send the global model's mean loss under each label that has enough samples."""
     rows = shareable(site, site.ledger.clean)
     labels = site.ledger.label[rows]
     losses = losses_of(global_view(site, rows), labels)
@@ -136,7 +142,10 @@ def is_noisy(records: Records, site: str) -> Array:
 
 
 def average_by_distance(records: Records, totals: Totals) -> Records:
-    """A noisy site counts for less, the farther it is from the round's clean ones."""
+    """Average the sites' weights, with less weight on noisy sites.
+
+    A noisy site counts for less, the farther it is from the round's clean ones.
+    """
     replies = totals.replies
     models = [reply.records["weights"] for reply in replies]
     noisy = [bool(is_noisy(records, reply.site)) for reply in replies]

@@ -34,7 +34,10 @@ class FedRNOptions(Options):
 
 
 class FedRN(OneTask):
-    """The server keeps the latest model of every site, stacked along a first axis."""
+    """FedRN: picks samples with the models of reliable and similar sites.
+
+    The server keeps the latest model of every site, stacked along a first axis.
+    """
 
     spec = Spec(
         name="fedrn",
@@ -50,7 +53,10 @@ class FedRN(OneTask):
     options: FedRNOptions
 
     def phases(self) -> list[Phase]:
-        """In the warm-up the sites take turns, so that the server gets to know them."""
+        """Warm up, and then train on the picked samples.
+
+        In the warm-up the sites take turns, so that the server gets to know them.
+        """
         first, rest = self.divided(self.options.warm_up)
         sends = {"weights": weights_in, "profile": like_profile}
         picked = Phase("picked", rest, self.train, sends, update=keep_models)
@@ -104,7 +110,7 @@ class FedRN(OneTask):
 
 
 def chances_with_neighbours(site: Site, rows: Array) -> Array:
-    """(rows,): the chance of being clean, averaged over the models by their scores."""
+    """Return the chance of being clean, (rows,), averaged over the scored models."""
     labels, scores = site.ledger.label[rows], site.received["scores"]["values"]
 
     def chances_by(model: learning.models.Classifier) -> Array:
@@ -124,7 +130,7 @@ def chances_with_neighbours(site: Site, rows: Array) -> Array:
 
 
 def like_profile(records: Records) -> Arrays:
-    """One accuracy, and probabilities of (classes,)."""
+    """The template of a profile: one accuracy, and probabilities of (classes,)."""
     return {
         "accuracy": np.zeros(()),
         "output": np.zeros_like(records["weights"]["head.bias"]),

@@ -35,7 +35,10 @@ class JointOptOptions(Options):
 
 
 class JointOpt(OneTask):
-    """The soft labels, and the predictions behind them, stay at the site."""
+    """JointOpt: replaces labels by the mean of recent predictions, and learns those.
+
+    The soft labels, and the predictions behind them, stay at the site.
+    """
 
     spec = Spec(
         name="jointopt",
@@ -47,7 +50,7 @@ class JointOpt(OneTask):
     options: JointOptOptions
 
     def phases(self) -> list[Phase]:
-        """The paper's two steps."""
+        """Fit the labels, and then learn them anew: the paper's two steps."""
         first, second = self.divided(self.options.first_step)
         phases = [averaging("labels", first, self.fit_labels, "weights")]
         if second:
@@ -60,7 +63,10 @@ class JointOpt(OneTask):
         return phases
 
     def fit_labels(self, site: Site) -> Reply:
-        """After each epoch past the warm-up, a label becomes its mean prediction."""
+        """Train for one round, and fit the soft labels along with the weights.
+
+        After each epoch past the warm-up, a label becomes its mean prediction.
+        """
         ours, ledger, model = self.options, site.ledger, site.global_model()
         rows, before = ledger.clean, site.stored.get("predictions", {})
         given = np.where(ledger.decided, ledger.label, ledger.given)
@@ -98,7 +104,7 @@ class JointOpt(OneTask):
 
 
 def soft_labels(site: Site) -> Array:
-    """(ledger's rows, classes). A person's label stays hard."""
+    """Return the soft labels, (ledger's rows, classes). A person's label stays hard."""
     hard = one_hot(site.ledger.label, site.classes)
     soft = site.stored.get("soft", {"labels": hard})["labels"]
     return np.where(site.ledger.decided[:, None], hard, soft)
@@ -111,7 +117,7 @@ def adopt(site: Site, labels: Array) -> None:
 
 
 def catch_up(site: Site) -> Reply:
-    """A site that had no turn to change its labels takes the model's predictions."""
+    """Adopt the model's predictions, if the site had no turn to change its labels."""
     if "soft" not in site.stored:
         labels, rows = soft_labels(site), site.ledger.clean
         labels[rows] = np.exp(global_view(site, rows))

@@ -35,14 +35,20 @@ class MROptions(Options):
 def needs_clean_images(
     options: Options, settings: Settings, own_data: bool
 ) -> str | None:
-    """Only a benchmark has true labels to take a share of."""
+    """Object to a run on own data without `data.clean`.
+
+    Only a benchmark has true labels to take a share of.
+    """
     if own_data and not settings.data.clean:
         return "data.clean: mr needs class folders of checked images at the server"
     return None
 
 
 class MR(OneTask):
-    """A site that misses the round of scoring keeps all its samples."""
+    """MR: drops samples by a model of the server's clean images.
+
+    A site that misses the round of scoring keeps all its samples.
+    """
 
     spec = Spec(
         name="mr",
@@ -57,7 +63,10 @@ class MR(OneTask):
     options: MROptions
 
     def phases(self) -> list[Phase]:
-        """The model that the sites train owes nothing to the server's own."""
+        """Train the server's model, score the sites' samples, and train on the rest.
+
+        The model that the sites train owes nothing to the server's own.
+        """
         scoring = replace(
             at_all_sites("scoring", send_losses),
             sends={"losses": Sum(lambda _: {"counts": np.zeros(BINS)}, bound=1)},
@@ -97,7 +106,7 @@ class MR(OneTask):
         }
 
     def train(self, site: Site) -> Reply:
-        """FedAvg on the samples up to the cut-off."""
+        """Train by FedAvg on the samples up to the cut-off."""
         if scores := site.stored.get("scores"):
             site.ledger.doubt(
                 scores["rows"][scores["bins"] > site.received["cut-off"]["bin"]]
@@ -106,7 +115,7 @@ class MR(OneTask):
 
 
 def bins_of(model: learning.models.Classifier, inputs: Array, labels: Array) -> Array:
-    """(samples,): the bin of each sample's loss."""
+    """Return the bin of each sample's loss, (samples,)."""
     losses = learning.training.losses(model, inputs, labels)
     return np.digitize(losses, np.arange(1, BINS) * HIGHEST / BINS)
 

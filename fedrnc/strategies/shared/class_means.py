@@ -17,7 +17,10 @@ def prototype_template(records: Records) -> Arrays:
 
 
 def least_samples(site: Site) -> int:
-    """On own data, the mean of very few images would describe those images."""
+    """Return the fewest samples that a prototype may rest on.
+
+    On own data, the mean of very few images would describe those images.
+    """
     return site.settings.min_samples if site.own_data else 1
 
 
@@ -31,7 +34,7 @@ def shareable(site: Site, rows: Array) -> Array:
 
 
 def prototype_reply(site: Site, rows: Array, features: Array) -> Reply:
-    """The mean of `features`, (rows, features), under each label.
+    """Reply with the mean of `features`, (rows, features), under each label.
 
     `rows` is (rows,). The record `prototypes` holds `means`, (classes, features), and
     which of them are `present`, (classes,).
@@ -42,7 +45,7 @@ def prototype_reply(site: Site, rows: Array, features: Array) -> Reply:
 
 
 def send_prototypes(site: Site) -> Reply:
-    """FedRNC's Eq. 3-4, over the clean buffer.
+    """Send the prototypes of the clean buffer (FedRNC's Eq. 3-4).
 
     The record `prototypes` holds `means`, (classes, features), and `present`,
     (classes,).

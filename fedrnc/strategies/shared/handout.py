@@ -8,7 +8,7 @@ from fedrnc.strategies.interface.site import Site
 
 
 def handout(record: str) -> Phase:
-    """Sites store this record of the server's, and the model as their `teacher`."""
+    """Make a phase in which sites store this record, and the model as `teacher`."""
 
     def keep(site: Site) -> Reply:
         site.stored["teacher"] = site.received["weights"]

@@ -30,11 +30,14 @@ class WarmUpOptions(SplitOptions):
 
 
 class Purifying(Learner):
-    """The papers' delay buffer is a whole task here."""
+    """A learner that splits each task, and keeps its purest samples.
+
+    The papers' delay buffer is a whole task here.
+    """
 
     @abstractmethod
     def split(self, site: Site, rows: Array) -> tuple[Array, Array]:
-        """For each of a task's rows: whether it is clean, and its purity up to 1."""
+        """Tell whether each of a task's rows is clean, and its purity up to 1."""
 
     def noisy_quota(self, size: int) -> int:
         """How many of the samples in doubt a buffer of this size keeps."""
@@ -48,7 +51,10 @@ class Purifying(Learner):
             site.stored["purity"] = {"by_row": purity}
 
     def remember(self, site: Site, size: int) -> Array:
-        """The largest class loses its least pure sample. Noisy ones stay at random."""
+        """Keep the purest samples of each class, and some noisy ones.
+
+        The largest class loses its least pure sample. Noisy ones stay at random.
+        """
         noisy = site.rng.permutation(site.ledger.noisy)[: self.noisy_quota(size)]
         rows = site.rng.permutation(site.ledger.clean)  # which settles ties
         rows = rows[np.argsort(-purity_of(site)[rows], kind="stable")]
@@ -57,7 +63,10 @@ class Purifying(Learner):
 
 
 def purity_of(site: Site) -> Array:
-    """By row of the ledger. It is 1 where a person decided, or no split was made."""
+    """Return the purity of each ledger row.
+
+    It is 1 where a person decided, or no split was made.
+    """
     purity = np.ones(len(site.ledger.label), np.float32)
     if known := site.stored.get("purity"):
         purity[: len(known["by_row"])] = known["by_row"]

@@ -41,14 +41,20 @@ def needs_a_buffer(options: Options, settings: Settings, own_data: bool) -> str 
 
 
 class SelfSupervised(Purifying):
-    """No label reaches the record `weights`. The tuned copy is scored and saved."""
+    """A learner that trains its backbone without labels, and then tunes a copy.
+
+    No label reaches the record `weights`. The tuned copy is scored and saved.
+    """
 
     @abstractmethod
     def tune(self, site: Site, model: learning.models.Classifier) -> Reply:
-        """One round on the trimmed buffers. The reply's record is `classifier`."""
+        """Tune for one round on the trimmed buffers, and reply with `classifier`."""
 
     def phases(self) -> list[Phase]:
-        """A frozen backbone learns nothing, so its sites only split their tasks."""
+        """Learn features, copy the model, and tune the copy.
+
+        A frozen backbone learns nothing, so its sites only split their tasks.
+        """
         features = (
             Phase("filter", 1, send_nothing, choose=everyone)
             if self.architecture.frozen
@@ -79,5 +85,5 @@ class SelfSupervised(Purifying):
 
 
 def copy_the_model(server: Server) -> Records:
-    """Each task's tuning begins anew."""
+    """Copy the weights to `classifier`, so that each task's tuning begins anew."""
     return {"classifier": dict(server.records["weights"])}

@@ -12,7 +12,7 @@ from fedrnc.strategies.interface.site import Site
 def warmed_up(
     site: Site, rows: Array, epochs: int, lr: float
 ) -> tuple[learning.models.Classifier, Array]:
-    """A copy of the global model, with a head for the given labels of `rows` only.
+    """Train a copy of the global model, with a head for the given labels of `rows`.
 
     Returns those labels too, (rows,), as places in that head.
     """

@@ -12,7 +12,7 @@ COUPLINGS = 4
 
 
 class Coupling(nn.Module):
-    """One half of a vector, and its class, say how to scale and shift the other."""
+    """A layer in which half of a vector, and its class, scale and shift the other."""
 
     def __init__(self, kept: int, moved: int, hidden: int, classes: int) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class Flow(nn.Module):
         return torch.cat([moved, kept], dim=1)
 
     def losses(self, features: Tensor, labels: Tensor) -> Tensor:
-        """(batch,): the negative log density, divided by the number of features."""
+        """Return the negative log density, (batch,), over the number of features."""
         latents, stretch = self(features, labels)
         return -log_density(latents) - stretch / self.features  # type: ignore[no-any-return]
 
@@ -71,7 +71,7 @@ class Flow(nn.Module):
 
 
 def load_flow(weights: Arrays, device: str) -> Flow:
-    """A flow with its own copy of these weights."""
+    """Build a flow with its own copy of these weights."""
     classes, hidden = weights["couplings.0.by_class"].shape
     features = sum(weights[f"couplings.{i}.inner.weight"].shape[1] for i in (0, 1))
     with torch.device("meta"):
@@ -81,7 +81,10 @@ def load_flow(weights: Arrays, device: str) -> Flow:
 
 
 def log_density(offsets: Tensor, variances: Tensor | None = None) -> Tensor:
-    """(batch,): a diagonal Gaussian's, by default the standard one's, per dimension."""
+    """Return a diagonal Gaussian's log density per dimension, (batch,).
+
+    By default it is the standard Gaussian.
+    """
     variances = torch.ones_like(offsets) if variances is None else variances
     terms = offsets.square() / variances + (2 * math.pi * variances).log()
     return -terms.mean(dim=1) / 2

@@ -47,7 +47,10 @@ class AFFCLOptions(Options):
 
 
 class AFFCL(FedAvg):
-    """The record `flow` is trained and averaged along with the weights."""
+    """AF-FCL: FedAvg with replay of features that a normalising flow generates.
+
+    The record `flow` is trained and averaged along with the weights.
+    """
 
     spec = Spec(
         name="af-fcl",
@@ -78,7 +81,7 @@ class AFFCL(FedAvg):
         return {"flow": flow}
 
     def train(self, site: Site) -> Reply:
-        """The flow learns the round's features, and then the model learns from it."""
+        """Train the flow on the round's features, and then the model with the flow."""
 
         model, rows = site.global_model(), site.ledger.clean
         flow = af_fcl.flow.load_flow(site.received["flow"], site.device)
@@ -163,7 +166,9 @@ class AFFCL(FedAvg):
 def credibility(
     latents: Tensor, classes: Tensor, own: Tensor, labels: Tensor, usual: Tensor
 ) -> Tensor:
-    """(generated,): each one's density under a Gaussian of the site's own of its class.
+    """Weigh each generated vector by its density under the site's own of its class.
+
+    That density is a Gaussian's, and the result is (generated,).
 
     All are latent vectors, and densities are per dimension. A class of which the site
     has fewer than two gets the `usual` density.

@@ -46,7 +46,10 @@ class FedCBCOptions(Options):
 
 
 class FedCBC(FedAvg):
-    """The record `classifier` is a head of autoencoders, in the linear one's place."""
+    """FedCBC: classifies by an autoencoder for each class.
+
+    The record `classifier` is a head of autoencoders, in the linear one's place.
+    """
 
     spec = Spec(
         name="fedcbc",
@@ -81,7 +84,10 @@ class FedCBC(FedAvg):
         return phases
 
     def fit_own_classes(self, site: Site) -> Reply:
-        """Where a class has a global model, that is both the start and a teacher."""
+        """Train an autoencoder for each of the site's classes.
+
+        Where a class has a global model, that is both the start and a teacher.
+        """
         rows = shareable(site, site.ledger.clean)
         labels, head = site.ledger.label[rows], self._head(site.received)
         classes = np.unique(labels)
@@ -103,7 +109,7 @@ class FedCBC(FedAvg):
         return Reply({"autoencoders": record}, Summary(samples=len(rows), loss=loss))
 
     def fuse(self, server: Server) -> Records:
-        """The sites' models of a class and its old one teach the first of them."""
+        """Fuse each class's models: the sites' and its old one teach the first."""
         head, sent = self._head(server.records), server.records["uploads"]
         if sent:
             again = np.unique(sent["classes"])
@@ -135,7 +141,10 @@ class FedCBC(FedAvg):
         )
 
     def _head(self, records: Records) -> Arrays:
-        """A copy with all classes. One without a model is random, and never wins."""
+        """Copy the head of autoencoders, with all classes.
+
+        A class without a model gets a random one, and never wins.
+        """
         classes = len(records["weights"]["head.bias"])
         rng, head = generator(self.settings.seed, "autoencoder"), {}
         for name, (inputs, outputs) in self._shapes(records).items():

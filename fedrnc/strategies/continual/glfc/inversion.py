@@ -49,7 +49,7 @@ class Encoder:
         return cross_entropy(last @ hidden.sigmoid().flatten() + bias, label)
 
     def gradients(self, samples: Tensor, labels: Tensor) -> Tensor:
-        """A row for each sample. Pixels are between -1 and 1."""
+        """Return each sample's gradient as a row. Pixels are between -1 and 1."""
         if len(samples) == 0:
             return torch.zeros(0, self.size)
         parts = vmap(grad(self._loss), (None, 0, 0))(self.weights, samples, labels)

@@ -58,7 +58,10 @@ def needs_consent(options: GLFCOptions, settings: Settings, own: bool) -> str | 
 
 
 class GLFC(Herded):
-    """A phase `proxy` before each task's training gathers the sites' gradients."""
+    """GLFC: herded exemplars, compensated gradients, and a proxy's teacher.
+
+    A phase `proxy` before each task's training gathers the sites' gradients.
+    """
 
     spec = Spec(
         name="glfc",
@@ -113,7 +116,10 @@ class GLFC(Herded):
         ]
 
     def training(self, name: str, rounds: int) -> Phase:
-        """After each average, the server also rates the model on the rebuilt images."""
+        """Make training rounds, in which the server also rates each average.
+
+        It rates the model on the rebuilt images.
+        """
         return replace(super().training(name, rounds), update=self.average_and_rate)
 
     def send_gradients(self, site: Site) -> Reply:
@@ -145,7 +151,7 @@ class GLFC(Herded):
         return bool(mean_entropy(site) - site.stored["entropy"]["mean"] > jump)
 
     def rebuild_images(self, records: Records, totals: Totals) -> Records:
-        """The proxy inverts the gradients, and starts its search for the best anew."""
+        """Invert the gradients at the proxy, and start its search for the best anew."""
         encoder = self._encoder(len(records["weights"]["head.bias"]))
         none = np.zeros((0, encoder.size), np.float32)
         sent = np.concatenate(
@@ -155,7 +161,10 @@ class GLFC(Herded):
         return {"proxy": {"inputs": inputs, "labels": labels, "right": np.array(0)}}
 
     def average_and_rate(self, records: Records, totals: Totals) -> Records:
-        """The round that does best on the rebuilt images teaches in the next task."""
+        """Average the weights, and rate the result.
+
+        The round that does best on the rebuilt images teaches in the next task.
+        """
         update, proxy = average_weights(records, totals), records["proxy"]
         model = learning.models.load_model(self.architecture, update["weights"], "cpu")
         predicted = learning.training.logits(model, proxy["inputs"]).argmax(axis=1)
@@ -184,7 +193,7 @@ def compensated_loss(batch: learning.training.Batch, is_new: Tensor) -> Tensor:
 
 
 def mean_entropy(site: Site) -> Array:
-    """Of the global model's predictions, on all that the site trains on."""
+    """Return the global model's mean entropy, on all that the site trains on."""
     logits = site.logits(site.global_model(), site.ledger.clean)
     entropies = scipy.stats.entropy(scipy.special.softmax(logits, axis=1), axis=1)
     return np.array(entropies.sum() / max(len(logits), 1))

@@ -42,7 +42,7 @@ class PODNetOptions(Options):
 
 
 def proxy_head(options: PODNetOptions, features: int) -> Shapes:
-    """Each class has several vectors, which are compared with a feature by cosine."""
+    """Declare a head of several vectors for each class, compared by cosine."""
     return {"proxies": (options.proxies, features)}
 
 
@@ -84,7 +84,7 @@ class PODNet(Herded):
         return lambda batch: podnet.pod.nca(batch, self.options.margin)
 
     def remember(self, site: Site, size: int) -> Array:
-        """The task's last backbone teaches in the next."""
+        """Keep the task's last backbone as the next teacher, and choose the buffer."""
         site.stored["teacher"] = site.received["weights"]
         return super().remember(site, size)
 
@@ -95,7 +95,10 @@ class PODNet(Herded):
         return [replace(rounds, after_task=True)]
 
     def balance(self, site: Site) -> Reply:
-        """The trimmed buffer has as many samples of an old class as of a new one."""
+        """Train the head alone on the trimmed buffer.
+
+        The trimmed buffer has as many samples of an old class as of a new one.
+        """
         model, rows = site.global_model(), site.ledger.clean
         model.backbone.requires_grad_(False)
         loss = site.fit(model, rows, site.ledger.label[rows], self.loss(site))

@@ -43,7 +43,10 @@ def stage_maps(model: Classifier) -> Iterator[dict[nn.Module, Tensor]]:
 
 
 def spatial_distance(ours: list[Tensor], theirs: list[Tensor]) -> Tensor:
-    """The mean over samples and stages, each of (batch, channels, rows, columns)."""
+    """Return the distance between pooled maps, averaged over samples and stages.
+
+    Each stage's maps are (batch, channels, rows, columns).
+    """
     pairs = zip(ours, theirs, strict=True)
     return torch.stack([(pooled(a) - pooled(b)).norm(dim=1) for a, b in pairs]).mean()
 

@@ -11,7 +11,9 @@ EDGE = 1e-2  # a Beta density is zero or infinite at 0 and 1
 
 
 def clean_chances(features: Array, graphs: int, rng: Rng) -> Array:
-    """(samples,): for one label's features, the mean posterior over random graphs.
+    """Return the chance that each of one label's samples is clean, (samples,).
+
+    It is the mean posterior over random graphs.
 
     Two samples are joined with the probability of their cosine, if it is positive.
     """
@@ -25,7 +27,7 @@ def clean_chances(features: Array, graphs: int, rng: Rng) -> Array:
 
 
 def centrality(edges: Array) -> Array:
-    """(samples,): the leading eigenvector of a symmetric (samples, samples) matrix."""
+    """Return the leading eigenvector, (samples,), of a symmetric matrix."""
     matrix, vector = edges.astype(np.float32), np.ones(len(edges), np.float32)
     for _ in range(POWER_STEPS):
         vector = normalize(matrix @ vector + vector)  # the sum keeps it from swinging
@@ -33,7 +35,7 @@ def centrality(edges: Array) -> Array:
 
 
 def high_posterior(values: Array) -> Array:
-    """(samples,): the posterior of the higher of two Beta components, fitted by EM.
+    """Fit two Beta components by EM, and return the higher's posterior, (samples,).
 
     The values are scaled to [0, 1]. If they are all alike, all count as high.
     """
@@ -51,7 +53,10 @@ def high_posterior(values: Array) -> Array:
 
 
 def _log_density(values: Array, shares: Array) -> Array:
-    """Of the Beta with the weighted values' mean and variance, times their weight."""
+    """Return the log density of a Beta fitted to weighted values, times their weight.
+
+    The Beta has their mean and variance.
+    """
     mean = np.average(values, weights=shares)
     variance = max(np.average((values - mean) ** 2, weights=shares), 1e-4)
     size = mean * (1 - mean) / variance - 1

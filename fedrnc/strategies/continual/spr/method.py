@@ -42,7 +42,7 @@ class SPR(SelfSupervised):
     options: SPROptions
 
     def split(self, site: Site, rows: Array) -> tuple[Array, Array]:
-        """A sample enters the purified buffer with its chance of being clean."""
+        """Draw samples for the purified buffer, each by its chance of being clean."""
         expert = learning.models.fresh_model(
             self.architecture, site.classes, site.rng, site.device
         )

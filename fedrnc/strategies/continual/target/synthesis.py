@@ -24,7 +24,7 @@ GENERATOR_LR, LATENT_LR = 0.01, 0.05
 
 
 class Generator(nn.Sequential):
-    """From (batch, LATENT) to (batch, size, size, 3), with values from 0 to 255."""
+    """Makes (batch, size, size, 3), with values from 0 to 255, from (batch, LATENT)."""
 
     def __init__(self, size: int, width: int) -> None:
         side = math.ceil(size / 4)
@@ -99,7 +99,10 @@ def generator_loss(
     student: Classifier | None,
     recipe: Recipe,
 ) -> Tensor:
-    """Images should fit their labels and each norm, and puzzle the student."""
+    """Return the generator's loss.
+
+    Images should fit their labels and each norm, and puzzle the student.
+    """
     with norm_gaps(teacher) as gaps:
         logits = teacher(images)
     loss: Tensor = recipe.label_weight * cross_entropy(logits, labels)

@@ -44,7 +44,10 @@ class FedRNCPlusOptions(Options):
 
 
 class FedRNCPlus(Denoiser):
-    """Each look judges the held samples anew, so a correction can be undone."""
+    """FedRNC-plus: judges labels by a posterior that can abstain.
+
+    Each look judges the held samples anew, so a correction can be undone.
+    """
 
     spec = Spec(
         name="fedrnc-plus",
@@ -138,7 +141,7 @@ def shortfall(site: Site, known: ClassSums) -> float:
 
 
 def judge_buffers(site: Site, others: ClassSums, ours: FedRNCPlusOptions) -> None:
-    """A new verdict on every held sample, from its given label."""
+    """Judge every held sample anew, from its given label."""
     ledger = site.ledger
     rows = np.union1d(ledger.clean, ledger.noisy)
     if len(rows) == 0:

@@ -17,7 +17,10 @@ from fedrnc.strategies.shared.class_means import least_samples
 
 
 def pooling(look: int, looks: int) -> Phase:
-    """All sites are asked: without a class's prototype, its corrections come undone."""
+    """Make the phase in which one look pools the prototypes.
+
+    All sites are asked: without a class's prototype, its corrections come undone.
+    """
     # A sample adds a feature of length one to a sum, and one to a count.
     total = Sum(_template, weight="counts", bound=math.sqrt(2), dtype=np.float32)
     return Phase(
@@ -31,17 +34,20 @@ def pooling(look: int, looks: int) -> Phase:
 
 
 def look_number(site: Site, look: int, looks: int) -> int:
-    """Counts the looks through the whole run, with `looks` in each task."""
+    """Number a look within the whole run, with `looks` in each task."""
     return site.task * looks + look
 
 
 def unit_features(site: Site, rows: Array) -> Array:
-    """(rows, features), each of length one."""
+    """Return the global model's features at length one, (rows, features)."""
     return normalize(site.features(site.global_model(), rows))
 
 
 def confirmed(site: Site, rows: Array) -> Array:
-    """Prototypes rest on labels that people gave, never on our own corrections."""
+    """Mark the trusted rows whose labels come from people.
+
+    Prototypes rest on labels that people gave, never on our own corrections.
+    """
     ledger = site.ledger
     theirs = ledger.decided[rows] | (ledger.label[rows] == ledger.given[rows])
     mask: Array = ledger.trusted[rows] & theirs

@@ -79,7 +79,7 @@ def refit_priors(posterior: Array, given: Array, allowance: float) -> Array:
 def infer(
     evidence: Callable[[Array], Array], own: Array, tasks: Array, believed: Array
 ) -> Array:
-    """The posterior, by EM over each task's priors. Each pass calibrates anew.
+    """Infer the posterior, by EM over each task's priors. Each pass calibrates anew.
 
     `evidence` gives the most cautious log-likelihoods of the classes, from how far each
     label is `believed`. If it is NaN for a label, nothing is known, and it stands.
@@ -152,7 +152,7 @@ def from_probabilities(probabilities: Array, given: Array, tasks: Array) -> Arra
 
 
 def decide(posterior: Array, given: Array, confidence: float) -> Array:
-    """The given label if it has half, another class if it is that sure, or NO_CLASS.
+    """Choose the given label if it has half, another class that is sure, or NO_CLASS.
 
     `posterior` is (samples, classes). `given` and the result are (samples,).
     """

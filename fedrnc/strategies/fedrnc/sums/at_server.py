@@ -78,7 +78,7 @@ def _check_classes(names: list[str], classes: Array) -> None:
 
 
 def fit_ridge(records: Records, totals: Totals) -> Records:
-    """A head without each fold, and one without each pair, from the given labels."""
+    """Fit a head without each fold, and one without each pair, to the given labels."""
     fit, plain = records["fit"], totals.sums["labelled"]["sums"]
     grams, scaling = Grams.of(totals.sums["gram"]["triangles"], plain)
     tested, outs = scaling.of_sums(plain[:, fit["classes"]]), [*SINGLES, *PAIRS]
@@ -129,7 +129,7 @@ def screen(records: Records, totals: Totals) -> Records:
 
 
 def calibrate(records: Records, totals: Totals) -> Records:
-    """One step of the calibration, and of what is usual among the sites' noise."""
+    """Take one step of the calibration, and of what is usual among the sites' noise."""
     update, steady = _calibration_step(records, totals)
     update["fit"] |= Stage.CALIBRATION.over_if(steady)
     heads, scale = records["trial"]["heads"], Calibration(**update["calibration"])
@@ -186,7 +186,7 @@ def begin_folds(records: Records, totals: Totals) -> Records:
 
 
 def descend_folds(records: Records, totals: Totals) -> Records:
-    """One step of each fold's head, and of the calibration."""
+    """Take one step of each fold's head, and of the calibration."""
     update, steady = _calibration_step(records, totals)
     step, settled = _descent_step(records | update, totals)
     update["fit"] |= Stage.FOLDS.over_if(steady and settled)
@@ -203,7 +203,7 @@ def begin_final(records: Records, totals: Totals) -> Records:
 
 
 def descend(records: Records, totals: Totals) -> Records:
-    """One step of the final head."""
+    """Take one step of the final head."""
     step, settled = _descent_step(records, totals)
     if settled:
         step |= {"problem": {}, "search": {}, "tried": {}}
@@ -211,7 +211,7 @@ def descend(records: Records, totals: Totals) -> Records:
 
 
 def _posed(records: Records, problem: Problem, heads: Array) -> Records:
-    """A descent that begins by trying these heads, which are for scaled inputs.
+    """Set up a descent that begins by trying these heads, which are for scaled inputs.
 
     Each head's own class counts are set apart as offsets. Otherwise it would speak
     against the very classes that are common in the fold that it never saw.

@@ -57,7 +57,7 @@ class Blur:
 
     @classmethod
     def of(cls, secret: bytes, features: Array, labels: Array, classes: int) -> Self:
-        """From the (samples, features) of the fit, and their labels."""
+        """Make the noise for the fit's (samples, features) and their labels."""
         counts = np.bincount(labels, minlength=classes)
         means = one_hot(labels, classes).T @ features / np.maximum(counts, 1)[:, None]
         freedom = max(len(labels) - np.count_nonzero(counts), 1)

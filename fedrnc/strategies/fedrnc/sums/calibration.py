@@ -28,7 +28,7 @@ def softmax(logits: Array) -> Array:
 
 
 def least_sharpness(logits: Array, votes: Array) -> float:
-    """What it takes to be sure of images that lie in tight clusters, or else next to 0.
+    """Return the sharpness needed to be sure of tight clusters, or else next to 0.
 
     Labels cannot tell such classes with a tenth of them wrong from classes that overlap
     by a tenth. The gap between the clusters can, since an overlap would fill it.
@@ -48,7 +48,7 @@ def least_sharpness(logits: Array, votes: Array) -> float:
 
 
 def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array]:
-    """For each of SHARPNESSES: the labels' log-likelihood, and the site's reliability.
+    """Return the labels' log-likelihood and the site's reliability, by SHARPNESSES.
 
     An unreliable label is drawn from the site's labels, whatever its image shows.
     """
@@ -65,7 +65,7 @@ def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array
 
 
 def likeliest_sharpness(likelihoods: Array) -> int:
-    """Its place in SHARPNESSES, from the sum of all sites' log-likelihoods."""
+    """Choose a place in SHARPNESSES, from the sum of all sites' log-likelihoods."""
     return int(np.argmax(likelihoods - np.log(SHARPNESSES / USUAL_SHARPNESS) ** 2 / 4))
 
 
@@ -94,7 +94,10 @@ def own_sharpness(
 
 @dataclass(frozen=True)
 class Calibration:
-    """If classes were equally common, logits would be `sharpness * logits + bias`."""
+    """Turns a head's logits into probabilities.
+
+    If classes were equally common, logits would be `sharpness * logits + bias`.
+    """
 
     sharpness: Array  # ()
     bias: Array  # (classes,)
@@ -139,7 +142,7 @@ class Calibration:
         }
 
     def improved(self, sums: Arrays) -> Self:
-        """After one damped Newton step, from the total of the `derivatives`."""
+        """Take one damped Newton step, from the total of the `derivatives`."""
         slope, missing, complete = sums["sharpness"]
         # Without a prior, labels that are all predicted would drive it up for ever.
         slope -= np.log(self.sharpness / USUAL_SHARPNESS) / 2

@@ -24,7 +24,10 @@ from fedrnc.strategies.interface.spec import Spec
 
 
 class FedRNCSums(Learner):
-    """A site stores each image's feature, and no image."""
+    """FedRNC-sums: fits a head on frozen features from sums, and mends labels.
+
+    A site stores each image's feature, and no image.
+    """
 
     spec = Spec(
         name="fedrnc-sums",
@@ -166,7 +169,10 @@ class FedRNCSums(Learner):
     def judge(
         self, site: Site, rows: Array, probabilities: Array
     ) -> tuple[Array, Array]:
-        """A sample of the fit has its held-out verdict. The model saw no other."""
+        """Return each sample's suggested class, and how suspect its label is.
+
+        A sample of the fit has its held-out verdict. The model saw no other.
+        """
         if self.private and self.options.mend:
             return self.private.judge(site, rows, probabilities)
         if self.private:

@@ -44,7 +44,10 @@ class Descent:
 
     @classmethod
     def begun(cls, total: Arrays, noise: float, earlier: Self | None) -> Self:
-        """From all sites' `census`. What an `earlier` fit has paid for is kept."""
+        """Start a descent from all sites' `census`.
+
+        What an `earlier` fit has paid for is kept.
+        """
         counts = np.maximum(total["counts"] / COUNT, max(noise / COUNT, 0.1))
         summed = total["features"] / CENTRE
         squares, excess = float(summed @ summed), len(summed) * (noise / CENTRE) ** 2
@@ -102,7 +105,7 @@ class Descent:
         return {"gradient": GRADIENT * gradient, "scalars": SCALAR * scalars}, soft
 
     def stepped(self, total: Arrays, noise: float) -> Self:
-        """After one step with momentum. More noise makes it shorter."""
+        """Take one step with momentum. More noise makes it shorter."""
         slowness = self.counts / STEP + noise / NOISE_STEP
         velocity = MOMENTUM * self.velocity - total["gradient"] / slowness[:, None]
         doubt, modesty = total["scalars"] / (SCALAR * self.counts.sum() + 10 * noise)
@@ -116,7 +119,10 @@ class Descent:
 
 
 def posterior(predicted: Array, labels: Array, rate: Array | float) -> Array:
-    """(samples, classes): the true class, if that share of the labels were random."""
+    """Return the posterior of the true class, (samples, classes).
+
+    `rate` is the share of the labels that are taken to be random.
+    """
     classes = predicted.shape[1]
     prior = (1 - rate) * one_hot(labels, classes) + rate / classes
     joint = prior * (predicted + 1e-12)

@@ -29,7 +29,10 @@ MOST_STEPS = 12  # each further one makes all of them noisier
 
 @dataclass(frozen=True)
 class PrivateFit:
-    """Each round has one record with a bound of 1, so that all get the same noise."""
+    """A fit under a privacy budget, by noisy gradient descent.
+
+    Each round has one record with a bound of 1, so that all get the same noise.
+    """
 
     exchanges: int
     mend: bool

@@ -23,7 +23,7 @@ EDGE = 0.7  # a class's unsure samples lie about this far out towards its mean
 
 @dataclass(frozen=True)
 class Point:
-    """Heads, and what the samples said of them."""
+    """Heads, with the objective and its gradient there."""
 
     head: Array
     objective: Array  # (heads,)
@@ -32,14 +32,14 @@ class Point:
 
 @dataclass(frozen=True)
 class Problem:
-    """What is minimised. Heads and sums come and go in scaled coordinates."""
+    """The objective to minimise. Heads and sums come and go in scaled coordinates."""
 
     lowers: Array  # (heads, inputs, inputs): the Cholesky factors that whiten
     sums: Array  # the class sums under the soft labels
     stiffness: Array  # ()
 
     def sparing(self, heads: Array) -> Self:
-        """With no more stiffness than leaves these heads about a third of their size.
+        """Cap the stiffness where it leaves these heads about a third of their size.
 
         More would shrink them without turning them, faster than calibration can follow.
         """
@@ -57,7 +57,10 @@ class Problem:
         return np.stack([solved(lower, rows, "T") for lower, rows in pairs])
 
     def point(self, head: Array, partition: Array, predicted: Array) -> Point:
-        """From whitened heads, and the sums of logsumexp and under their softmax."""
+        """Make a `Point` from whitened heads and the sites' sums.
+
+        Those are the sums of logsumexp, and the sums under the heads' softmax.
+        """
         pull, targets = float(self.stiffness) * head, self.whitened(self.sums)
         rest = (head * (pull / 2 - targets)).sum(axis=(1, 2), dtype="f8")
         return Point(
@@ -65,7 +68,9 @@ class Problem:
         )
 
     def newton(self, curvature: Array) -> Callable[[Array], Array]:
-        """Divides by the Hessian, if each class's unsure samples were one round cloud.
+        """Make a function that divides by an estimate of the Hessian.
+
+        It takes each class's unsure samples to be one round cloud.
 
         `curvature`, (heads, classes), is the sum of p (1 - p).
         """
@@ -116,7 +121,10 @@ class Search(Point):
         return self.head - share * step, float(gain)
 
     def _divided_by_curvature(self, guess: Callable[[Array], Array]) -> Array:
-        """The two loops of L-BFGS (Nocedal and Wright, Algorithm 7.4)."""
+        """Divide the gradient by the curvature, in the two loops of L-BFGS.
+
+        See Nocedal and Wright, Algorithm 7.4.
+        """
         known = [
             (s, y, (_dot(s, y) > 1e-6) / np.maximum(_dot(s, y), 1e-6))
             for s, y in zip(self.steps, self.changes, strict=True)

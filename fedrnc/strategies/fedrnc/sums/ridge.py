@@ -30,7 +30,7 @@ class Scaling:
 
     @classmethod
     def of(cls, gram: Array) -> Self:
-        """From the Gram matrix of all inputs, (inputs, inputs)."""
+        """Fit the scaling to the Gram matrix of all inputs, (inputs, inputs)."""
         centre, squares = (
             row[:-1] / gram[-1, -1] for row in (gram[-1], gram.diagonal())
         )
@@ -39,13 +39,13 @@ class Scaling:
         return cls(centre, np.sqrt(variances + least))
 
     def of_sums(self, sums: Array) -> Array:
-        """Sums of plain inputs, (..., inputs), as sums of scaled ones."""
+        """Turn sums of plain inputs, (..., inputs), into sums of scaled ones."""
         counts = sums[..., -1:]
         centred = (sums[..., :-1] - counts * self.centre) / self.spread
         return np.concatenate([centred, counts], axis=-1)
 
     def undo(self, heads: Array) -> Array:
-        """Heads for scaled inputs, (..., inputs), as heads for plain ones."""
+        """Turn heads for scaled inputs, (..., inputs), into heads for plain ones."""
         weights = heads[..., :-1] / self.spread
         biases = heads[..., -1] - weights @ self.centre
         return np.concatenate([weights, biases[..., None]], axis=-1, dtype="f4")
@@ -82,7 +82,7 @@ class Grams:
 
     @classmethod
     def of(cls, triangles: Array, sums: Array) -> tuple[Self, Scaling]:
-        """From each fold's `triangle` of plain inputs, or from a blurred one for all.
+        """Build them from each fold's plain `triangle`, or a blurred one for all.
 
         Each fold then gets its share of that, by its class `sums`.
         """
@@ -135,7 +135,7 @@ class Grams:
         return solved(lower, white / np.sqrt(squares + 1e-9), "T")
 
     def best_penalty(self, trained: Array, tested: Array) -> float:
-        """The one whose heads agree best with the labels of the folds they never saw.
+        """Choose the penalty whose heads agree best with the folds they never saw.
 
         Both are class sums, (folds, classes, inputs): those that each fold's head is
         fitted to, and the fold's own.
@@ -186,7 +186,7 @@ class Grams:
 
 
 def solved(lower: Array, rows: Array, trans: str = "N") -> Array:
-    """Each of the rows, divided by a Cholesky factor or with "T" by its transpose."""
+    """Divide each row by a Cholesky factor, or with "T" by its transpose."""
     columns = rows.T.astype("f4")
     found: Array = scipy.linalg.solve_triangular(
         lower, columns, trans, lower=True, check_finite=False

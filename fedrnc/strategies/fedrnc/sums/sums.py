@@ -43,7 +43,7 @@ def _zeros(shapes: dict[str, str], dtype: str, records: Records) -> Arrays:
 
 
 def _bounded(bound: float, **shapes: str) -> Sum:
-    """Large arrays, to whose length one sample adds no more than the bound."""
+    """Declare a sum of large arrays, to whose length a sample adds at most `bound`."""
     return Sum(partial(_zeros, shapes, "f4"), bound=bound)
 
 

@@ -38,7 +38,7 @@ def verdicts(soft: Array, given: Array, confidence: float) -> tuple[Array, Array
 def cautious_verdicts(
     prior: Array, evidence: Array, given: Array, confidence: float
 ) -> tuple[Array, Array]:
-    """As `verdicts`, but with no correction that the classes' overlap would explain.
+    """Judge as `verdicts` does, but with no correction that overlap would explain.
 
     A model that often confuses two classes is sometimes sure and wrong about them, and
     that looks just like a few wrong labels. Both arrays are (samples, classes).

@@ -51,7 +51,10 @@ class FedBeatOptions(Options):
 
 
 class FedBeat(OneTask):
-    """No label changes. The loss allows for the chance that it is wrong."""
+    """FedBeat: trains through a matrix of label errors, learned for each image.
+
+    No label changes. The loss allows for the chance that it is wrong.
+    """
 
     spec = Spec(
         name="fedbeat",
@@ -101,7 +104,7 @@ class FedBeat(OneTask):
         return trained(network, len(rows), mean, "transitions")
 
     def guesses(self, site: Site) -> Array:
-        """By the ledger's rows: a class that drawn models are sure of, or NO_CLASS."""
+        """Guess each ledger row's class if drawn models are sure, else NO_CLASS."""
         ours, rows, weights = self.options, site.ledger.clean, site.received["weights"]
         mean = np.zeros((len(rows), site.classes))
         for _ in range(ours.models):
@@ -121,7 +124,10 @@ class FedBeat(OneTask):
         return guesses
 
     def loss(self, site: Site) -> learning.training.Loss:
-        """The label's chance is the prediction times the image's own matrix."""
+        """Return the cross-entropy of the labels, seen through the transitions.
+
+        The label's chance is the prediction times the image's own matrix.
+        """
         ledger = site.ledger
         if "matrices" not in site.stored:  # of which the loss needs one column
             network, rows = network_of(site), ledger.clean
@@ -149,7 +155,7 @@ def floats_in(records: Records) -> Arrays:
 
 
 def send_squares(site: Site) -> Reply:
-    """The last round of the warm-up."""
+    """Train the last round of the warm-up, and also send each change's square."""
     reply, old = train_plainly(site), site.received["weights"]
     new = floats_in(reply.records)
     reply.records["squares"] = {key: np.square(new[key] - old[key]) for key in new}
@@ -167,14 +173,14 @@ def fit_gaussian(records: Records, totals: Totals) -> Records:
 
 
 def check_classes(server: Server) -> Records:
-    """Refuse too many before any training."""
+    """Refuse too many classes, before any training."""
     if len(server.records["weights"]["head.bias"]) > MAX_CLASSES:
         raise UserError(f"method: fedbeat has a limit of {MAX_CLASSES} classes")
     return {}
 
 
 def check_learned(server: Server) -> Records:
-    """Say so if the matrices are still those that all images began with."""
+    """Warn if the matrices are still those that all images began with."""
     if not server.records["transitions"]["slopes"].any():
         warn(
             "no prediction reached fedbeat.confidence, so all images keep one fixed "

@@ -17,7 +17,10 @@ CHUNK = 2**22  # entries of the matrices, in memory at once
 
 
 class Transitions(Classifier):
-    """Its head gives an image's code, from which each entry's logit follows."""
+    """The network that gives each image's matrix of transitions.
+
+    Its head gives an image's code, from which each entry's logit follows.
+    """
 
     def __init__(
         self, architecture: Architecture, weights: Arrays, device: str
@@ -30,7 +33,7 @@ class Transitions(Classifier):
         self.to(device, memory_format=layout_on(torch.device(device)))  # type: ignore[call-overload]
 
     def rows(self, codes: Tensor, classes: Tensor) -> Tensor:
-        """(batch, labels): each image's logits, if it is of this one of (batch,)."""
+        """Return each image's logits, (batch, labels), given its class, (batch,)."""
         slopes, offsets = (
             p.index_select(0, classes) for p in (self.slopes, self.offsets)
         )
@@ -38,7 +41,7 @@ class Transitions(Classifier):
 
     @torch.no_grad()
     def columns(self, codes: Array, labels: Array) -> Array:
-        """(samples, classes): the log of the chance that each class gets this label."""
+        """Return the log chance that each class gets this label, (samples, classes)."""
         slopes, offsets = self.slopes.cpu(), self.offsets.cpu()
         found = np.zeros((len(labels), len(offsets)), np.float32)
         size = math.ceil(CHUNK / offsets.numel())
@@ -53,7 +56,10 @@ class Transitions(Classifier):
 
 
 def first_weights(classifier: Arrays, rng: Rng) -> Arrays:
-    """On a copy of the classifier's backbone, matrices that keep half of the labels."""
+    """Make first weights: the classifier's backbone, and matrices that keep half.
+
+    Each matrix leaves half of the labels as they are.
+    """
     classes, features = classifier["head.weight"].shape
     new = {
         "head.weight": rng.normal(0, 0.1 / features**0.5, (HIDDEN, features)),

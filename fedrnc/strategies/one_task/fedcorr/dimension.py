@@ -6,7 +6,9 @@ from fedrnc.maths import Array
 
 
 def mean_dimension(points: Array, neighbours: int = 20) -> float:
-    """The mean of the maximum-likelihood estimates; 0 for too few points to tell.
+    """Estimate the points' mean local intrinsic dimension, by maximum likelihood.
+
+    It is 0 for too few points to tell.
 
     `points` is (samples, coordinates).
     """

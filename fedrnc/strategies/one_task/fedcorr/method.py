@@ -48,7 +48,10 @@ class FedCorrOptions(Options):
 
 
 class FedCorr(OneTask):
-    """Stage 1 takes a round per site in each iteration, on top of `train.rounds`."""
+    """FedCorr: finds the noisy sites, learns from the others, and relabels.
+
+    Stage 1 takes a round per site in each iteration, on top of `train.rounds`.
+    """
 
     spec = Spec(
         name="fedcorr",
@@ -112,7 +115,7 @@ class FedCorr(OneTask):
         return Reply(records, Summary(samples=len(rows), loss=loss))
 
     def estimate(self, site: Site) -> Reply:
-        """A site in the group of high LIDs estimates its noise, and relabels some."""
+        """Estimate the noise and relabel some, at a site in the high LID group."""
         ours, notes, rows = self.options, notes_of(site), site.ledger.clean
         groups, level = site.received.get("lid-mixture"), 0.0
         visited = len(rows) and len(notes["lids"])
@@ -126,7 +129,7 @@ class FedCorr(OneTask):
         return Reply({"level": {"value": notes["level"]}})
 
     def relabel(self, site: Site) -> Reply:
-        """After Stage 2, noisy sites adopt every confident prediction."""
+        """Adopt every confident prediction at a noisy site, after Stage 2."""
         if notes_of(site)["level"] > CLEAN_SITE:
             rows = site.ledger.clean
             view = global_view(site, rows)
@@ -148,7 +151,10 @@ def one_number(records: Records) -> Arrays:
 
 
 def note_dimensions(records: Records, totals: Totals) -> Records:
-    """Sites get the two groups of LIDs, and so learn no other site's verdict."""
+    """Average the weights, store each site's LID, and fit two groups to them.
+
+    Sites get the two groups of LIDs, and so learn no other site's verdict.
+    """
     new = {reply.site: reply.records["lid"]["value"] for reply in totals.replies}
     lids = records.get("lids", {}) | new
     update = average_weights(records, totals) | {"lids": lids}
@@ -158,13 +164,13 @@ def note_dimensions(records: Records, totals: Totals) -> Records:
 
 
 def note_levels(records: Records, totals: Totals) -> Records:
-    """Each site's estimate of its share of wrong labels."""
+    """Store each site's estimate of its share of wrong labels."""
     sent = totals.replies
     return {"levels": {one.site: one.records["level"]["value"] for one in sent}}
 
 
 def among_clean_sites(draw: Draw) -> list[str]:
-    """Stage 2 draws from the sites with little noise, if there are any."""
+    """Draw Stage 2's sites from those with little noise, if there are any."""
     levels = draw.records.get("levels", {})
     clean = [site for site in draw.sites if levels.get(site, 1) <= CLEAN_SITE]
     return at_random(replace(draw, sites=clean or draw.sites))

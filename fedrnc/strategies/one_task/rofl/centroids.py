@@ -6,7 +6,7 @@ from torch.nn.functional import cosine_similarity, normalize, one_hot
 
 
 def nearest(centroids: Tensor, features: Tensor) -> Tensor:
-    """(batch,): the class with the highest cosine to each of (batch, features)."""
+    """Find the class with the highest cosine to each of (batch, features): (batch,)."""
     return (features @ normalize(centroids, dim=1).T).argmax(dim=1)
 
 

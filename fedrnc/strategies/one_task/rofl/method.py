@@ -38,7 +38,10 @@ class RoFLOptions(Options):
 
 
 class RoFL(OneTask):
-    """A site weighs its own centroids, so that the server needs only their sum."""
+    """RoFL: keeps the small losses, and checks their labels against centroids.
+
+    A site weighs its own centroids, so that the server needs only their sum.
+    """
 
     spec = Spec(
         name="rofl",
@@ -62,7 +65,10 @@ class RoFL(OneTask):
         )
 
     def train(self, site: Site) -> Reply:
-        """Begin at the shared centroids, and at the site's own means where none is."""
+        """Train for one round, and send the weights and the centroids.
+
+        Begin at the shared centroids, and at the site's own means where none is.
+        """
         model, rows = site.global_model(), afresh(site)
         labels = site.ledger.label[rows]
         shared = site.received.get("centroids", like_centroids(site.received))["means"]
@@ -105,7 +111,7 @@ class Guide:
         self.centroids = site.tensor(centroids)
 
     def loss(self, batch: learning.training.Batch) -> Tensor:
-        """Over the batch's lowest losses, among which a person's labels always are."""
+        """Return the loss over the batch's lowest, which include a person's labels."""
         from torch.nn.functional import cross_entropy
 
         each = cross_entropy(batch.logits.detach(), batch.labels, reduction="none")
@@ -132,7 +138,7 @@ def like_centroids(records: Records) -> Arrays:
 
 
 def average_centroids(records: Records, totals: Totals) -> Records:
-    """A site's centroid counts by its cosine to the last shared one."""
+    """Average the weights, and each site's centroid by its cosine to the shared one."""
     old = records.get("centroids", like_centroids(records))["means"]
     sums, weights = (totals.sums["centroids"][key] for key in ("means", "cosines"))
     known = weights[:, None] > 1e-3  # and not a secure sum's rounding
