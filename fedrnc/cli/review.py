@@ -35,11 +35,11 @@ def serve(state: Path, data: Path | None, port: int) -> None:
     from fedrnc.review.server import Review, listening
 
     review = Review(state, data)
-    _note_if_moved(review.desk.site)
+    _note_if_moved(review.session.site)
     address, server, connection = listening(review, port)
     print(f"Open {address}\nEach decision is saved at once. Ctrl-C ends.", flush=True)
     if sys.stdout.isatty():
-        _open_privately(address, review.desk.site.folders.run)
+        _open_privately(address, review.session.site.folders.run)
     with suppress(KeyboardInterrupt):
         server.run([connection])
 
@@ -76,10 +76,10 @@ def decide(state: Path, table: Path) -> None:
     print(f"Stored {len(stored):,} decision(s), for the next resume.")
     if replaced := [entry.file for entry in stored if entry.before is not None]:
         print(printable(f"They replace earlier ones on {abridged(replaced)}."))
-    for ruling, last in outcome.stale:
+    for decision, last in outcome.stale:
         now = {None: "withdrawn", "": "excluded"}.get(last.label, repr(last.label))
         who = f"{last.by or 'somebody'} on {last.at.astimezone():%Y-%m-%d %H:%M}"
-        _warn(f"stale, and not applied: {ruling.file} has become {now}, by {who}")
+        _warn(f"stale, and not applied: {decision.file} has become {now}, by {who}")
     if outcome.stale and table.suffix.lower() != ".json":
         _warn("to apply a stale decision all the same, empty its cell under `stamp`")
     if outcome.missing:

@@ -11,7 +11,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import MAX_NAME, clean, loose
 from fedrnc.data_prep.tables import read_table
 from fedrnc.review import label_studio
-from fedrnc.review.rulings import Outcome, Ruling, hand_in
+from fedrnc.review.new_decisions import NewDecision, Outcome, store_decisions
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.store.decisions import LONG_AGO
 
@@ -35,17 +35,17 @@ def take_decisions(site: StoredSite, path: Path) -> Outcome:
     else:
         lines = read_table(path, COLUMNS, needed=("file", "decision"))
         rows = [(f"line {number} of {path}", row) for number, row in lines]
-    if not (rulings := [*_rulings(site, rows)]):
+    if not (decisions := [*_new_decisions(site, rows)]):
         raise UserError(f"{path} holds no decision; fill in its `decision` column")
-    outcome = hand_in(site, rulings)
-    if len(outcome.missing) == len(rulings):
+    outcome = store_decisions(site, decisions)
+    if len(outcome.missing) == len(decisions):
         raise UserError(f"this site has none of the files in {path}; is it another's?")
     return outcome
 
 
-def _rulings(
+def _new_decisions(
     site: StoredSite, rows: list[tuple[str, dict[str, str]]]
-) -> Iterator[Ruling]:
+) -> Iterator[NewDecision]:
     own = {sample.given for sample in site.samples} | {*site.classes}
     numbers = {name: float(name) for name in own if _is_number(name)}
     suggestions = cache(lambda: {one.row: one.suggested for one in site.judged()})
@@ -70,7 +70,7 @@ def _rulings(
             row["suggested"] or row["label"]
         ):
             row["suggested"] = "" if place is None else suggestions().get(place, "")
-        yield Ruling(
+        yield NewDecision(
             file=file, label=_label(row, where), by=row["by"][:MAX_NAME], **stamp
         )
 

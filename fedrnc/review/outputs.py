@@ -10,9 +10,9 @@ from pathlib import Path
 from fedrnc.data_prep.own.duplicates import Copies
 from fedrnc.data_prep.tables import kept_as_text, save_table
 from fedrnc.review import label_studio
-from fedrnc.review.desk import ReviewSession
+from fedrnc.review.new_decisions import NONE, content_of
 from fedrnc.review.pictures import data_urls
-from fedrnc.review.rulings import NONE, content_of
+from fedrnc.review.session import ReviewSession
 from fedrnc.review.verdicts import StoredSite, Verdict
 from fedrnc.storage import write_atomically
 
@@ -29,20 +29,20 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
     save_table(out / "review.csv", COLUMNS, map(_cells, verdicts))
     save_table(out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies))
 
-    desk = ReviewSession(site, max(EXAMPLES // max(len(site.classes), 1), 4))
-    doubted, decisions = [v for v in verdicts if v.doubted], desk.decisions()
-    copies = (file for files in desk.conflicts for file in files)
+    session = ReviewSession(site, max(EXAMPLES // max(len(site.classes), 1), 4))
+    doubted, decisions = [v for v in verdicts if v.doubted], session.decisions()
+    copies = (file for files in session.conflicts for file in files)
     wanted = dict.fromkeys([*(v.file for v in doubted), *copies, *reversed(decisions)])
     shown = {*islice(wanted, MOST_ON_PAGE)}
-    files = [file for file in desk.cards if file in shown]
-    near = {file: desk.near(file) for file in files}
+    files = [file for file in session.cards if file in shown]
+    near = {file: session.near(file) for file in files}
     examples = (other for both in near.values() for one in both for other in one)
-    sides = {desk.cards[file].row: EXAMPLE_SIDE for file in examples}
-    sides |= {desk.cards[file].row: _side(len(files)) for file in files}
+    sides = {session.cards[file].row: EXAMPLE_SIDE for file in examples}
+    sides |= {session.cards[file].row: _side(len(files)) for file in files}
     pictures = data_urls(site, sides)
     command = shlex.join(["fedrnc", "decide", str(site.folders.run), "decisions.csv"])
     beyond = len(wanted) - len(files)
-    page = desk.page(
+    page = session.page(
         files,
         near=near,
         pictures=pictures,

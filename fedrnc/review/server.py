@@ -14,9 +14,9 @@ from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from fedrnc.base.errors import UserError, describe
-from fedrnc.review.desk import ReviewSession
+from fedrnc.review.new_decisions import NewDecision, store_decisions, user_name
 from fedrnc.review.pictures import jpeg
-from fedrnc.review.rulings import Ruling, hand_in, user_name
+from fedrnc.review.session import ReviewSession
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.store.state import STATE
 
@@ -40,23 +40,25 @@ class Review:
 
     def __init__(self, folder: Path, root: Path | None) -> None:
         self.folder, self.root, self.lock = folder, root, Lock()
-        self.desk = ReviewSession(StoredSite(folder, root), EXAMPLES)
+        self.session = ReviewSession(StoredSite(folder, root), EXAMPLES)
         self._stamp = self._now()
 
     def refresh(self) -> ReviewSession:
         with self.lock:
             if (now := self._now()) != self._stamp:
-                self.desk = ReviewSession(StoredSite(self.folder, self.root), EXAMPLES)
+                self.session = ReviewSession(
+                    StoredSite(self.folder, self.root), EXAMPLES
+                )
                 self._stamp = now
-        return self.desk
+        return self.session
 
     def known(self, file: str) -> ReviewSession:
-        if file not in (desk := self.desk).cards:
+        if file not in (session := self.session).cards:
             raise HTTPException(404, "the site has no such file")
-        return desk
+        return session
 
     def _now(self) -> set[tuple[Path, int]]:
-        folders = self.desk.site.folders.shared
+        folders = self.session.site.folders.shared
         states = [*folders.glob(STATE), *folders.glob(f"*/{STATE}")]
         return {(state, state.stat().st_mtime_ns) for state in states}
 
@@ -83,13 +85,13 @@ def build_app(review: Review, token: str) -> FastAPI:
 
     @routes.get("/")
     def page() -> HTMLResponse:
-        desk = review.refresh()
-        return HTMLResponse(desk.page(desk.cards, served=True, user=user_name()))
+        session = review.refresh()
+        return HTMLResponse(session.page(session.cards, served=True, user=user_name()))
 
     @routes.get("/picture")
     def picture(file: str, side: Annotated[int, Query(ge=16, le=8192)]) -> Response:
-        desk = review.known(file)
-        if (content := jpeg(desk.site, desk.cards[file].row, side)) is None:
+        session = review.known(file)
+        if (content := jpeg(session.site, session.cards[file].row, side)) is None:
             raise HTTPException(404, "nothing is left of this image")
         return Response(content, media_type="image/jpeg")
 
@@ -100,16 +102,16 @@ def build_app(review: Review, token: str) -> FastAPI:
     @routes.get("/decisions")
     def decisions(since: int) -> Response:
         with review.lock:
-            return JSONResponse(review.desk.decisions(since))
+            return JSONResponse(review.session.decisions(since))
 
     @routes.post("/decisions")
-    def decide(rulings: list[Ruling], since: int) -> Response:
+    def decide(decisions: list[NewDecision], since: int) -> Response:
         with review.lock:
-            outcome = hand_in(review.desk.site, rulings)
+            outcome = store_decisions(review.session.site, decisions)
             answer: dict[str, Any] = {
-                "stale": [ruling.file for ruling, _ in outcome.stale],
-                "missing": [ruling.file for ruling in outcome.missing],
-                "decisions": review.desk.decisions(since),
+                "stale": [decision.file for decision, _ in outcome.stale],
+                "missing": [decision.file for decision in outcome.missing],
+                "decisions": review.session.decisions(since),
             }
         return JSONResponse(answer)
 

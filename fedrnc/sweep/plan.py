@@ -152,7 +152,7 @@ def _folder_for(settings: Settings, cells: Path) -> Path:
     Its name leaves defaults out, so that a release with new settings changes no name.
     If a default has changed since a cell ran, the new cell gets a number as well.
     """
-    values = _telling(config.values_of(settings))
+    values = _decisive_values(config.values_of(settings))
     readable = re.sub(r"[^\w+-]", "-", values["method"])[:60]
     changed = {k: v for k, v in values.items() if v != defaults().get(k)}
     name = f"{readable}-seed{settings.seed}-{digest_of(changed)}"
@@ -160,7 +160,7 @@ def _folder_for(settings: Settings, cells: Path) -> Path:
     return next(folder for folder in folders if _may_hold(folder, values))
 
 
-def _telling(values: Values) -> Values:
+def _decisive_values(values: Values) -> Values:
     """The values that decide a run's result."""
     method = "+".join(parts_of(values["method"]))
     used = {spec.name for spec in specs_of(values["method"])}
@@ -180,7 +180,9 @@ def _may_hold(folder: Path, values: Values) -> bool:
         values = {key: value for key, value in values.items() if value is not None}
     else:
         return True
-    return all(values.get(k, value) == value for k, value in _telling(stored).items())
+    return all(
+        values.get(k, value) == value for k, value in _decisive_values(stored).items()
+    )
 
 
 def digest_of(values: Values) -> str:

@@ -10,8 +10,13 @@ import pytest
 
 from fedrnc.base.errors import UserError
 from fedrnc.review.decisions import take_decisions
+from fedrnc.review.new_decisions import (
+    NewDecision,
+    Outcome,
+    content_of,
+    store_decisions,
+)
 from fedrnc.review.outputs import write_review
-from fedrnc.review.rulings import Outcome, Ruling, content_of, hand_in
 from fedrnc.review.verdicts import StoredSite
 from tests import farm
 from tests.pictures import put
@@ -74,7 +79,7 @@ def test_tasks_go_to_label_studio_and_come_back_as_decisions(north, tmp_path):
     )
     expected = {FEW[0]: farm.FORMULA, MANY[0]: "007", MANY[1]: "", MANY[2]: "owl"}
     assert stored(outcome) == expected
-    assert [ruling.file for ruling, _ in outcome.stale] == [MANY[4]]
+    assert [decision.file for decision, _ in outcome.stale] == [MANY[4]]
 
     flat = [tasks[MANY[5]]["data"] | {"label": "blue", "annotator": 1}]
     flat[0]["updated_at"] = "2026-03-01T10:00:00.5Z"
@@ -94,7 +99,9 @@ def test_tasks_go_to_label_studio_and_come_back_as_decisions(north, tmp_path):
 def test_a_decision_on_a_deleted_copy_does_not_reach_the_other(north):
     site = StoredSite(north)
     row = site.files.named("1/blue/copy.png")
-    ruling = Ruling(file="1/blue/copy.png", digest=content_of(site, row), label="")
+    decision = NewDecision(
+        file="1/blue/copy.png", digest=content_of(site, row), label=""
+    )
     site.state.withdraw(np.array([row]))
     site.state.save(north)
-    assert hand_in(StoredSite(north), [ruling]) == Outcome(missing=[ruling])
+    assert store_decisions(StoredSite(north), [decision]) == Outcome(missing=[decision])

@@ -152,7 +152,7 @@ def test_an_old_page_reverts_nothing_but_its_own(north, tab, command, caplog):
     card(page, MANY[1]).get_by_role("button", name="Keep").click()
 
     outcome = take_decisions(site, saved(page, north))
-    assert [ruling.file for ruling, _ in outcome.stale] == [MANY[0]]
+    assert [decision.file for decision, _ in outcome.stale] == [MANY[0]]
     first.rename("first.csv")
     north.parents[2].rename("farm")
     assert command("decide farm/run/sites/north first.csv") == 0

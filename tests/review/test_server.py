@@ -18,8 +18,8 @@ def client(north, serve):
 
 
 def post(client, file, label, seen="none", **options):
-    ruling = {"file": file, "label": label, "seen": seen}
-    return client.post("decisions?since=-1", json=[ruling], **options)
+    decision = {"file": file, "label": label, "seen": seen}
+    return client.post("decisions?since=-1", json=[decision], **options)
 
 
 def test_it_needs_the_token_its_host_and_its_origin(client, north):

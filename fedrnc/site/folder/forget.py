@@ -22,14 +22,18 @@ Answer = Callable[[StateFolders, SiteState, PlanOutline, list[Sample]], None]
 
 
 def forget_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
-    """Erase their features, buffered images, names and decisions, in all of the site's
-    runs. Returns how many samples this run had of them."""
+    """Erase gone tasks' features, buffered images, names and decisions, in all runs.
+
+    Returns how many samples this run had of them.
+    """
     return _in_all_runs(folders, tasks, _erase)
 
 
 def keep_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
     """Keep gone tasks' features or buffered images in use, in all the site's runs.
-    Returns how many samples this run has of them."""
+
+    Returns how many samples this run has of them.
+    """
     return _in_all_runs(folders, tasks, _keep)
 
 

@@ -39,7 +39,9 @@ def test_the_dimension_by_hand_and_of_a_plane():
 def test_fedcorr_estimates_and_relabels_at_sites_of_high_lid(lid, level, changed):
     site = HandSite(leaning(-5, -5, -5, -5, 2, 3, 4, 5), [0] * 8, MIRROR)
     site.received["lid-mixture"], method = FILTER, site.method(FedCorr)
-    fedcorr.notes_of(site).update(lids=np.array([lid]), losses=np.repeat([0.1, 3], 4))
+    fedcorr.measurements_of(site).update(
+        lids=np.array([lid]), losses=np.repeat([0.1, 3], 4)
+    )
     assert method.estimate(site).records["level"]["value"] == level
     assert np.flatnonzero(site.ledger.label).tolist() == changed
     method.relabel(site)
@@ -51,7 +53,7 @@ def test_fedcorrs_proximal_term_grows_with_the_noise_level():
     for level in (0, 0.1):
         values = {"train.epochs": 2, "fedcorr.mixup": 0}
         site = HandSite([[0, 0]], [0], MIRROR, values)
-        fedcorr.notes_of(site)["level"] = np.array(level)
+        fedcorr.measurements_of(site)["level"] = np.array(level)
         moved.append(
             site.method(FedCorr).visit(site).records["weights"]["head.bias"][0]
         )

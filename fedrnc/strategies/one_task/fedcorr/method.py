@@ -102,35 +102,35 @@ class FedCorr(OneTask):
         """Stage 1: train with MixUp, held back by the site's noise level, and probe."""
         ours, model = self.options, site.global_model()
         rows = site.ledger.clean
-        notes, labels = notes_of(site), site.ledger.label[rows]
-        pull = 2 * ours.proximal * float(notes["level"])
+        measured, labels = measurements_of(site), site.ledger.label[rows]
+        pull = 2 * ours.proximal * float(measured["level"])
         near = learning.losses.anchored(site.received["weights"], pull, site.device)
         loss = site.fit(model, rows, labels, near, ours.mixup)
         local = view_of(site, model, rows)
         points = site.rng.permutation(np.exp(local))[:MOST_POINTS]
-        notes["lids"] = np.append(notes["lids"], mean_dimension(points))
-        notes["losses"][rows] += losses_of(local, labels)
-        lid = np.array(notes["lids"].mean())
+        measured["lids"] = np.append(measured["lids"], mean_dimension(points))
+        measured["losses"][rows] += losses_of(local, labels)
+        lid = np.array(measured["lids"].mean())
         records = {"weights": learning.models.weights_of(model), "lid": {"value": lid}}
         return Reply(records, Summary(samples=len(rows), loss=loss))
 
     def estimate(self, site: Site) -> Reply:
         """Estimate the noise and relabel some, at a site in the high LID group."""
-        ours, notes, rows = self.options, notes_of(site), site.ledger.clean
+        ours, measured, rows = self.options, measurements_of(site), site.ledger.clean
         groups, level = site.received.get("lid-mixture"), 0.0
-        visited = len(rows) and len(notes["lids"])
-        if groups and visited and not is_low(groups, notes["lids"].mean()[None])[0]:
-            flagged = ~looks_clean(notes["losses"][rows])
+        visited = len(rows) and len(measured["lids"])
+        if groups and visited and not is_low(groups, measured["lids"].mean()[None])[0]:
+            flagged = ~looks_clean(measured["losses"][rows])
             level, view = flagged.mean(), global_view(site, rows)
             relabel_worst(
                 site, rows, view, flagged, ours.relabel_share, ours.confidence
             )
-        notes["level"] = np.array(level)
-        return Reply({"level": {"value": notes["level"]}})
+        measured["level"] = np.array(level)
+        return Reply({"level": {"value": measured["level"]}})
 
     def relabel(self, site: Site) -> Reply:
         """Adopt every confident prediction at a noisy site, after Stage 2."""
-        if notes_of(site)["level"] > CLEAN_SITE:
+        if measurements_of(site)["level"] > CLEAN_SITE:
             rows = site.ledger.clean
             view = global_view(site, rows)
             sure = confident(view, self.options.confidence)
@@ -138,7 +138,7 @@ class FedCorr(OneTask):
         return Reply()
 
 
-def notes_of(site: Site) -> Arrays:
+def measurements_of(site: Site) -> Arrays:
     """The noise level, the LID at each visit, and the losses summed over them."""
     losses = np.zeros(len(site.ledger.given))
     first = {"level": np.zeros(()), "lids": np.zeros(0), "losses": losses}

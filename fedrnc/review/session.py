@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from fedrnc.data_prep.tables import FORMULA, REWRITTEN
 from fedrnc.review.likeness import Likeness
-from fedrnc.review.rulings import content_of, version_of
+from fedrnc.review.new_decisions import content_of, version_of
 from fedrnc.review.verdicts import Status, StoredSite, Verdict
 from fedrnc.site.store.decisions import LONG_AGO, Decision
 

@@ -16,7 +16,7 @@ COPIED = "x"
 NONE = "none"  # the version of a file that nobody has decided on
 
 
-class Ruling(BaseModel, frozen=True):
+class NewDecision(BaseModel, frozen=True):
     """A decision on its way in from a page or a file, not yet in the log."""
 
     file: str
@@ -30,11 +30,13 @@ class Ruling(BaseModel, frozen=True):
 
 @dataclass
 class Outcome:
-    """What became of submitted decisions. One that changes nothing is in no list."""
+    """What became of new decisions. One that changes nothing is in no list."""
 
     stored: list[Decision] = field(default_factory=list)
-    stale: list[tuple[Ruling, Decision]] = field(default_factory=list)  # and what holds
-    missing: list[Ruling] = field(default_factory=list)
+    stale: list[tuple[NewDecision, Decision]] = field(
+        default_factory=list
+    )  # and what holds
+    missing: list[NewDecision] = field(default_factory=list)
 
 
 def version_of(entry: Decision | None) -> str:
@@ -56,18 +58,18 @@ def user_name() -> str:
         return ""
 
 
-def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
+def store_decisions(site: StoredSite, decisions: Iterable[NewDecision]) -> Outcome:
     """Store the decisions together, under the site's lock."""
     outcome, spelled, labels = Outcome(), _Spelling(site), dict[int, str | None]()
     with site.log.editing() as entries:
         latest, at, user = site.files.latest(entries), next_time(entries), user_name()
-        for ruling in rulings:
-            if not (rows := _rows_of(site, ruling)):
-                outcome.missing.append(ruling)
+        for decision in decisions:
+            if not (rows := _rows_of(site, decision)):
+                outcome.missing.append(decision)
                 continue
             sample, last = site.samples[rows[0]], latest.get(rows[0])
             label, before = (
-                spelled(ruling.label, sample.given),
+                spelled(decision.label, sample.given),
                 last.label if last else None,
             )
             repeated = rows[0] in labels
@@ -76,11 +78,11 @@ def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
                     f"{sample.file!r} is decided twice, differently; keep one"
                 )
             # A withdrawal is kept, or an older file from that page could undo it.
-            first_word = ruling.source and label is None and last is None
+            first_word = decision.source and label is None and last is None
             if repeated or (label == before and not first_word):
                 continue
-            if last and _is_stale(ruling, last):
-                outcome.stale.append((ruling, last))
+            if last and _is_stale(decision, last):
+                outcome.stale.append((decision, last))
                 continue
             entry = Decision(
                 file=sample.file,
@@ -89,37 +91,37 @@ def hand_in(site: StoredSite, rulings: Iterable[Ruling]) -> Outcome:
                 label=label,
                 before=before,
                 at=at,
-                by=clean(ruling.by) or user,
-                made=ruling.made,
-                source=ruling.source,
+                by=clean(decision.by) or user,
+                made=decision.made,
+                source=decision.source,
             )
             outcome.stored.append(site.files.tied(entry, rows[0]))
         entries += outcome.stored
     return outcome
 
 
-def _rows_of(site: StoredSite, ruling: Ruling) -> list[int]:
-    """Find the rows of the file that a submitted decision is about.
+def _rows_of(site: StoredSite, decision: NewDecision) -> list[int]:
+    """Find the rows of the file that a new decision is about.
 
     Where a file had copies, one of those is not that file after a move.
     """
-    digest = ruling.digest.removesuffix(COPIED)
-    rows = site.files.rows_of(Decision(file=ruling.file, digest=digest, label=None))
+    digest = decision.digest.removesuffix(COPIED)
+    rows = site.files.rows_of(Decision(file=decision.file, digest=digest, label=None))
     ends = (
         file.split("/")[-2:]
-        for file in (ruling.file, *(site.samples[r].file for r in rows))
+        for file in (decision.file, *(site.samples[r].file for r in rows))
     )
-    return rows if digest == ruling.digest or len({*map(tuple, ends)}) == 1 else []
+    return rows if digest == decision.digest or len({*map(tuple, ends)}) == 1 else []
 
 
-def _is_stale(ruling: Ruling, last: Decision) -> bool:
-    """Whether a submitted decision was made without knowing of the last one.
+def _is_stale(decision: NewDecision, last: Decision) -> bool:
+    """Whether a new decision was made without knowing of the last one.
 
     A person may change their own mind on a page that was made before either.
     """
-    if ruling.source and ruling.source == last.source:
-        return (ruling.made or LONG_AGO) < (last.made or LONG_AGO)
-    return ruling.seen not in (None, version_of(last))
+    if decision.source and decision.source == last.source:
+        return (decision.made or LONG_AGO) < (last.made or LONG_AGO)
+    return decision.seen not in (None, version_of(last))
 
 
 class _Spelling:
