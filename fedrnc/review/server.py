@@ -14,9 +14,9 @@ from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
 from fedrnc.base.errors import UserError, describe
-from fedrnc.review.desk import ReviewSession
+from fedrnc.review.new_decisions import NewDecision, store_decisions, user_name
 from fedrnc.review.pictures import jpeg
-from fedrnc.review.rulings import Ruling, hand_in, user_name
+from fedrnc.review.session import ReviewSession
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.store.state import STATE
 
@@ -33,33 +33,38 @@ HEADERS = {
 
 
 class Review:
-    """The site as its latest step left it. It is read anew when a page is loaded."""
+    """The served review of a site, as its latest step left it.
+
+    It is read anew when a page is loaded.
+    """
 
     def __init__(self, folder: Path, root: Path | None) -> None:
         self.folder, self.root, self.lock = folder, root, Lock()
-        self.desk = ReviewSession(StoredSite(folder, root), EXAMPLES)
+        self.session = ReviewSession(StoredSite(folder, root), EXAMPLES)
         self._stamp = self._now()
 
     def refresh(self) -> ReviewSession:
         with self.lock:
             if (now := self._now()) != self._stamp:
-                self.desk = ReviewSession(StoredSite(self.folder, self.root), EXAMPLES)
+                self.session = ReviewSession(
+                    StoredSite(self.folder, self.root), EXAMPLES
+                )
                 self._stamp = now
-        return self.desk
+        return self.session
 
     def known(self, file: str) -> ReviewSession:
-        if file not in (desk := self.desk).cards:
+        if file not in (session := self.session).cards:
             raise HTTPException(404, "the site has no such file")
-        return desk
+        return session
 
     def _now(self) -> set[tuple[Path, int]]:
-        folders = self.desk.site.folders.shared
+        folders = self.session.site.folders.shared
         states = [*folders.glob(STATE), *folders.glob(f"*/{STATE}")]
         return {(state, state.stat().st_mtime_ns) for state in states}
 
 
 def build_app(review: Review, token: str) -> FastAPI:
-    """All of it lies below `/TOKEN/`."""
+    """Build the review's web app, all of which lies below `/TOKEN/`."""
     app, routes = FastAPI(openapi_url=None), APIRouter()
 
     @app.middleware("http")
@@ -80,13 +85,13 @@ def build_app(review: Review, token: str) -> FastAPI:
 
     @routes.get("/")
     def page() -> HTMLResponse:
-        desk = review.refresh()
-        return HTMLResponse(desk.page(desk.cards, served=True, user=user_name()))
+        session = review.refresh()
+        return HTMLResponse(session.page(session.cards, served=True, user=user_name()))
 
     @routes.get("/picture")
     def picture(file: str, side: Annotated[int, Query(ge=16, le=8192)]) -> Response:
-        desk = review.known(file)
-        if (content := jpeg(desk.site, desk.cards[file].row, side)) is None:
+        session = review.known(file)
+        if (content := jpeg(session.site, session.cards[file].row, side)) is None:
             raise HTTPException(404, "nothing is left of this image")
         return Response(content, media_type="image/jpeg")
 
@@ -97,16 +102,16 @@ def build_app(review: Review, token: str) -> FastAPI:
     @routes.get("/decisions")
     def decisions(since: int) -> Response:
         with review.lock:
-            return JSONResponse(review.desk.decisions(since))
+            return JSONResponse(review.session.decisions(since))
 
     @routes.post("/decisions")
-    def decide(rulings: list[Ruling], since: int) -> Response:
+    def decide(decisions: list[NewDecision], since: int) -> Response:
         with review.lock:
-            outcome = hand_in(review.desk.site, rulings)
+            outcome = store_decisions(review.session.site, decisions)
             answer: dict[str, Any] = {
-                "stale": [ruling.file for ruling, _ in outcome.stale],
-                "missing": [ruling.file for ruling in outcome.missing],
-                "decisions": review.desk.decisions(since),
+                "stale": [decision.file for decision, _ in outcome.stale],
+                "missing": [decision.file for decision in outcome.missing],
+                "decisions": review.session.decisions(since),
             }
         return JSONResponse(answer)
 
@@ -132,7 +137,7 @@ def _refusal(request: Request, token: str) -> tuple[int, str] | None:
 
 
 def listening(review: Review, port: int) -> tuple[str, uvicorn.Server, socket.socket]:
-    """The page's address, its server, and the socket to run that on. Port 0 is any."""
+    """Bind a port, or any for 0, and return the address, the server and its socket."""
     try:
         connection = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -87,7 +87,7 @@ class Node:
 
     @cached_property
     def source(self) -> Source:
-        """Its samples."""
+        """The source of the site's samples."""
         return source_at(self.name, self.data, self.folders, self.device)
 
     @property
@@ -159,7 +159,11 @@ class Node:
     def _hardware(
         self, settings: Settings, architecture: Architecture
     ) -> Hardware | None:
-        """None if the site cannot work as it is asked to, which its first step says."""
+        """Find the site's device and precision.
+
+        Returns None if the site cannot work as it is asked to, which its first step
+        says.
+        """
         try:
             device = learning.devices.choose_device(self.device or settings.device)
             if not architecture.frozen:
