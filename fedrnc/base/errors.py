@@ -9,6 +9,10 @@ class UserError(Exception):
     """Something a user can mend. The message names the cause and the fix."""
 
 
+class QuestionError(UserError):
+    """A site's data can be read in several ways, and its operator must choose."""
+
+
 class WorkerLostError(UserError):
     """One of the processes that simulate the sites has died."""
 

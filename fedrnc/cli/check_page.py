@@ -16,6 +16,7 @@ from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.own.proposer.draft import spread
 from fedrnc.data_prep.own.survey import Survey
 from fedrnc.data_prep.readers.findings import by_kind
+from fedrnc.learning import backbones
 from fedrnc.maths.framing import unpack
 from fedrnc.results.report_page import STYLE
 from fedrnc.settings.naming import Naming
@@ -105,6 +106,7 @@ def _site(
             classes[name].append(file)
         else:
             skipped[file] = "classes.drop drops its class"
+    square = settings.data.crop == "whole" and not _takes_any_shape(settings)
     most = min(max(budget // (len(classes) or 1), 1), IN_A_ROW)
     return {
         "root": root,
@@ -112,25 +114,35 @@ def _site(
         "report": report,
         "notices": [w for w in report["warnings"] if not w.startswith("skipped ")],
         "classes": [
-            (name, len(classes[name]), _pictures(cache, classes[name], most))
+            (name, len(classes[name]), _pictures(cache, classes[name], most, square))
             for name in sorted(classes, key=natural)
         ],
         "left_out": [
             (
                 kind[0][1],
                 [what if why == kind[0][1] else f"{what}: {why}" for what, why in kind],
-                _pictures(cache, [what for what, _ in kind], IN_A_ROW),
+                _pictures(cache, [what for what, _ in kind], IN_A_ROW, square),
             )
             for kind in by_kind(skipped.items())
         ],
     }
 
 
-def _pictures(cache: ImageCache, files: list[str], most: int) -> dict[str, str]:
+def _takes_any_shape(settings: Settings) -> bool:
+    """Only a frozen DINOv2 does. A model on the Hub is not fetched to find out."""
+    config = Path(name := settings.model.name, "config.json")
+    kind = config.read_text(errors="replace") if config.is_file() else name
+    return settings.model.fixed and "dinov2" in kind.lower()
+
+
+def _pictures(
+    cache: ImageCache, files: list[str], most: int, square: bool
+) -> dict[str, str]:
     """Data URLs of those of a few files that are images."""
     urls = {}
     for file in spread(files, most):
         if "\0" not in file and len(images := cache.read([(file, "")])[0]):
+            images = backbones.preprocessing.padded(images) if square else images
             Image.fromarray(unpack(images[0])).save(content := BytesIO(), "PNG")
             encoded = base64.b64encode(content.getvalue()).decode()
             urls[file] = f"data:image/png;base64,{encoded}"

@@ -92,6 +92,22 @@ def fair_distances(
     )
 
 
+def distances_by_owner(
+    features: Array, labels: Array, shares: Array, others: ClassSums, owners: Array
+) -> Array:
+    """As `fair_distances`, but all samples of one owner are left out together.
+
+    `owners` is (samples,), with 0 for a sample that has none.
+    """
+    distances = fair_distances(features, labels, shares, others)
+    total = others + ClassSums.of(features, shares)
+    for owner in np.unique(owners[owners != 0]):
+        rows = owners == owner
+        rest = total - ClassSums.of(ours := features[rows], shares[rows])
+        distances[rows] = fair_distances(ours, labels[rows], 0 * shares[rows], rest)
+    return distances
+
+
 def whitening(residuals: Array) -> tuple[Array, Array]:
     """A matrix that shrinks the directions in which samples of one class differ.
 

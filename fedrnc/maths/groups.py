@@ -28,3 +28,10 @@ def joined(
         if small != large and fits(i, j, size := sizes[small] + sizes[large]):
             roots[small], sizes[large] = large, size
     return np.array([*map(root, groups)], int)
+
+
+def with_owners(groups: Array, owners: Array) -> Array:
+    """Join the groups whose samples share an owner other than 0. All are (samples,)."""
+    first: dict[int, int] = {}
+    pairs = [(first.setdefault(o, i), i) for i, o in enumerate(owners.tolist()) if o]
+    return joined(groups, pairs, lambda *_: True)

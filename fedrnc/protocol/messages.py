@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from fedrnc.base.errors import DISK_FULL, UserError
+from fedrnc.base.errors import DISK_FULL, QuestionError, UserError
 from fedrnc.base.names import MAX_NAME, flaw_in_site_name
 from fedrnc.maths import Records
 from fedrnc.secure_sum.messages import Card, Invitation, Masking, Survivors
@@ -43,6 +43,7 @@ class Problem(StrEnum):
 
     CONFIG = "its node config needs `site`, `data` and `state`, and a valid site name"
     DATA = "its data cannot be read; see its log, or run `fedrnc check` there"
+    QUESTION = "its operator has a question on its data to answer, in `fedrnc check`"
     IMAGES_GONE = "all images of one of its tasks are gone"
     CLASSES = "its operator has yet to confirm its class names, with `fedrnc confirm`"
     DEVICE = "it lacks the device that the settings name"
@@ -280,9 +281,11 @@ class NoAnswerError(Exception):
 
 
 def problem_of(error: Exception, otherwise: Problem) -> Problem:
-    """Choose what the server is told: a SiteError's own, DISK_FULL, or `otherwise`."""
+    """Choose what the server is told: the error's own problem, or else `otherwise`."""
     if isinstance(error, SiteError):
         return error.problem
+    if isinstance(error, QuestionError):
+        return Problem.QUESTION
     return Problem.DISK_FULL if getattr(error, "errno", 0) in DISK_FULL else otherwise
 
 

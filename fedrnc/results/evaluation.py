@@ -7,8 +7,8 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
+from fedrnc.data_prep.own.server_folders import read_samples
 from fedrnc.data_prep.readers.dataset import LabelledImages, indices
-from fedrnc.data_prep.readers.folders import read_class_folders
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.learning import training
 from fedrnc.learning.backbones.feature_cache import inputs_for
@@ -150,7 +150,7 @@ def _load_test(data: Data, run_folder: Path) -> tuple[LabelledImages, str]:
     if (folder / shards.TEST).exists():
         return shards.read_test_shard(folder)
     if data.test:
-        images = read_class_folders(data.test, data.frame)
+        images = read_samples(data.test, data.frame)
         return images, "the class folders of data.test"
     dataset = load_dataset(data)
     return dataset.test, dataset.test_split

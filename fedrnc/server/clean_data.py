@@ -11,8 +11,8 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged
 from fedrnc.base.seeding import generator
 from fedrnc.data_prep.benchmark.shards import Shard
+from fedrnc.data_prep.own.server_folders import read_samples
 from fedrnc.data_prep.readers.dataset import LabelledImages
-from fedrnc.data_prep.readers.folders import read_class_folders
 from fedrnc.learning import backbones
 from fedrnc.maths import Array
 from fedrnc.protocol.events import warn
@@ -52,7 +52,7 @@ def clean_data(
 def _from_folder(state: RunState, folder: Path) -> LabelledImages:
     if not folder.is_dir():
         raise UserError(f"data.clean: {folder} is not a folder; give {FOLDER}")
-    data = read_class_folders(folder, state.settings.data.frame)
+    data = read_samples(folder, state.settings.data.frame)
     names = [*map(Naming(state.settings), data.names())]
     return LabelledImages.named(data.images, names)
 

@@ -71,3 +71,22 @@ def test_the_page_shows_what_the_model_sees_and_all_that_is_left_out(command, tm
     shown, _ = re.findall(r'base64,([^"]+)', page)
     pixels = np.asarray(Image.open(BytesIO(base64.b64decode(shown))))
     assert (pixels == read_image(photo, Frame(32, 0.5))).all()
+
+
+@pytest.mark.parametrize(
+    ("setting", "shape"),
+    [("seed=0", (70, 560)), ("model.name=microsoft/resnet-18", (224, 224))],
+)
+def test_a_wide_picture_is_shown_as_its_network_gets_it(
+    command, tmp_path, setting, shape
+):
+    put(tmp_path / "site/fox/a.png", noise(384, 48))
+    assert command(f"check site --html a.html --set {setting}") == 0
+    [shown] = re.findall(r'base64,([^"]+)', (tmp_path / "a.html").read_text())
+    assert Image.open(BytesIO(base64.b64decode(shown))).size == shape[::-1]
+
+
+def test_a_crop_that_loses_most_of_a_picture_is_named(command, capsys, tmp_path):
+    put(tmp_path / "site/fox/a.png", noise(384, 48))
+    assert command("check site --set data.crop=0.875") == 0
+    assert "fox/a.png: data.crop cuts away 90% of it" in capsys.readouterr().out

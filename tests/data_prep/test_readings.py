@@ -2,18 +2,23 @@
 
 import base64
 import json
+import re
 import tomllib
 from collections import Counter
 
+import numpy as np
 import pytest
 
+from fedrnc.base.errors import UserError
 from fedrnc.data_prep.own import description
 from fedrnc.data_prep.own.description import Description
 from fedrnc.data_prep.own.listing import Listing
 from fedrnc.data_prep.own.proposer import propose
+from fedrnc.data_prep.own.server_folders import read_samples
 from fedrnc.data_prep.own.survey import survey
+from fedrnc.settings.sections import Frame
 from fedrnc.strategies.checks import build_settings
-from tests.pictures import encoded, flat, noise, put
+from tests.pictures import dicom, encoded, flat, noise, put
 
 PHOTO, MASK = encoded(noise(20, 20)), encoded(flat(0))
 ROWS = [
@@ -150,6 +155,28 @@ READ = {
         4,
     ),
     "patients in names": ({"{k}/patient{trio}_{n}.png": PHOTO}, BOTH, 4),
+    "subjects as in BIDS": ({"{k}/sub-0{trio}_{n}.png": PHOTO}, BOTH, 4),
+    "numbered people": ({"{k}/P00{trio}_{n}.png": PHOTO}, BOTH, 4),
+    "roboflow's copies": ({"{k}/a{trio}_jpg.rf.f{n}.jpg": PHOTO}, BOTH, 4),
+    "masks by a letter": (FOLDERS | {"{k}/{n}m.png": MASK}, BOTH, 0),
+    "masks by a number": (FOLDERS | {"{k}/{n}_1.png": MASK}, BOTH, 0),
+    "images in parts": (
+        {"HAM_images_part_{test:d}/{n}.png": PHOTO}
+        | {"meta.csv": table("lesion_id,image_id,dx", "L{trio},{n},{k}")},
+        BOTH,
+        4,
+    ),
+    "patients' notes beside classes": (
+        FOLDERS | {"a.csv": b"patient,diagnosis\nA,fox\nB,owl"},
+        BOTH,
+        0,
+    ),
+    "two columns": (in_csv("image,level", "{n}.png,{k}"), BOTH, 0),
+    "a list as for MXNet": (
+        STORE | {"a.lst": table("", "{back}\t{k}\t{n}.png")},
+        BOTH,
+        0,
+    ),
     "one-hot with -1": (
         STORE
         | {
@@ -408,6 +435,107 @@ ASKED = {
         BOTH,
         0,
     ),
+    "all images again": (
+        FOLDERS | {"all/{n}.png": PHOTO},
+        'ignore = "**/all/**"',
+        BOTH,
+        0,
+    ),
+    "masks in any folder": (
+        {"{k}/img/{n}.png": PHOTO, "{k}/ann/{n}.png": MASK},
+        'ignore = "**/ann/**"',
+        BOTH,
+        0,
+    ),
+    "unpacked twice": (
+        {"set/{k}/{n}.png": PHOTO, "set/set/{k}/{n}.png": PHOTO},
+        'ignore = "set/set/**"',
+        BOTH,
+        0,
+    ),
+    "numbered copies": (
+        {"{k}/im{n}.png": PHOTO, "{k}/aug_{trio}_im{n}.png": PHOTO},
+        'ignore = "aug_{number}_*.*"',
+        BOTH,
+        0,
+    ),
+    "a store beside classes": (
+        FOLDERS | {"images/a{n}.png": PHOTO},
+        'unlabelled = "images"',
+        BOTH,
+        0,
+    ),
+    "a folder in each class": (
+        FOLDERS | {"{k}/more/a{n}.png": PHOTO},
+        'images = "{class}/**"',
+        {"fox": 12, "owl": 12},
+        0,
+    ),
+    "one class, then people": (
+        {"fox/Jane Doe{trio}/{n}.png": PHOTO},
+        'images = "{class}/{group}/**"',
+        {"fox": 12},
+        4,
+    ),
+    "a second opinion": (
+        STORE
+        | {
+            "labels.csv": table("file,label,final", "{n}.png,{k},{k}").replace(
+                b"owl,owl", b"fox,owl", 1
+            )
+        },
+        'label = "final"',
+        BOTH,
+        0,
+    ),
+    "rejected lines": (
+        STORE
+        | {
+            "labels.csv": table("file,label,status", "{n}.png,{k},{part}").replace(
+                b"PublicTest", b"rejected"
+            )
+        },
+        'leave-out = {"status" = "rejected"}',
+        LESS,
+        0,
+    ),
+    "row numbers beside file numbers": (
+        in_csv("id,nr,label", "{back},{n},{k}"),
+        'file = "nr"',
+        BOTH,
+        0,
+    ),
+    "a test list within the other": (
+        FOLDERS | {"test.txt": TESTED, "train.txt": table("", "{k}/{n}.png")},
+        'test = "@test.txt"',
+        LESS,
+        0,
+    ),
+    "patients to test on": (
+        in_csv("file,label,patient_id", "{n}.png,{k},P{trio}")
+        | {"test_patients.txt": b"P1"},
+        'ignore = "/test_patients.txt"',
+        BOTH,
+        4,
+    ),
+    "a split by line numbers": (
+        FOLDERS | {"train_test_split.txt": table("", "x{n} {train}")},
+        'ignore = "/train_test_split.txt"',
+        BOTH,
+        0,
+    ),
+    "a table of patients": (
+        FOLDERS | {"a.csv": b"patient,diagnosis\nfox,ill\nowl,well"},
+        'ignore = "/a.csv"',
+        BOTH,
+        0,
+    ),
+    "flags for each image": (
+        {"fox/{n}.png": PHOTO, "fox/{n}.json": b'{"flags": {"ill": true}}'},
+        'ignore = "*.json"',
+        {"fox": 12},
+        0,
+    ),
     "a few corrections": (
         FOLDERS
         | {"labels.csv": b"file,label\nfox/0.png,owl\nowl/6.png,owl\nfox/1.png,fox"},
@@ -478,6 +606,7 @@ def test_an_unclear_folder_stops_with_the_line_to_write(tmp_path, case):
             "lacks 'category_id'",
         ),
         (STORE | {"media.csv": MEDIA}, "column of"),
+        (STORE | {"labels.csv": b""}, "labels.csv is empty"),
         (FOLDERS | {"test.txt": table("", "{k}/{n}.jpg")}, "no line of test.txt"),
         (FOLDERS | {"fedrnc.toml.txt": b""}, "a description is named fedrnc.toml"),
     ],
@@ -507,6 +636,29 @@ def test_a_file_that_cannot_be_followed_stops_the_reading(tmp_path, files, cause
 def test_a_fault_in_a_description_is_named(tmp_path, text, cause):
     lay(tmp_path, in_csv("file,label", "{n}.png,{k}") | {"fedrnc.toml": text.encode()})
     assert cause in read(tmp_path)[1][0][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "groups"), [("P{trio}", 4), ("Anonymous", 0), ("", 0)]
+)
+def test_dicom_files_are_grouped_by_their_patient(tmp_path, name, groups):
+    for row in ROWS:
+        values = np.asarray(noise(16, 16, row["n"]).convert("L"))
+        content = dicom(values, bits=8, PatientID=name.format(**row))
+        put(tmp_path / row["k"] / f"IM{row['n']}", content)
+    found, result = read(tmp_path)
+    assert result == ([], BOTH, groups)
+    holds_when_written(tmp_path, found)
+    put(tmp_path / "fedrnc.toml", b'group = ""')
+    assert read(tmp_path)[1] == ([], BOTH, 0)
+
+
+def test_test_images_are_read_without_their_masks_and_thumbnails(tmp_path):
+    lay(tmp_path, FOLDERS | {"{k}/{n}_mask.png": MASK, "{k}/thumbs/{n}.png": PHOTO})
+    with pytest.raises(UserError, match=re.escape(line := 'ignore = "**/thumbs/**"')):
+        read_samples(tmp_path, Frame(16))
+    put(tmp_path / "fedrnc.toml", line.encode())
+    assert Counter(read_samples(tmp_path, Frame(16)).names()) == BOTH
 
 
 def test_a_read_only_folder_has_its_description_elsewhere(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """One patient's images stay together, in the hold-out and in the folds."""
 
+import json
 from collections import defaultdict
 
 import numpy as np
@@ -8,6 +9,7 @@ from fedrnc.site.client.sources import OwnFolder
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import PlanOutline
+from fedrnc.site.store.samples import packed, unpacked
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.fedrnc.sums import folds
 from tests.pictures import noise, put
@@ -51,6 +53,15 @@ def test_no_patient_is_on_both_sides_or_in_two_folds(tmp_path):
     ]
     chosen = folds.folds_of(groups, features, labels, 3).tolist()
     assert {*map(len, by_patient(samples, chosen).values())} == {1} and {*chosen} != {0}
+
+
+def test_only_a_declared_group_has_an_owner(tmp_path):
+    visit(tmp_path / "site", "1", range(24))
+    samples = unpacked(packed(split(tmp_path)))
+    owners = by_patient(samples, (sample.owner for sample in samples)).values()
+    assert len({*map(frozenset, owners)}) == 12 and {*map(len, owners)} == {1}
+    visit(tmp_path / "site", "1", range(24), "note")
+    assert {len(row) for row in json.loads(bytes(packed(split(tmp_path))))} == {9}
 
 
 def test_a_patient_keeps_the_side_of_a_task_that_is_gone(tmp_path):

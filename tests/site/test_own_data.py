@@ -2,7 +2,9 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
@@ -14,6 +16,7 @@ from fedrnc.site.folder.forget import keep_tasks
 from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.grid import DirectGrid, request_in, run
+from tests.pictures import put
 
 
 def test_classes_match_by_name_and_accuracy_comes_from_held_out_images(trained_farm):
@@ -174,11 +177,19 @@ def test_a_damaged_state_is_named(farm_copy):
         farm.train(farm_copy, resume=True)
 
 
+def test_a_deployed_site_says_that_its_scale_is_in_question(tmp_path):
+    put(tmp_path / "data/a/0.png", Image.fromarray(np.eye(16, dtype="u2") * 1000))
+    node = {"site": "a", "data": f"{tmp_path}/data", "state": f"{tmp_path}/state"}
+    values = {"data.name": None, "clients": 1, "federation.patience": 0}
+    with pytest.raises(UserError, match="its operator has a question"):
+        run(tmp_path / "run", values, DirectGrid({0: node}))
+
+
 def test_a_deployed_sites_question_stays_at_the_site(tmp_path, caplog):
     for colour in ("red", "blue"):
         farm.add(tmp_path / f"data/{colour}/Jane Doe {colour}", colour, 3)
     node = {"site": "a", "data": f"{tmp_path}/data", "state": f"{tmp_path}/state"}
     values = {"data.name": None, "clients": 1, "federation.patience": 0}
-    with pytest.raises(UserError, match="its data cannot be read") as caught:
+    with pytest.raises(UserError, match="its operator has a question") as caught:
         run(tmp_path / "run", values, DirectGrid({0: node}))
     assert "Jane Doe" in caplog.text and "Jane" not in str(caught.value)

@@ -10,6 +10,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, natural
 from fedrnc.data_prep.own import description, duplicates, lookalikes, words
 from fedrnc.data_prep.own.image_cache import ImageCache, Picture, sketches_of
+from fedrnc.data_prep.own.server_folders import no_samples
 from fedrnc.data_prep.own.survey import Survey
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import entries, files_below
@@ -139,6 +140,8 @@ def _on_test_images(training: dict[str, Picture], settings: Settings) -> list[st
     if not root.is_dir():
         raise UserError(f"data.test: {root} is not a folder; give one")
     files = [file.relative_to(root).as_posix() for file in files_below(root)]
+    aside = no_samples(root)
+    files = [file for file in files if file not in aside]
     test = ImageCache(None, root, settings.data.frame).scan(files)[0]
     found = likeness.also_in(
         *(sketches_of([*one.values()]) for one in (test, training))
@@ -151,4 +154,5 @@ def _on_test_images(training: dict[str, Picture], settings: Settings) -> list[st
         )
         for i in np.flatnonzero(found >= 0)
     ]
-    return Findings(remarks=remarks).warnings
+    skipped = {str(root / file): why for file, why in aside.items()}
+    return Findings(skipped=skipped, remarks=remarks).warnings

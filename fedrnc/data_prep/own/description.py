@@ -28,6 +28,7 @@ from fedrnc.storage import write_atomically
 NAME = "fedrnc.toml"
 MAX_BYTES = 10 * 2**20
 GROWING = ("table", "test", "masks", "ignore", "unlabelled", "keep")
+PATIENT_ID = "{PatientID}"  # as a `group`, that of DICOM files
 Keys = dict[str, Any]  # a part of a description
 
 
@@ -138,8 +139,8 @@ class Description(Columns):
 
 
 def is_pattern(column: Column) -> bool:
-    """Whether a `group` is taken from the files' paths, and is no column."""
-    return "{group}" in str(column)
+    """Whether a `group` is taken from the files or their paths, and is no column."""
+    return "{group}" in str(column) or column == PATIENT_ID
 
 
 def _lines(keys: Keys, start: str = "") -> Iterator[str]:

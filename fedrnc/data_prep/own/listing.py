@@ -9,7 +9,7 @@ from fedrnc.data_prep.own import words
 from fedrnc.data_prep.own.description import NAME
 from fedrnc.data_prep.readers.file_index import FileIndex
 from fedrnc.data_prep.readers.folders import walk
-from fedrnc.data_prep.readers.images import is_image
+from fedrnc.data_prep.readers.images import is_image, patient_of
 from fedrnc.data_prep.readers.label_table import Column, LabelTable, read_label_table
 
 
@@ -76,6 +76,12 @@ class Listing:
             numbers = all(cell.isdecimal() for cell in table.cells(column))
             each.append((bool(files) and not numbers, len(files), files))
         return max(each, key=lambda one: one[:2])[2] if each else set()
+
+    @cached_property
+    def patients(self) -> dict[str, str]:
+        """The PatientID of each DICOM file that has one, and no mere placeholder."""
+        found = ((file, patient_of(self.root / file)) for file in self.images)
+        return {file: name for file, name in found if not words.NOBODY.fullmatch(name)}
 
     @cached_property
     def index(self) -> FileIndex:

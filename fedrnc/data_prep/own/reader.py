@@ -8,7 +8,12 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, clean, loose, natural
 from fedrnc.data_prep.own import words
 from fedrnc.data_prep.own.class_names import NO_VALUE
-from fedrnc.data_prep.own.description import Columns, Description, is_pattern
+from fedrnc.data_prep.own.description import (
+    PATIENT_ID,
+    Columns,
+    Description,
+    is_pattern,
+)
 from fedrnc.data_prep.own.listing import Listing, among
 from fedrnc.data_prep.own.patterns import Patterns
 from fedrnc.data_prep.readers.file_index import MISSING, why_missing
@@ -70,6 +75,7 @@ def read(
 
     layouts = Patterns(description.images, anywhere=False)
     grouping = Patterns(str(one) for one in description.group or () if is_pattern(one))
+    patients = listing.patients if PATIENT_ID in (description.group or ()) else {}
     unlabelled = Patterns(description.unlabelled)
     no_labels = {*map(loose, description.unlabelled)}
     tasks: Tasks = defaultdict(dict)
@@ -92,6 +98,8 @@ def read(
             tasks[task][file] = "" if no_labels and loose(label) in no_labels else label
         if group := (grouping.match(file) or fields).get("group"):
             reading.groups[file].add(f"/{loose(group)}")
+        if file in patients:
+            reading.groups[file].add(f"patientid/{loose(patients[file])}")
 
     for name, why in listing.passed.items():
         if not (why == EMPTY and name.partition("/")[0] in begun):

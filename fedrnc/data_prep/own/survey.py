@@ -82,9 +82,8 @@ def survey(
     except UserError as error:
         return Survey(Findings(errors=[str(error)]))
     if proposal.question:
-        return Survey(
-            Findings(errors=[_in_one_line(proposal, root)]), proposal=proposal
-        )
+        findings = Findings(errors=[_in_one_line(proposal, root)], asks=True)
+        return Survey(findings, proposal=proposal)
     reading = proposal.reading
     findings, tasks = reading.findings, reading.tasks
     written = {label for labels in tasks.values() for label in labels.values()}

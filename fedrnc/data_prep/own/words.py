@@ -3,7 +3,7 @@
 import re
 
 _PART = r"(.+[ _-]|public|private)?{}([ _-]?(\d|v\d|{}))*"
-_ENDS = "set|data|images|imgs|labels|list|files|split|annotations"
+_ENDS = "set|data|images|imgs|labels|list|files|split|annotations|mini"
 _TESTS = "(test(ing)?|val(id(ation)?)?|validate|dev|eval(uation)?|hold[ _-]?out|pred)"
 TRAIN = re.compile("(?i)" + _PART.format("train(ing|[ _-]?val(id)?)?", _ENDS))
 TEST = re.compile("(?i)(?!train)" + _PART.format(_TESTS, _ENDS))
@@ -13,6 +13,7 @@ SUBMISSION = re.compile(r"(?i)sample[ _-]?submission.*|submission")
 STORE = re.compile(
     r"(?i)(jpe?g|png|raw|all)?[ _-]?(images?|imgs?|photos|pics|pictures|data(set)?"
     r"|files|dcim|dicom|frames|media|default|masks|annotations)"
+    r"|(.+[ _-])?images[ _-]?(part[ _-]?)?\d+"  # as a large set is packed
 )
 PAPERS = re.compile(  # a folder of tables about the folders beside it
     r"(?i).*(label|annot|truth).*|meta(data)?|splits?|lists?|csvs?|tables|sheets"
@@ -28,7 +29,9 @@ OWNER = "patient|subject|participant|person|lesion|case|specimen|slide|sequence|
 IDENTIFIER = re.compile(
     rf"(?i)({OWNER}|pat|pt|p|sub|id|study|series|exam|visit|video|lot)[ _#-]*\d+.*"
     r"|\d+(\.\d+){3,}"  # as DICOM names a study
+    r"|(?=.*\d)(?=.*[a-f])[\da-f-]{8,}"  # a hash
 )
+NOBODY = re.compile(r"(?i)(anon|unknown|none|no[ _-]?id|removed|de-?id)\D*|[\W_0]*")
 TASK = re.compile(
     r"(?i)(\d{1,3}|(19|20)\d\d(\d\d){0,2})(\D.*)?"
     r"|(task|t|step|phase|round|batch|session|day|week|month|year|q|v|wave|set|part"
@@ -44,16 +47,21 @@ MASK = re.compile(
 )
 WAITING = re.compile(
     r"(?i)[\W_]*(not[ _-]?(yet.*|read|sorted|labell?ed|reviewed|checked|classified)"
-    r"|(yet|still)?[ _-]?to[ _-]?(do|sort|label|read|review|check|classify|be[ _-].*)"
+    r"|(yet|still)?[ _-]?to[ _-]?(do|sort|label|read|review|check|classify|be)"
+    r"([ _-].*)?"
     r"|un(sorted|read|reviewed|checked|classified|assigned|annotated|graded|processed"
-    r"|categori[sz]ed|tagged|known|sure|certain|identified|labell?ed[ _-].+)"
+    r"|categori[sz]ed|tagged|known|sure|certain|identified|labell?ed[ _-].+"
+    r"|decided|diagnosed|reported|rated|sortiert)|.+ yet|noch nicht.*|[aà] trier"
+    r"|sin (clasificar|etiquetar)|images|imgs|dcim"
     r"|(awaiting|waiting|needs?|pending)([ _-].*)?|for[ _-]review|not sure|tb[dc]"
     r"|inbox|incoming|(new|untitled) folder.*)[\W_]*"
 )
 SPARE = re.compile(
     r"(?i)[\W_]*(thumbs|thumbnails?|previews?|duplicates?|backups?|deleted|excluded?"
-    r"|discard(ed)?|ignored?|do[ _-]?not[ _-]?use|augmented|te?mp|.+ - copy|.+ copy)"
+    r"|discard(ed)?|ignored?|do[ _-]?not[ _-]?use|augmented|te?mp|.+ - copy|.+ copy"
+    r"|results|outputs?|plots|overlays|predictions)"
 )
+SPLIT = re.compile(rf"(?i)split|(?<![a-z]){_TESTS}(?![a-z])")
 BANNED = re.compile(r"(?i)exclu|ignore|reject|black-?list|skip|remove|delete|discard")
 
 

@@ -72,6 +72,11 @@ def read_as_format_2(file: BinaryIO, scale: Scale) -> Array:
     return 255 - levels if inverted else levels
 
 
+def patient_of(file: BinaryIO) -> str:
+    """Return its PatientID, which may be empty."""
+    return str(_header(file).get("PatientID") or "").strip()
+
+
 def _first_frame(file: BinaryIO, notes: list[str]) -> tuple[Dataset, Array]:
     data = _header(file)
     syntax = data.file_meta.TransferSyntaxUID

@@ -23,6 +23,7 @@ class Findings:
     notices: list[str] = field(default_factory=list)  # each a warning of its own
     skipped: dict[str, str] = field(default_factory=dict)  # why, by what
     remarks: list[tuple[str, str]] = field(default_factory=list)  # on what is used
+    asks: bool = False  # whether an error is a question for the owner
 
     def skip(self, what: str, reason: str) -> None:
         """Add a warning that something is left out, and why."""
@@ -51,6 +52,7 @@ class Findings:
             )
         if (question := question_on(usages)) and may_ask:
             self.errors.append(question)
+            self.asks = True
         elif question:
             self.remarks += [
                 (file, f"its {usage} that the model was trained with")

@@ -1,7 +1,7 @@
 """Images in folders: one folder per class, or Tiny-ImageNet's own layout."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
@@ -105,14 +105,21 @@ def site_folder(root: Path, name: str) -> Path:
     return next((path for path in others if composed(path.name) == name), root / name)
 
 
-def read_class_folders(folder: Path, frame: Frame) -> LabelledImages:
-    """Read `<class>/<image>`. A folder without a readable image makes no class."""
-    files, findings = [], Findings()
+def read_class_folders(
+    folder: Path, frame: Frame, aside: Mapping[str, str] | None = None
+) -> LabelledImages:
+    """Read `<class>/<image>`. A folder without a readable image makes no class.
+
+    `aside` says why some files, by their paths from the folder, are left out.
+    """
+    left_out = {str(folder / file): why for file, why in (aside or {}).items()}
+    files, findings = [], Findings(skipped={**left_out})
     for path in entries(folder):
         if not path.is_dir():
-            findings.skip(str(path), "it is not in a class's folder")
+            if path.name != "fedrnc.toml":
+                findings.skip(str(path), "it is not in a class's folder")
         elif inside := [(file, file, tidy(path.name)) for file in files_below(path)]:
-            files += inside
+            files += [one for one in inside if str(one[0]) not in left_out]
         else:
             findings.skip(str(path), "the folder is empty")
     findings.log()

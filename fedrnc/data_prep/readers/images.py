@@ -23,6 +23,7 @@ __all__ = [
     "is_image",
     "is_named_like_an_image",
     "opened",
+    "patient_of",
     "read_image",
     "read_whole",
     "to_pixels",
@@ -88,6 +89,19 @@ def is_image(file: Path) -> bool:
     return False
 
 
+def patient_of(file: Path) -> str:
+    """The PatientID of a DICOM file. Any other file, or a damaged one, has none."""
+    if file.suffix.lower() in SUFFIXES - {".dcm", ".dicom"}:
+        return ""
+    with suppress(UnreadableImageError), opened(file) as content:
+        if _kind_of(content) == "DICOM":
+            limits.need("pydicom", "DICOM")
+            from fedrnc.data_prep.readers import dicom
+
+            return dicom.patient_of(content)
+    return ""
+
+
 def read_image(
     file: Path | BytesIO, frame: Frame, notes: list[str] | None = None
 ) -> Array:
@@ -97,7 +111,11 @@ def read_image(
     """
     notes = [] if notes is None else notes
     with opened(file) as content:
-        pixels = _framed_upright(_decoder(frame, notes).decode(content), frame)
+        image = _decoder(frame, notes).decode(content)
+        pixels, sides = _framed_upright(image, frame), sorted(image.size)
+    if frame.crop not in ("whole", 0) and sides[1] > 2 * sides[0]:
+        lost = 1 - float(frame.crop) ** 2 * sides[0] / sides[1]
+        notes.append(f"data.crop cuts away {lost:.0%} of it; data.crop=whole keeps all")
     if max(np.ptp(pixels[..., band]) for band in range(3)) < 8 or pixels.max() < 16:
         notes.append(BLANK)
     return framing.pack(pixels, frame.size)

@@ -19,7 +19,7 @@ from fedrnc.data_prep.tables import (
     heading_of,
 )
 
-TEXTS = (".csv", ".tsv", ".txt")
+TEXTS = (".csv", ".tsv", ".txt", ".lst")
 SUFFIXES = (*TEXTS, ".jsonl", ".json", ".xlsx", ".xml")
 MAX_LINES = 2_000_000
 PLAIN_FILES = (

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 
 from fedrnc.base.caches import erase_features
-from fedrnc.base.errors import UserError
+from fedrnc.base.errors import QuestionError, UserError
 from fedrnc.base.names import abridged, printable
 from fedrnc.data_prep.own.duplicates import warnings_on
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer
@@ -140,4 +140,5 @@ def report(findings: Findings, site: str, most: int | None = None) -> None:
     if most and (more := len(warnings[most:])):
         log.warning("Warning: %s: %d more; `fedrnc check` lists them all", site, more)
     if findings.errors:
-        raise UserError(f"{site}: {printable(findings.errors[0])}")
+        kind = QuestionError if findings.asks else UserError
+        raise kind(f"{site}: {printable(findings.errors[0])}")

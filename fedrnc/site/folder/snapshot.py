@@ -153,6 +153,10 @@ class FolderSnapshot:
         for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):
             name = names.setdefault(group, int(samples[row].digest[:12], 16))
             samples[row] = samples[row]._replace(held_out=side, group=name)
+        declared = _with_owners(np.arange(len(rows)), owners)
+        numbers = _named(declared, owners)
+        for row, group in zip(rows, declared.tolist(), strict=True):
+            samples[row] = samples[row]._replace(owner=numbers.get(group, 0))
         places = {sample.file: i for i, sample in enumerate(files)}
         by_file = {file: files[i].label for file, i in places.items()}
         return samples, sets_of_copies(

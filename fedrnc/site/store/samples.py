@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from fedrnc.maths import Array
 
@@ -22,6 +23,7 @@ class Sample(NamedTuple):
     held_out: bool = False
     group: int = 0  # shared by near-duplicates, one scene's shots, or a patient's
     kept: bool = False  # by `fedrnc keep`, after all its task's images went
+    owner: int = 0  # shared by a patient's or the like, if the site declares groups
 
     @property
     def label(self) -> str:
@@ -33,8 +35,11 @@ _SAMPLES = TypeAdapter(list[Sample])
 
 
 def packed(samples: list[Sample]) -> Array:
-    """As bytes, which a step that needs no file name can leave unread."""
-    return np.frombuffer(_SAMPLES.dump_json(samples), np.uint8)
+    """As bytes, which a step that needs no file name can leave unread.
+
+    No owner takes no room, so that a stored run's digests of these bytes still hold.
+    """
+    return np.frombuffer(to_json([s[: None if s.owner else -1] for s in samples]), "u1")
 
 
 def unpacked(content: Array) -> list[Sample]:

@@ -102,6 +102,12 @@ class Site:
             return rows
         return np.array([one.group for one in unpacked(self._by_row["samples"])])[rows]
 
+    def owners(self, rows: Array) -> Array:
+        """A number for the patient or the like of each of `rows`, (rows,), or 0."""
+        if "samples" not in self._by_row:
+            return np.zeros(len(rows), int)
+        return np.array([one.owner for one in unpacked(self._by_row["samples"])])[rows]
+
     def encode(self, images: Array) -> Array:
         """What the model takes for any uint8 images of (samples, size, size, 3).
 

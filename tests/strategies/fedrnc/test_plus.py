@@ -5,7 +5,14 @@ import pytest
 import torch
 
 from fedrnc.learning.losses import rehearsal
-from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot, whitening
+from fedrnc.maths.class_sums import (
+    FAR,
+    ClassSums,
+    distances_by_owner,
+    fair_distances,
+    one_hot,
+    whitening,
+)
 from fedrnc.maths.exemplars import normalize
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.continual.replay import Replay
@@ -175,6 +182,13 @@ def test_a_sample_is_left_out_of_its_own_mean():
     assert distances[:, 0] == pytest.approx([9 / 1.5, 0, 9 / 1.5], abs=1e-5)
     assert distances[:, 1] == pytest.approx([100, 64, 36])
     assert (distances[:, 2] == FAR).all()
+
+
+def test_a_patient_is_left_out_of_its_own_images_means():
+    features, labels = np.c_[[0.0, 2, 4, 6]], np.zeros(4, int)
+    nobody, owners = ClassSums(np.zeros((1, 1)), np.zeros(1)), np.array([5, 5, 0, 0])
+    found = distances_by_owner(features, labels, one_hot(labels, 1), nobody, owners)
+    assert found[:, 0] == pytest.approx([25 / 1.5, 9 / 1.5, 4 / 3, 12])
 
 
 def test_whitening_shrinks_the_direction_that_varies():

@@ -61,6 +61,20 @@ def test_a_group_that_the_site_names_stays_in_one_fold():
     assert (dealt == dealt[:, :1]).all() and len(np.unique(dealt)) > 3
 
 
+def test_a_patient_under_one_wrong_label_is_doubted_and_is_no_pattern():
+    def fitted(declared):
+        truth = np.repeat([0, 1, 2, 0], [100, 100, 100, 40])
+        site = sums_site(clouds(truth), np.append(truth[:300], [1] * 40), 3, EXACT)
+        site.groups = lambda rows: np.minimum(rows, 300)
+        site.owners = lambda rows: declared * (rows >= 300)
+        fit([site])
+        return site.stored["fit"]["prior"][300:, 0], site.stored["fit"]["scores"][300:]
+
+    (as_scene, _), (as_patient, scores) = fitted(0), fitted(7)
+    assert as_patient.max() < as_scene.min() / 2
+    assert np.mean(scores > 0.5) > 0.9
+
+
 def test_a_long_burst_is_one_group_and_a_small_distinct_class_is_not():
     labels = np.repeat([0, 1, 2, 0], [100, 100, 12, 60])
     features = clouds(labels, spread=0.2)

@@ -11,7 +11,7 @@ from fedrnc.base.names import abridged
 from fedrnc.data_prep.own import words
 from fedrnc.data_prep.own.description import NAME
 from fedrnc.data_prep.own.patterns import Patterns, only
-from fedrnc.data_prep.own.proposer.draft import Choice, Draft, Question, spread
+from fedrnc.data_prep.own.proposer.draft import FEW, Choice, Draft, Question, spread
 from fedrnc.data_prep.own.words import MASK, ONLY_TEST, SPARE, STORE, TEST, TRAIN
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
 from fedrnc.data_prep.readers.label_table import SUFFIXES
@@ -19,21 +19,29 @@ from fedrnc.settings.sections import Frame
 
 FLAT = 0.75  # the least share of a mask's pixels that its four main colours have
 MISPLACED = re.compile(r"(?i)(.*/)?fedrnc\.(toml(\.txt)?|txt)")
+MARK = re.compile(r"(?<=\d)[^\W\d_]+$|[ _.-]+[^\W_]$|[ _.-]+\d+$")
 PREFIXED = re.compile(r"(?i)(train(?:ing)?|test|val|valid|validation)([ _.-])")
 
 
 def propose(draft: Draft) -> None:
     """Set aside what is plainly not for training, and ask about what may not be."""
+    _test_folders(draft)
     if names := draft.open(filter(MISPLACED.fullmatch, draft.listing.files)):
         raise UserError(
             f"{names[0]} is not read; a description is named {NAME}, and lies at the "
             "top of the site's folder"
         )
-    _test_folders(draft)
+    by_products(draft)
+    _test_names(draft)
+
+
+def by_products(draft: Draft) -> None:
+    """Set aside masks, and ask about thumbnails, overlays and the like."""
     _mask_folders(draft)
     _twins(draft)
+    _masks_by_a_mark(draft)
     _spare_folders(draft)
-    _test_names(draft)
+    _echoes(draft)
 
 
 def _below(files: list[str]) -> dict[str, list[str]]:
@@ -174,6 +182,28 @@ def _affixes(stem: str) -> Iterator[tuple[str, str]]:
         yield f"*{stem[gap.start() :]}.*", stem[: gap.start()]
     if start := re.match(r"[^\W\d_]{2,}[ _.-]+", stem):
         yield f"{start[0]}*.*", stem[start.end() :]
+    if start := re.match(r"([^\W\d_]{2,}[ _.-]*)\d+([ _.-]+)(?=\D)", stem):
+        yield f"{start[1]}{{number}}{start[2]}*.*", stem[start.end() :]
+
+
+def _masks_by_a_mark(draft: Draft) -> None:
+    """Such as 7m.png or 7_1.png beside 7.png, which are masks only if they look so."""
+    images = draft.open(draft.images)
+    stems = {(words.folder(file), words.stem(file)): file for file in images}
+    kinds: dict[str, dict[str, str]] = defaultdict(dict)  # each twin's original
+    for (folder, stem), file in stems.items():
+        mark = MARK.search(stem)
+        if mark and (original := stems.get((folder, stem[: mark.start()]))):
+            digit = "{number}" * mark[0][0].isalpha()
+            kinds[f"*{digit}{mark[0]}{words.suffix(file)}"][file] = original
+    for pattern, twins in kinds.items():
+        files, common = [*twins], len(twins) >= max(3, len(images) / 10)
+        if (
+            common
+            and _are_flat(draft, files)
+            and not _are_flat(draft, [*twins.values()])
+        ):
+            draft.add({"masks": _covering(pattern, files, images)})
 
 
 def _covering(pattern: str, files: list[str], images: list[str]) -> list[str]:
@@ -202,10 +232,46 @@ def _spare_folders(draft: Draft) -> None:
     """Folders that are named as spare, or repeat the names of the images above them."""
     images = draft.open(draft.images)
     names = {(words.folder(file), words.stem(file)) for file in images}
-    for folder, files in _below(images).items():
+    for folder, files in (below := _below(images)).items():
         name, above = _name(folder), words.folder(folder)
         if SPARE.fullmatch(name) and len(files) < len(images):
             raise _twin_question(f"**/{name}/**", files, f"are in a folder {name!r}")
         twins = sum((above, words.stem(file)) in names for file in files)
         if above and twins >= max(3, 0.8 * len(files)):
             raise _twin_question(f"**/{name}/**", files, f"are named as in {above}")
+        inside = {words.folder(file) for file in files} - {folder}
+        if inside and name == _name(above) and len(files) < len(below[above]):
+            raise _twin_question(f"{folder}/**", files, f"may be a copy of {above}")
+
+
+def _echoes(draft: Draft) -> None:
+    """A folder that repeats the images of several beside it, or of one as masks."""
+    siblings: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+    for file in draft.images:
+        if folder := words.folder(file):
+            stems = siblings[words.folder(folder)].setdefault(folder, {})
+            stems[words.stem(file)] = file
+    for folders in siblings.values():
+        homes = defaultdict(list)
+        for folder, stems in folders.items():
+            for stem in stems:
+                homes[stem].append(folder)
+        for folder, stems in folders.items():
+            pairs = [homes[stem] for stem in stems if len(homes[stem]) == 2]
+            others = sorted({home for pair in pairs for home in pair} - {folder})
+            files = draft.open(stems.values())
+            if not files or len(pairs) < max(FEW + 1, 0.8 * len(stems)):
+                continue
+            theirs = [*folders[others[0]].values()]
+            pattern, why = (
+                f"**/{_name(folder)}/**",
+                f"are named as in {abridged(others)}",
+            )
+            if others[1:] and not words.WAITING.fullmatch(_name(folder)):
+                raise _twin_question(pattern, files, why)
+            # Two classes may well number their images alike.
+            lettered = not all(map(str.isdecimal, stems)) or STORE.fullmatch(
+                _name(others[0])
+            )
+            if lettered and _are_flat(draft, files) and not _are_flat(draft, theirs):
+                raise _twin_question(pattern, files, f"{why}, and may be masks")

@@ -33,14 +33,19 @@ GROUP = re.compile(
 )
 MAYBE_GROUP = re.compile(
     rf"{words.OWNER}|study|exam|event|group|part|individual|video|burst|serial|episode"
-    r"|.*patient.*(id|nr|no|nummer|number)"
+    r"|visit|encounter|capture|.*(event|burst|sequence)|.*patient.*(id|nr|no|nummer|number)"
 )
 ANY_ID = re.compile(r".+([ _.-](?i:u?id)|[a-z]I[dD])")
 NO_GROUP = re.compile(
     r".*(class|label|categor|species|taxon|annotat|user|project|task|job|camera|site"
     r"|deployment|location|licen[sc]e|valid|reader|rater|image|media|file).*"
 )
+LABEL = re.compile("(?i)label|class|diagnos|species|categor")
+DROPPED = re.compile(
+    "(?i)excluded?|ignored?|rejected|discard(ed)?|deleted?|removed?|withdrawn"
+)
 UNWANTED = re.compile(r"(is|to)?(exclude|ignore|skip|discard|delete|remove)d?(flag)?")
+STATE = re.compile("status|state|review|qc|quality|action|flag|note|comment|remark")
 WANTED = re.compile(r"(is)?(included?|use|usable|keep|gradable)")
 
 
@@ -136,10 +141,14 @@ class Guess:
             if len(both := _headed(table, ("genus", "species"))) == 2:
                 return [{"label": both}, *({"label": [column]} for column in known)]
         names, first = self.others.get(known[0], set()), table.cells(known[0])
+        worded = not (_are_numbers([*names]) or {*map(str.lower, names)} <= {*YES, *NO})
         known += [
             column
             for column, values in self.others.items()
-            if re.search("label|class|diagnos|species|categor", str(column).lower())
+            if (
+                LABEL.search(str(column))
+                or (worded and not words.GUESSES.search(str(column)))
+            )
             and 2 * len(values & names) > len(values)
             and column not in known
         ]
@@ -272,6 +281,8 @@ class Guess:
         yes, no = ([v for v in values if v.lower() in some] for some in (YES, NO))
         if UNWANTED.fullmatch(heading):
             return [yes] if yes else []
+        if STATE.search(heading) and (dropped := [*filter(DROPPED.fullmatch, values)]):
+            return [dropped]
         if WANTED.fullmatch(heading):
             return [no] if yes and no else []
         split = heading in SPLITS or any(is_tested(column, v) for v in yes + no)

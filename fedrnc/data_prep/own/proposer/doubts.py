@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
+from string import ascii_lowercase
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, clean, loose
@@ -20,6 +22,10 @@ OPAQUE = (".xls", ".xlsm", ".ods", ".numbers", ".parquet", ".mat", ".ddb")
 KINDS = (*SUFFIXES, *OPAQUE, ".yaml", ".yml", ".arff")
 TELLING = re.compile(rb"(?i)label|class|species|categor|relativepath")
 MARKED = re.compile(rb"(?i)label|class|<object>|bbox|^\d+( [\d.]+){4}")  # or YOLO's
+OWNERS = re.compile(
+    rb"(?i)\A\W*(patient|subject|participant|case)[ _]?(id|name)?\W*[,;\t]"
+)
+PARTS, LETTERS = {b"train", b"test"}, ascii_lowercase.encode() + b"_-"
 NOT_READ = "is not read; put a CSV table of file and label in the task's folder"
 LOOK_AT = 2**18  # bytes of each file
 
@@ -29,6 +35,7 @@ def raise_any(draft: Draft, reading: Reading) -> None:
     labels = {f: c for f, c in reading.labels.items() if f in draft.listing.images}
     by_path = {file: name for file, name in labels.items() if file in reading.by_path}
     _check_patterns(draft)
+    _unread_splits(draft, reading, labels)
     _unread_files(draft, reading, by_path, labels)
     _no_classes(draft, by_path, labels)
     _waiting(draft, labels)
@@ -54,6 +61,47 @@ def _check_patterns(draft: Draft) -> None:
                 draft.findings.notices.append(fault)
 
 
+def _unread_splits(draft: Draft, reading: Reading, labels: Labels) -> None:
+    """A file may split or label the images by their patients, or by numbers."""
+    groups = {group for file in labels for group in reading.groups.get(file, ())}
+    owners = _names(group.partition("/")[2] for group in groups)
+    classes = _names(labels[file] for file in labels if file in reading.by_path)
+    for file in draft.open(islice(draft.unread, 200)) if labels else ():
+        start = _start_of(draft.listing.root / file) or b""
+        found, lines = {*_words(start)}, start.splitlines()
+        named = sum(
+            any(owners & {word, word.lstrip(LETTERS)} for word in _words(line))
+            for line in lines[:100]
+        )
+        if words.SPLIT.search(words.stem(file)) or found >= PARTS:
+            per_image = "split" in file.lower() and (
+                len(lines) - len(draft.images) in (0, 1) or len(start) > LOOK_AT / 2
+            )
+            if file not in reading.tables and (
+                per_image or 2 * named > len(lines[:100])
+            ):
+                raise Question(
+                    f"{file} may say which images are for testing, but it does not "
+                    "name their files. To leave them out, list those in test.txt.",
+                    [Choice("train on all", {"ignore": [only(file)]})],
+                    labels,
+                )
+        firsts = {w for line in lines for w in _words(re.split(rb"[,;\t]", line)[0])}
+        if OWNERS.search(start[:100]) and 2 * len(classes & firsts) > len(classes):
+            raise Question(
+                f"Are the folders ({abridged(sorted({*labels.values()}), 3)}) classes? "
+                f"{file} has them as patients or the like. To use its labels, give it "
+                "a line for each image.",
+                [Choice("they are classes", {"ignore": [only(file)]}, doubtful=True)],
+                labels,
+            )
+
+
+def _names(texts: Iterable[str]) -> set[bytes]:
+    """The last word of each."""
+    return {w for text in {*texts} for w in _words(text.encode(errors="replace"))[-1:]}
+
+
 def _unread_files(
     draft: Draft, reading: Reading, by_path: Labels, labels: Labels
 ) -> None:
@@ -69,7 +117,9 @@ def _unread_files(
     dubious = len(classes) < 2 or any(is_any(c, PLACE, STORE) for c in classes)
     stems = {*map(words.stem, images)}
     own = [file for file in files if words.stem(file) in stems and "/" in file]
-    if len(own) > FEW and MARKED.search(_start_of(listing.root / own[0]) or b""):
+    if len(own) > FEW and (
+        dubious or MARKED.search(_start_of(listing.root / own[0]) or b"")
+    ):
         endings = [f"*{ending}" for ending in sorted({*map(words.suffix, own)})]
         raise Question(
             f"{len(own):,} images have annotations of their own, such as {own[0]}, "
@@ -77,9 +127,7 @@ def _unread_files(
             [Choice("they do not matter", {"ignore": endings}, doubtful=dubious)],
             images,
         )
-    names = {
-        found[-1] for stem in stems if (found := _words(stem.encode(errors="replace")))
-    }
+    names = _names(stems)
     for file in islice((f for f in files if words.stem(f) not in stems), 200):
         start, name = _start_of(listing.root / file), file.rpartition("/")[2]
         telling = words.LABELS.search(name) or (start and TELLING.search(start[:300]))
@@ -87,6 +135,8 @@ def _unread_files(
         names_them = start is None or _names_the_images(start, names)
         reason = draft.unread.get(file, f"{file} {NOT_READ}")
         stores = not labels or all(is_any(one, STORE) for one in classes)
+        if splits and names_them and start and {*_words(start)} >= PARTS:
+            reason = f"{file} is not read; list the images for testing in test.txt"
         if stores and (names_them or (telling and file in draft.unread)):
             raise UserError(reason)
         if names_them and (dubious or telling or splits):

@@ -8,12 +8,20 @@ from typing import Self
 
 from fedrnc.base.names import abridged
 from fedrnc.data_prep.own import words
+from fedrnc.data_prep.own.description import PATIENT_ID
 from fedrnc.data_prep.own.patterns import Patterns
 from fedrnc.data_prep.own.proposer.draft import FEW, Choice, Draft, Question
 from fedrnc.data_prep.own.proposer.tables import class_folders
 from fedrnc.data_prep.own.words import IDENTIFIER, PLACE, STORE, TASK, TRAIN
 
-OWNED = re.compile(rf"(?i)(?<![a-z])((?:{words.OWNER})[ _-]?)(\d+)(?=([ _./-]))")
+OWNED = re.compile(
+    rf"(?i)(?<![a-z])((?:{words.OWNER}|sub|pat)[ _-]?|(?<![^/])pt?(?=\d\d+[ _/-]))"
+    r"(\d+)(?=([ _./-]))"
+)
+VERSIONS = (  # of one thing, by their names
+    ["{group}_jpg.rf.*", "{group}_jpeg.rf.*", "{group}_png.rf.*"],  # from Roboflow
+    ["{group}_left.*", "{group}_right.*"],
+)
 PERSON = re.compile(r"[^\Wa-z\d]\w+[ ,_^]+[^\Wa-z].*")
 TRAIN_FOLDER = re.compile(r"(?i)(.*/)?train(ing)?/")
 Names = dict[str, "Folder"]
@@ -69,6 +77,8 @@ def propose(draft: Draft) -> None:
         draft.add({"unlabelled": [f"{top}/**" for top in sorted(tops)]})
     if draft.description.group is None and "{group}" not in "".join(layouts):
         _groups_in_paths(draft)
+    if draft.given.group is None:
+        _groups_in_files(draft)
 
 
 def _patterns(files: list[str], beside_tables: bool) -> list[str]:
@@ -93,10 +103,14 @@ def _patterns(files: list[str], beside_tables: bool) -> list[str]:
     names = [name for one in classes for name in one]
     sizes = [folder.size for one in classes for folder in one.values()]
     # Numbered classes with a folder for each person look much like tasks.
-    people = "0" in tasks or all(map(PERSON.fullmatch, names))
+    people = "0" in tasks or all(
+        PERSON.fullmatch(n) or re.search(r"\d{3}", n) for n in names
+    )
     apart = len({*names}) == len(names) > 2 * len(tasks) + 1
     many_small = people and apart and median(sizes) <= FEW
     split = "" not in by_way and all(map(TRAIN.match, by_way))
+    if many_small and not all(map(_is_task, tasks)):  # such as a site with one class
+        raise _levels("", [tops], files)
     if len(tasks) > 1 and (
         not (split or all(map(TASK.fullmatch, tasks))) or many_small or _are_ids(names)
     ):
@@ -118,7 +132,9 @@ def _for_classes(start: str, tasks: list[Names], files: list[str]) -> str:
     folders = [folder for task in tasks for folder in task.values()]
     ends = [folder.unwrapped()[1] for folder in folders]
     inner = [name for end in ends for name in end.inside]
-    if not all(end.own for end in ends) or any(map(IDENTIFIER.fullmatch, inner)):
+    below = sum(end.size - end.own for end in ends)
+    bare = not all(end.own for end in ends)
+    if bare or below > FEW or any(map(IDENTIFIER.fullmatch, inner)):
         raise _levels(start, tasks, files)
     deeper = any(folder.inside for folder in folders)
     return f"{start}{{class}}/{'**' if deeper else '*'}"
@@ -171,5 +187,21 @@ def _groups_in_paths(draft: Draft) -> None:
             if match[0] not in (layouts.match(file) or {}).values():
                 found[f"{start}{match[1].lower()}{{group}}{end}"].append(match[2])
     owners = [owner for each in found.values() for owner in each]
-    if 1 < len({*owners}) < len(owners):
+    if _repeat(owners):
         draft.add({"group": sorted(found, key=lambda one: one.endswith(".*"))})
+        return
+    for versions in VERSIONS:
+        patterns = Patterns(versions)
+        if _repeat([m["group"] for f in draft.images if (m := patterns.match(f))]):
+            draft.add({"group": versions})
+
+
+def _groups_in_files(draft: Draft) -> None:
+    patients = draft.listing.patients
+    if _repeat([patients[file] for file in draft.images if file in patients]):
+        draft.add({"group": [*(draft.description.group or ()), PATIENT_ID]})
+
+
+def _repeat(owners: list[str]) -> bool:
+    """Whether there are several, and some have several images."""
+    return 1 < len({*owners}) < len(owners)

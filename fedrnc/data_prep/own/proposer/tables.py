@@ -1,5 +1,6 @@
 """Find the tables that give labels, groups or splits, among a site's other files."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -22,10 +23,17 @@ from fedrnc.data_prep.own.reader import (
 )
 from fedrnc.data_prep.own.words import IDENTIFIER, PLACE, STORE, TEST, TRAIN
 from fedrnc.data_prep.readers.file_index import why_missing
-from fedrnc.data_prep.readers.label_table import SUFFIXES, Column, LabelTable
-from fedrnc.data_prep.tables import NotThatTableError
+from fedrnc.data_prep.readers.label_table import (
+    SUFFIXES,
+    VAGUE_FILES,
+    Column,
+    LabelTable,
+)
+from fedrnc.data_prep.tables import NotThatTableError, heading_of
 
 TO_IGNORE = "To do without it, name it under `ignore` in fedrnc.toml"
+COUNTER = re.compile(r"(?i)unnamed.*|index|row|x")
+CODE = re.compile(r"[^\W\d_][\w-]*\d[\w-]*")  # as a file's name is
 FROM_REVIEW = "it is from the review; give any decisions in it to `fedrnc decide`"
 
 
@@ -122,15 +130,19 @@ def _lists(draft: Draft, names: list[str], named: dict[str, str]) -> Iterator[st
         if not (tested or words.BANNED.search(words.stem(name))):
             continue
         files = draft.open(listed := listing.listed(name, draft.aside))
-        numbered = any(
+        twice = any(
             2 * len(listing.listed(train, ()).intersection(files)) > len(files)
             for train in (trains if files and tested else ())
-        )  # like the training images, while its own are absent
+        )
+        # Its own images may be absent, and numbered like those for training.
+        numbered = twice and all(
+            any(map(TRAIN.fullmatch, f.split("/")[:-1])) for f in files
+        )
         if not listed:
             draft.unread[name] = f"no line of {name} names a file of the site"
         elif numbered or not files:
             draft.findings.skip(name, "it lists images that are not for training")
-        elif tested and (trains or len(listing.table(name).columns) == 1):
+        elif tested and not twice and (trains or len(listing.table(name).columns) == 1):
             draft.add({"test": [f"@{name}"]})
         else:
             raise Question(
@@ -163,6 +175,8 @@ def _matched(
         ):
             if not chosen and said.file and not several:
                 check_columns(name, table, said.file)
+            if not chosen:
+                _ask_if_row_numbers(draft, name, columns[0], files, several)
             said = said.model_copy(update={"file": columns})
             return Guess(name, table, said, files, partial(_answer, name, several))
     base = listing.base_of(name)
@@ -179,11 +193,44 @@ def _matched(
     return None
 
 
+def _ask_if_row_numbers(
+    draft: Draft, name: str, column: Column, files: list[str], several: bool
+) -> None:
+    """An `id` of mere numbers may fit by chance, where another column names files."""
+    table = draft.listing.table(name)
+    if heading_of(str(column)) not in VAGUE_FILES or not all(
+        map(str.isdecimal, table.cells(column))
+    ):
+        return
+    for other in table.columns[:20]:
+        cells = table.cells(other)
+        counter = isinstance(other, int) or COUNTER.fullmatch(other)
+        if other == column or counter or not FEW < len({*cells}) == len(cells):
+            continue
+        fits = ["".join(fit[:1]) for fit in draft.listing.fits(name, [other])]
+        works = 2 * sum(map(bool, fits)) > len(fits)
+        if fits != files and (works or all(map(CODE.fullmatch, cells))):
+            raise Question(
+                f"Does {column!r} or {other!r} in {name} name the images?"
+                + ("" if works else f" No file is named like {cells[0][:80]!r}."),
+                [
+                    Choice(
+                        f"{one!r} does, so the first line is about {theirs[0]!r}",
+                        _answer(name, several, {"file": [one]}),
+                    )
+                    for one, theirs in [(other, fits)] * works + [(column, files)]
+                ],
+                [*filter(None, files)],
+            )
+
+
 def _why_none(
     draft: Draft, name: str, table: LabelTable, ways: list[list[Column]]
 ) -> str:
     if table.header and not table.lines:
         return f"{name} has a header but no line below it; fill it in"
+    if not table.lines:
+        return f"{name} is empty"
     if not ways:
         return (
             f"{name} has no column of files; head one `file`, or name it in fedrnc.toml"
@@ -193,8 +240,10 @@ def _why_none(
     )
     why, ending = why_missing(cell), words.suffix(cell)
     endings = {*map(words.suffix, draft.listing.images)}
-    if table.lines and (fits := draft.listing.fits(name, ways[0])[row]):
+    if fits := draft.listing.fits(name, ways[0])[row]:
         why = draft.aside.get(fits[0], f"it fits {abridged(fits, 2)}; write its path")
+    elif "://" in cell and table.header:
+        why = "no file is named so; if another column names them, give it as `file`"
     elif ending[1:].isalpha() and endings and ending not in endings:
         why = f"no {ending} file exists, only {abridged(sorted(endings))}"
     return (
@@ -257,6 +306,9 @@ def _label_keys(
                 Choice("it does not", {"ignore": [only(name)]}),
             ],
         )
+    telling = words.LABELS.search(stem := words.stem(name)) or TRAIN.fullmatch(stem)
+    if telling and not ways and len(guess.table.columns) == 2:
+        ways = guess.possible
     if chosen or len(ways) == 1:
         return {} if chosen else ways[0]
     if not (choices := guess.label_choices()):

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from fedrnc import learning
 from fedrnc.maths import Array
-from fedrnc.maths.class_sums import ClassSums, fair_distances, one_hot, whitening
+from fedrnc.maths.class_sums import ClassSums, distances_by_owner, one_hot, whitening
 from fedrnc.maths.exemplars import balanced_choice
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply
@@ -155,9 +155,12 @@ def judge_buffers(site: Site, others: ClassSums, ours: FedRNCPlusOptions) -> Non
     matrix, rebates = whitening((units - means[labels]) * used[:, None])
     features, theirs = units @ matrix, replace(others, sums=others.sums @ matrix)
 
-    beliefs = posterior.from_prototypes(features, rebates, given, tasks, sure, theirs)
+    owners = site.owners(rows)
+    beliefs = posterior.from_prototypes(
+        features, rebates, given, tasks, sure, theirs, owners
+    )
     verdict = posterior.decide(beliefs, given, ours.confidence)
-    distances = fair_distances(features, given, beliefs * own, theirs)
+    distances = distances_by_owner(features, given, beliefs * own, theirs, owners)
     known = theirs + ClassSums.of(features, beliefs * own)
     for task in np.unique(tasks):
         moved = np.flatnonzero((tasks == task) & (verdict != given))

@@ -9,7 +9,13 @@ import numpy as np
 import scipy
 
 from fedrnc.maths import Array
-from fedrnc.maths.class_sums import FAR, ClassSums, fair_distances, one_hot
+from fedrnc.maths.class_sums import (
+    FAR,
+    ClassSums,
+    distances_by_owner,
+    fair_distances,
+    one_hot,
+)
 from fedrnc.maths.verdicts import NO_CLASS
 
 CHANCE = 2  # this many samples under a label resemble another class by chance
@@ -118,18 +124,19 @@ def from_prototypes(
     tasks: Array,
     confirmed: Array,
     others: ClassSums,
+    owners: Array,
 ) -> Array:
     """The posterior from distances to prototypes, which are refitted along the way.
 
     `others` holds all samples but these. `features` and their `rebates`, from
-    `whitening`, are (samples, features). `given`, `tasks` and the mask `confirmed` are
-    (samples,). The result is (samples, classes).
+    `whitening`, are (samples, features). `given`, `tasks`, `owners` and the mask
+    `confirmed` are (samples,). The result is (samples, classes).
     """
     own = one_hot(given, len(others.counts))
 
     def evidence(believed: Array) -> Array:
         shares = own * believed[:, None]
-        distances = fair_distances(features, given, shares, others)
+        distances = distances_by_owner(features, given, shares, others, owners)
         means = (others + ClassSums.of(features, shares)).means
         along = _dots(features, rebates)[:, None] - rebates @ means.T
         logs = np.log(distances + np.square(along))

@@ -7,6 +7,7 @@ import numpy as np
 from fedrnc import learning
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.class_sums import one_hot
+from fedrnc.maths.groups import with_owners
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.fedrnc.sums import calibration, folds, ridge
@@ -41,6 +42,7 @@ def send_moments(site: Site) -> Reply:
         "rows": rows,
         "labels": labels,
         "copies": copies,
+        "kin": with_owners(copies, site.owners(rows)),
         "folds": folds.folds_of(groups, features, labels, least_samples(site), salt),
         "weight": np.array(1, "f4"),
     }
@@ -263,7 +265,7 @@ def _of_other_folds(noise: Array) -> Array:
 
 
 def _labels(own: Arrays) -> Labels:
-    return Labels(own["given"], own["copies"], len(own["classes"]))
+    return Labels(own["given"], own["copies"], own["kin"], len(own["classes"]))
 
 
 def _inputs(site: Site) -> Array:

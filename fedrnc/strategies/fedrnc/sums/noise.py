@@ -1,7 +1,7 @@
 """A site's noise model: how likely each class is under a label, before a look at it.
 
 `evidence` and `soft` are (samples, classes), and `given` is (samples,). No group of
-near-copies counts towards its own prior, or a wrong label would confirm itself.
+near-copies, and no patient, counts towards its own prior, or it would confirm itself.
 """
 
 from dataclasses import dataclass
@@ -41,7 +41,10 @@ class Labels:
     """A site's given labels. Near-copies under one label share one vote."""
 
     given: Array
-    groups: Array
+    copies: Array
+    groups: (
+        Array  # of near-copies, joined by the patients or the like that are declared
+    )
     classes: int
 
     @cached_property
@@ -51,14 +54,17 @@ class Labels:
 
     @cached_property
     def votes(self) -> Array:
-        """(samples,): one over the size of each sample's group."""
-        votes: Array = np.float32(1) / np.bincount(self._voters).astype("f4")
-        return votes[self._voters]
+        """(samples,): one over the number of each sample's near-copies."""
+        voters = self._by_label(self.copies)
+        votes: Array = np.float32(1) / np.bincount(voters).astype("f4")
+        return votes[voters]
 
     @cached_property
-    def _voters(self) -> Array:
-        keys = self.groups * self.classes + self.given
-        return np.unique(keys, return_inverse=True)[1]
+    def _kin(self) -> Array:
+        return self._by_label(self.groups)
+
+    def _by_label(self, groups: Array) -> Array:
+        return np.unique(groups * self.classes + self.given, return_inverse=True)[1]
 
     def table(self, values: Array) -> Array:
         """(classes, classes): the votes' sum of (samples, classes) under each label."""
@@ -66,9 +72,9 @@ class Labels:
 
     def _of_group(self, values: Array) -> Array:
         """(samples, classes): what each sample's group adds to that table."""
-        if (self.votes == 1).all():
+        if self._kin.max(initial=-1) + 1 == len(values):
             return values
-        return self._summed(values, self._voters, len(values))[self._voters]
+        return self._summed(values, self._kin, len(values))[self._kin]
 
     def _summed(self, values: Array, keys: Array, size: int) -> Array:
         places = keys, np.arange(len(keys))

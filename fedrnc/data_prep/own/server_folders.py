@@ -1,0 +1,35 @@
+"""The class folders of `data.test` and `data.clean`, less masks and the like."""
+
+from pathlib import Path
+
+from fedrnc.base.errors import UserError
+from fedrnc.data_prep.own import description
+from fedrnc.data_prep.own.listing import Listing
+from fedrnc.data_prep.own.proposer.aside import by_products
+from fedrnc.data_prep.own.proposer.draft import Draft, Question
+from fedrnc.data_prep.readers.dataset import LabelledImages
+from fedrnc.data_prep.readers.folders import read_class_folders
+from fedrnc.settings.sections import Frame
+
+
+def read_samples(root: Path, frame: Frame) -> LabelledImages:
+    """Read `<class>/<image>`, and name what is left out."""
+    return read_class_folders(root, frame, no_samples(root))
+
+
+def no_samples(root: Path) -> dict[str, str]:
+    """Why some files are no samples, by their looks or by `masks` and `ignore`."""
+    given = description.load(root).model_copy(update={"test": []})
+    draft = Draft(Listing(root), given, (), {})
+    try:
+        by_products(draft)
+    except Question as question:
+        choices = (
+            f"`{given.with_keys(choice.keys).lines(given)[0]}` ({choice.meaning})"
+            for choice in question.choices
+        )
+        raise UserError(
+            f"{root}: {question} Write into {description.path_of(root)}: "
+            + "; or ".join(choices)
+        ) from None
+    return draft.aside
