@@ -134,6 +134,13 @@ def initial_weights(architecture: Architecture, seed: int) -> Arrays:
     return weights | {key: weights[key][:0] for key in HEAD}
 
 
+def weight_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each weight, under a linear head of one class."""
+    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        weights = weights_of(Classifier(architecture, classes=1))
+    return {key: value.shape for key, value in weights.items()}
+
+
 def fresh_model(
     architecture: Architecture, classes: int, rng: Rng, device: str
 ) -> Classifier:

@@ -11,6 +11,7 @@ import scipy
 from PIL import Image
 
 from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.runs import budget
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.settings.architecture import FEATURE_LENGTH
 from fedrnc.site.client import filters
@@ -46,6 +47,7 @@ def right_guesses(folder, values, monkeypatch):
 
     for name in ("_begin", "_descend"):
         monkeypatch.setattr(private_fit, name, recording(getattr(private_fit, name)))
+    monkeypatch.setattr(budget, "HOPELESS", 0)  # as a hostile server would
     private = {"method": "fedrnc-sums", "privacy.epsilon": EPSILON}
     farm.train(folder, values | private | {"fedrnc-sums.exchanges": 4})
 

@@ -16,10 +16,10 @@ from tests.clouds import sums_site
 from tests.grid import TINY, DirectGrid, request_in, run
 
 
-def test_a_gram_matrix_of_few_images_tells_which_they_were():
+def test_an_exact_gram_matrix_of_few_images_tells_which_they_were():
     """With fewer images than features, theirs are the only ones within its span."""
     features = np.random.default_rng(0).normal(size=(40, 64))
-    site = sums_site(features[:20], [0, 1] * 10, classes=2)
+    site = sums_site(features[:20], [0, 1] * 10, 2, {"privacy.blur": False})
     gram = np.zeros((65, 65))
     gram[np.triu_indices(65)] = send_moments(site).records["gram"]["triangles"].sum(0)
     span = np.linalg.eigh(gram[:-1, :-1], "U")[1][:, -20:]

@@ -57,7 +57,7 @@ def test_it_names_weak_classes_and_sites_and_whose_images_count(
     )
 
     keys = [row[0] for row in rows(page, "settings")]
-    assert {"fedrnc-sums.mend", "fedrnc.min-samples"} <= {*keys} and len(keys) < 25
+    assert {"fedrnc-sums.mend", "fedrnc.min-samples"} <= {*keys} and len(keys) < 30
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

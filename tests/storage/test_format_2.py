@@ -198,7 +198,7 @@ def test_decisions_a_new_name_a_forgotten_site_and_a_gone_task_outlast_a_fit(sto
 
 def test_a_site_has_its_log_its_approvals_and_its_spent_budget(stored):
     state, before = stored / "private-north", expected(stored, "private")
-    assert Account.load(state).model_dump() == before.pop("account")
+    assert Account.load(state).model_dump() == before.pop("account") | {"unbounded": []}
     found = oversight.status(state)
     assert found.pop("budget") == pytest.approx(before.pop("budget"))
     assert found == before

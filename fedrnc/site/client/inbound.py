@@ -10,7 +10,7 @@ import numpy as np
 
 from fedrnc import learning
 from fedrnc.maths import Arrays, Records
-from fedrnc.maths.head import Shapes, empty_head, head_of
+from fedrnc.maths.head import HEAD, Shapes, empty_head
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest
 from fedrnc.settings.architecture import Architecture
 from fedrnc.strategies.catalogue import head_shapes, specs_of
@@ -44,9 +44,8 @@ def _model_shapes(request: TrainRequest) -> Shapes:
 
 @cache
 def _backbone_shapes(architecture: Architecture) -> tuple[Shapes, int]:
-    weights = learning.models.initial_weights(architecture, seed=0)
-    backbone = {k: a for k, a in weights.items() if k not in head_of(weights)}
-    return _shapes(backbone), weights["head.weight"].shape[1]
+    shapes = learning.models.weight_shapes(architecture)
+    return {k: s for k, s in shapes.items() if k not in HEAD}, shapes["head.weight"][1]
 
 
 def _shapes(record: Arrays) -> Shapes:

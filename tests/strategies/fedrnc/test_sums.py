@@ -192,10 +192,11 @@ def test_one_image_under_all_labels_gives_even_chances():
 def test_own_images_of_too_small_a_class_are_in_no_sum(said):
     labels = np.repeat([0, 1, 2], [5, 5, 4])
     features = clouds(labels)
-    site = sums_site(features, labels, 3, private=True)
+    site = sums_site(features, labels, 3, EXACT, private=True)
     sent = send_moments(site).records
     assert sent["labelled"]["sums"][..., -1].sum(axis=0).tolist() == [5, 5, 0]
-    shared = triangle(np.column_stack([features[:10], np.ones(10)]))
+    inputs = np.column_stack([features[:10], np.ones(10)])
+    shared = triangle(inputs.T @ inputs)
     assert sent["gram"]["triangles"].sum(axis=0) == pytest.approx(shared, 1e-4)
     probabilities = predict(fit([site])[0], features)
     assert "will never predict 'class 2'" in said()

@@ -97,7 +97,7 @@ def test_the_order_of_tasks_does_not_matter(tmp_path, frozen):
         farm.add(sites / "south" / early / "grey", "grey")
         farm.add(sites / "south" / late / "blue", "blue")
         values = {"method": "fedrnc-sums", "data.test": str(sites / "north" / late)}
-        farm.train(tmp_path / name, frozen | values)
+        farm.train(tmp_path / name, frozen | values | {"privacy.blur": False})
     a, b = (head_by_name(tmp_path / name / "run") for name in "ab")
     assert [*a] != [*b]
     for name in a:
@@ -109,6 +109,7 @@ def test_a_site_that_drops_out_leaves_no_trace_until_it_is_back(
     tmp_path, sums, said, steps
 ):
     """It answers again at once, but a fit has a fixed set of sites."""
+    sums |= {"privacy.blur": False}  # whose size depends on how many sites are asked
 
     def fail(message, answer):
         answer().content.pop("header")

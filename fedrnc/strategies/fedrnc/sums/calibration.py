@@ -16,7 +16,7 @@ SHARPNESSES = np.geomspace(0.25, 16, 19)
 # The share of a site's labels that say something of their images, and its prior.
 RELIABILITIES = 1 - np.linspace(0, 1, 33) ** 2
 PRIOR = np.append(0.5, np.full(32, 0.5 / 32))
-UNCLUSTERED, SURE = 8, 8  # log-odds: the first is what any split of one cloud may give
+UNCLUSTERED, SURE = 8, 16  # log-odds: the first is what any split of one cloud may give
 PULL = 4  # of a site's clusters on the sharpness, in log-likelihood per squared log
 LEEWAY, REFUTED = 8, 3  # places in SHARPNESSES, and a loss of log-likelihood
 TINY = 1e-6

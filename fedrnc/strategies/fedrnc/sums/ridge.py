@@ -16,9 +16,9 @@ from fedrnc.maths import Array
 
 # In samples. A low penalty whitens the features fully, and a high one not at all.
 LEAST_PENALTY, FIRST_PENALTY, MOST_PENALTY = 3.0**2, 3.0**6, 3.0**12
-# For each input, under blur. Cross-validation would be misled by the noise, and since
-# a head has seen some of the scatter of the fold that tests it.
-BLURRED_PENALTY = 0.2
+# Under blur: for each input, and in all. Cross-validation would be misled by the noise,
+# and since a head has seen some of the scatter of the fold that tests it.
+BLURRED_PENALTY, LEAST_BLURRED = 0.2, 200
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Grams:
         fitted to, and the fold's own.
         """
         if self.blurred:
-            return max(BLURRED_PENALTY * self.matrices.shape[1], LEAST_PENALTY)
+            return max(BLURRED_PENALTY * self.matrices.shape[1], LEAST_BLURRED)
 
         @cache
         def correlation(penalty: float) -> float:
