@@ -18,7 +18,7 @@ def pictures_of(state, root):
 
 def test_its_verdicts_are_those_of_a_run_on_the_same_folders(tmp_path, frozen):
     farm.first_task(tmp_path / "sites", farm.patchwork)
-    values = {"method": "fedrnc-sums", "fedrnc.min-samples": 3}
+    values = {"method": "fedrnc-sums", "fedrnc.min-samples": 3, "privacy.blur": False}
     test = {"data.hold-out": 0, "data.test": str(tmp_path / "sites/south/1")}
     farm.train(tmp_path, frozen | values | test)
     states = [*map(SiteState.load, sorted(tmp_path.glob("run/sites/*")))]

@@ -57,7 +57,7 @@ def test_own_sites_are_tested_together_and_announce_no_exact_size(tmp_path, froz
         farm.add(sites / "north/1/blue", "blue", 40, 100, farm.patchwork)
         farm.add(sites / "south/1/Red ", "red", 40, 100, farm.patchwork)
         farm.add(sites / "south/1/Red ", "blue", 8, 200, farm.patchwork)
-        values = values | frozen | {"method": "fedrnc-sums"}
+        values = values | frozen | {"method": "fedrnc-sums", "privacy.blur": False}
         results.append(farm.train(tmp_path / name, values))
     plain, secure = results
     for key in ("accuracy", "interval"):

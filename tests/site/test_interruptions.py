@@ -89,7 +89,7 @@ def test_the_review_keeps_its_scores_while_a_fit_is_interrupted(tmp_path, values
             raise KeyboardInterrupt
         return reply
 
-    farm.train(tmp_path, values)
+    farm.train(tmp_path, values := values | {"privacy.blur": False})
     before = farm.verdicts(state := tmp_path / "run/sites/north")
     assert before["red/blue-100.png"].suggested == "blue"
     farm.add(tmp_path / "sites/north/apple", "green", 6)  # it shifts the classes

@@ -14,6 +14,7 @@ from fedrnc.maths.likeness import SKETCH, THUMBNAIL
 
 SUMS = {"method": "fedrnc-sums", "fedrnc.min-samples": 3}
 OFF = SUMS | {"fedrnc-sums.mend": False}
+EXACT = {"privacy.blur": False}  # for the cases that blur can get wrong
 
 
 def images(sizes, apart, width=64, seed=0):
@@ -83,7 +84,7 @@ def test_clean_labels_stay_where_each_class_fills_only_a_few_folds():
 
 def test_two_hard_images_under_one_label_are_no_pattern():
     case = case_of("clean", [6] * 100, apart=6, width=100)
-    values = {"fedrnc.min-samples": 1}
+    values = EXACT | {"fedrnc.min-samples": 1}
     ours = federate(case, SUMS | values)
     assert ours.score.mean() < 0.01
     assert ours.accuracy > federate(case, OFF | values).accuracy - 1
@@ -110,8 +111,9 @@ def test_a_class_that_is_nearly_all_wrong_labels_does_not_swallow_the_others(see
     case = case_of("large bad site", sizes, apart=3.5, width=200, seed=seed)
     alone = federate(case.only(case.site != SITES), SUMS)
     ours = federate(case, SUMS)
-    assert ours.named == [SITES]
+    assert SITES in ours.named
     assert ours.accuracy > alone.accuracy - 5
+    assert federate(case, SUMS | EXACT).named == [SITES]
 
 
 def test_a_site_that_files_one_class_as_another_is_named():
@@ -154,7 +156,7 @@ def test_a_small_site_whose_images_are_strange_keeps_its_labels():
     added = rng.normal(size=64) + rng.normal(size=case.inputs.shape)
     inputs = np.where(small[:, None], 0.3 * case.inputs + added, case.inputs)
     case = replace(case, inputs=np.float32(inputs), site=np.where(small, 3, case.site))
-    ours = federate(case, SUMS)
+    ours = federate(case, SUMS | EXACT)
     assert ours.score[small].mean() < 0.1
     assert ours.named == []
 

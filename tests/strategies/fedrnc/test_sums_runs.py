@@ -52,8 +52,11 @@ def test_it_ends_by_itself_and_a_site_keeps_features_but_no_image(tmp_path, sums
     )
 
 
-@pytest.mark.parametrize("draw", [farm.square, farm.patchwork])
-def test_the_review_finds_the_planted_labels(tmp_path, frozen, draw):
+@pytest.mark.parametrize(
+    ("draw", "blur"), [(farm.square, False), (farm.patchwork, True)]
+)
+def test_the_review_finds_the_planted_labels(tmp_path, frozen, draw, blur):
+    frozen |= {"privacy.blur": blur}
     farm.first_task(tmp_path / "sites", draw)
     assert farm.train(tmp_path, frozen | {"method": "fedrnc-sums"})["accuracy"] > 90
     verdicts = StoredSite(tmp_path / "run/sites/north").verdicts()
