@@ -180,7 +180,7 @@ def save_table(
 
 
 def kept_as_text(name: str) -> str:
-    """For a table that goes through a spreadsheet: `007` gets an apostrophe too."""
+    """Put an apostrophe before a name that a spreadsheet would rewrite, like `007`."""
     return f"'{name}" if REWRITTEN.fullmatch(name) and not FORMULA.match(name) else name
 
 

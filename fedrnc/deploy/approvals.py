@@ -28,7 +28,10 @@ class Approval(BaseModel):
 
 @dataclass(frozen=True)
 class Approvals:
-    """A file for each approval, so that a running site sees every change at once."""
+    """The bundles that a site's operator has approved.
+
+    Each approval is a file, so that a running site sees every change at once.
+    """
 
     state: Path
 

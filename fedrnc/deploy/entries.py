@@ -58,7 +58,10 @@ def _parts(content: RecordDict, most: int | None) -> dict[str, Any]:
 
 
 def _record(record: ArrayRecord | ConfigRecord | MetricRecord) -> Part:
-    """A packed record has the digest of its bytes, and any other has Flower's own."""
+    """Describe a record by its size, its digest and its arrays' shapes.
+
+    A packed record has the digest of its bytes, and any other has Flower's own.
+    """
     shapes = None
     if isinstance(record, ArrayRecord):
         with suppress(*MALFORMED):
@@ -70,7 +73,10 @@ def _record(record: ArrayRecord | ConfigRecord | MetricRecord) -> Part:
 
 
 def _packed_shapes(data: bytes) -> list[Sequence[int]]:
-    """A safetensors file starts with the length of its JSON index."""
+    """Read the arrays' shapes from a safetensors file.
+
+    It starts with the length of its JSON index.
+    """
     index = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     return [array["shape"] for key, array in index.items() if key != "__metadata__"]
 
@@ -86,7 +92,7 @@ def _part(data: bytes, shapes: dict[str, int] | None = None) -> Part:
 
 
 def _short(name: str) -> str:
-    """Names that differ stay different."""
+    """Make a name short and printable. Names that differ stay different."""
     if len(name) <= MOST and name.isprintable():
         return name
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()

@@ -35,7 +35,10 @@ def answer_own_user_only() -> None:
 
 
 class OwnUserOnly(H11Protocol):
-    """It asks the system who holds the other end, before it reads a request."""
+    """An HTTP connection that serves only the processes of our own user.
+
+    It asks the system who holds the other end, before it reads a request.
+    """
 
     @cached_property
     def _is_own(self) -> bool:

@@ -74,7 +74,10 @@ def _check(whose: str, certificate: x509.Certificate, renew: str) -> list[Notice
 
 
 def _shown_by(server: str) -> x509.Certificate | None:
-    """Only its dates are read. The SuperNode is the one to verify it."""
+    """Fetch the certificate that a server shows, or None if that fails.
+
+    Only its dates are read. The SuperNode is the one to verify it.
+    """
     host, _, port = server.rpartition(":")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

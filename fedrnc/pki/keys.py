@@ -74,7 +74,7 @@ def write_public(path: Path, key: PublicKey) -> None:
 
 
 def fingerprint(key: PublicKey) -> str:
-    """As `ssh-keygen -l` shows it."""
+    """Return a key's fingerprint, as `ssh-keygen -l` shows it."""
     digest = hashlib.sha256(base64.b64decode(_line(key).split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 

@@ -133,7 +133,7 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
 
 
 def on_overlap(state: RunState, folder: Path, test: Array | None) -> list[str]:
-    """In a simulation: test images, or else held-out ones, that were trained on too."""
+    """Warn of a simulation's test images, or else held-out ones, also trained on."""
     data, sides = state.settings.data, ([_none()], [_none()])
     for name in state.active() if data.sites else ():
         if ((home := folder / "sites" / name) / STATE).exists():

@@ -111,7 +111,7 @@ def _score(
     misses: Counter[Pair],
     sites: dict[str, Tested],
 ) -> Score:
-    """From an `intervals.tally` of these classes."""
+    """Make a Score from an `intervals.tally` of these classes."""
     by_class = {
         n: _tested(counts[c, None]) for c, n in enumerate(classes) if counts[c, 1]
     }
@@ -130,7 +130,10 @@ def _score(
 
 
 def _absent(state: RunState) -> list[str]:
-    """Sites that were not drawn for this task are absent too."""
+    """Name the sites that were due, but not in the last round.
+
+    Sites that were not drawn for this task are absent too.
+    """
     last, members = len(state.history.rounds), state.active()
     return [name for name, m in members.items() if m.due and m.last_step != last]
 

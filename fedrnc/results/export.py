@@ -14,7 +14,10 @@ from fedrnc.storage import write_atomically
 
 
 def export_onnx(source: Path, out: Path) -> None:
-    """From uint8 `images`, (batch, height, width, 3), to what `predict` gives."""
+    """Write the model as one ONNX file.
+
+    It maps uint8 `images`, (batch, height, width, 3), to what `predict` gives.
+    """
     if importlib.util.find_spec("onnxscript") is None:
         raise UserError("export needs the package onnxscript; install it with pip")
     card, model = open_model(source, "cpu")

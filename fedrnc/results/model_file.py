@@ -24,7 +24,10 @@ JUDGE = "strangeness."  # starts the names of the arrays that tell unknown class
 
 
 class ModelCard(Architecture, frozen=True):
-    """Images are upright RGB, framed as `crop` says, as (pixel - mean) / std."""
+    """A model file's header: its architecture, its classes and its input.
+
+    Images are upright RGB, framed as `crop` says, as (pixel - mean) / std.
+    """
 
     KIND: ClassVar[str] = "model"
 
@@ -40,7 +43,7 @@ class ModelCard(Architecture, frozen=True):
 
 
 class Predictor(nn.Module):
-    """From uint8 images to their probabilities, and to their strangeness if it can.
+    """Maps uint8 images to their probabilities, and to their strangeness if it can.
 
     The images are (batch, height, width, 3), as `preprocessing.shown` gives them.
     """
@@ -64,7 +67,10 @@ class Predictor(nn.Module):
 
 
 def save_model(path: Path, checkpoint: Checkpoint) -> None:
-    """A frozen backbone is put back under its head, so the file needs no other."""
+    """Write a checkpoint's final model, with its card.
+
+    A frozen backbone is put back under its head, so the file needs no other.
+    """
     state, records = checkpoint.state, checkpoint.records
     architecture, weights = state.architecture, final_weights(records)
     if architecture.frozen:
@@ -106,7 +112,10 @@ def open_model(path: Path, device: str) -> tuple[ModelCard, Predictor]:
 
 
 def _own_backbone(card: ModelCard, weights: Arrays) -> nn.Module | None:
-    """DINOv2 needs no transformers, whose import takes longer than 100 images do."""
+    """Build the backbone from our own DINOv2, if that can run these weights.
+
+    It needs no transformers, whose import takes longer than 100 images do.
+    """
     named = {
         key.removeprefix(NETWORK): torch.from_numpy(value)
         for key, value in weights.items()

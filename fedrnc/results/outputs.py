@@ -11,7 +11,7 @@ from fedrnc.storage import write_atomically
 
 
 def write_log(folder: Path, state: RunState) -> None:
-    """Written anew from the checkpoint, so a resumed run never repeats a line."""
+    """Write `rounds.jsonl` anew from the checkpoint, so a resume repeats no line."""
     lines = "".join(one.model_dump_json() + "\n" for one in state.history.rounds)
     write_atomically(folder / "rounds.jsonl", lines.encode())
 

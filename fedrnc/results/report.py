@@ -72,7 +72,7 @@ def _missed(rounds: Sequence[Round]) -> list[tuple[str, str, str]]:
 
 
 def _spans(rounds: Sequence[Round]) -> str:
-    """It reads like `task 1, train 2 to 5; task 1, closing 1`."""
+    """Word rounds as spans, like `task 1, train 2 to 5; task 1, closing 1`."""
     spans = []
     places = groupby(
         enumerate(rounds), lambda at: (at[1].task, at[1].phase, at[1].round - at[0])

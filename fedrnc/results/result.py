@@ -108,7 +108,10 @@ def _backbone(state: RunState) -> dict[str, Any]:
 
 
 def _doubts(state: RunState) -> dict[str, dict[str, int]]:
-    """A secure sum tells only those of all sites together, under a name of no site."""
+    """Collect each site's counts of doubted labels.
+
+    A secure sum tells only those of all sites together, under a name of no site.
+    """
     sources = {name: member.summary for name, member in state.active().items()}
     if state.history.pooled:
         sources = {"(all)": state.history.pooled}

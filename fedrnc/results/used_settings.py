@@ -13,7 +13,10 @@ OWN_DATA = ("data.hold-out", "data.case-sensitive", "fedrnc.min-samples")
 
 
 def used_settings(result: Result) -> Values:
-    """Those that are set, less other methods' and those of another kind of data."""
+    """Return the settings that are set and had an effect.
+
+    Other methods' settings and those of another kind of data are left out.
+    """
     values = flatten(result["config"])
     method, own = values["method"], "noise.kind" not in values
     unused = {*built_in()} - {spec.name for spec in specs_of(method)}

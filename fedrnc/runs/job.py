@@ -89,14 +89,17 @@ class Job(BaseModel):
     def asking(
         cls, source: str | None, values: Values, out: Path | None, resume: bool
     ) -> Self:
-        """From a preset or a TOML file, if any, and the values that go over it."""
+        """Make a job from a preset or a TOML file, if any, and values over it."""
         preset, written = read_source(source)
         out = out or default_folder(source)
         return cls(values=written | values, out=out, resume=resume, preset=preset)
 
     @classmethod
     def from_run_config(cls, config: Mapping[str, bool | int | float | str]) -> Self:
-        """`fedrnc run` sends one JSON value; a plain `flwr run .` sets single keys."""
+        """Make a job from Flower's run config.
+
+        `fedrnc run` sends one JSON value; a plain `flwr run .` sets single keys.
+        """
         given = {key: value for key, value in config.items() if value != ""}
         if "job" in given:
             job = cls.model_validate_json(str(given["job"]))
@@ -109,13 +112,13 @@ class Job(BaseModel):
         return job.anchored()
 
     def anchored(self) -> Self:
-        """With its paths made absolute, on this machine."""
+        """Return a copy with its paths made absolute, on this machine."""
         values = absolute_paths(self.values, Path.cwd())
         out = self.out.expanduser().resolve()
         return self.model_copy(update={"values": values, "out": out})
 
     def settings_in_simulation(self) -> Settings:
-        """What a new simulated run would have."""
+        """Build the settings that a new simulated run would have."""
         return self._settings({}, simulated=True)
 
     def check(self, *, simulated: bool = True) -> Settings:
@@ -125,7 +128,10 @@ class Job(BaseModel):
         return _checked(self._layers(self.stored(), simulated))
 
     def federation(self) -> Federation:
-        """How to wait for the nodes, which then tell whether they are simulated."""
+        """Return the settings by which to wait for the nodes.
+
+        The nodes then tell whether they are simulated.
+        """
         return build_settings(self._layers(self.stored(), simulated=True)).federation
 
     def stored(self) -> Values:
@@ -207,7 +213,10 @@ class Job(BaseModel):
             forget_sites(self._reopen(simulated=False), self.out, [])
 
     def _begin(self, checkpoint: Checkpoint) -> None:
-        """After a kill from here on, the run can be resumed, or started again."""
+        """Mark the run as starting, and save its first checkpoint.
+
+        After a kill from here on, the run can be resumed, or started again.
+        """
         if (self.out / STARTING).exists():
             self._undo_start()
         write_atomically(self.out / STARTING, b"")
@@ -315,7 +324,10 @@ def _backbone(settings: Settings) -> Pretrained | None:
 
 
 def _scan_sites(state: RunState, root: Path, out: Path) -> None:
-    """Do now what simulated sites do when greeted, so that errors come first."""
+    """Scan the simulated sites' folders now, so that errors come first.
+
+    They do the same when they are asked to join.
+    """
     settings = state.settings
     names = site_folders(root, settings.federation.forgotten)
     lifecycle_of(state).check_folders(names)

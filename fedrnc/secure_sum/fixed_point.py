@@ -49,7 +49,10 @@ class Layout:
         return records | {COUNTS: self._counts(summary)}
 
     def digest(self, parts: Records) -> str:
-        """Equal digests mean equal places in the words."""
+        """Hash the arrays' names, shapes and types.
+
+        Equal digests mean equal places in the words.
+        """
         shapes = [(n, k, a.shape, a.dtype.name) for n, k, a, _ in self._each(parts)]
         return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()
 
@@ -60,7 +63,7 @@ class Layout:
         ).digest()
 
     def length(self, parts: Records) -> int:
-        """How many words they take."""
+        """Count the words that the parts take."""
         return sum(a.size for record in parts.values() for a in record.values())
 
     def words(self, parts: Records, samples: int) -> Array:
@@ -131,7 +134,7 @@ class Layout:
 
 
 def _numbers(counts: LabelCounts | Doubts | None, kind: type) -> list[int]:
-    """Whether the site has such counts, and then each."""
+    """List whether the site has such counts, and then each count."""
     return [counts is not None, *(counts or kind()).model_dump().values()]
 
 

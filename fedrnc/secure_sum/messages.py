@@ -56,7 +56,7 @@ class Deal(Binary):
 
 
 class Masking(Binary):
-    """The part of an order that says how to mask the reply."""
+    """The part of a request that says how to mask the reply."""
 
     session: str
     dealt: dict[str, tuple[Key, Short]]  # by each other site: its key, and its box

@@ -56,7 +56,10 @@ class Entered(Binary):
 
 
 class Party(BaseModel):
-    """It must be stored after each call, before anything is sent."""
+    """A site's keys and secrets, and its steps in the protocol.
+
+    It must be stored after each call, before anything is sent.
+    """
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -74,7 +77,10 @@ class Party(BaseModel):
         )
 
     def deal(self, invitation: Invitation) -> Deal:
-        """AdvertiseKeys and ShareKeys. The cards must have been authenticated."""
+        """Make a sum's secrets, and seal a share of them for each other site.
+
+        This is AdvertiseKeys and ShareKeys. The cards must have been authenticated.
+        """
         terms, sites = invitation.terms, invitation.terms.sites
         require(terms.session not in self.sessions, "the sum's name is not new")
         require(
@@ -101,7 +107,7 @@ class Party(BaseModel):
         return Deal(key=public, boxes=boxes)
 
     def terms(self, session: str) -> Terms:
-        """Those of the sum that is prepared, if that is the one."""
+        """Return the terms of the prepared sum, and refuse any other session."""
         require(
             self.prepared and self.prepared.invitation.terms.session == session,
             "the sum was not prepared, or its masks are used up",
@@ -110,7 +116,10 @@ class Party(BaseModel):
         return self.prepared.invitation.terms
 
     def mask(self, values: Array, masking: Masking, question: bytes) -> Array:
-        """MaskedInputCollection, for (words,) of uint64. It uses up the secrets."""
+        """Mask (words,) of uint64, which uses up the secrets.
+
+        This is MaskedInputCollection.
+        """
         terms, own = self.terms(masking.session), self.prepared
         assert own
         require(

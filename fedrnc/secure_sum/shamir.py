@@ -31,7 +31,7 @@ def join(shares: Mapping[int, bytes]) -> bytes:
 
 @lru_cache(maxsize=1)
 def _weights(holders: tuple[int, ...]) -> list[int]:
-    """Lagrange's, for the value at zero."""
+    """Compute Lagrange's weights for the value at zero."""
     return [
         math.prod(other + 1 for other in holders if other != own)
         * pow(math.prod(other - own for other in holders if other != own), -1, PRIME)

@@ -97,7 +97,10 @@ class Participant:
 
     @property
     def _least_peers(self) -> int:
-        """With a single peer, that one can take its own part out of the total."""
+        """Return the fewest other sites with which this one enters a sum.
+
+        With a single peer, that one can take its own part out of the total.
+        """
         if self.min_peers or self.simulated:
             return self.min_peers or 1
         return 2 if len(self._members().sites) > 2 else 1

@@ -91,7 +91,7 @@ class Aggregator(ABC):
 
 
 class Plain(Aggregator):
-    """The server sees each reply, and checks it."""
+    """Adds up replies in the clear. The server sees each, and checks it."""
 
     def exchanges(self, attempt: Attempt, upcoming: Upcoming) -> Iterator[Exchange]:
         yield Exchange(partial(self._requests, attempt), partial(self._add_up, attempt))
@@ -111,7 +111,7 @@ class Plain(Aggregator):
 
 
 class Secure(Aggregator):
-    """The server sees only masked replies, and their total.
+    """Adds up by a secure sum. The server sees only masked replies, and their total.
 
     Once unmasking has been asked for, the sum is in the checkpoint: asking other sites
     the same question again could give away the difference.
@@ -146,7 +146,10 @@ class Secure(Aggregator):
         self.records.pop(MASKED, None)
 
     def _masked_exchange(self, attempt: Attempt, dealt: Dealt) -> Exchange:
-        """It holds the masked total in the checkpoint, if enough sites are in it."""
+        """Make the exchange that asks for masked replies, and adds them up.
+
+        It holds the masked total in the checkpoint, if enough sites are in it.
+        """
         terms, deals, members = dealt.terms, dealt.deals, self.state.members
         largest = max(1, *(members[site].samples for site in deals))
         size = NOISY_SIZE if self.noisy else largest

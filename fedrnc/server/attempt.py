@@ -36,7 +36,10 @@ class RoundPlan:
 
 
 class Attempt:
-    """Nothing is entered in the run's state until the attempt is committed."""
+    """One attempt at a round: who was asked, accepted or left out.
+
+    Nothing is entered in the run's state until the attempt is committed.
+    """
 
     def __init__(self, state: RunState, plan: RoundPlan, nodes: dict[str, int]) -> None:
         self.state, self.plan, self.nodes = state, plan, nodes

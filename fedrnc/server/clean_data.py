@@ -58,7 +58,10 @@ def _from_folder(state: RunState, folder: Path) -> LabelledImages:
 
 
 def _from_shards(state: RunState, folder: Path, share: float) -> LabelledImages:
-    """The sites keep these images too, so that every method meets the same sites."""
+    """Draw a share of each site's first task, with its true labels.
+
+    The sites keep these images too, so that every method meets the same sites.
+    """
     images, names = [], []
     for site in sorted(state.active()):
         shard, rng = (

@@ -32,7 +32,7 @@ from fedrnc.server.schedule import quorum
 
 PATIENCE = 600  # seconds, in a deployment
 START_UP = 120  # for Flower to bring its nodes up
-BARRED = 600  # before a refused node is greeted again unasked
+BARRED = 600  # before a refused node is asked to join again without `retry`
 EXPIRY = 90  # for Flower to notice that a node has gone
 attempts = partial(poll, growth=1)  # each costs the sites work, so the pauses double
 
@@ -60,7 +60,7 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
 
 
 class Roster:
-    """Greets new nodes, and enters their sites in the run's state."""
+    """Asks new nodes to join, and enters their sites in the run's state."""
 
     def __init__(self, dispatcher: Dispatcher, state: RunState, folder: Path) -> None:
         self.dispatcher = dispatcher
@@ -85,7 +85,7 @@ class Roster:
         register = None if simulated else registered()
         self.register = register.nodes if register else None
         members = register and register.members
-        self._greeting = JoinRequest(
+        self._join_request = JoinRequest(
             **dict(self.request), members=members.model_dump_json() if members else ""
         )
         self._claims = {node: one.name for node, one in (self.register or {}).items()}
@@ -219,15 +219,15 @@ class Roster:
             self._barred = {
                 n: t for n, t in self._barred.items() if n in online and t > now
             }
-            self._greet(sorted(online - {*self.names} - {*self._barred}))
+            self._ask_to_join(sorted(online - {*self.names} - {*self._barred}))
             nodes = {name: node for node, name in self.names.items()}
             if len(nodes) == len(self.names):
                 return nodes
         name = next(name for node, name in self.names.items() if nodes[name] != node)
         raise UserError(f"two nodes claim the site name {name!r}; give each its own")
 
-    def _greet(self, nodes: list[int]) -> None:
-        content = wire.content(self._greeting, {})
+    def _ask_to_join(self, nodes: list[int]) -> None:
+        content = wire.content(self._join_request, {})
         messages = (self.dispatcher.message(n, "query.hello", content) for n in nodes)
         for reply in self.dispatcher.exchange(messages):
             node = reply.metadata.src_node_id

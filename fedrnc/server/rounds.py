@@ -160,7 +160,10 @@ class Rounds:
             self.records |= phase.update(self.records, totals)
 
     def _may_lose(self, plan: RoundPlan) -> bool:
-        """A noisy sum is never asked for twice, and a fit needs its first one."""
+        """Whether the run may go on without this round.
+
+        A noisy sum is never asked for twice, and a fit needs its first one.
+        """
         first = plan.phase is self.schedule.rounds[0][0]
         return bool(self.state.pending.unmasking and plan.sigma and not first)
 

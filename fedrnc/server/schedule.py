@@ -87,7 +87,10 @@ class Schedule:
 
 
 class CohortSchedule(Schedule):
-    """The sites that answer a task's first round must answer all its later rounds."""
+    """A schedule that keeps one cohort through a task.
+
+    The sites that answer a task's first round must answer all its later rounds.
+    """
 
     def participants(self, phase: Phase, index: int, later: int = 0) -> list[str]:
         position, sites = self.state.position, self.state.due()
@@ -96,7 +99,7 @@ class CohortSchedule(Schedule):
         return [*(position.cohort or (s for s in sites if s not in position.dropped))]
 
     def quorum(self, phase: Phase, sites: list[str]) -> int:
-        """A cohort must be a quorum of all sites."""
+        """Count how many must answer. A cohort must be a quorum of all sites."""
         return super().quorum(phase, sites if phase.after_task else self.state.due())
 
     def needs_everyone(self, phase: Phase) -> bool:

@@ -48,7 +48,10 @@ class STLM:
         return hidden, self.mislabel(hidden, labels, rng)
 
     def liking(self, labels: Array) -> Array:
-        """Classes that some client sees, since no other could ever be corrected."""
+        """Weigh the classes for hiding: 1 if some client sees one, and else 0.
+
+        No other class could ever be corrected.
+        """
         return self.visible.astype(int)
 
     def mislabel(self, hidden: dict[int, Array], labels: Array, rng: Rng) -> Array:
@@ -57,7 +60,10 @@ class STLM:
 
 
 class Confusion(STLM):
-    """`counts` says how often people gave each label (column) to each class (row)."""
+    """Noise that follows people's confusions of the classes.
+
+    `counts` says how often people gave each label (column) to each class (row).
+    """
 
     def __init__(
         self, pool: Pool, streams: list[Stream], hidden: int, counts: Array
@@ -81,7 +87,10 @@ class Confusion(STLM):
 
 
 class Lookalike:
-    """Under each label hides the free class whose centred mean is nearest by cosine."""
+    """Noise that hides under each label the free class that looks most like it.
+
+    That is the one whose centred mean is nearest by cosine.
+    """
 
     def __init__(self, pool: Pool, means: Array) -> None:
         unit = normalize(means - means.mean(axis=0))

@@ -111,7 +111,10 @@ def read_owners(path: Path, column: str, label: str) -> Array:
 
 
 def _classes(texts: Sequence[str], classes: list[str]) -> Array:
-    """By name, or by number if all are numbers and some class's name is not one."""
+    """Find the index of the class that each text means.
+
+    It goes by name, or by number if all are numbers and some class's name is not one.
+    """
     numbers = [WHOLE_NUMBER.fullmatch(text) for text in texts]
     if all(numbers) and not all(map(str.isdecimal, classes)):
         classes = [str(number) for number in range(len(classes))]

@@ -58,7 +58,10 @@ def _unequal_owners(labels: Array, allowed: Array, alpha: float, rng: Rng) -> Ar
 
 
 def _mislabelled(labels: Array, classes: int, noise: Noise, rng: Rng) -> Array:
-    """A picked sample's label is drawn from all classes, its own included."""
+    """Return a client's labels with its noise.
+
+    A picked sample's label is drawn from all classes, its own included.
+    """
     noisy = rng.random() < noise.client_share and noise.rate > 0
     level = rng.uniform(noise.min_rate, 1) * noisy
     drawn = rng.integers(classes, size=len(labels))

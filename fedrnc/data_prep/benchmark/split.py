@@ -122,7 +122,7 @@ def _table(settings: Settings) -> Path:
 
 
 def _class_means(settings: Settings, train: LabelledImages) -> Array:
-    """In frozen features if the run has them, and otherwise in pixels."""
+    """Average each class, in frozen features if the run has them, or else in pixels."""
     classes = range(len(train.classes))
     groups = [
         train.images[np.flatnonzero(train.labels == c)[:TYPICAL]] for c in classes

@@ -44,7 +44,10 @@ def _holds_a_task(folder: Path) -> bool:
 
 
 def of_one_site(found: Survey, settings: Settings, guessed: bool) -> Report:
-    """If it is only `guessed` that this is one site, it may say so."""
+    """Make the report on one site's folder.
+
+    If it is only `guessed` that this is one site, it may say so.
+    """
     report = _of_site(found, Naming(settings))
     report["warnings"] += Naming(settings).unused({*found.labels.values()})
     report["warnings"] += _on_test_images(found.pictures, settings)
@@ -122,7 +125,10 @@ def of_sites(found: dict[str, Survey], settings: Settings) -> Report:
 
 
 def _on_copies_between(pictures: dict[str, Picture]) -> list[str]:
-    """A site cannot know that what it holds out is trained on at another."""
+    """Warn of pictures that are at several sites.
+
+    A site cannot know that what it holds out is trained on at another.
+    """
     members = defaultdict(list)
     groups = likeness.near_groups(sketches_of([*pictures.values()]))
     for file, group in zip(pictures, groups.tolist(), strict=True):

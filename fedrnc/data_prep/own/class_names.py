@@ -61,7 +61,7 @@ def read_names(
 
 
 def _plain(label: str) -> str:
-    """Without what cannot be seen, and without the brackets of an exported list."""
+    """Strip a label of what cannot be seen, and of an exported list's brackets."""
     name = clean(label)
     if inside := LISTED.fullmatch(name):
         if re.fullmatch(r"[\d, ]+", inside[1]):
@@ -77,7 +77,10 @@ def _is_several(name: str, classes: Collection[str]) -> bool:
 
 
 def _merged(names: set[str], known: Collection[str]) -> dict[str, str]:
-    """`1.0` is `1`, and `red_fox` is `red fox`, if the site has both."""
+    """Map each name to one spelling among those that are certainly the same.
+
+    `1.0` is `1`, and `red_fox` is `red fox`, if the site has both.
+    """
 
     merged: dict[str, str] = {}
     for group in _alike([*names, *known], _certain_form):

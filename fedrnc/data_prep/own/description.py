@@ -95,7 +95,10 @@ class Columns(BaseModel):
 
 
 class Description(Columns):
-    """Its own columns are those of every table, unless `columns` has others for one."""
+    """How to read a site's folder: its images, its tables, and what to leave out.
+
+    Its own columns are those of every table, unless `columns` has others for one.
+    """
 
     images: Layouts = []
     table: Paths = []
@@ -107,7 +110,7 @@ class Description(Columns):
     columns: dict[str, Columns] = {}
 
     def columns_of(self, table: str) -> Columns:
-        """What holds for one table."""
+        """Return the columns that hold for one table."""
         own = self.columns[table].keys if table in self.columns else {}
         shared = self.model_dump(by_alias=True, include={*Columns.model_fields})
         if own.keys() & {"label", "one-hot"}:
@@ -115,7 +118,7 @@ class Description(Columns):
         return Columns.model_validate(shared | own)
 
     def with_keys(self, more: Keys) -> Self:
-        """Lists of files grow, and all else is replaced."""
+        """Copy it with more keys: lists of files grow, and all else is replaced."""
         keys = self.keys
         for key, value in more.items():
             if key in GROWING:
@@ -131,7 +134,7 @@ class Description(Columns):
             raise UserError(f"a description cannot hold {name}; rename it") from error
 
     def lines(self, beyond: "Description | None" = None) -> list[str]:
-        """As TOML with a line for each key, less those that another one has."""
+        """Write it as TOML with a line for each key, less those that `beyond` has."""
         order = ("images", "table", "file", "label")
         keys = dict.fromkeys(key for key in order if key in self.keys) | self.keys
         known = beyond.lines() if beyond else []
@@ -204,7 +207,7 @@ def load(root: Path) -> Description:
 
 
 def save(root: Path, description: Description) -> Path:
-    """Write it, and keep any earlier one beside it, hidden."""
+    """Write a folder's description, and keep any earlier one beside it, hidden."""
     path = path_of(root) if os.access(root, os.W_OK) else elsewhere(root)
     if path.exists():
         if load(root) == description:

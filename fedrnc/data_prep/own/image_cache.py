@@ -38,13 +38,16 @@ class Picture(NamedTuple):
 
 
 def sketches_of(pictures: Sequence[Picture]) -> Array:
-    """(pictures, likeness.SKETCH)"""
+    """Stack the pictures' sketches as (pictures, likeness.SKETCH)."""
     joined = b"".join(picture.sketch for picture in pictures)
     return np.frombuffer(joined, np.uint8).reshape(-1, likeness.SKETCH)
 
 
 class ImageCache:
-    """Files are named by their paths from `root`. With no `folder`, nothing is kept."""
+    """Decodes a site's images, and keeps them by their content.
+
+    Files are named by their paths from `root`. With no `folder`, nothing is kept.
+    """
 
     def __init__(self, folder: Path | None, root: Path, frame: Frame) -> None:
         self.path = folder / CACHE if folder else None

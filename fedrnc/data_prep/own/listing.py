@@ -14,7 +14,9 @@ from fedrnc.data_prep.readers.label_table import Column, LabelTable, read_label_
 
 
 class Listing:
-    """Files are named by their paths from `root`, and each is read only once.
+    """The files, images and tables in a site's folder.
+
+    Files are named by their paths from `root`, and each is read only once.
 
     `headings` are those that the description or the settings speak of.
     """
@@ -54,7 +56,7 @@ class Listing:
         return base
 
     def task_of(self, table: str) -> str:
-        """A table's task is named like its top folder, or else like the table."""
+        """Name a table's task like its top folder, or else like the table."""
         return self.base_of(table).partition("/")[0] or words.stem(table)
 
     def fits(self, table: str, columns: Sequence[Column]) -> list[list[str]]:
@@ -99,7 +101,10 @@ class Listing:
 
 
 def among(files: list[str], aside: Collection[str], *, tested: bool) -> list[str]:
-    """Of several files that fit, only a test line means one that is set aside."""
+    """Narrow down the files that fit a table's line.
+
+    Of several, only a test line means one that is set aside.
+    """
     if len(files) < 2:
         return files
     return [file for file in files[:100] if (file in aside) == tested] or files

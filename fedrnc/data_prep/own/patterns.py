@@ -11,7 +11,9 @@ Fields = dict[str, str]
 
 
 class Patterns:
-    """A pattern is a path from the site's folder, in any letter case.
+    """A set of path patterns to match files against.
+
+    A pattern is a path from the site's folder, in any letter case.
 
     With `anywhere`, as in .gitignore, one that fits a folder fits all that is in it,
     and one without a slash fits a name at any depth.

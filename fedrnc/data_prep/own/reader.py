@@ -40,7 +40,10 @@ NO_GROUP = ("", "-1", "none", "unknown")
 
 @dataclass
 class Reading:
-    """Every file is in a task, is a table in use, or is among the skipped."""
+    """What a description makes of a site's files.
+
+    Every file is in a task, is a table in use, or is among the skipped.
+    """
 
     tasks: Tasks = field(default_factory=dict)
     groups: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -52,14 +55,17 @@ class Reading:
 
     @property
     def labels(self) -> Labels:
-        """These are of all tasks together."""
+        """The labels of all tasks together."""
         return {f: name for task in self.tasks.values() for f, name in task.items()}
 
 
 def read(
     listing: Listing, description: Description, begun: Collection[str] = ()
 ) -> Reading:
-    """The files of a `begun` task may have been deleted."""
+    """Sort a site's files into tasks and labels, as the description says.
+
+    The files of a `begun` task may have been deleted.
+    """
     aside, used = set_aside(listing, description), lists_of(description)
     reading = Reading(aside=aside, tables=used)
     listed: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))

@@ -37,7 +37,7 @@ class Survey:
 
     @property
     def labels(self) -> Labels:
-        """These are of all tasks together."""
+        """The labels of all tasks together."""
         return {f: name for task in self.tasks.values() for f, name in task.items()}
 
 
@@ -134,7 +134,10 @@ def survey(
 def _proposed(
     root: Path, data: Data, begun: Collection[str], learned: Labels, ask: Ask | None
 ) -> Proposal:
-    """The site's own description outranks the run's settings."""
+    """Propose how to read a folder, from its description and the run's settings.
+
+    The site's own description outranks the run's settings.
+    """
     given = description.load(root)
     if data.file_column and not given.file:
         given = given.with_keys({"file": data.file_column})

@@ -34,7 +34,10 @@ def is_coco(content: Any) -> bool:
 
 
 def of_coco(path: Path, content: Record) -> list[Record]:
-    """An image's own fields, such as `seq_id`, are further columns."""
+    """Turn COCO annotations into a table's lines.
+
+    An image's own fields, such as `seq_id`, are further columns.
+    """
     try:
         names = {str(one["id"]): one["name"] for one in content["categories"]}
         found = defaultdict(list)
@@ -57,7 +60,10 @@ def of_coco(path: Path, content: Record) -> list[Record]:
 
 
 def of_cvat(path: Path) -> list[Record]:
-    """`CVAT for images`. An image's tags label it, or else its shapes do."""
+    """Read an export in `CVAT for images` as a table's lines.
+
+    An image's tags label it, or else its shapes do.
+    """
     check_bytes(path, path.stat().st_size)
     try:
         top = ElementTree.parse(path).getroot()
@@ -91,7 +97,10 @@ def media_of(path: Path) -> Path | None:
 
 
 def of_camtrap(path: Path, media_path: Path) -> list[Record]:
-    """A file's own observations label it, or else those of the events that it is in."""
+    """Read Camtrap DP's observations and media as a table's lines.
+
+    A file's own observations label it, or else those of the events that it is in.
+    """
     media = _rows(media_path, MEDIA, "mediaid", "filepath")
     observations = _rows(path, OBSERVED, "mediaid", "scientificname")
     own, of_events = defaultdict(list), defaultdict(list)

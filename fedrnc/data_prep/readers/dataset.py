@@ -29,7 +29,7 @@ class LabelledImages:
 
     @classmethod
     def named(cls, images: Array, names: Sequence[str]) -> Self:
-        """From a class name per image. The classes come in natural order."""
+        """Label images by a class name for each. The classes come in natural order."""
         classes = sorted(set(names), key=natural)
         return cls(images, indices(names, classes), classes)
 

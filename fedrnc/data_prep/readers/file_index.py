@@ -54,7 +54,10 @@ class FileIndex:
         return self._by_its_end(_parts(choices[1]), base) if by_end else []
 
     def _by_its_end(self, written: Parts, start: str) -> list[str]:
-        """Either path ends as the other does. The cell may lack the extension."""
+        """Find the files whose path ends as the cell's does, or the other way round.
+
+        The cell may lack the extension.
+        """
         name = written[-1] if written[-1:] in self.by_name else _number(written[-1])
         if (name,) not in self.by_name:
             return []
@@ -99,6 +102,9 @@ def _parts(path: str) -> Parts:
 
 
 def _number(name: str) -> str:
-    """A spreadsheet turns the id `0007` into `7` or `7.0`."""
+    """Make a key of a name that is a whole number, or return "" for any other.
+
+    A spreadsheet turns the id `0007` into `7` or `7.0`.
+    """
     match = re.fullmatch(r"0*(\d+)(\.0+)?", name)
     return f"#{match[1]}" if match else ""

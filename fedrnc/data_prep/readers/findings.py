@@ -17,7 +17,10 @@ UNFOLDED = 3  # so many of one kind still get a line each
 
 @dataclass
 class Findings:
-    """Errors stop training. Warnings are about what is skipped, merged or doubtful."""
+    """The errors and warnings on a user's files.
+
+    Errors stop training. Warnings are about what is skipped, merged or doubtful.
+    """
 
     errors: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # each a warning of its own
@@ -62,7 +65,7 @@ class Findings:
 
     @property
     def warnings(self) -> list[str]:
-        """These are the notices, and then the rest, folded."""
+        """The notices, and then the other warnings, folded."""
         skipped = [f"skipped {line}" for line in _folded([*self.skipped.items()])]
         return [*self.notices, *_folded(self.remarks), *skipped]
 

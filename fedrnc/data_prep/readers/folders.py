@@ -127,7 +127,10 @@ def read_class_folders(
 
 
 def read_tiny_imagenet(root: Path, frame: Frame) -> Dataset:
-    """Its test images have no public labels, so the validation images stand in."""
+    """Read Tiny-ImageNet in its own layout.
+
+    Its test images have no public labels, so the validation images stand in.
+    """
     table = root / "val" / "val_annotations.txt"
     if not table.is_file() or not (root / "train").is_dir():
         raise UserError(

@@ -33,13 +33,13 @@ def of_text(path: Path) -> Iterator[Grid]:
 
 
 def _unless_words(cells: list[str]) -> list[str]:
-    """Spaces do not part a header that has another separator."""
+    """Join a header that was split at spaces again, if it has another separator."""
     other = re.search("[,;\t]", line := " ".join(cells))
     return [line] if other and not any(map(IMAGE_NAME.search, cells)) else cells
 
 
 def of_list(path: Path) -> Grid:
-    """A text without a header, in which each line shows its own separator."""
+    """Read a text without a header, in which each line shows its own separator."""
     lines = enumerate(map(str.strip, read_lines(path)), 1)
     return ((n, _listed(text[:2000])) for n, text in lines if text and text[0] != "#")
 
@@ -73,7 +73,7 @@ def read_json(path: Path) -> Any:
 
 
 def of_json(path: Path, content: Any) -> Grid:
-    """An object for each image, or one object from file names to labels."""
+    """Make a grid of JSON: an object for each image, or one from files to labels."""
     if isinstance(content, dict) and any(map(IMAGE_NAME.search, content)):
         content = [
             {"file": file} | (value if isinstance(value, dict) else {"label": value})

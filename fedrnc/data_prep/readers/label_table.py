@@ -46,7 +46,7 @@ Line = tuple[int, list[str]]
 
 @dataclass
 class LabelTable:
-    """A list has no `header`."""
+    """A table's header and its lines of cells. A list has no `header`."""
 
     header: list[str]
     lines: list[Line]
@@ -105,7 +105,9 @@ class LabelTable:
 
 
 def read_label_table(path: Path, chosen: Collection[str] = ()) -> LabelTable:
-    """`chosen` headings mark a header, as the usual ones do.
+    """Read a file of any kind that may hold labels, as a table.
+
+    `chosen` headings mark a header, as the usual ones do.
 
     A NotThatTableError means that the file may well be about something else.
     """

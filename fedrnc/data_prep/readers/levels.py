@@ -203,7 +203,7 @@ def _present(values: Array, no_data: float | None) -> Array:
 
 
 def _without_marks(ordered: Array, kind: np.dtype) -> Array:
-    """Less a border of zeros or a burnt-in scale bar that lies far from the rest."""
+    """Drop a border of zeros or a burnt-in scale bar that lies far from the rest."""
     top = np.iinfo(kind).max if kind.kind in "iu" else np.inf
     rest = ordered[(ordered != 0) & (ordered != top)]
     if 2 * len(rest) < len(ordered) or not (far := 8 * (rest[-1] - rest[0])):

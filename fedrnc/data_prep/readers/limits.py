@@ -14,7 +14,7 @@ _freed = threading.Condition()
 
 
 class UnreadableImageError(Exception):
-    """The message says what is wrong with the file."""
+    """A file cannot be read as an image. The message says what is wrong with it."""
 
 
 def check_size(pixels: int, bytes_each: int = 1) -> None:

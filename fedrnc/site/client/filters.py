@@ -170,7 +170,7 @@ class Unbounded(Filter):
 
 
 class Noisy(BaseModel):
-    """Which step's records are stored with their noise."""
+    """A header that says which step's records are stored with their noise."""
 
     KIND: ClassVar[str] = "noisy"
 

@@ -32,7 +32,7 @@ share-model = false                       # true allows fedrn to pass its model 
 
 
 class Policy(Section):
-    """A key that is left out takes the value here."""
+    """What a site allows. A key that is left out takes the value here."""
 
     methods: list[str] | None = None
     backbones: list[str] = BACKBONES
@@ -54,7 +54,10 @@ class Policy(Section):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """A misspelt key would allow what it was meant to forbid, so it is refused."""
+        """Read a policy's file, and refuse any unknown key.
+
+        A misspelt key would allow what it was meant to forbid.
+        """
         values = read_toml(path)
         known = [field.alias or "" for field in cls.model_fields.values()]
         try:

@@ -27,7 +27,10 @@ from fedrnc.site.store.state import SiteState
 
 @dataclass
 class FolderSnapshot:
-    """The samples are in the order of their tasks. None has a group or a side yet."""
+    """The samples that a site's folder holds now, in the order of their tasks.
+
+    None has a group or a side yet.
+    """
 
     outline: PlanOutline
     found: Survey
@@ -84,7 +87,10 @@ class FolderSnapshot:
 
     @property
     def missing(self) -> Counter[str]:
-        """The same for the gone tasks that wait for `fedrnc keep` or `forget`."""
+        """How many samples remain of each gone task that is not yet kept.
+
+        Such a task waits for `fedrnc keep` or `forget`.
+        """
         return Counter(sample.task for sample in self.gone if not sample.kept)
 
     @property

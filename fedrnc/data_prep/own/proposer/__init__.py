@@ -35,7 +35,10 @@ def propose(
     learned: Labels,
     ask: Ask | None = None,
 ) -> Proposal:
-    """A question is answered by what a stored run has `learned`, or else by `ask`."""
+    """Complete the `given` description, or return the question that stops it.
+
+    A question is answered by what a stored run has `learned`, or else by `ask`.
+    """
     notices, asked = list[str](), set()
     while True:
         try:
@@ -103,5 +106,5 @@ def _agreeing(choice: Choice, files: list[str], old: Draft) -> int:
 
 
 def _plain(label: str) -> str:
-    """Without what may differ between a label and the class that was made of it."""
+    """Strip a label of what may differ from the class that was made of it."""
     return re.sub(r"\.0+$|[\W_]", "", loose(label)) or label

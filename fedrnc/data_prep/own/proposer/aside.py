@@ -120,7 +120,10 @@ def _are_flat(draft: Draft, files: list[str]) -> bool:
 
 
 def _mask_folders(draft: Draft) -> None:
-    """Faces with and without a mask are classes, so the pictures decide."""
+    """Set aside folders that are named as masks and look so, or else ask.
+
+    Faces with and without a mask are classes, so the pictures decide.
+    """
     by_name: dict[str, list[str]] = defaultdict(list)
     for folder, files in _below(draft.open(draft.images)).items():
         if MASK.fullmatch(_name(folder)):
@@ -187,7 +190,10 @@ def _affixes(stem: str) -> Iterator[tuple[str, str]]:
 
 
 def _masks_by_a_mark(draft: Draft) -> None:
-    """Such as 7m.png or 7_1.png beside 7.png, which are masks only if they look so."""
+    """Set aside files that add a mark to an image's name, if they look like masks.
+
+    Examples are 7m.png or 7_1.png beside 7.png.
+    """
     images = draft.open(draft.images)
     stems = {(words.folder(file), words.stem(file)): file for file in images}
     kinds: dict[str, dict[str, str]] = defaultdict(dict)  # each twin's original
@@ -207,7 +213,7 @@ def _masks_by_a_mark(draft: Draft) -> None:
 
 
 def _covering(pattern: str, files: list[str], images: list[str]) -> list[str]:
-    """The pattern, unless it would take other images of a folder with it."""
+    """Return the pattern, or one for each file if it takes a folder's other images."""
     fitting, ours = Patterns([pattern]), {*files}
     if any(f not in ours and "/" in f and f in fitting for f in images):
         return [*map(only, files)]
@@ -245,7 +251,7 @@ def _spare_folders(draft: Draft) -> None:
 
 
 def _echoes(draft: Draft) -> None:
-    """A folder that repeats the images of several beside it, or of one as masks."""
+    """Find a folder that repeats the images of several beside it, or one's as masks."""
     siblings: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     for file in draft.images:
         if folder := words.folder(file):

@@ -50,7 +50,10 @@ WANTED = re.compile(r"(is)?(included?|use|usable|keep|gradable)")
 
 
 def file_columns(table: LabelTable) -> list[list[Column]]:
-    """The ways to a line's file. An id never stands in for a path that fits nothing."""
+    """List the columns, alone or joined, that may name a line's file.
+
+    An id never stands in for a path that fits nothing.
+    """
     usual, paths = _headed(table, FILES), table.paths
     clear = [c for c in usual[:1] if heading_of(str(c)) not in VAGUE_FILES]
     columns = [*dict.fromkeys([*clear, *(c for c in usual if c in paths), *paths])]
@@ -81,7 +84,10 @@ def are_alike(ours: Sequence[str], theirs: Sequence[str]) -> bool:
 
 @dataclass
 class Guess:
-    """The columns of the table `name`. `answer` makes keys hold for that table."""
+    """Guesses what the columns of the table `name` are for.
+
+    `answer` makes keys hold for that table.
+    """
 
     name: str
     table: LabelTable
@@ -157,7 +163,10 @@ class Guess:
 
     @cached_property
     def _one_hot(self) -> list[Keys]:
-        """A column for each class, and other ways if those may be mere flags."""
+        """List the ways to read the labels from a column for each class.
+
+        Other ways are added if those columns may be mere flags.
+        """
         table, flags = self.table, []
         for column in table.columns:
             cells = [cell.lower() for cell in table.cells(column)]
@@ -218,7 +227,10 @@ class Guess:
         ]
 
     def rest(self, labels: list[str] | None) -> Keys:
-        """The columns for splits and groups. A table with `labels` may have boxes."""
+        """Find the columns for splits and groups.
+
+        A table with `labels` may have boxes, which raises a Question.
+        """
         keys: dict[str, list[Column]] = {}
         if self.said.split is None:
             keys["split"] = self.splits

@@ -49,7 +49,10 @@ def raise_any(draft: Draft, reading: Reading) -> None:
 
 
 def _check_patterns(draft: Draft) -> None:
-    """A pattern that fits no file is likely mistyped, unless its files were deleted."""
+    """Refuse or warn of a pattern that fits no file.
+
+    It is likely mistyped, unless its files were deleted.
+    """
     for key in ("images", "table", "test", "masks", "ignore"):
         needed, patterns = key in ("images", "table"), getattr(draft.given, key)
         for pattern in (one for one in patterns[:50] if not one.startswith("@")):
@@ -62,7 +65,7 @@ def _check_patterns(draft: Draft) -> None:
 
 
 def _unread_splits(draft: Draft, reading: Reading, labels: Labels) -> None:
-    """A file may split or label the images by their patients, or by numbers."""
+    """Ask about a file that may split or label the images by patient or by number."""
     groups = {group for file in labels for group in reading.groups.get(file, ())}
     owners = _names(group.partition("/")[2] for group in groups)
     classes = _names(labels[file] for file in labels if file in reading.by_path)
@@ -98,14 +101,17 @@ def _unread_splits(draft: Draft, reading: Reading, labels: Labels) -> None:
 
 
 def _names(texts: Iterable[str]) -> set[bytes]:
-    """The last word of each."""
+    """Collect the last word of each text."""
     return {w for text in {*texts} for w in _words(text.encode(errors="replace"))[-1:]}
 
 
 def _unread_files(
     draft: Draft, reading: Reading, by_path: Labels, labels: Labels
 ) -> None:
-    """Folders' names must not pass for labels while the real ones lie unread."""
+    """Ask about unread files that may hold the labels.
+
+    Folders' names must not pass for labels while the real ones lie unread.
+    """
     listing, classes = draft.listing, sorted({*by_path.values()})
     images = [*by_path] if labels else draft.images
     used = {*draft.findings.skipped, *reading.tables}
@@ -174,7 +180,7 @@ def _words(text: bytes) -> list[bytes]:
 
 
 def _no_classes(draft: Draft, by_path: Labels, labels: Labels) -> None:
-    """Folders that are named like stores, cameras or patients."""
+    """Question or refuse class folders named like stores, cameras or patients."""
     if draft.given.images:
         return
     classes = sorted({name for name in by_path.values() if name not in draft.kept})
@@ -202,7 +208,7 @@ def _no_classes(draft: Draft, by_path: Labels, labels: Labels) -> None:
 
 
 def _by_names(files: list[str]) -> list[Choice]:
-    """Such as `cat.1.jpg` and `dog.2.jpg`."""
+    """Offer ways to take classes from names such as `cat.1.jpg` and `dog.2.jpg`."""
     choices = []
     for gap in ("_", ".", "-", " "):
         layout = f"**/{{class}}{gap}{{number}}.*"
@@ -234,7 +240,10 @@ def _waiting(draft: Draft, labels: Labels) -> None:
 
 
 def _left_over(draft: Draft, reading: Reading, labels: Labels) -> None:
-    """A table may leave some images unlabelled. Other images need explaining."""
+    """Ask about the images that the reading leaves without a label.
+
+    A table may leave some images unlabelled. Other images need explaining.
+    """
     given, waiting = draft.given, Patterns(draft.given.unlabelled)
     left = [f for f in draft.images if f not in labels and f not in waiting]
     left = [file for file in left if file not in reading.aside]

@@ -22,7 +22,10 @@ class Choice(NamedTuple):
 
 
 class Question(Exception):
-    """The folder can be read in several ways, which differ on the files in `about`."""
+    """A question for the owner of a folder that can be read in several ways.
+
+    They differ on the files in `about`.
+    """
 
     def __init__(
         self, text: str, choices: Sequence[Choice], about: Collection[str] = ()
@@ -33,7 +36,10 @@ class Question(Exception):
 
 @dataclass
 class Draft:
-    """`given` is what the owner has said. `learned` has a stored run's given labels."""
+    """A description in the making.
+
+    `given` is what the owner has said. `learned` has a stored run's given labels.
+    """
 
     listing: Listing
     given: Description
@@ -56,15 +62,15 @@ class Draft:
 
     @property
     def images(self) -> list[str]:
-        """Those that are not set aside."""
+        """The images that are not set aside."""
         return [file for file in self.listing.images if file not in self.aside]
 
     def open(self, files: Iterable[str]) -> list[str]:
-        """Those of some files of which nothing has been said."""
+        """Select the files of which nothing has been said."""
         return [f for f in files if f not in self.aside and f not in self.kept]
 
 
 def spread(items: Sequence[str], most: int) -> Sequence[str]:
-    """At most so many, from all over."""
+    """Pick at most so many items, evenly spaced."""
     most = min(most, len(items))
     return [items[i * len(items) // most] for i in range(most)]

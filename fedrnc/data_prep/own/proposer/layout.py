@@ -29,7 +29,7 @@ Names = dict[str, "Folder"]
 
 @dataclass
 class Folder:
-    """It has `own` images, `size` in all, and folders with images `inside`."""
+    """A folder with `own` images, `size` in all, and folders with images `inside`."""
 
     own: int = 0
     size: int = 0
@@ -57,7 +57,10 @@ class Folder:
 
     @property
     def is_class(self) -> bool:
-        """A task may have a stray image, and a class a folder beside its images."""
+        """Whether the folder looks like a class, and not like a task.
+
+        A task may have a stray image, and a class a folder beside its images.
+        """
         end = self.unwrapped()[1]
         return end.own > end.size - end.own or (len(end.inside) == 1 and end.own >= 3)
 
@@ -177,7 +180,10 @@ def _levels(start: str, tasks: list[Names], files: list[str]) -> Question:
 
 
 def _groups_in_paths(draft: Draft) -> None:
-    """Such as `patient12_left.png`, or a folder `patient12` that a table speaks of."""
+    """Add patterns for the groups that the images' paths name.
+
+    Examples are `patient12_left.png`, or a folder `patient12` that a table speaks of.
+    """
     layouts = Patterns(draft.description.images, anywhere=False)
     found = defaultdict(list)
     for file in draft.images:
@@ -203,5 +209,5 @@ def _groups_in_files(draft: Draft) -> None:
 
 
 def _repeat(owners: list[str]) -> bool:
-    """Whether there are several, and some have several images."""
+    """Whether there are several owners, and some have several images."""
     return 1 < len({*owners}) < len(owners)

@@ -196,7 +196,10 @@ def _matched(
 def _ask_if_row_numbers(
     draft: Draft, name: str, column: Column, files: list[str], several: bool
 ) -> None:
-    """An `id` of mere numbers may fit by chance, where another column names files."""
+    """Ask which column names the images, if the chosen one may be row numbers.
+
+    An `id` of mere numbers may fit by chance, where another column names files.
+    """
     table = draft.listing.table(name)
     if heading_of(str(column)) not in VAGUE_FILES or not all(
         map(str.isdecimal, table.cells(column))
@@ -336,7 +339,10 @@ def class_folders(files: set[str]) -> Labels:
 
 
 def _folders_win(draft: Draft, guess: Guess, folders: Labels) -> bool:
-    """A table may only describe images whose classes are their folders."""
+    """Whether the folders give the labels, and not this table.
+
+    A table may only describe images whose classes are their folders.
+    """
     if layouts := [one for one in draft.given.images if "{class}" in one]:
         patterns = Patterns(layouts, anywhere=False)
         if not (found := {f: m["class"] for f in folders if (m := patterns.match(f))}):
@@ -390,7 +396,10 @@ def _note_odd_cells(draft: Draft, guess: Guess, said: Columns) -> None:
 
 
 def _add(draft: Draft, found: dict[str, Keys], named: dict[str, str]) -> None:
-    """Say once what all tables share, and let a pattern cover the tasks to come."""
+    """Add the tables and their columns to the draft.
+
+    What all tables share is said once, and a pattern covers the tasks to come.
+    """
     new = [name for name in found if name not in named]
     for name in (
         new[:1] if all(words.TASK.fullmatch(words.folder(n)) for n in new) else ()

@@ -50,13 +50,19 @@ def send_moments(site: Site) -> Reply:
 
 
 def send_weighted_moments(site: Site) -> Reply:
-    """From now on, all its sums count as much as the site's labels are reliable."""
+    """Set the site's weight, and send its moments again.
+
+    From now on, all its sums count as much as the site's labels are reliable.
+    """
     site.stored["fit"]["weight"] = _weight(_screened(site)[0]).astype("f4")
     return _reply(site, _moments(site))
 
 
 def _moments(site: Site) -> Records:
-    """Blurred, it has one Gram matrix: five would need five times the noise."""
+    """Compute each fold's Gram matrix and class sums.
+
+    Blurred, it has one Gram matrix: five would need five times the noise.
+    """
     own, inputs = site.stored["fit"], _inputs(site)
     sums = _by_fold(own, one_hot(own["labels"], site.classes), inputs)
     if blur := _blur(site):
@@ -125,7 +131,10 @@ def _calibration(site: Site) -> Calibration:
 
 
 def _weight(reliability: Array) -> Array:
-    """About 1 while half of the labels are reliable, and next to 0 if none are."""
+    """Turn a site's reliability into the weight of its sums.
+
+    It is about 1 while half of the labels are reliable, and next to 0 if none are.
+    """
     return np.asarray(
         np.maximum(1.1 * reliability**2 / (reliability**2 + 0.1), LEAST_WEIGHT).clip(
             max=1
