@@ -107,7 +107,7 @@ class Roster:
                     break
         if not settings.data.sites:  # there, a forgotten site has no node
             wanted = max(wanted - len(settings.federation.forgotten), 1)
-        say("greeting the sites")
+        say("asking the sites to join")
         self.refresh()  # the first site to join tells whether the data is its own
         self._await_everyone()
         if not (self.state.task or self.state.position.in_task):

@@ -26,6 +26,7 @@ import fedrnc
 from fedrnc.cli.main import app
 from fedrnc.data_prep.own import description
 from fedrnc.launch import flower
+from fedrnc.runs import budget
 from fedrnc.runs.job import Job
 from fedrnc.runs.plugins import look_for_plugins
 from fedrnc.settings.values import flatten, read_values
@@ -197,7 +198,8 @@ def save(name, text):
 
 
 @pytest.mark.parametrize("page", [p for p in GUIDES if blocks_of(p)], ids=name_of)
-def test_a_reader_can_follow_the_page(page, workplace):
+def test_a_reader_can_follow_the_page(page, workplace, monkeypatch):
+    monkeypatch.setattr(budget, "HOPELESS", 0)  # these sites have a handful of images
     for language, text in blocks_of(page):
         if named := re.match(r"# (\w+\.(?:py|toml))\n", text):
             save(named[1], text)

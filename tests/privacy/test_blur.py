@@ -9,7 +9,9 @@ from fedrnc.base.errors import UserError
 from fedrnc.maths.exemplars import normalize
 from fedrnc.protocol import wire
 from fedrnc.settings.values import read_values
+from fedrnc.strategies.fedrnc.sums.at_site import send_moments, send_targets
 from tests import farm
+from tests.clouds import clouds, fit, sums_site
 from tests.grid import request_in
 from tests.privacy.sites import deployed, train
 
@@ -64,8 +66,8 @@ def sums_sent(folder, values, grid):
 
 @pytest.fixture
 def sums(frozen):
-    fit = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 2, "data.hold-out": 0}
-    return frozen | fit | {"privacy.secure-sum": False}
+    quick = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 2, "data.hold-out": 0}
+    return frozen | quick | {"privacy.secure-sum": False}
 
 
 def test_a_deployed_sites_noise_follows_its_secret_and_its_data(tmp_path, sums):
@@ -86,3 +88,24 @@ def test_a_site_sends_exact_sums_only_if_its_policy_says_so(tmp_path, sums):
     grid = deployed(tmp_path, f"backbones = ['{sums['model.name']}']")
     with pytest.raises(UserError, match=r"its policy requires privacy\.blur=true"):
         train(tmp_path / "run", sums | {"privacy.blur": False}, grid)
+
+
+def test_a_new_class_elsewhere_leaves_each_sum_its_own_noise():
+    """Or one draw would lie on two sums, and their difference would be exact."""
+    labels = np.arange(60) % 3
+    few, more = (
+        send_moments(sums_site(clouds(labels), labels, classes)).records["labelled"]
+        for classes in (3, 4)
+    )
+    assert more["sums"][:, :3] == pytest.approx(few["sums"], abs=1e-3)
+
+
+def test_runs_with_and_without_mending_cannot_be_subtracted():
+    """On clean labels, their exact sums under the soft labels are all but equal."""
+    labels, sent = np.arange(300) % 3, []
+    for mend in (True, False):
+        values = {"fedrnc-sums.mend": mend}
+        fit([site := sums_site(clouds(labels, spread=0.5), labels, 3, values)])
+        sent.append(send_targets(site).records["labelled"]["sums"][0, :, :-1])
+    distance = np.linalg.norm(site.stored["blur"]["spread"])
+    assert np.linalg.norm(sent[0] - sent[1], axis=1).min() > 2.5 * distance

@@ -66,7 +66,7 @@ def _moments(site: Site) -> Records:
     own, inputs = site.stored["fit"], _inputs(site)
     sums = _by_fold(own, one_hot(own["labels"], site.classes), inputs)
     if blur := _blur(site):
-        sums += blur.lasting("given")
+        sums += blur.given()
         triangles = [
             ridge.triangle(blur.gram(inputs, sums.sum(axis=(0, 1)), site.summands))
         ]
@@ -260,11 +260,13 @@ def _blur(site: Site) -> Blur | None:
 def _noise(site: Site, kind: str, key: str = "") -> tuple[Array, Array]:
     """The lasting and the fresh noise on each fold's sums, for the fit's classes."""
     if blur := _blur(site):
-        classes, record = (
+        classes, own = (
             site.stored["fit"]["classes"],
-            f"{site.phase} {site.round} {key}",
+            site.settings.section("fedrnc-sums"),
         )
-        return blur.lasting(kind)[:, classes], blur.fresh(kind, record)[:, classes]
+        options = f"{own['mend']} {own['exchanges']}"
+        fresh = blur.fresh(kind, f"{options} {site.phase} {site.round} {key}")
+        return blur.lasting(kind, options)[:, classes], fresh[:, classes]
     return (none := np.zeros((FOLDS, 1, 1), "f4")), none
 
 

@@ -22,7 +22,7 @@ from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 # averaged away, and cancels in the gradient.
 KINDS = {"given": 2.4, "soft": 3.0, "predicted": 1.2}
 # And anew for each record, or the differences between exchanges would be exact.
-FRESH = {"given": 0.0, "soft": 1.3, "predicted": 0.2}
+FRESH = {"soft": 1.3, "predicted": 0.2}
 LOGIT_NOISE = 0.4  # how far all that may move a logit, as a standard deviation
 # Gradients at two heads differ by the images whose predictions differ, perhaps one.
 # So a site acts as if it had some random images too, which pull each head towards 0.
@@ -65,18 +65,26 @@ class Blur:
         key = np.frombuffer(_key_of(secret, features, labels), np.uint8)
         return cls(key, spread.astype("f4"), counts > 0)
 
-    def lasting(self, kind: str) -> Array:
-        """Draw the noise that this kind of sum has in all of the fit.
+    def given(self) -> Array:
+        """Draw the noise on each fold's sums under the given labels.
 
         It is (folds, classes, inputs). The counts, in the last column, get none.
         """
-        kinds = [*KINDS][: [*KINDS].index(kind) + 1]
-        given, *later = (KINDS[one] * self._draw(one) for one in kinds)
-        noise: Array = sum(later, given * self.present[:, None])
+        noise: Array = KINDS["given"] * self._draw("given") * self.present[:, None]
+        return noise
+
+    def lasting(self, kind: str, options: str) -> Array:
+        """Draw the noise, of that shape, that a later kind of sum has in all the fit.
+
+        Other `options` give other sums, which the same noise would not keep apart.
+        """
+        kinds = [*KINDS][1 : [*KINDS].index(kind) + 1]
+        later = (KINDS[one] * self._draw(f"{one} {options}") for one in kinds)
+        noise: Array = sum(later, self.given())
         return noise
 
     def fresh(self, kind: str, record: str) -> Array:
-        """Draw the noise, of the same shape, that only this record has."""
+        """Draw the noise, of that shape, that only this record has."""
         return FRESH[kind] * self._draw(f"{kind} {record}")
 
     def pull(self, heads: Array) -> Array:
@@ -103,8 +111,10 @@ class Blur:
         return gram
 
     def _draw(self, purpose: str) -> Array:
-        noise = self._normal(purpose, (FOLDS, len(self.present), len(self.spread)))
-        return np.pad(noise * self.spread / math.sqrt(FOLDS), [(0, 0), (0, 0), (0, 1)])
+        """Draw class by class, so that a new class moves no draw to another sum."""
+        draws = self._normal(purpose, (len(self.present), FOLDS, len(self.spread)))
+        noise = draws.swapaxes(0, 1) * self.spread / math.sqrt(FOLDS)
+        return np.pad(noise, [(0, 0), (0, 0), (0, 1)])
 
     def _normal(self, purpose: str, shape: tuple[int, ...]) -> Array:
         return keyed_noise(self.key.tobytes() + purpose.encode(), shape)
