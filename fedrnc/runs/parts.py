@@ -214,8 +214,8 @@ class History(Part, frozen=True):
         self._set(scores=[score.renamed(new) for score in self.scores])
 
     def clear(self) -> None:
-        """Forget everything."""
-        self._set(**dict(History()))
+        """Forget everything, but that the server has seen unmasked replies."""
+        self._set(**dict(History(unmasked=self.unmasked)))
 
 
 class PendingSum(Part, frozen=True):

@@ -124,8 +124,11 @@ class Roster:
         without = sorted({*self.state.settings.federation.removed, *sites}, key=natural)
         option = shlex.quote(f"federation.without={','.join(without)}")
         advice = "Try again once that is mended"
-        if self._expected() - {*sites}:
+        if rest := self._expected() - {*sites}:
             advice += f", or go on without {abridged(sites)} by --set {option}"
+        peers = [self.cards[site].peers for site in rest & {*self.cards}]
+        if len(rest) > 1 and max(peers, default=0) >= len(rest):
+            advice += f", once the others' policies have `min-peers = {len(rest) - 1}`"
         return UserError(
             f"a run on own data needs every site, and lacks {abridged(sites)} "
             f"({'; '.join(why)}). {advice}"
