@@ -164,9 +164,9 @@ def begin_folds(records: Records, totals: Totals) -> Records:
     scale = records["calibration"] | {"sharpness": np.array(USUAL_SHARPNESS)}
     stiffness = np.maximum(records["fit"]["curvature"], 0.02 / heads.shape[1])
     penalty *= PENALTY_FACTOR
-    if grams.blurred:
+    if grams.blurred:  # a higher penalty would do too, but it would undo the whitening
         least = least_stiffness(heads.shape[2], float(records["blur"]["sites"]))
-        penalty = max(penalty, least / float(stiffness))
+        stiffness = np.maximum(stiffness, least / penalty)
     lowers = [
         grams.factor(out, penalty, sums)
         for out, sums in zip(
