@@ -15,8 +15,14 @@ from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.site.control import audit
 from fedrnc.site.control.policy import POLICY
 from fedrnc.strategies.interface.records import final_weights
+from fedrnc.privacy.noise import cost_of
+from fedrnc.site.control.budget import Account
 from tests.deploy.federation import Federation
+from fedrnc.privacy.noise import cost_of
+from fedrnc.site.control.budget import Account
 from tests.grid import DirectGrid, request_in, run
+from fedrnc.privacy.noise import cost_of
+from fedrnc.site.control.budget import Account
 from tests.programs import printed_by, result_in, sets, wait_for
 
 pytestmark = pytest.mark.flower
@@ -142,7 +148,9 @@ def test_a_budget_is_spent_once(federation, vit):
     status, said, _ = recorded(federation, "first", values, policy)
     assert status == 0, said
     site = json.loads(printed_by("status", federation.folder / "site-1", "--json"))
-    assert site["budget"]["epsilon"] == pytest.approx(4)
+    assert site["budget"]["epsilon"] is None  # the first test's run had no budget
+    account = Account.load(federation.folder / "site-1")
+    assert account.cost() == pytest.approx(cost_of(4, 1e-5))
     status, said, parts = recorded(federation, "second", values, policy)
     assert status == 1 and "budget is spent" in said
     assert not arrays_in(parts, "words")

@@ -75,7 +75,8 @@ def test_a_user_can_name_the_commit(tmp_path, commits):
 
 
 def admitted_spec(architecture, backbones, **told):
-    node = Node("north", Path(), None, policy=Policy(backbones=backbones))
+    policy = Policy.model_validate({"backbones": backbones, "secure-sum": False})
+    node = Node("north", Path(), None, policy=policy)
     greeting = JoinRequest(
         settings=build_settings({"model.name": architecture.model}),
         folder=Path(),
