@@ -9,20 +9,16 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from fedrnc.privacy.noise import cost_of
 from fedrnc.protocol import wire
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.site.control import audit
+from fedrnc.site.control.budget import Account
 from fedrnc.site.control.policy import POLICY
 from fedrnc.strategies.interface.records import final_weights
-from fedrnc.privacy.noise import cost_of
-from fedrnc.site.control.budget import Account
 from tests.deploy.federation import Federation
-from fedrnc.privacy.noise import cost_of
-from fedrnc.site.control.budget import Account
 from tests.grid import DirectGrid, request_in, run
-from fedrnc.privacy.noise import cost_of
-from fedrnc.site.control.budget import Account
 from tests.programs import printed_by, result_in, sets, wait_for
 
 pytestmark = pytest.mark.flower

@@ -136,6 +136,8 @@ class Guess:
         known = [c for c in known if c in self.others] or known[:1]
         if not known:
             return self._one_hot
+        if {"given", "label", "source"} <= {*table.headings}:  # from `fedrnc labels`
+            return [{"label": _headed(table, ("label",))}]
         # Beside a genus, `class` is a rank, and `species` is half a name.
         if "genus" in table.headings:
             if whole := [
