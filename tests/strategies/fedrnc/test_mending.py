@@ -177,5 +177,6 @@ def test_mending_never_does_harm(classes, apart, imbalance, condition, seed):
     shares = np.geomspace(imbalance, 1, classes)
     sizes = np.int64(2000 * shares / shares.sum())
     cases = [case_of(condition, sizes, apart, seed=seed + i) for i in range(3)]
-    gains = [federate(c, SUMS).accuracy - federate(c, OFF).accuracy for c in cases]
-    assert np.mean(gains) > -1
+    for values, loss in (EXACT, 1), ({}, 3):  # blur's draws alone differ by points
+        runs = ([federate(c, how | values) for how in (SUMS, OFF)] for c in cases)
+        assert np.mean([on.accuracy - off.accuracy for on, off in runs]) > -loss
