@@ -179,8 +179,9 @@ def follow(words):
             config = flatten(tomllib.loads("\n".join(pairs.split())))
             assert config.keys() <= declared.keys()
             Job.from_run_config(declared | config).check()
-        case ["python", "-m", package, *_]:
-            assert (ROOT / "benchmarks" / package / "__main__.py").exists()
+        case ["python", "-m", module, *_]:
+            path = ROOT.joinpath("benchmarks", *module.split("."))
+            assert (path / "__main__.py").exists() or path.with_suffix(".py").exists()
         case ["python", script, *_]:
             assert (ROOT / script).exists()
         case [program, *_]:
