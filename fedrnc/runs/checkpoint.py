@@ -9,6 +9,7 @@ from fedrnc import storage
 from fedrnc.learning import backbones
 from fedrnc.maths import Records
 from fedrnc.runs.state import RunState
+from fedrnc.secure_sum.fixed_point import MASKED
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -38,6 +39,11 @@ class Checkpoint:
         self.state.history.clear()
         self.state.start_over()
         self.records.clear()
+
+    def drop_pending_sum(self) -> None:
+        """Forget a secure sum that has not been unmasked, and its masked total."""
+        self.state.pending.clear()
+        self.records.pop(MASKED, None)
 
     def save(self, folder: Path) -> None:
         """Replace the checkpoint atomically, under names that outlast upgrades."""

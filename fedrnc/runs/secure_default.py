@@ -3,7 +3,6 @@
 from fedrnc.base.errors import UserError
 from fedrnc.pki.identity import registered_names
 from fedrnc.runs.checkpoint import Checkpoint
-from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies.checks import against_secure_sums
 
@@ -41,9 +40,8 @@ def follow_secure_sum(checkpoint: Checkpoint, before: Settings, asked: bool) -> 
             )
         state.configure(_with(state.settings, secure_sum=was))
     elif was:
-        state.pending.clear()
+        checkpoint.drop_pending_sum()
         state.history.drop_pooled()
-        checkpoint.records.pop(MASKED, None)
 
 
 def _with(settings: Settings, *, secure_sum: bool | None) -> Settings:

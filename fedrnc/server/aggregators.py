@@ -99,8 +99,10 @@ class Plain(Aggregator):
     def _requests(self, attempt: Attempt, weights: ArrayRecord) -> Iterator[Message]:
         shared, addressed = self._shared(attempt, weights), attempt.plan.phase.addressed
         for site in attempt.asked.values():
-            with seeded_for(self.state.settings, "server", self.state.step):
-                own = addressed(self.records, site) if addressed else {}
+            own: Records = {}
+            if addressed:
+                with seeded_for(self.state.settings, "server", self.state.step):
+                    own = addressed(self.records, site)
             yield self._request(attempt, site, shared | wire.array_records(own))
 
     def _add_up(self, attempt: Attempt, replies: Iterable[Message]) -> None:
@@ -121,7 +123,7 @@ class Secure(Aggregator):
         self, checkpoint: Checkpoint, roster: Roster, save: Callable[[], None]
     ) -> None:
         super().__init__(checkpoint, roster)
-        self.save = save
+        self.checkpoint, self.save = checkpoint, save
         self.noisy = not budget_of(self.state).may_repeat  # each site adds a part
         self.coordinator = Coordinator(roster.cards, needs_all=self.noisy)
 
@@ -142,8 +144,7 @@ class Secure(Aggregator):
         self._unmask(attempt, pending.unmasking, upcoming)
 
     def abandon(self) -> None:
-        self.state.pending.clear()
-        self.records.pop(MASKED, None)
+        self.checkpoint.drop_pending_sum()
 
     def _masked_exchange(self, attempt: Attempt, dealt: Dealt) -> Exchange:
         """Make the exchange that asks for masked replies, and adds them up.

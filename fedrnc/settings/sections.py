@@ -302,11 +302,6 @@ class Privacy(Section):
     delta: Delta = DELTA
     blur: bool = True
 
-    @property
-    def hides(self) -> bool:
-        """Whether the server is denied a site's exact records and counts."""
-        return bool(self.secure_sum or self.epsilon)
-
 
 class Simulation(Section):
     workers: PositiveInt | None = None
