@@ -16,7 +16,15 @@ from fedrnc.review.session import ReviewSession
 from fedrnc.review.verdicts import StoredSite, Verdict
 from fedrnc.storage import write_atomically
 
-COLUMNS = ("file", "task", "given label", "suggested label", "score", "status")
+COLUMNS = (
+    "file",
+    "task",
+    "given label",
+    "suggested label",
+    "score",
+    "status",
+    "cluster",
+)
 DUPLICATES = ("set", "kind", "agreement", "file", "labelled as")
 MOST_ON_PAGE = 10_000
 EXAMPLES, EXAMPLE_SIDE = 3000, 128  # over all classes
@@ -80,7 +88,8 @@ def _side(cards: int) -> int:
 
 def _cells(v: Verdict) -> list[str]:
     score = "" if math.isnan(v.score) else f"{v.score:.4f}"
-    return [v.file, v.task, *map(kept_as_text, (v.given, v.suggested)), score, v.status]
+    labels = map(kept_as_text, (v.given, v.suggested))
+    return [v.file, v.task, *labels, score, v.status, str(v.cluster or "")]
 
 
 def _duplicates(sets: list[Copies]) -> Iterator[list[str]]:

@@ -12,6 +12,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import loose
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.review.candidates import Candidate, candidates
 from fedrnc.settings.naming import Naming
 from fedrnc.site.folder.gone import emptied
 from fedrnc.site.store.decisions import Files
@@ -41,11 +42,21 @@ class Verdict:
     suggested: str
     score: float
     status: Status
+    cluster: int | None = None  # the number of the candidate that it belongs to
 
     @property
     def doubted(self) -> bool:
         """Whether the label is waiting for a person's decision."""
         return self.status in (Status.SUSPECT, Status.UNKNOWN, Status.LOOK)
+
+    def within(self, candidate: Candidate) -> "Verdict":
+        """The verdict as a member of a candidate. No label fits a scattered one."""
+        if self.status in (Status.EXCLUDED, Status.PENDING):
+            return self
+        member = replace(self, cluster=candidate.number)
+        if candidate.scattered:
+            return replace(member, suggested="", status=Status.UNKNOWN)
+        return member
 
     def urgency(self) -> tuple[bool, bool, float]:
         """A sort key that puts the most suspect first."""
@@ -91,6 +102,10 @@ class StoredSite:
                 classes[given] = name
         return classes
 
+    def candidates(self) -> list[Candidate]:
+        """The candidates for an unnamed class that it has images of, best first."""
+        return candidates(self.state)
+
     def judged(self) -> list[Verdict]:
         """The model's verdict on each sample, whatever a person has decided."""
         ledger, classes, key = self.state.ledger, self.classes, cache(self.naming.key)
@@ -116,7 +131,8 @@ class StoredSite:
             verdicts.append(
                 Verdict(row, sample.file, sample.task, name, suggested, score, status)
             )
-        return verdicts
+        members = {row: one for one in self.candidates() for row in one.rows}
+        return [v.within(members[v.row]) if v.row in members else v for v in verdicts]
 
     def verdicts(self) -> list[Verdict]:
         """List every sample's verdict, with people's decisions, most suspect first."""

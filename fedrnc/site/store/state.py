@@ -11,6 +11,7 @@ from fedrnc import storage
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary, TaskInfo
+from fedrnc.site.store.clusters import CLUSTERS, Clusters
 from fedrnc.site.store.ledger import Ledger
 from fedrnc.site.store.samples import Sample, packed, successors, unpacked
 
@@ -115,6 +116,10 @@ class SiteState:
             if before[row].given == now[place].given
         ]
         rows, places = np.array(pairs, int).reshape(-1, 2).T
+        if CLUSTERS in last.stored:
+            self.stored[CLUSTERS] = vars(
+                Clusters.among(last.stored).moved(rows, places)
+            )
         index = {name: i for i, name in enumerate(self.header.classes)}
         # One more entry, so that NO_CLASS finds itself.
         table = np.array(
