@@ -1,19 +1,17 @@
 """What `fedrnc review`, `decide` and `labels` print."""
 
 import logging
-import os
 import sys
-import webbrowser
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from fedrnc.base.names import abridged, printable
+from fedrnc.cli.browser import open_privately
 from fedrnc.review.decisions import take_decisions
 from fedrnc.review.labels import write_labels
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import Status, StoredSite
-from fedrnc.storage import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -39,24 +37,9 @@ def serve(state: Path, data: Path | None, port: int) -> None:
     address, server, connection = listening(review, port)
     print(f"Open {address}\nEach decision is saved at once. Ctrl-C ends.", flush=True)
     if sys.stdout.isatty():
-        _open_privately(address, review.session.site.folders.run)
+        open_privately(address, review.session.site.folders.run / "open-review.html")
     with suppress(KeyboardInterrupt):
         server.run([connection])
-
-
-def _open_privately(address: str, folder: Path) -> None:
-    """Open the review in a browser, without showing its address to other users.
-
-    Other users can read a browser's command line, so the token goes by a file.
-    """
-    page = f'<meta http-equiv="refresh" content="0; url={address}">'
-    write_atomically(folder / "open-review.html", page.encode(), private=True)
-    if (
-        sys.platform == "darwin"
-        or os.environ.get("DISPLAY")
-        or os.environ.get("WAYLAND_DISPLAY")
-    ):
-        webbrowser.open((folder / "open-review.html").as_uri())
 
 
 def _note_if_moved(site: StoredSite) -> None:

@@ -1,35 +1,20 @@
 """`fedrnc review --serve`: the page on loopback, which saves each decision."""
 
-import hmac
-import re
-import secrets
-import socket
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any
 
-import uvicorn
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from fedrnc.base.errors import UserError, describe
+from fedrnc.base import loopback
 from fedrnc.review.new_decisions import NewDecision, store_decisions, user_name
 from fedrnc.review.pictures import jpeg
 from fedrnc.review.session import ReviewSession
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.store.state import STATE
 
-# At any port, since a tunnel may change it.
-LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
-MAX_BODY = 64 * 2**20
 EXAMPLES = 2000  # of each class
-HEADERS = {
-    "Referrer-Policy": "no-referrer",  # the token is in the address
-    "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
-    "Cross-Origin-Resource-Policy": "same-origin",
-}
 
 
 class Review:
@@ -63,25 +48,9 @@ class Review:
         return {(state, state.stat().st_mtime_ns) for state in states}
 
 
-def build_app(review: Review, token: str) -> FastAPI:
-    """Build the review's web app, all of which lies below `/TOKEN/`."""
-    app, routes = FastAPI(openapi_url=None), APIRouter()
-
-    @app.middleware("http")
-    async def guard(
-        request: Request, handle: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        if refusal := _refusal(request, token):
-            return JSONResponse({"detail": refusal[1]}, refusal[0], HEADERS)
-        try:
-            response = await handle(request)
-        except UserError as error:
-            response = JSONResponse({"detail": describe(error)}, 400)
-        except OSError as error:
-            response = JSONResponse({"detail": describe(error)}, 503)
-        response.headers.update(HEADERS)
-        response.headers.setdefault("Cache-Control", "no-store")
-        return response
+def routes_of(review: Review) -> APIRouter:
+    """Make the review's page, and what that page asks for."""
+    routes = APIRouter()
 
     @routes.get("/")
     def page() -> HTMLResponse:
@@ -115,34 +84,9 @@ def build_app(review: Review, token: str) -> FastAPI:
             }
         return JSONResponse(answer)
 
-    app.include_router(routes, prefix=f"/{token}")
-    return app
+    return routes
 
 
-def _refusal(request: Request, token: str) -> tuple[int, str] | None:
-    headers, first = (
-        request.headers,
-        request.scope["path"].lstrip("/").partition("/")[0],
-    )
-    if not LOOPBACK.fullmatch(host := headers.get("host", "")):
-        return 403, "open this page as 127.0.0.1 or localhost"
-    reads = request.method in ("GET", "HEAD")
-    if headers.get("origin", f"http://{host}" if reads else "") != f"http://{host}":
-        return 403, "another page may not use the review"
-    if not hmac.compare_digest(first.encode(errors="replace"), token.encode()):
-        return 403, "open the whole address that `fedrnc review --serve` printed"
-    if not reads and int(headers.get("content-length", MAX_BODY + 1)) > MAX_BODY:
-        return 413, f"a request may have {MAX_BODY >> 20} MB"
-    return None
-
-
-def listening(review: Review, port: int) -> tuple[str, uvicorn.Server, socket.socket]:
+def listening(review: Review, port: int) -> loopback.Listening:
     """Bind a port, or any for 0, and return the address, the server and its socket."""
-    try:
-        connection = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise UserError(f"--port: {port} cannot be used; choose another") from error
-    token = secrets.token_urlsafe(24)
-    config = uvicorn.Config(build_app(review, token), log_level="warning", ws="none")
-    address = f"http://127.0.0.1:{connection.getsockname()[1]}/{token}/"
-    return address, uvicorn.Server(config), connection
+    return loopback.listening(routes_of(review), port)
