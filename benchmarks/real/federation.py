@@ -40,6 +40,8 @@ class Outcome:
     exchanges: int
     named: list[int]  # the sites whose labels the run warns of
     records: Records  # the server's, at the end
+    sites: list[Site]
+    unseen: Array  # each class's probability, from a model that did not train on it
 
 
 def balanced_accuracy(truth: Array, predicted: Array) -> float:
@@ -98,10 +100,12 @@ def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> 
 
     model = sites[0].model(final_weights(records))
     suggested, score = np.zeros(len(case.given), int), np.zeros(len(case.given))
+    unseen = np.zeros((len(case.given), len(order.classes)), "f4")
     for site, rows in zip(sites, places, strict=True):
         site.received = records
         probabilities = softmax(training.logits(model, case.inputs[rows]), axis=1)
         enter_verdicts(site, method, np.arange(len(rows)), probabilities)
+        unseen[rows] = method.out_of_sample(site, np.arange(len(rows)), probabilities)
         suggested[rows], score[rows] = site.ledger.suggested, site.ledger.score
     named = [
         int(name)
@@ -110,7 +114,7 @@ def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> 
     ]
     predicted = training.logits(model, case.test_inputs).argmax(axis=1)
     accuracy = balanced_accuracy(case.test_truth, predicted)
-    return Outcome(accuracy, suggested, score, exchanges, named, records)
+    return Outcome(accuracy, suggested, score, exchanges, named, records, sites, unseen)
 
 
 def _order(case: Case, values: Values) -> TrainRequest:

@@ -75,6 +75,14 @@ class Method(ABC):
         in_use = ledger.held[rows] & (ledger.label[rows] != given)
         return np.where(in_use, ledger.label[rows], suggested), score
 
+    def out_of_sample(self, site: Site, rows: Array, probabilities: Array) -> Array:
+        """Return probabilities for each row, from a model that never saw its group.
+
+        `probabilities` is the final model's. It and the result are (rows, classes), for
+        `rows`, (rows,). A row is NaN if there is no such model.
+        """
+        return np.where(site.ledger.held_out[rows, None], probabilities, np.nan)
+
 
 class Learner(Method):
     """A method that trains on the trusted samples, and owns their memory."""

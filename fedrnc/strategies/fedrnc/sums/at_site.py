@@ -168,6 +168,7 @@ def _judged(site: Site, options: SumsOptions) -> tuple[Records, Records]:
         prior, evidence, own["given"], options.confidence
     )
     own |= {"prior": prior, "soft": soft, "verdicts": found, "usual": fit["usual"]}
+    own["evidence"] = evidence
     site.ledger.enter(
         own["rows"], np.where(found == NO_CLASS, NO_CLASS, own["classes"][found])
     )

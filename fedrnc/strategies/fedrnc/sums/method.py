@@ -12,7 +12,7 @@ import numpy as np
 from fedrnc.maths import Array
 from fedrnc.maths.head import NEVER
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.strategies.fedrnc.sums import at_server, at_site, sums, verdicts
+from fedrnc.strategies.fedrnc.sums import at_server, at_site, sums, testing, verdicts
 from fedrnc.strategies.fedrnc.sums.at_server import Stage
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 from fedrnc.strategies.fedrnc.sums.options import SumsOptions
@@ -165,6 +165,12 @@ class FedRNCSums(Learner):
 
     def remember(self, site: Site, size: int) -> Array:
         return site.ledger.clean[:0]
+
+    def out_of_sample(self, site: Site, rows: Array, probabilities: Array) -> Array:
+        """Return what each sample's fold's head says, or else the final model."""
+        if self.private:
+            return super().out_of_sample(site, rows, probabilities)
+        return testing.out_of_sample(site, rows, probabilities)
 
     def judge(
         self, site: Site, rows: Array, probabilities: Array
