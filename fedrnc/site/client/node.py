@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,7 @@ from fedrnc.settings.sections import Settings
 from fedrnc.site.client.sources import Source, source_at
 from fedrnc.site.control.budget import Budget, Release, charge
 from fedrnc.site.control.policy import Policy
+from fedrnc.site.folder import stamps
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.state import STATE, SiteState
 
@@ -176,8 +177,10 @@ class Node:
     def _describe(self, request: JoinRequest) -> JoinReply:
         if self.name in request.settings.federation.forgotten:
             return JoinReply(name=self.name, tasks=[])
+        noted = stamps.reading(self.data, self.folders.shared)
         try:
-            return self.source.describe(request)
+            with nullcontext() if self.simulated else noted:
+                return self.source.describe(request)
         except (UserError, OSError, SiteError) as error:
             log.error("FedRNC cannot use the site's data: %s", error.__cause__ or error)
             return JoinReply(

@@ -22,6 +22,7 @@ blur = true                               # false allows exact sums of features
 rebuild-images = false                    # true allows the method glfc
 generators = false                        # true allows target, fedcbc and af-fcl
 share-model = false                       # true allows fedrn to pass its model on
+tell-changes = true                       # false hides when its files or labels change
 # min-peers = 4                           # by default 2, or 1 in a federation of two
 # methods = ["fedrnc-sums"]               # by default, any that is built in or approved
 # backbones = ["facebook/dinov2-small"]   # by default, that one and the built-in ones
@@ -46,6 +47,7 @@ class Policy(Section):
     rebuild_images: bool = False
     generators: bool = False
     share_model: bool = False
+    tell_changes: bool = True
 
     @field_validator("methods", "backbones", "columns", mode="before")
     @classmethod
