@@ -107,6 +107,8 @@ def _site(report: Report, root: Path) -> Iterator[str]:
     for task, counts in report["tasks"].items():
         yield f"Task {task}: {sum(counts.values()):,} images, {len(counts)} classes"
         yield from (f"{count:>9,}  {name}" for name, count in counts.items())
+    if report["unlabelled"]:
+        yield f"Unlabelled: {report['unlabelled']:,} images, which get a proposed label"
     if (groups := report["groups"])["count"]:
         yield f"{groups['images']:,} images are in {groups['count']:,} groups."
     yield from _problems(report, root, "")
@@ -115,7 +117,8 @@ def _site(report: Report, root: Path) -> Iterator[str]:
 def _sites(report: Report, folder: Path) -> Iterator[str]:
     for name, site in report["sites"].items():
         images = sum(sum(counts.values()) for counts in site["tasks"].values())
-        yield f"Site {name}: {images:,} images in {len(site['tasks'])} task(s)"
+        more = f", and {site['unlabelled']:,} unlabelled" if site["unlabelled"] else ""
+        yield f"Site {name}: {images:,} images in {len(site['tasks'])} task(s){more}"
         yield from _problems(site, site_folder(folder, name), f"{name}: ")
     widths = {site: max(len(site), 7) + 2 for site in report["sites"]}
     yield "".join(f"{site:>{width}}" for site, width in widths.items())

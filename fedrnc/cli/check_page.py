@@ -64,6 +64,9 @@ the site.</p>
 {% for name, count, pictures in site.classes %}<section class="class">
 <h3>{{ name }} <small>{{ "{:,}".format(count) }} image(s)</small></h3>
 {{ row(pictures) }}</section>{% endfor %}
+{% if site.report.unlabelled %}<section class="unlabelled">
+<h2>Unlabelled <small>{{ "{:,}".format(site.report.unlabelled) }} image(s)</small></h2>
+{{ row(site.unlabelled) }}</section>{% endif %}
 <h2>Left out{{ ": nothing" if not site.left_out }}</h2>
 {% for reason, lines, pictures in site.left_out %}<section class="left-out">
 <h3>{{ reason }} <small>{{ "{:,}".format(lines | length) }}</small></h3>
@@ -117,6 +120,7 @@ def _site(
             (name, len(classes[name]), _pictures(cache, classes[name], most, square))
             for name in sorted(classes, key=natural)
         ],
+        "unlabelled": _pictures(cache, [*found.unlabelled], 2 * IN_A_ROW, square),
         "left_out": [
             (
                 kind[0][1],

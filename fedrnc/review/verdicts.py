@@ -25,6 +25,7 @@ class Status(StrEnum):
     SUSPECT = "suspect"
     UNKNOWN = "no known class"
     LOOK = "worth a look"
+    UNLABELLED = "unlabelled"
     OK = "ok"
     DECIDED = "decided"
     EXCLUDED = "excluded"
@@ -33,7 +34,11 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
-    """Holds the review's line for one sample. A higher `score` is more suspect."""
+    """Holds the review's line for one sample. A higher `score` is more suspect.
+
+    An unlabelled sample's `given` is empty. Its `suggested` is the model's proposal, if
+    it has one, and its `score` the chance that this is wrong.
+    """
 
     row: int
     file: str
@@ -46,8 +51,9 @@ class Verdict:
 
     @property
     def doubted(self) -> bool:
-        """Whether the label is waiting for a person's decision."""
-        return self.status in (Status.SUSPECT, Status.UNKNOWN, Status.LOOK)
+        """Whether the sample is waiting for a person's decision."""
+        waiting = Status.SUSPECT, Status.UNKNOWN, Status.LOOK, Status.UNLABELLED
+        return self.status in waiting
 
     def within(self, candidate: Candidate) -> "Verdict":
         """The verdict as a member of a candidate. No label fits a scattered one."""
@@ -117,7 +123,12 @@ class StoredSite:
             if not sample.file:
                 continue
             name = renamed(sample.given)
-            if not name:
+            if not sample.given:
+                status = Status.UNLABELLED
+                if sample.decision is not None:  # the model has learned the decision
+                    index, score = NO_CLASS, math.nan
+                suggested = "" if index == NO_CLASS else classes[index]
+            elif not name:
                 name, suggested, status = sample.given, "", Status.EXCLUDED
             elif key(classes[given]) != key(name) or math.isnan(score):
                 suggested, status = "", Status.PENDING

@@ -224,7 +224,7 @@ def test_a_name_that_two_files_have_is_not_guessed(tmp_path):
     put(tmp_path / "1/labels.csv", TABLES["ids.csv"] + b"\nc/002.png,owl")
     labels, findings = look(tmp_path)
     assert labels == {name: RIGHT[name] for name in [*RIGHT][1:]}
-    assert "fits both '1/a/001.png' and '1/b/001.png'" in findings.warnings[0]
+    assert "fits both '1/a/001.png' and '1/b/001.png'" in str(findings.warnings)
 
 
 def test_a_linked_folder_is_read_and_a_broken_link_is_named(tmp_path):

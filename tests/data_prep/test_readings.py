@@ -562,7 +562,7 @@ def holds_when_written(root, found):
     description.save(root, found.proposal.description)
     again = read(root)[0]
     assert (again.findings.errors, again.tasks) == ([], found.tasks)
-    assert again.groups == found.groups
+    assert (again.groups, again.unlabelled) == (found.groups, found.unlabelled)
 
 
 @pytest.mark.parametrize("case", READ)
@@ -571,9 +571,8 @@ def test_a_clear_folder_needs_no_description(tmp_path, case):
     lay(tmp_path, files)
     found, result = read(tmp_path)
     assert result == ([], counts, groups)
-    assert (
-        found.labels.keys() | found.findings.skipped >= Listing(tmp_path).images.keys()
-    )
+    accounted = found.labels | found.unlabelled | found.findings.skipped
+    assert accounted.keys() >= Listing(tmp_path).images.keys()
     holds_when_written(tmp_path, found)
 
 

@@ -83,6 +83,7 @@ def _of_site(found: Survey, naming: Naming) -> Report:
             task: {name: count[name] for name in sorted(count, key=natural)}
             for task, count in counts.items()
         },
+        "unlabelled": len(found.unlabelled),
         "errors": found.findings.errors,
         "warnings": found.findings.warnings + duplicates.warnings_on(sets),
         "skipped": found.findings.skipped,

@@ -16,6 +16,7 @@ NO_VALUE = re.compile(
     r"NA|<NA>|NaN|nan|[-?]+|\[\s*\]|#[A-Z][A-Z/0]+[!?]?|(?i:n/a|null)"
 )
 UNLABELLED = re.compile(r"(?i)no[ _-]?label|unlabell?ed")
+NO_LABEL = "it has no label"
 IF_A_CLASS = "; if that is a class, name it in classes.rename"
 BETWEEN_WORDS = r"(?<=[^\W\d_])[ _-](?=[^\W\d_])"
 LISTED = re.compile(r"""(?:\{"choices": *)?\[(.*)\]\}?""")
@@ -31,7 +32,8 @@ def read_names(
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The class that each label means, and why the other labels name none.
 
-    `folders` are those of the labels that are the names of folders.
+    `folders` are those of the labels that are the names of folders. The reason for a
+    mere gap starts with NO_LABEL.
     """
     names = {
         label: tidy(label) if tidy(label) in known else _plain(label)
@@ -43,9 +45,9 @@ def read_names(
         # Somebody has chosen a folder's name. A table's cell may be a program's.
         in_table = name not in meant and label not in folders
         if not name or (name not in meant and UNLABELLED.fullmatch(name)):
-            problems[label] = "it has no label"
+            problems[label] = NO_LABEL
         elif in_table and NO_VALUE.fullmatch(name):
-            problems[label] = f"it has no label, but {name!r}{IF_A_CLASS}"
+            problems[label] = f"{NO_LABEL}, but {name!r}{IF_A_CLASS}"
         elif in_table and _is_several(name, classes):
             problems[label] = f"it has several labels, {name!r}{IF_A_CLASS}"
     names = {label: name for label, name in names.items() if label not in problems}

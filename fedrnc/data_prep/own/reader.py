@@ -25,7 +25,6 @@ Labels = dict[str, str]  # by file, as a path from the site's folder
 Tasks = dict[str, Labels]
 ONLY_TASK = "1"
 FOR_TESTING = "it is for testing, and is not trained on; data.test takes class folders"
-UNLABELLED = "it has no label"
 UNLISTED = "no table gives it a label"
 STRAY = "it is not in a class's folder"
 ASIDE = {
@@ -42,10 +41,11 @@ NO_GROUP = ("", "-1", "none", "unknown")
 class Reading:
     """What a description makes of a site's files.
 
-    Every file is in a task, is a table in use, or is among the skipped.
+    Every file is in a task, is `unlabelled`, is a table in use, or is skipped.
     """
 
     tasks: Tasks = field(default_factory=dict)
+    unlabelled: list[str] = field(default_factory=list)  # by no table and no folder
     groups: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     by_path: set[str] = field(default_factory=set)  # the files that no table labels
     aside: dict[str, str] = field(default_factory=dict)  # why, by file
@@ -85,6 +85,7 @@ def read(
     unlabelled = Patterns(description.unlabelled)
     no_labels = {*map(loose, description.unlabelled)}
     tasks: Tasks = defaultdict(dict)
+    beside_listed = {*map(words.folder, listed)}
     for file in (file for file in listing.files if file not in used):
         waits = file in unlabelled
         fields = {} if waits else layouts.match(file) or {}
@@ -96,10 +97,18 @@ def read(
         if not labels and "class" in fields:
             labels = {task: fields["class"]}
             reading.by_path.add(file)
-        if file in aside or not labels:
-            stray = UNLISTED if labelled else UNLABELLED if waits else STRAY
-            reading.findings.skip(file, aside.get(file, stray))
+        why = aside.get(file, "")
+        if not (why or labels):
+            why = UNLISTED if labelled else STRAY
+            if file in listing.images and (
+                waits or words.folder(file) in beside_listed
+            ):
+                why = _fault(listing, file, [file]) if labelled else ""
+        if why:
+            reading.findings.skip(file, why)
             continue
+        if not labels:
+            reading.unlabelled.append(file)
         for task, label in labels.items():
             tasks[task][file] = "" if no_labels and loose(label) in no_labels else label
         if group := (grouping.match(file) or fields).get("group"):

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import composed, flaw_in_site_name
+from fedrnc.base.names import composed, flaw_in_site_name, natural
 from fedrnc.data_prep.own import description
-from fedrnc.data_prep.own.class_names import read_names
+from fedrnc.data_prep.own.class_names import NO_LABEL, UNLABELLED, read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer, Picture
 from fedrnc.data_prep.own.listing import Listing
 from fedrnc.data_prep.own.proposer import Ask, Proposal, propose
-from fedrnc.data_prep.own.reader import Labels, Tasks
+from fedrnc.data_prep.own.reader import ONLY_TASK, Labels, Tasks
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
 from fedrnc.data_prep.readers.findings import Findings, by_kind
 from fedrnc.data_prep.readers.folders import entries
@@ -29,6 +29,7 @@ class Survey:
     tasks: Tasks = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
     proposal: Proposal | None = None  # unless the folder or its description is faulty
+    unlabelled: dict[str, str] = field(default_factory=dict)  # each file's task
 
     @property
     def groups(self) -> dict[str, set[str]]:
@@ -78,7 +79,9 @@ def survey(
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
     try:
-        proposal = _proposed(root, data := settings.data, begun, learned or {}, ask)
+        meant = [*known, *(old for old, _ in settings.classes.rename)]
+        data = settings.data
+        proposal = _proposed(root, data, meant, begun, learned or {}, ask)
     except UserError as error:
         return Survey(Findings(errors=[str(error)]))
     if proposal.question:
@@ -90,6 +93,10 @@ def survey(
     folders = {label for f, label in reading.labels.items() if f in reading.by_path}
     known = {*known, *proposal.description.keep}
     names, problems = read_names(written, folders, known, Naming(settings), findings)
+    gaps = _gaps(reading.unlabelled, tasks, problems)
+    for file in [file for file in gaps if _storable(file) != file]:
+        findings.skip(_storable(file), "its name is not UTF-8")
+        del gaps[file]
     tasks = {
         # The name finds the folder again, so only what cannot be stored is replaced.
         _storable(task): _usable(labels, names, problems, findings)
@@ -100,7 +107,7 @@ def survey(
     if excess or (findings.errors and cache):
         return Survey(findings)
 
-    files = [*Survey(findings, tasks).labels]
+    files = [*Survey(findings, tasks).labels | gaps]
     pictures, problems = ImageCache(cache, root, data.frame).scan(files, offer)
     findings.skipped = problems | findings.skipped
     findings.remark_on({file: one.notes.splitlines() for file, one in pictures.items()})
@@ -108,9 +115,14 @@ def survey(
     for name, labels in tasks.items():
         if usable := {f: label for f, label in labels.items() if f in pictures}:
             found.tasks[name] = usable
-        elif name not in begun:
+        elif name not in begun and name not in {task for task, _ in gaps.values()}:
             findings.skip(f"task {name}", "it has no usable image")
     used = found.labels
+    first = next(iter(found.tasks), ONLY_TASK)
+    for file, (task, why) in gaps.items():
+        if file in pictures and file not in used:
+            found.unlabelled[file] = task if task in found.tasks else first
+            findings.remarks.append((file, why))
     if lost := [f for f in learned or () if f in findings.skipped and f not in used]:
         findings.notices.append(
             f"this run had learned from {len(lost):,} file(s) that are now left out, "
@@ -121,7 +133,7 @@ def survey(
         findings.notices.append(
             "nearly every image has a class of its own; check the labels"
         )
-    if not (found.tasks or begun or findings.errors):
+    if not (found.tasks or found.unlabelled or begun or findings.errors):
         most = max(by_kind(findings.skipped.items()), key=len, default=[])
         cause = "".join(f" ({what}: {why})" for what, why in most[:1])
         findings.errors.append(
@@ -132,13 +144,20 @@ def survey(
 
 
 def _proposed(
-    root: Path, data: Data, begun: Collection[str], learned: Labels, ask: Ask | None
+    root: Path,
+    data: Data,
+    meant: list[str],
+    begun: Collection[str],
+    learned: Labels,
+    ask: Ask | None,
 ) -> Proposal:
     """Propose how to read a folder, from its description and the run's settings.
 
-    The site's own description outranks the run's settings.
+    The site's own description outranks the run's settings. The names that are `meant`
+    are classes, whatever they say.
     """
     given = description.load(root)
+    given = given.with_keys({"keep": [*filter(UNLABELLED.fullmatch, meant)]})
     if data.file_column and not given.file:
         given = given.with_keys({"file": data.file_column})
     if data.label_column and given.label is None and not given.one_hot:
@@ -158,6 +177,19 @@ def _in_one_line(proposal: Proposal, root: Path) -> str:
     )
 
 
+def _gaps(
+    loose: list[str], tasks: Tasks, problems: dict[str, str]
+) -> dict[str, tuple[str, str]]:
+    """The files without a label, each with the task that it lies in, and a remark."""
+    gaps = {file: (file.partition("/")[0], NO_LABEL) for file in loose} | {
+        file: (task, problems[label])
+        for task, labels in tasks.items()
+        for file, label in labels.items()
+        if problems.get(label, "").startswith(NO_LABEL)
+    }
+    return {file: gaps[file] for file in sorted(gaps, key=natural)}
+
+
 def _usable(
     labels: Labels, names: dict[str, str], problems: dict[str, str], findings: Findings
 ) -> Labels:
@@ -165,10 +197,10 @@ def _usable(
     for file, label in labels.items():
         if _storable(file + label) != file + label:
             findings.skip(_storable(file), "its name or its label is not UTF-8")
-        elif label in problems:
-            findings.skip(file, problems[label])
-        else:
+        elif label in names:
             usable[file] = names[label]
+        elif not problems[label].startswith(NO_LABEL):
+            findings.skip(file, problems[label])
     return usable
 
 

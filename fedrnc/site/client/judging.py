@@ -47,6 +47,7 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
     tally = intervals.tally(
         labels, right, disputed, np.array(groups, int), site.classes
     )
+    live = live[~ledger.unlabelled[live]]
     habits = habits_of(site, method, live)
     return {
         "held_out": [tuple(row[:2]) for row in tally.tolist()],
@@ -63,6 +64,12 @@ def enter_verdicts(
 ) -> None:
     """Judge these rows, given the final model's probabilities, (rows, classes)."""
     ledger = site.ledger
+    if (bare := ledger.unlabelled[rows]).any():
+        proposals = method.propose(site, rows[bare], probabilities[bare])
+        ledger.suggested[rows[bare]], ledger.score[rows[bare]] = proposals
+        rows, probabilities = rows[~bare], probabilities[~bare]
+        if not len(rows):
+            return
     ledger.suggested[rows], ledger.score[rows] = method.judge(site, rows, probabilities)
     unsure = ledger.score[rows] >= (method.worth_a_look or np.inf)
     ledger.rival[rows] = rivals(probabilities, ledger.given[rows], unsure)

@@ -65,12 +65,14 @@ class Lifecycle(ABC):
         with failing_as(Problem.DATA):
             names, held_out = self.data.begin(task)
         given = self._indices(names)
-        rows = ledger.append(task, np.maximum(given, 0), held_out)
+        rows = ledger.append(task, given, held_out)
         self._apply_decisions()
-        # A class is not in the table if it is dropped, or decided away on every file.
-        ledger.given[rows[given < 0]] = ledger.label[rows[given < 0]]
-        if not ledger.decided[rows[given < 0]].all():
+        if (ledger.unlabelled[rows] & np.array([*map(bool, names)], bool)).any():
             raise SiteError(Problem.DATA)  # it changed after the server was told
+        # A decision stands in for a label that is missing, dropped or decided away.
+        others = rows[(given < 0) & ledger.decided[rows]]
+        ledger.given[others] = ledger.label[others] = ledger.label[others].clip(min=0)
+        ledger.held[others] = ~ledger.held_out[others]
         self._take_up(rows)
         self.site.seed("begin", task)
         self.method.begin_task(self.site, rows[ledger.held[rows]])

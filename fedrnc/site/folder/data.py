@@ -13,7 +13,10 @@ class SiteData(Protocol):
     """
 
     def begin(self, task: int) -> tuple[list[str], Array]:
-        """Take up the next task: its given labels, and which samples are held out."""
+        """Take up the next task: its given labels, and which samples are held out.
+
+        A label is empty if there is none, or if its class is dropped.
+        """
 
     def images(self, rows: Array) -> tuple[Array, Array]:
         """The images that still exist of these ascending rows, and which those are."""

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
@@ -35,9 +35,11 @@ def of_gone_tasks(before: list[Sample], now: list[Sample]) -> list[Sample]:
     A task whose files have mostly turned up elsewhere is renamed, and not gone. One
     that was kept stays so until some of its own files are back.
     """
-    moved, present = successors(before, now), {sample.task for sample in now}
-    sizes = Counter(sample.task for sample in before)
-    found = Counter(before[row].task for row in moved)
+    moved, telling = successors(before, now), _telling(before)
+    labelled = {sample.task for sample in before if sample.given}
+    present = {s.task for s in now if s.given or s.task not in labelled}
+    sizes = Counter(before[row].task for row in telling)
+    found = Counter(before[row].task for row in telling if row in moved)
     gone = {task for task in sizes.keys() - present if 2 * found[task] <= sizes[task]}
     gone |= {sample.task for sample in before if sample.kept} - {*found}
     return [
@@ -47,10 +49,19 @@ def of_gone_tasks(before: list[Sample], now: list[Sample]) -> list[Sample]:
     ]
 
 
-def emptied(root: Path, samples: Iterable[Sample]) -> set[str]:
+def emptied(root: Path, samples: Sequence[Sample]) -> set[str]:
     """Name the tasks, not kept, none of whose files is where it was. It is quick."""
     empty: dict[str, bool] = {}
-    for sample in samples:
+    for sample in (samples[row] for row in _telling(samples)):
         if sample.file and not sample.kept and empty.get(sample.task, True):
             empty[sample.task] = not (root / sample.file).is_file()
     return {task for task in empty if empty[task]}
+
+
+def _telling(samples: Sequence[Sample]) -> list[int]:
+    """The rows that tell whether their task is there: its labelled ones, if it has any.
+
+    Unlabelled images may lie on another disk than the task that they are counted in.
+    """
+    labelled = {sample.task for sample in samples if sample.given}
+    return [i for i, s in enumerate(samples) if s.given or s.task not in labelled]

@@ -79,5 +79,6 @@ class OwnData:
         return {
             row: names[sample.label]
             for row, sample in enumerate(self.samples)
-            if sample.decision is not None or not names[sample.label]
+            if sample.decision is not None
+            or not (names[sample.label] or sample.unlabelled)
         }

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedrnc.base.names import natural
 from fedrnc.data_prep.readers.findings import Findings
+from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import TaskInfo
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.plan import Plan, PlanOutline
@@ -62,21 +63,27 @@ class Incremental:
     def tasks(self, now: list[Sample], last: Plan | None, findings: Findings) -> Tasks:
         """Enter in the state what can change in place, and fill in the tasks to come.
 
-        A file with another label, or whose decision is withdrawn, is a new sample.
+        A file with another label, or whose decision is withdrawn, is a new sample. So
+        is an unlabelled one once a person has decided.
         """
         outline, state = self.outline, self.state
         if state is None:
-            outline.tasks = [*map(_described, tasks := _by_task(now))]
+            outline.tasks = [*map(_labelled, tasks := _by_task(now))]
             return tasks
         samples, header = state.samples, state.header
         changes, places = Changes.between(samples, now), successors(samples, now)
         begun = {s.task for s in samples} | {
-            now[place].task for place in places.values()
+            now[place].task for row, place in places.items() if samples[row].given
         }
         for row, place in [*places.items()]:
             old, new = samples[row], now[place]
             undecided = old.decision is not None and new.decision is None
-            if old.given != new.given or (undecided and not new.kept):
+            same = old.given == new.given and (old.given or old.label == new.label)
+            if (
+                not same
+                or old.unlabelled != new.unlabelled
+                or (undecided and not new.kept)
+            ):
                 del places[row]
                 continue
             if undecided:
@@ -96,8 +103,13 @@ class Incremental:
         others = [s for place, s in enumerate(now) if place not in taken and not s.kept]
         added = [sample for sample in others if sample.task in begun]
         tasks = _by_task([sample for sample in others if sample.task not in begun])
-        outline.tasks = [*header.tasks, *map(_described, tasks)]
+        outline.tasks = [*header.tasks, *map(_labelled, tasks)]
         if not (added or header.unlearned):
+            return tasks
+        if not (
+            header.unlearned or any(sample.given or sample.label for sample in added)
+        ):
+            _enter_without_labels(state, added, findings)
             return tasks
         if outline.most_tasks is not None and header.begun >= outline.most_tasks:
             findings.notices.append(
@@ -108,7 +120,7 @@ class Incremental:
             return tasks
         tasks[:1] = [[*added, *chain(*tasks[:1])]]
         decided = [sample for sample in state.samples if sample.decision]
-        outline.tasks[header.begun : header.begun + 1] = [_described(tasks[0], decided)]
+        outline.tasks[header.begun : header.begun + 1] = [_labelled(tasks[0], decided)]
         return tasks
 
 
@@ -124,6 +136,30 @@ def _by_task(samples: list[Sample]) -> Tasks:
 def _described(samples: list[Sample], also: list[Sample] | None = None) -> TaskInfo:
     names = {sample.label for sample in samples + (also or [])} - {""}
     return TaskInfo(classes=sorted(names, key=natural), samples=len(samples))
+
+
+def _labelled(samples: list[Sample], also: list[Sample] | None = None) -> TaskInfo:
+    """Describe a task without its unlabelled samples, of which nothing is sent."""
+    return _described([sample for sample in samples if not sample.unlabelled], also)
+
+
+def _enter_without_labels(
+    state: SiteState, samples: list[Sample], findings: Findings
+) -> None:
+    """Put samples without a label up for review, with no task of their own.
+
+    Its rounds would have nothing new to learn. In an open task, they wait.
+    """
+    if not state.header.open:
+        given = np.full(len(samples), NO_CLASS)
+        rows = state.ledger.append(state.header.begun - 1, given)
+        state.ledger.decided[rows] = [not sample.unlabelled for sample in samples]
+        state.samples += samples
+    if count := sum(sample.unlabelled for sample in samples):
+        findings.notices.append(
+            f"{count:,} new unlabelled image(s) get a proposed label once this method "
+            "has a further task to learn; `fedrnc predict` labels them now"
+        )
 
 
 def _withdraw_all_but(state: SiteState, rows: Collection[int]) -> None:

@@ -63,7 +63,7 @@ class FolderSnapshot:
             names,
             offer,
             keeps_pixels=not outline.refits,
-            learned={sample.file: sample.given for sample in before},
+            learned={sample.file: sample.given for sample in before if sample.given},
         )
         if begun and not root.is_dir():  # as good as empty
             found = Survey(Findings())
@@ -73,6 +73,10 @@ class FolderSnapshot:
             Sample(file, task, given, *found.pictures[file][:2])
             for task, labels in found.tasks.items()
             for file, given in labels.items()
+        ]
+        samples += [
+            Sample(file, task, "", *found.pictures[file][:2])
+            for file, task in found.unlabelled.items()
         ]
         samples += (gone := of_gone_tasks(before, samples))
         samples.sort(key=lambda sample: natural(sample.task))
@@ -143,15 +147,21 @@ class FolderSnapshot:
         for row, group in zip(rows, groups.tolist(), strict=True):
             if names.get(group) in earlier:  # a patient's new images join the others
                 sides.setdefault(row, earlier[names[group]])
+        # What came without a label is never chosen for the test, and is not learned
+        # from if its group is.
+        bare = np.array([not sample.given for sample in files], bool)
+        fixed = np.array([sides.get(row, -1) for row in rows], int)
+        fixed[[sample.unlabelled for sample in files]] = -1
         held = held_out(
             groups,
-            labels,
+            np.where(bare, -1, labels),
             np.array([int(sample.digest[:8], 16) / 2**32 for sample in files]),
-            np.array([sides.get(row, -1) for row in rows], int),
+            fixed,
             settings.hold_out,
             settings.min_samples,
         )
-        if names and settings.hold_out and not held.any():
+        held |= bare & (fixed < 0) & np.isin(groups, groups[held])
+        if names and settings.hold_out and not (held.any() or bare.all()):
             self.found.findings.notices.append(
                 "no image is held out, since each group is too large a part of its "
                 "class; raise data.hold-out, or give data.test"

@@ -20,6 +20,7 @@ class Ledger:
     Of these, the trusted ones make up the clean buffer, and the others the noisy one
     unless a person has excluded them.
     Methods change labels through `doubt` and `correct`, which yield to a person.
+    An unlabelled sample has NO_CLASS for its labels, and is neither held nor trusted.
     """
 
     task: Array = field(default_factory=_integers)
@@ -35,7 +36,7 @@ class Ledger:
     rival: Array = field(default_factory=_integers)  # a class worth a look, or NO_CLASS
 
     def append(self, task: int, given: Array, held_out: Array | bool = False) -> Array:
-        """Add a task's samples, all trusted, and return their rows.
+        """Add a task's samples, trusted if they have a label, and return their rows.
 
         `given` and the result are (samples,). `held_out` is a mask of (samples,), or
         one value for all.
@@ -45,9 +46,9 @@ class Ledger:
             "task": task,
             "given": given,
             "label": given,
-            "trusted": True,
+            "trusted": given != NO_CLASS,
             "decided": False,
-            "held": np.logical_not(held_out),
+            "held": np.logical_not(held_out) & (given != NO_CLASS),
             "buffered": False,
             "held_out": held_out,
             "suggested": given,
@@ -66,9 +67,10 @@ class Ledger:
     def correct(self, rows: Array, labels: Array) -> None:
         """Give samples new labels, and trust those.
 
-        `rows` and `labels` are both (rows,). A person's decision stands.
+        `rows` and `labels` are both (rows,). A person's decision stands, and only a
+        person labels an unlabelled sample.
         """
-        free = ~self.decided[rows]
+        free = ~self.decided[rows] & (self.given[rows] != NO_CLASS)
         self.label[rows[free]], self.trusted[rows[free]] = labels[free], True
 
     def enter(self, rows: Array, verdicts: Array) -> None:
@@ -99,6 +101,15 @@ class Ledger:
         self.label[rows] = self.given[rows]
 
     @property
+    def unlabelled(self) -> Array:
+        """The mask of the rows that have neither a given label nor a decision.
+
+        Those that are `held_out` are in a group with a test image: learn nothing there.
+        """
+        mask: Array = (self.given == NO_CLASS) & ~self.decided
+        return mask
+
+    @property
     def clean(self) -> Array:
         """The held and trusted rows, (rows,), in ascending order."""
         return np.flatnonzero(self.held & self.trusted)
@@ -110,7 +121,7 @@ class Ledger:
 
     def lost_classes(self) -> Array:
         """List the labels that stand on a tenth of their rows at most: (lost,)."""
-        rows = ~self.decided & ~self.held_out
+        rows = ~self.decided & ~self.held_out & ~self.unlabelled
         given, stands = (
             self.given[rows],
             (self.trusted & (self.label == self.given))[rows],
@@ -122,4 +133,4 @@ class Ledger:
 
     def labels_of(self, task: int) -> Array:
         """The distinct labels given in one of the site's tasks: (task's classes,)."""
-        return np.unique(self.given[self.task == task])
+        return np.setdiff1d(self.given[self.task == task], NO_CLASS)

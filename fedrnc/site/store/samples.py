@@ -16,7 +16,7 @@ class Sample(NamedTuple):
 
     file: str = ""  # its path from the site's folder; empty once it is withdrawn
     task: str = ""
-    given: str = ""
+    given: str = ""  # empty if it came without a label
     digest: str = ""  # of its bytes; empty if they are unknown
     key: str = ""  # of its pixels
     decision: str | None = None  # a person's label, or "" to leave the file out
@@ -27,8 +27,13 @@ class Sample(NamedTuple):
 
     @property
     def label(self) -> str:
-        """The label that people gave it, or "" if it is not to be used."""
+        """The label that people gave it, or "" if it has none or is left out."""
         return self.given if self.decision is None else self.decision
+
+    @property
+    def unlabelled(self) -> bool:
+        """Whether it still waits for its first label."""
+        return bool(self.file) and not self.given and self.decision is None
 
 
 _SAMPLES = TypeAdapter(list[Sample])

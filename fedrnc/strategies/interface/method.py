@@ -75,6 +75,15 @@ class Method(ABC):
         in_use = ledger.held[rows] & (ledger.label[rows] != given)
         return np.where(in_use, ledger.label[rows], suggested), score
 
+    def propose(
+        self, site: Site, rows: Array, probabilities: Array
+    ) -> tuple[Array, Array]:
+        """Return a class for each unlabelled sample, and the chance that it is wrong.
+
+        The arguments and the shapes are those of `judge`.
+        """
+        return probabilities.argmax(axis=1), 1 - probabilities.max(axis=1)
+
     def out_of_sample(self, site: Site, rows: Array, probabilities: Array) -> Array:
         """Return probabilities for each row, from a model that never saw its group.
 

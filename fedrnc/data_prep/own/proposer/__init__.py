@@ -71,7 +71,9 @@ def _completed(draft: Draft) -> Reading:
     layout.propose(draft)
     reading = read(draft.listing, draft.description, draft.begun)
     doubts.raise_any(draft, reading)
-    for file, why in (draft.unread | draft.findings.skipped).items():
+    skipped = draft.unread | draft.findings.skipped
+    reading.unlabelled = [file for file in reading.unlabelled if file not in skipped]
+    for file, why in skipped.items():
         for labels in reading.tasks.values():
             labels.pop(file, None)
         reading.findings.skip(file, why)

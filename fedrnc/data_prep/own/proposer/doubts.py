@@ -11,7 +11,13 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, clean, loose
 from fedrnc.data_prep.own import words
 from fedrnc.data_prep.own.patterns import Patterns, only
-from fedrnc.data_prep.own.proposer.draft import FEW, Choice, Draft, Question
+from fedrnc.data_prep.own.proposer.draft import (
+    FEW,
+    Choice,
+    Draft,
+    Question,
+    without_labels,
+)
 from fedrnc.data_prep.own.proposer.tables import class_folders
 from fedrnc.data_prep.own.reader import FOR_TESTING, Labels, Reading
 from fedrnc.data_prep.own.words import IDENTIFIER, PLACE, STORE, TEST, TRAIN, is_any
@@ -185,16 +191,18 @@ def _no_classes(draft: Draft, by_path: Labels, labels: Labels) -> None:
         return
     classes = sorted({name for name in by_path.values() if name not in draft.kept})
     stores = classes and all(is_any(name, STORE, TRAIN, TEST) for name in classes)
-    if stores or (draft.images and not labels):
-        files = [*by_path] or draft.images
-        choices = _by_names(files)
-        if choices:
-            raise Question("Do the images' names give their classes?", choices, files)
+    files = [*by_path] or [f for f in draft.images if f not in draft.waiting]
+    if files and (stores or not labels):
+        if choices := _by_names(files):
+            text = "Do the images' names give their classes?"
+            raise Question(text, [*choices, without_labels(files)], files)
         if stores:
-            raise UserError(
-                f"the images in {abridged(classes)} have no labels, since that is "
-                "hardly the name of a class; add a table of file and label, or class "
-                "folders"
+            raise Question(
+                f"Is it right that the images in {abridged(classes)} have no labels? "
+                "That is hardly the name of a class. If they have, add a table of file "
+                "and label, or class folders.",
+                [without_labels(files)],
+                files,
             )
     if classes and 2 * sum(is_any(c, PLACE, IDENTIFIER) for c in classes) > len(
         classes
@@ -202,7 +210,10 @@ def _no_classes(draft: Draft, by_path: Labels, labels: Labels) -> None:
         raise Question(
             f"Are {abridged(classes, 3)} classes? They are named like cameras, dates "
             "or patients. If they are not, add a table of file and label.",
-            [Choice("they are classes", {"images": draft.description.images})],
+            [
+                Choice("they are classes", {"images": draft.description.images}),
+                without_labels(by_path),
+            ],
             by_path,
         )
 
@@ -244,7 +255,7 @@ def _left_over(draft: Draft, reading: Reading, labels: Labels) -> None:
 
     A table may leave some images unlabelled. Other images need explaining.
     """
-    given, waiting = draft.given, Patterns(draft.given.unlabelled)
+    given, waiting = draft.given, draft.waiting
     left = [f for f in draft.images if f not in labels and f not in waiting]
     left = [file for file in left if file not in reading.aside]
     if len(left) <= FEW:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fedrnc.data_prep.own import words
 from fedrnc.data_prep.own.description import Description, Keys
 from fedrnc.data_prep.own.listing import Listing
 from fedrnc.data_prep.own.patterns import Patterns
@@ -53,6 +54,7 @@ class Draft:
         self.description = self.given
         self.aside = set_aside(self.listing, self.given)
         self.kept = Patterns(self.given.keep)
+        self.waiting = Patterns(self.given.unlabelled)  # or plainly named so
 
     def add(self, keys: Keys) -> None:
         """Take up what the folder shows beyond doubt."""
@@ -68,6 +70,14 @@ class Draft:
     def open(self, files: Iterable[str]) -> list[str]:
         """Select the files of which nothing has been said."""
         return [f for f in files if f not in self.aside and f not in self.kept]
+
+
+def without_labels(files: Iterable[str]) -> Choice:
+    """The answer that these files' top folders hold unlabelled images."""
+    parts = (file.partition("/") for file in files)
+    tops = {f"{top}/**" if rest else f"/*{words.suffix(top)}" for top, _, rest in parts}
+    patterns = sorted(tops) if len(tops) <= FEW else ["**"]
+    return Choice("they have no label yet", {"unlabelled": patterns}, doubtful=True)
 
 
 def spread(items: Sequence[str], most: int) -> Sequence[str]:

@@ -8,9 +8,16 @@ from typing import Self
 
 from fedrnc.base.names import abridged
 from fedrnc.data_prep.own import words
+from fedrnc.data_prep.own.class_names import UNLABELLED
 from fedrnc.data_prep.own.description import PATIENT_ID
 from fedrnc.data_prep.own.patterns import Patterns
-from fedrnc.data_prep.own.proposer.draft import FEW, Choice, Draft, Question
+from fedrnc.data_prep.own.proposer.draft import (
+    FEW,
+    Choice,
+    Draft,
+    Question,
+    without_labels,
+)
 from fedrnc.data_prep.own.proposer.tables import class_folders
 from fedrnc.data_prep.own.words import IDENTIFIER, PLACE, STORE, TASK, TRAIN
 
@@ -67,11 +74,11 @@ class Folder:
 
 def propose(draft: Draft) -> None:
     """Add the patterns for the images that no table is about."""
-    waiting = Patterns(draft.given.unlabelled)
+    _waiting_folders(draft)
     tops = {file.partition("/")[0] for file in draft.listed if "/" in file}
     if not draft.given.images:
         files = [f for f in draft.images if f.partition("/")[0] not in tops]
-        if files := [f for f in files if "/" in f and f not in waiting]:
+        if files := [f for f in files if "/" in f and f not in draft.waiting]:
             draft.add({"images": _patterns(files, beside_tables=bool(draft.listed))})
     layouts = draft.description.images
     if any("{class}" in one for one in layouts) and not (
@@ -82,6 +89,31 @@ def propose(draft: Draft) -> None:
         _groups_in_paths(draft)
     if draft.given.group is None:
         _groups_in_files(draft)
+
+
+def _waiting_folders(draft: Draft) -> None:
+    """Take a folder named `unlabelled` at its word, with all that is in it.
+
+    Ask about one such as `unsorted` if it holds folders, before those pass for classes.
+    """
+    files = [f for f in draft.open(draft.images) if f not in draft.listed]
+    folders = {words.folder(file) for file in files if file not in draft.waiting}
+    names = {name for folder in folders for name in folder.split("/")}
+    if plain := sorted(filter(UNLABELLED.fullmatch, names)):
+        draft.add({"unlabelled": plain})
+        draft.waiting = Patterns(draft.description.unlabelled)
+    outer = {n for f in folders if f not in draft.waiting for n in f.split("/")[:-1]}
+    for name in sorted(() if draft.given.images else outer):
+        if words.WAITING.fullmatch(name) and not STORE.fullmatch(name):
+            inside = [file for file in files if name in file.split("/")[:-1]]
+            raise Question(
+                f"Do the {len(inside):,} image(s) in {name!r} lack a label?",
+                [
+                    Choice("they have no label", {"unlabelled": [name]}),
+                    Choice("it is a folder like any other", {"keep": [name]}),
+                ],
+                inside,
+            )
 
 
 def _patterns(files: list[str], beside_tables: bool) -> list[str]:
@@ -170,6 +202,8 @@ def _levels(start: str, tasks: list[Names], files: list[str]) -> Question:
         if found:
             text = f"the classes are {abridged(found, 3)}; {meaning}"
             choices.append(Choice(text, {"images": layouts}, _are_ids([*found])))
+    if not start:
+        choices.append(without_labels(files))
     sites = "" if start else " If the first are sites, check them with --sites."
     return Question(
         f"Which folders are the classes: {abridged(upper, 3)}, or those in them, such "
