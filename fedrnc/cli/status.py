@@ -73,7 +73,7 @@ def _run_status(state: RunState, folder: Path) -> Status:
         "method": settings.method,
         "finished": done,
         "tasks": state.task,
-        "exchanges": len(state.history.rounds),
+        "exchanges": state.history.last_step,
         "classes": state.classes.names,
         "accuracy": sum(by_class) / len(by_class) if by_class else None,
         "interval": last and last.interval,

@@ -49,7 +49,7 @@ class HeldOut:
             misses.update({(a, b): count for a, b, count in pooled.confusions})
         for name, member in state.members.items():
             summary = member.summary
-            if summary.held_out and member.last_step == len(state.history.rounds):
+            if summary.held_out and member.last_step == state.history.last_step:
                 tally = np.hstack([summary.held_out, summary.spread])
                 counts += tally
                 misses.update({(a, b): count for a, b, count in summary.confusions})
@@ -134,7 +134,7 @@ def _absent(state: RunState) -> list[str]:
 
     Sites that were not drawn for this task are absent too.
     """
-    last, members = len(state.history.rounds), state.active()
+    last, members = state.history.last_step, state.active()
     return [name for name, m in members.items() if m.due and m.last_step != last]
 
 

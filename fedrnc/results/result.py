@@ -86,7 +86,7 @@ def build_result(
         "devices": Counter(
             str(one) for member in state.members.values() for one in member.hardware
         ),
-        "work": sum(one.work for one in state.history.rounds),
+        "work": state.history.work,
         "seconds": round(state.history.seconds, 1),
         "bytes_up": state.history.bytes_up,
         "bytes_down": state.history.bytes_down,

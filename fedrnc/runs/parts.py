@@ -18,6 +18,8 @@ from fedrnc.runs.log import Round, Score
 from fedrnc.secure_sum.messages import Unmasking
 from fedrnc.settings.values import Values
 
+KEPT_ROUNDS = 200  # of earlier fits, or a run that is kept up to date would grow
+
 
 class Part(BaseModel, frozen=True):
     """A part of a run's state. It refuses assignment, so only its methods change it."""
@@ -182,6 +184,23 @@ class History(Part, frozen=True):
     seconds: float = 0
     bytes_up: int = 0
     bytes_down: int = 0
+    dropped_work: int = 0  # of the rounds that are no longer listed
+
+    @property
+    def last_step(self) -> int:
+        """The number of rounds so far, listed or not."""
+        return self.rounds[-1].step if self.rounds else 0
+
+    @property
+    def work(self) -> int:
+        """The work of all rounds so far."""
+        return self.dropped_work + sum(one.work for one in self.rounds)
+
+    def drop_old_rounds(self) -> None:
+        """List only the latest rounds from now on."""
+        work = sum(one.work for one in self.rounds[:-KEPT_ROUNDS])
+        self._set(dropped_work=self.dropped_work + work)
+        self._set(rounds=self.rounds[-KEPT_ROUNDS:])
 
     def add_round(self, line: Round, pooled: Summary | None = None) -> None:
         """Log a round, with its sites' summed counts if it was a secure sum."""

@@ -61,7 +61,7 @@ class RunState(Part, frozen=True):
     @property
     def step(self) -> int:
         """The number of the round that comes next."""
-        return len(self.history.rounds) + 1
+        return self.history.last_step + 1
 
     @property
     def members(self) -> Mapping[str, Member]:
@@ -130,12 +130,12 @@ class RunState(Part, frozen=True):
             if self._tasks_left(members[name]):
                 task = members[name].advance()
                 self.classes.add(name, self.classes_of([task]), task.hidden, key)
-        self.position.open_task(len(self.history.rounds))
+        self.position.open_task(self.history.last_step)
 
     def reopen_last_task(self) -> None:
         """Run the last task's phases again, for a score that replaces its own."""
         self.history.keep_scores(self.task - 1)
-        self.position.open_task(len(self.history.rounds))
+        self.position.open_task(self.history.last_step)
 
     def start_over(self) -> None:
         """Move to where a new run on today's data would be, before its last task.
@@ -146,6 +146,7 @@ class RunState(Part, frozen=True):
         self.classes.clear()
         self.pending.clear()
         self.history.drop_pooled()
+        self.history.drop_old_rounds()
         self.history.keep_scores(max(self.tasks_left() - 1, 0))
         for _ in self.history.scores:
             self.begin_task()

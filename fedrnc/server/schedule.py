@@ -81,7 +81,7 @@ class Schedule:
 
     def _done(self) -> int:
         rounds = self.state.history.rounds
-        if len(rounds) == self.state.position.task_start:
+        if self.state.history.last_step == self.state.position.task_start:
             return 0
         return self._places[rounds[-1].phase, rounds[-1].round] + 1
 
