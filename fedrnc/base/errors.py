@@ -17,6 +17,18 @@ class WorkerLostError(UserError):
     """One of the processes that simulate the sites has died."""
 
 
+class RemovedError(UserError):
+    """This site is no longer in its federation, so starting it again is no use."""
+
+    STATUS = 3  # of the command, by which a service manager tells it from a crash
+
+    def __init__(self, site: str) -> None:
+        super().__init__(
+            f"The site {site} was removed from the federation, and stops. To come "
+            "back, it needs a new key from `fedrnc provision`."
+        )
+
+
 def describe(error: UserError | OSError) -> str:
     """Describe an error in the one line that a user gets."""
     if isinstance(error, UserError) or not error.strerror:

@@ -9,6 +9,7 @@ from fedrnc.base.names import composed
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.provision import provision as make_key_folders
+from fedrnc.deploy.provision import send_sites
 from fedrnc.pki import keys
 from fedrnc.pki.members import MEMBERS
 
@@ -38,6 +39,11 @@ def provision(
         members = folder / "ca" / MEMBERS
         print(f"For every site's key folder, lest the server hold it back: {members}")
     print(f"To keep safe, on no running machine: {folder / 'ca'}")
+
+
+def tell_server(folder: Path, server: str) -> None:
+    sites = send_sites(folder, server)
+    print(f"{server} now admits {', '.join(sites) or 'no site'}.")
 
 
 def keygen(folder: Path, site: str) -> None:

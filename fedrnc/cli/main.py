@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from fedrnc import __version__
-from fedrnc.base.errors import UserError, describe
+from fedrnc.base.errors import RemovedError, UserError, describe
 from fedrnc.protocol import events, progress
 from fedrnc.settings.values import PRESETS, absolute_paths, read_values
 
@@ -323,11 +323,17 @@ def provision(
         list[str] | None,
         typer.Option(metavar="NAME...", help="Sites to remove for good."),
     ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="HOST[:PORT]", help="A running server to tell at once."),
+    ] = None,
 ) -> None:
     """Make a deployment's certificates and keys. Run it again to change or renew."""
     from fedrnc.cli import deployment
 
     deployment.provision(folder, site or [], host or [], key or [], remove or [])
+    if server:
+        deployment.tell_server(folder, server)
 
 
 @app.command()
@@ -438,5 +444,8 @@ def main() -> None:
     try:
         with events.listening(progress.show):
             app(prog_name="fedrnc")
+    except RemovedError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.STATUS)
     except (UserError, OSError) as error:
         sys.exit(f"Error: {describe(error)}")

@@ -7,18 +7,22 @@ sites/NAME/    that site's key, name and policy, and the authority's certificate
 Each also has the authority's signed list of the sites.
 """
 
+import shlex
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fedrnc.base.errors import UserError
-from fedrnc.base.names import composed, did_you_mean, loose
+from fedrnc.base.names import abridged, composed, did_you_mean, loose, printable
+from fedrnc.deploy import calls
 from fedrnc.pki import certificates, keys
 from fedrnc.pki.certificates import ISSUED_DAYS, Key, PublicKey
 from fedrnc.pki.members import Members
+from fedrnc.pki.site_list import SiteList
 from fedrnc.site.control.policy import POLICY, TEMPLATE
 from fedrnc.storage import write_atomically
 
@@ -78,11 +82,40 @@ def provision(
         if keys.site_of(path) not in known:
             (folder / "sites" / path.stem / "node.key").unlink(missing_ok=True)
             path.unlink()
-    _write_members(folder, known, authority)
+    _write_members(folder, known, removed, authority)
     return hosts
 
 
-def _write_members(folder: Path, sites: dict[str, PublicKey], authority: Key) -> None:
+def send_sites(folder: Path, server: str) -> list[str]:
+    """Hand a running server the signed list of sites, and return their names."""
+    sites, server = SiteList.read(folder / "server"), calls.with_port(server)
+    try:
+        with closing(calls.Line(server, folder / "server")) as line:
+            answer = line.call(calls.ADMIT, sites, calls.Admission)
+    except calls.UnreachableError as error:
+        again = shlex.join(["fedrnc", "provision", str(folder), "--server", server])
+        raise UserError(
+            f"--server: {error}. The keys are made; copy {folder / 'server'} to the "
+            f"server, or try again with: {again}"
+        ) from error
+    if answer.status == "outdated":
+        raise UserError(
+            f"--server: it has a later list of sites than {folder}, which is an old "
+            "copy; use the latest"
+        )
+    if answer.status == "foreign":
+        raise UserError(f"--server: it does not take this list; check {folder}")
+    if answer.revoked:
+        raise UserError(
+            f"--server: the key of {printable(abridged(answer.revoked))} was once "
+            "removed; remove the site, and add it with a new key"
+        )
+    return [*sites.members.sites]
+
+
+def _write_members(
+    folder: Path, sites: dict[str, PublicKey], removed: list[str], authority: Key
+) -> None:
     """Sign a new list if the sites have changed, and put it into each key folder."""
     last = Members.load(folder / "ca")
     # By the clock, it outranks earlier lists even if `ca` came back from an old copy.
@@ -90,8 +123,8 @@ def _write_members(folder: Path, sites: dict[str, PublicKey], authority: Key) ->
     members = Members.issue(serial, sites, authority)
     if last and last.sites == members.sites:
         members = last
-    homes = [folder / "ca", folder / "server", *(folder / "sites" / n for n in sites)]
-    for home in filter(Path.is_dir, homes):
+    homes = (folder / "sites" / name for name in [*sites, *removed])
+    for home in filter(Path.is_dir, [folder / "ca", folder / "server", *homes]):
         members.save(home)
 
 

@@ -4,13 +4,16 @@ import logging
 import os
 import re
 import secrets
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.polling import poll
 from fedrnc.base.processes import is_listening, running_module
 from fedrnc.deploy import reminders
+from fedrnc.deploy.calls import with_port
+from fedrnc.deploy.check_ins import checking_in, refuse_if_removed
+from fedrnc.deploy.lookout import Lookout
 from fedrnc.flower.environment import quiet_environment
 from fedrnc.pki import expiry
 from fedrnc.pki.identity import site_key
@@ -35,7 +38,8 @@ def join(
 ) -> None:
     """Run until a signal stops the site. Any other end is a UserError."""
     keys, state = keys.resolve(), state.resolve()
-    server = server if re.search(r":[0-9]+$", server) else f"{server}:9092"
+    server = with_port(server)
+    refuse_if_removed(keys, state)
     config = node_config(keys, data, state, device, policy)
     if is_listening(port):
         raise UserError(
@@ -58,7 +62,9 @@ def join(
         "--host=127.0.0.1",
         f"--port={port}",
     ]
-    with suppress(KeyboardInterrupt):
+    policy = Path(config["policy"]) if "policy" in config else None
+    lookout = Lookout(data.resolve(), state, policy).start()
+    with checking_in(keys, server, state, lambda: lookout.changes):
         _serve(options, port, secret, state)
         raise UserError(why_stopped(keys, server))
 

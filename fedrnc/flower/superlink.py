@@ -1,7 +1,7 @@
-"""Run a SuperLink, and tell it which nodes to admit. Flower loads on first use."""
+"""Run a SuperLink, and tell Flower's command line where it is."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -19,13 +19,17 @@ START_SECONDS = 120
 
 @contextmanager
 def superlink(
-    options: list[str], port: int, environment: Mapping[str, str], log: IO[str]
+    options: list[str],
+    port: int,
+    environment: Mapping[str, str],
+    log: IO[str],
+    module: str = SUPERLINK,
 ) -> Iterator[Child]:
     """Run a SuperLink. Its control port can run code, so only this user may use it."""
     if is_listening(port):
         raise UserError(f"port {port} is in use; stop that program, or choose another")
     options = [*options, "--host=127.0.0.1", f"--port={port}"]
-    with running_module(SUPERLINK, options, environment, output=log) as process:
+    with running_module(module, options, environment, output=log) as process:
         for _ in poll(START_SECONDS, latest=0.1, now=clock().now):
             if is_listening(port) or process.poll() is not None:
                 break
@@ -50,30 +54,3 @@ def write_connection(
     connection = {"address": f"127.0.0.1:{port}", **security}
     config = tomli_w.dumps({"superlink": {"default": name, name: connection}})
     (flower_home / "config.toml").write_text(config, encoding="utf-8")
-
-
-def admit_only(keys: Iterable[Path], connection: str) -> dict[Path, int]:
-    """Register these public keys, unregister all others, and return the node ids.
-
-    A key that was once unregistered gets none. `flwr supernode ls` shows no keys.
-    """
-    from flwr.cli.flower_config import read_superlink_connection
-    from flwr.cli.supernode.register import try_load_public_key
-    from flwr.cli.utils import init_http_client_from_connection
-    from flwr.proto import control_pb2 as control
-
-    wanted, admitted = {try_load_public_key(path): path for path in keys}, {}
-    settings = read_superlink_connection(connection)
-    with closing(init_http_client_from_connection(settings)) as client:
-        for node in client.ListNodes(control.ListNodesRequest()).nodes_info:
-            path, node_id = wanted.pop(node.public_key, None), node.node_id
-            if node.status == "unregistered":
-                continue
-            if path:
-                admitted[path] = node_id
-            else:
-                client.UnregisterNode(control.UnregisterNodeRequest(node_id=node_id))
-        for key, path in wanted.items():
-            request = control.RegisterNodeRequest(public_key=key)
-            admitted[path] = client.RegisterNode(request).node_id
-    return admitted

@@ -11,6 +11,8 @@ from cryptography import x509
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged
 from fedrnc.pki import certificates
+from fedrnc.pki.keys import site_of
+from fedrnc.pki.members import Members
 
 NOTICE = timedelta(days=30)
 PROVISION = "run `fedrnc provision DIR` on the folder that holds ca/"
@@ -29,10 +31,12 @@ def at_server(folder: Path) -> list[Notice]:
         *_check("the authority's", certificates.read(folder / "ca.crt"), AT_SERVER),
         *_check("the server's", certificates.read(folder / "server.crt"), AT_SERVER),
     ]
+    members = Members.load(folder)  # a copy may have left a removed site's files
     expiring = [
-        key.stem
-        for key in sorted(folder.glob("sites/*.pub"))
-        if certificates.time_left(certificates.read(key.with_suffix(".crt"))) < NOTICE
+        file.stem
+        for file in sorted(folder.glob("sites/*.crt"))
+        if (not members or site_of(file) in members.sites)
+        and certificates.time_left(certificates.read(file)) < NOTICE
     ]
     if expiring:
         text = (

@@ -26,6 +26,7 @@ class Note(BaseModel, frozen=True):
 
     kind: Literal["status", "notice", "warning", "error", "done"]
     text: str
+    site: str | None = None  # of a warning: whose fault it tells
 
     def __str__(self) -> str:
         return self.text if self.kind == "status" else f"{self.kind}: {self.text}"
@@ -50,6 +51,17 @@ class Started(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         return f"running in {self.folder}"
+
+
+class Joined(BaseModel, frozen=True):
+    """A deployed site has joined the run."""
+
+    kind: Literal["joined"] = "joined"
+    site: str
+    device: str
+
+    def __str__(self) -> str:
+        return f"{self.site} has joined, on {self.device}"
 
 
 class RoundEnded(BaseModel, frozen=True):
@@ -103,7 +115,7 @@ class Finished(BaseModel, frozen=True):
         return "finished"
 
 
-Event = Note | Progress | Started | RoundEnded | CellEnded | Finished
+Event = Note | Progress | Started | Joined | RoundEnded | CellEnded | Finished
 Listener = Callable[[Event], None]
 _listeners: list[Listener] = []
 _EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="kind")])
@@ -135,9 +147,9 @@ def say(text: str) -> None:
     emit(Note(kind="status", text=text))
 
 
-def warn(text: str) -> None:
+def warn(text: str, site: str | None = None) -> None:
     """Tell whoever started the run of a problem that does not end it."""
-    emit(Note(kind="warning", text=text))
+    emit(Note(kind="warning", text=text, site=site))
 
 
 def event_in(line: str) -> Event | None:

@@ -29,6 +29,7 @@ from fedrnc.runs.data_kinds import data_kind_of
 from fedrnc.runs.forget import forget_sites, still_forgotten
 from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.runs.plugins import plugin_folders
+from fedrnc.runs.removals import follow_removals
 from fedrnc.runs.resume import (
     check_without,
     counts_clients,
@@ -238,6 +239,7 @@ class Job(BaseModel):
         before = state.settings
         state.configure(self._settings(stored, simulated))
         refuse_changes(stored, values_of(state.settings), simulated)
+        follow_removals(state, named="federation.without" in self.values)
         lifecycle_of(state).follow_settings(before)
         follow_secure_sum(checkpoint, before, "privacy.secure-sum" in self.values)
         state.position.readmit()

@@ -71,6 +71,7 @@ class Membership(Part, frozen=True):
     members: Mapping[str, Member] = {}
     recipe: Values = {}  # what the sites' shards say about the settings left open
     forgotten: Mapping[str, str] = {}  # the day on which each was removed
+    revoked: Sequence[str] = ()  # in federation.without only since their keys are gone
 
     def enter(self, site: JoinReply) -> None:
         """Add a site, or note the tasks that it has now."""
@@ -87,6 +88,10 @@ class Membership(Part, frozen=True):
     def mark_forgotten(self, names: Iterable[str], today: str) -> None:
         """Make these the forgotten sites. Those that were before keep their day."""
         self._set(forgotten={n: self.forgotten.get(n, today) for n in sorted(names)})
+
+    def mark_revoked(self, names: Iterable[str]) -> None:
+        """Make these the sites that are left out for want of a key."""
+        self._set(revoked=sorted(names))
 
     def restart(self) -> None:
         """Put every member before its first task."""

@@ -10,9 +10,9 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, natural
 from fedrnc.base.polling import poll
 from fedrnc.data_prep.own.survey import site_folders
-from fedrnc.pki.identity import registered
+from fedrnc.pki.identity import Register, registered
 from fedrnc.protocol import wire
-from fedrnc.protocol.events import say, warn
+from fedrnc.protocol.events import Joined, emit, say, warn
 from fedrnc.protocol.messages import (
     Hardware,
     JoinReply,
@@ -50,13 +50,22 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
                 return wire.read_header(reply, Runtime).simulated
             except NoAnswerError as reason:
                 if str(reasons.get(node)) != str(reason):
-                    warn(f"node {node} did not answer: {reason}")
+                    _warn_of(node, "did not answer", reason)
                 reasons[node] = reason
         if nodes and all(reasons[node].is_refusal for node in nodes):
             raise UserError(f"every site refuses the run: {reasons[nodes[0]]}")
     raise UserError(
         f"no node answered within {seconds:g} s; start the sites' SuperNodes"
     )
+
+
+def _warn_of(node: int, what: str, reason: NoAnswerError) -> None:
+    """Warn of a node's fault, by its site's name if its key is registered."""
+    if (register := registered()) and (site := register.nodes.get(node)):
+        why = str(reason).removeprefix(f"{site.name}: ")
+        warn(f"{site.name} {what}: {why}", site.name)
+    else:
+        warn(f"node {node} {what}: {reason}")
 
 
 class Roster:
@@ -82,13 +91,9 @@ class Roster:
         self.names: dict[int, str] = {}
         self.hardware: dict[str, Hardware] = {}
         self.cards: dict[str, Card] = {}  # for secure sums
-        register = None if simulated else registered()
-        self.register = register.nodes if register else None
-        members = register and register.members
-        self._join_request = JoinRequest(
-            **dict(self.request), members=members.model_dump_json() if members else ""
-        )
-        self._claims = {node: one.name for node, one in (self.register or {}).items()}
+        self._claims: dict[int, str] = {}
+        self._gathered = False
+        self._take_register(None if simulated else registered())
         self.refused: dict[
             int, NoAnswerError
         ] = {}  # the last reason, which is said once
@@ -113,6 +118,35 @@ class Roster:
         if not (self.state.task or self.state.position.in_task):
             self._await(wanted)  # later, each round waits for its own quorum
         self._check_peers()
+        self._gathered = True
+
+    def _take_register(self, register: Register | None) -> None:
+        """Go by this list of sites. All join anew, since they need it as well."""
+        self.register = register.nodes if register else None
+        members = register and register.members
+        self._join_request = JoinRequest(
+            **dict(self.request), members=members.model_dump_json() if members else ""
+        )
+        self._claims |= {node: one.name for node, one in (self.register or {}).items()}
+        self.names.clear()
+
+    def _follow_register(self) -> set[int]:
+        """Follow sites that are added or removed, and return the nodes that must wait.
+
+        Once the rounds have begun, a new site waits for the next resume.
+        """
+        if self.register is None or not (now := registered()):
+            return set()
+        gone = {self.register[node].name for node in self.register.keys() - now.nodes}
+        lost = sorted(gone & {*self.state.active()}, key=natural)
+        if lost and self.state.own_data and self.state.quorum == 1:
+            raise UserError(
+                f"the key of {abridged(lost)} was removed during the run; resume, or "
+                "start again, to go on without it"
+            )
+        if not self._gathered and now.nodes.keys() != self.register.keys():
+            self._take_register(now)
+        return now.nodes.keys() - self.register.keys()
 
     def missing_error(self, reasons: Mapping[str, str]) -> UserError:
         """Make the error that stops a run on own data for want of these sites."""
@@ -216,7 +250,7 @@ class Roster:
             self._barred.clear()
         # A node that restarts is listed twice until its old connection expires.
         for _ in attempts(min(self.patience, EXPIRY)):
-            online = set(self.dispatcher.grid.get_node_ids())
+            online = {*self.dispatcher.grid.get_node_ids()} - self._follow_register()
             self.names = {node: n for node, n in self.names.items() if node in online}
             now = time.monotonic()
             self._barred = {
@@ -242,9 +276,11 @@ class Roster:
                 self.cards |= {site.name: card} if card else {}
                 self.hardware |= {site.name: site.hardware} if site.hardware else {}
                 self.names[node] = site.name
+                if site.hardware and not self.simulated:
+                    emit(Joined(site=site.name, device=str(site.hardware)))
             except NoAnswerError as reason:
                 if str(self.refused.get(node)) != str(reason):
-                    warn(f"node {node} cannot join: {reason}")
+                    _warn_of(node, "cannot join", reason)
                 self.refused[node] = reason
                 if not isinstance(reason.cause, Silence):
                     self._barred[node] = time.monotonic() + BARRED

@@ -125,7 +125,7 @@ class Rounds:
                 if reason == Problem.IMAGES_GONE:
                     raise images_gone(site)
                 if told.get(site) != reason:
-                    warn(f"{site} is left out: {reason}")
+                    warn(f"{site} is left out: {reason}", site)
             told |= attempt.left_out
             if len(attempt.accepted) >= plan.needed or not possible:
                 break

@@ -157,7 +157,8 @@ def test_a_run_outlives_a_long_pause_and_is_in_the_log(federation):
     earlier = len([*audit.entries(state)])
 
     def logged():
-        return [entry for entry in [*audit.entries(state)][earlier:] if entry]
+        entries = [*audit.entries(state)][earlier:]
+        return [entry for entry in entries if entry and entry.run]
 
     run = federation.start_run(*sets(ALONE), out="paused")
     wait_for(lambda: any(e.type == "train" for e in logged()) or run.poll() is not None)

@@ -7,9 +7,12 @@ from flwr.app import Error, Message
 
 from fedrnc.base.errors import UserError
 from fedrnc.deploy.provision import provision
+from fedrnc.deploy.site import node_config
+from fedrnc.pki.members import Members
 from fedrnc.results.model_file import MODEL
+from fedrnc.runs.resume import stored_values
 from tests import farm
-from tests.grid import DirectGrid, request_in
+from tests.grid import DirectGrid, confirm_classes, request_in
 from tests.provisioned import NODES, Provisioned
 
 WITHOUT = {"federation.without": "west"}
@@ -96,14 +99,59 @@ def test_a_site_that_cannot_join_is_not_taken_for_one_without_changes(sites, sai
     assert "nothing has changed" not in said()
 
 
-def test_a_removed_site_is_named_at_once_and_two_can_go_on(sites):
+def test_a_removed_site_is_left_out_until_it_is_back(sites, said):
     sites.run()
     provision(sites.folder / "keys", [], [], removed=["west"])
     sites.start_server()
     farm.add(sites.folder / "sites/north/2/red", "red", 8, 50)
-    with pytest.raises(UserError, match="west: its key was removed"):
-        sites.run({"federation.patience": 600}, away=["west"], resume=True)
-    assert len(sites.run(WITHOUT, away=["west"], resume=True)["per_task"]) == 2
+    result = sites.run({"federation.patience": 600}, away=["west"], resume=True)
+    assert len(result["per_task"]) == 2
+    assert "goes on without west, whose key was removed" in said()
+    assert stored_values(sites.out)["federation.without"] == "west"
+    provision(sites.folder / "keys", ["west"], [])
+    sites.start_server()
+    farm.add(sites.folder / "sites/west/2/red", "red", 8, 70)
+    assert LACKS not in sites.run(resume=True)["warnings"]
+    assert stored_values(sites.out)["federation.without"] == ""
+
+
+def test_a_site_that_is_removed_halfway_stops_it_at_once(sites, values):
+    def remove(message, answer):
+        if (request := request_in(message)) and request.step == 2 and not removed:
+            removed.append(provision(sites.folder / "keys", [], [], removed=["west"]))
+            sites.start_server()
+        return answer()
+
+    removed, values = [], values | {"train.rounds": 3, "federation.patience": 600}
+    with pytest.raises(UserError, match="key of west was removed during the run"):
+        sites.run(values, intercept=remove)
+    assert sites.run(values, away=["west"], resume=True)["left_out"] == {}
+
+
+@pytest.mark.parametrize(("kind", "joined"), [("query.hello", 3), ("train", 2)])
+def test_an_added_site_joins_unless_the_rounds_have_begun(
+    tmp_path, monkeypatch, kind, joined
+):
+    def add(message, answer):
+        if message.metadata.message_type == kind and not added:
+            added.append(provision(keys, ["west"], []))
+            sites.start_server()
+            for name in ("north", "south"):  # as on other machines
+                before.save(keys / "sites" / name)
+            homes = keys / "sites", tmp_path / "sites", tmp_path / "state"
+            confirm_classes(homes[2] / "west", homes[1] / "west")
+            config = node_config(*(home / "west" for home in homes), None, None)
+            sites.grid.nodes[NODES["west"]] = config
+        return answer()
+
+    sites, added = Provisioned(tmp_path, monkeypatch, ["north", "south"]), []
+    keys = tmp_path / "keys"
+    before = Members.load(keys / "server")
+    farm.add(tmp_path / "sites/west/1/red", "red", 8, 40)
+    values = {"clients": joined, "federation.patience": 9}
+    assert sites.run(values, intercept=add)["sites"] == joined
+    sites.names.append("west")
+    assert sites.run(resume=True)["sites"] == 3
 
 
 def test_a_simulation_stops_too_unless_it_has_a_lower_quorum(tmp_path):
