@@ -25,7 +25,7 @@ from fedrnc.protocol.messages import (
     TrainRequest,
     problem_of,
 )
-from fedrnc.site.client import filters, guard
+from fedrnc.site.client import contents, filters, guard
 from fedrnc.site.client.node import Node, simulated_nodes
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def keep_details_here(
         return Message(failure, reply_to=message)
 
 
-app = ClientApp(mods=[keep_details_here])
+app = ClientApp(mods=[keep_details_here, contents.of_queries])
 
 
 @app.query("runtime")
@@ -89,6 +89,8 @@ def train(message: Message, context: Context) -> Message:
             node.save_state(state, request)
         outgoing = filters.Outgoing(request, message.content, state.reply)
         content = filters.filtered(node, outgoing)
+    if not node.simulated:
+        contents.leave_in(context, contents.of_step(node, state, outgoing))
     return Message(content, reply_to=message)
 
 

@@ -14,11 +14,12 @@ from flwr.supercore.task_identity import TaskIdentity
 from fedrnc import client_app, server_app
 from fedrnc.base.errors import UserError
 from fedrnc.cli.confirm import class_names
+from fedrnc.deploy import entries
 from fedrnc.flower.commands import ACCEPTED
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import JoinReply, Problem, TrainRequest
 from fedrnc.runs.job import Job
-from fedrnc.site.control import classes
+from fedrnc.site.control import audit, classes
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import built_in
 
@@ -76,8 +77,10 @@ class DirectGrid(Grid):
     `intercept(message, answer)` stands between the server and a node. It may call
     `answer()`, change its reply, raise, or return None for a reply that never comes.
     If `confirming`, a deployed site's operator confirms its classes at once.
+    If `logging`, a deployed site keeps its log, as under `fedrnc site`.
     """
 
+    logging = False
     set_run = run = create_message = send_and_receive = get_nodes = None
 
     def __init__(self, nodes, intercept=None, backwards=False, confirming=True):
@@ -123,12 +126,27 @@ class DirectGrid(Grid):
         state = self.confirming and self.nodes[node].get("state")
         if state and _waits_for_its_operator(reply):
             confirm_classes(Path(state))
-            reply = client_app.app(message, context)
+            reply = client_app.app(message, context := _fresh(context))
+        if self.logging:
+            _log(message, reply, context)
         self.received.append(reply)
         return reply
 
     def pull_messages(self, message_ids):
         return [self.replies.pop(i) for i in list(self.replies) if i in message_ids]
+
+
+def _fresh(context):
+    return Context(1, context.node_id, context.node_config, RecordDict(), {})
+
+
+def _log(message, reply, context):
+    state, asked = Path(context.node_config["state"]), entries.of_message(message)
+    content = reply.error if reply.has_error() else reply.content
+    state.mkdir(parents=True, exist_ok=True)
+    audit.append(state, asked)
+    contents = entries.taken_contents(context)
+    audit.append(state, entries.of_reply(asked, content, None, contents))
 
 
 def confirm_classes(state, data=None):

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from datetime import datetime
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -399,6 +400,28 @@ def confirm(
     from fedrnc.cli.confirm import confirm as show_and_confirm
 
     show_and_confirm(state_dir, data, read_values(None, pairs or ()), yes)
+
+
+@app.command()
+def audit(
+    state_dir: Annotated[Path, typer.Argument(help="The site's --state folder.")],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it as a page to print.")
+    ] = None,
+    since: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], metavar="DAY", help="From this day on."),
+    ] = None,
+    until: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], metavar="DAY", help="Up to this day's end."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say in plain words what has left a site, and what it stores."""
+    from fedrnc.cli.audit import show
+
+    show(state_dir, html, since and since.date(), until and until.date(), as_json)
 
 
 @app.command()

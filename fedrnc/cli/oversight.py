@@ -59,8 +59,7 @@ def _log(log: dict[str, Any]) -> Iterator[str]:
         f"Log: {log['messages']:,} message(s) in ({log['bytes_in']:,} bytes) and "
         f"{log['replies']:,} out ({log['bytes_out']:,} bytes){span}."
     )
-    if sent := log["records_sent"].most_common():
-        yield f"  Records sent: {', '.join(f'{n:,} {name}' for name, n in sent)}."
+    yield "  `fedrnc audit` says in plain words what has left, and what is stored."
     for reason, count in log["errors"].most_common():
         yield f"  Refused or failed {count:,} time(s): {reason}"
     if log["unreadable"]:

@@ -8,11 +8,19 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import (
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Error,
+    Message,
+    MetricRecord,
+    RecordDict,
+)
 
 from fedrnc.base.names import printable
 from fedrnc.protocol.wire import HEADER, PACKED, record_size
-from fedrnc.site.control.audit import Entry, Part
+from fedrnc.site.control.audit import CONTENTS, Contents, Entry, Part
 
 MOST = 100  # letters of a name, shapes of a record, and records from the server
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
@@ -33,11 +41,25 @@ def of_message(message: Message) -> Entry:
     )
 
 
-def of_reply(asked: Entry, reply: RecordDict | Error, code: str | None) -> Entry:
+def of_reply(
+    asked: Entry,
+    reply: RecordDict | Error,
+    code: str | None,
+    contents: Contents | None = None,
+) -> Entry:
     same = asked.model_dump(include={"message", "type", "run", "phase"})
     if isinstance(reply, Error):
         return Entry(way="out", code=code, error=printable(reply.reason or ""), **same)
-    return Entry(way="out", code=code, **same, **_parts(reply, None))
+    return Entry(way="out", code=code, contents=contents, **same, **_parts(reply, None))
+
+
+def taken_contents(context: Context) -> Contents | None:
+    """Take out of a context what the app has said of its reply, if anything."""
+    with suppress(*MALFORMED):
+        record = context.state.config_records[CONTENTS]
+        del context.state[CONTENTS]
+        return Contents.model_validate_json(str(record["json"]))
+    return None
 
 
 def _header(content: RecordDict) -> str | None:

@@ -45,7 +45,8 @@ class Executor:
                     "plugins": ",".join(code.modules),
                 }
                 reply, context = self.app.answer(code, task)
-            audit.append(self.state, entries.of_reply(asked, reply, digest))
+            contents = entries.taken_contents(context)
+            audit.append(self.state, entries.of_reply(asked, reply, digest, contents))
         except OSError as error:
             log.error(
                 "The site sends no reply, since it cannot write: %s", describe(error)

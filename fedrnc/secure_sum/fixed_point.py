@@ -48,6 +48,10 @@ class Layout:
         """A reply's records and its summary, as arrays."""
         return records | {COUNTS: self._counts(summary)}
 
+    def carried(self, summary: Summary) -> Summary:
+        """Return as much of a summary as its words hold."""
+        return _summary(self._counts(summary))
+
     def digest(self, parts: Records) -> str:
         """Hash the arrays' names, shapes and types.
 

@@ -52,6 +52,8 @@ class Outgoing:
     reply: Reply
     release: Release | None = None  # what it costs, if that is yet to be paid
     masked: Masked | None = None  # once set, it is sent in place of the summary
+    beneath: Reply | None = None  # then what the masks hide
+    summands: int | None = None  # and the fewest sites whose total can be unmasked
 
     @cached_property
     def phase(self) -> Phase:
@@ -250,6 +252,9 @@ class Mask(Filter):
             binding = layout.binding(parts, wire.question(outgoing.asked))
             masked = secrets.party.mask(words, masking, binding)
             secrets.release = outgoing.release
+        if not self.node.simulated:
+            outgoing.beneath = Reply(reply.records, layout.carried(reply.summary))
+            outgoing.summands = terms.threshold
         outgoing.reply = Reply({MASKED: {"words": masked}})
         outgoing.masked = Masked(layout=layout.digest(parts))
 

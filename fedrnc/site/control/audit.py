@@ -9,7 +9,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from fedrnc.site.control.budget import Budget
+
 LOG = "messages.jsonl"
+CONTENTS = "fedrnc contents"  # its key in a context's state, on the way to the log
 
 
 class Part(BaseModel):
@@ -18,6 +21,27 @@ class Part(BaseModel):
     bytes: int
     sha256: str
     shapes: dict[str, int] | None = None  # how many arrays have each, as "64x3"
+
+
+class Item(BaseModel, frozen=True):
+    """One kind of thing in a reply, as its method or the protocol words it."""
+
+    words: str
+    noise: Literal["blur", "budget"] | None = None
+
+
+class Contents(BaseModel):
+    """What a reply holds, under any masks. The app says so, since only it can know."""
+
+    header: dict[str, Item] = {}  # the fields that are not empty
+    records: dict[str, Item] = {}
+    method: str | None = None  # this and the rest are for a step
+    fit: int | None = None
+    images: int | None = None  # all that the site has taken into the run or the fit
+    used: int | None = None  # by the method's own count
+    summands: int | None = None  # the fewest sites whose total can be unmasked
+    budget: Budget | None = None  # that the site holds the reply to
+    cautions: list[str] = []
 
 
 class Entry(BaseModel):
@@ -32,6 +56,7 @@ class Entry(BaseModel):
     header: Part | None = None
     records: dict[str, Part] = {}
     error: str | None = None  # all that the server was told instead of a reply
+    contents: Contents | None = None  # other code and earlier releases give none
 
     @property
     def size(self) -> int:

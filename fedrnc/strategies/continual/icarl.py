@@ -42,7 +42,7 @@ class ICaRL(Herded):
         name="icarl",
         summary="Herded exemplars, distillation, and prediction by the nearest mean.",
         options=SigmoidOptions,
-        sends={"prototypes": "the mean feature of each class's exemplars"},
+        sends={"prototypes": "the mean feature of the images kept of each class"},
         check=needs_exemplars,
     )
     options: SigmoidOptions

@@ -38,7 +38,8 @@ class Spec:
     summary: str = ""
     options: type[Options] = Options
     sends: Mapping[str, str] = field(default_factory=dict)
-    """What each record is that a site sends besides `weights`. No other is allowed."""
+    """What each record is that a site sends besides `weights`. No other is allowed.
+    `fedrnc audit` shows each text on its own, to a reader who is no specialist."""
     check: Callable[[Any, Settings, bool], str | None] = no_objection
     """From its options, all settings and whether the data is the sites' own: why the
     run must not start, or None. Each site asks too."""

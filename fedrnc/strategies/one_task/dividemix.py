@@ -46,7 +46,7 @@ class DivideMix(OneTask):
         name="dividemix",
         summary="Two networks split the samples for each other, and learn by MixMatch.",
         options=DivideMixOptions,
-        sends={"peer": "a second model"},
+        sends={"peer": "the weights of a second model, trained on its images"},
         one_task=True,
         takes_denoiser=False,
     )

@@ -56,7 +56,7 @@ class FedDiv(OneTask):
         summary="One mixture of losses, fitted by all, filters each site.",
         options=FedDivOptions,
         sends={
-            "filter": "the means, variances and weights of two groups of its losses"
+            "filter": "the mean, spread and share of its low and of its high losses"
         },
         one_task=True,
         takes_denoiser=False,

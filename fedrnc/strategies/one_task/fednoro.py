@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 TEMPERATURE = 0.8  # of the teacher
 RAMP = 0.4  # the share of all rounds over which distillation comes in
-SENDS = {"losses": "its mean loss under each label, once"}
+SENDS = {"losses": "the mean loss of its images under each label"}
 
 
 class FedNoRoOptions(Options):

@@ -44,8 +44,8 @@ class FedRN(OneTask):
         summary="Picks samples with the models of reliable and similar sites.",
         options=FedRNOptions,
         sends={
-            "profile": "its training accuracy and its prediction for one random image. "
-            "**Its own model is passed on to other sites**"
+            "profile": "its training accuracy, and its prediction for an image of "
+            "random pixels. **Its own model is passed on to other sites**"
         },
         shares_models=True,
         one_task=True,

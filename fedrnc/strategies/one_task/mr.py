@@ -54,7 +54,7 @@ class MR(OneTask):
         name="mr",
         summary="Drops samples by a model of **clean images at the server**.",
         options=MROptions,
-        sends={"losses": "a histogram of its losses under that model, once"},
+        sends={"losses": "how many of its images have each size of loss (a histogram)"},
         check=needs_clean_images,
         clean_data=True,
         one_task=True,

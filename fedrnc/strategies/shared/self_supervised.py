@@ -19,7 +19,7 @@ from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.spec import Options
 from fedrnc.strategies.shared.purifying import Purifying, both_buffers
 
-SENDS = {"classifier": "the weights of a copy that is tuned with labels"}
+SENDS = {"classifier": "the weights of a copy of the model that is tuned with labels"}
 
 
 class TuningOptions(Options):

@@ -68,8 +68,8 @@ class GLFC(Herded):
         summary="Compensated gradients, and a teacher that a proxy server chooses.",
         options=GLFCOptions,
         sends={
-            "gradients": "a gradient from which the server **rebuilds one "
-            "image** of each new class"
+            "gradients": "a correction to a network (a gradient), from which the "
+            "server **rebuilds one image** of each new class"
         },
         check=needs_consent,
         rebuilds_images=True,

@@ -53,7 +53,7 @@ class FedRNCPlus(Denoiser):
         name="fedrnc-plus",
         summary="Verdicts from a posterior that can abstain, and rehearsal.",
         options=FedRNCPlusOptions,
-        sends={"prototypes": "the mean feature and count of each class, at each look"},
+        sends={"prototypes": "the mean feature and the count of each class"},
     )
     options: FedRNCPlusOptions
 

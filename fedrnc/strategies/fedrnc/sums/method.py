@@ -34,17 +34,24 @@ class FedRNCSums(Learner):
         summary="Fits a head on frozen features from sums alone, and mends labels.",
         options=SumsOptions,
         sends={
-            "gram": "the Gram matrix of its features",
-            "labelled": "each fold's sum of features and count for each class",
-            "predicted": "the same by the model's probabilities",
-            "reliability": "how well its labels agree with the model",
+            "gram": "a table of how its images' features vary together, summed over "
+            "the images (the Gram matrix)",
+            "labelled": "the sum of its images' features and their number, for each "
+            "class (and fold)",
+            "predicted": "sums of its images' features, by the classes that the model"
+            " sees in them",
+            "reliability": "sums that say how well its labels agree with the model",
             "belief": "the likely kind and rate of its wrong labels",
             "confusions": "how far the images under each label look like each class",
-            "calibration": "three sums for each class, and three over all samples",
-            "curvature": "one more of each for each head",
-            "strangeness": "four sums of how far its images are from all classes",
-            "census": "under a budget, only a sum of features and each class's count",
-            "clipped": "and then a sum of clipped gradients, and two further sums",
+            "calibration": "sums of how sure the model is of each class, with a count"
+            " for each",
+            "curvature": "sums of how undecided the model is about each class",
+            "strangeness": "sums of how far its images are from all classes",
+            "census": "the sum of its images' features and each class's count (in the "
+            "fit for a budget, in place of the others)",
+            "clipped": "a sum of corrections to the model, with a limit on each "
+            "image's part, and two sums on its labels (the clipped gradients of the "
+            "fit for a budget)",
         },
         takes_denoiser=False,
         frozen_only=True,

@@ -61,8 +61,9 @@ class FedBeat(OneTask):
         summary="Trains through a matrix of label errors, learned for each image.",
         options=FedBeatOptions,
         sends={
-            "squares": "the square of each weight's change, once",
-            "transitions": "a second network",
+            "squares": "how far its training moved each of the model's weights, "
+            "squared",
+            "transitions": "the weights of a second network, which learns label errors",
         },
         one_task=True,
         takes_denoiser=False,

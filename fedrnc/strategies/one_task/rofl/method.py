@@ -47,7 +47,9 @@ class RoFL(OneTask):
         name="rofl",
         summary="Keeps the small losses, and checks their labels against centroids.",
         options=RoFLOptions,
-        sends={"centroids": "each class's running mean feature, and its weight"},
+        sends={
+            "centroids": "each class's running mean feature, and how much it counts"
+        },
         one_task=True,
         takes_denoiser=False,
     )

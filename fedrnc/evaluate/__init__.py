@@ -1,0 +1,1 @@
+"""Score a trained model on a folder of labelled images."""

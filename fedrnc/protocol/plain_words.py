@@ -1,0 +1,62 @@
+"""What each part of a reply's header tells, in words for a site's log and its audit.
+
+A method's records have their words in its `Spec.sends`. "It" is always the site.
+"""
+
+from typing import NamedTuple
+
+WEIGHTS = "the weights of the model, after training on its images"
+TESTED = "how many of its test images of each class the model got right"
+DOUBTED = (
+    "how many of its labels the model doubts or a person has decided, and whether "
+    "they look unreliable as a whole"
+)
+FOR_SUMS = "keys, signatures and shares of random secrets, for secure sums"
+
+
+class Words(NamedTuple):
+    """One type of reply: its header as a whole, and field by field."""
+
+    whole: str
+    fields: dict[str, str]
+
+
+REPLIES = {
+    "query.runtime": Words(
+        "that it is a real site, and no simulation",
+        {"simulated": "that it is a real site, and no simulation"},
+    ),
+    "query.hello": Words(
+        "its introduction, which may hold its name, class names and numbers of images",
+        {
+            "name": "its name",
+            "tasks": "its class names, and its number of images in each task, exact or "
+            "rounded up",
+            "recipe": "the settings by which its share of a benchmark was made",
+            "problem": "why it cannot take part, as one of a fixed list of reasons",
+            "revision": "a random mark that changes when its data does",
+            "hardware": "the kind of processor that it works on",
+            "card": FOR_SUMS,
+        },
+    ),
+    "query.secure": Words(
+        FOR_SUMS, dict.fromkeys(("signature", "shares", "deal"), FOR_SUMS)
+    ),
+    "train": Words(
+        "a few counts that go with each reply, such as of its images and test results",
+        {
+            "samples": "the number of images that it used",
+            "loss": "the mean loss of its images",
+            "work": "how often it passed an image through the model",
+            "labels": "on a benchmark, how many of its labels are right and wrong",
+            "held_out": TESTED,
+            "spread": TESTED,
+            "confusions": "which classes the model mistook for which in its test, and "
+            "how often; one entry may be one image",
+            "doubts": DOUBTED,
+            "amiss": DOUBTED,
+            "habits": "which classes it seems to file under another label",
+            "lost": "the classes in which it trusts hardly any label",
+        },
+    ),
+}
