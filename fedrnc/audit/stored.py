@@ -38,6 +38,8 @@ KINDS = {
     ),
     ("noisy.safetensors",): "the last reply under a privacy budget, with its noise",
     ("secret.key", "secrets.safetensors"): "secrets for blur and for secure sums",
+    ("changes.json", "read.stamp"): "digests by which the site notices changed files",
+    ("review-address.json",): "the secret address of the review's page",
     ("budget.safetensors",): "the account of the privacy budget",
     ("classes.safetensors",): "the class names that may leave, and those held back",
     ("messages*.jsonl*",): "the log behind this account, which holds no image",
