@@ -52,7 +52,7 @@ class Lookout:
         """Look once. News is in the site's log before the server can have it."""
         try:
             if (changes := self._changes()) != self.changes:
-                self._log(changes)
+                audit.append_unasked(self.state, "changes", changes)
         except (UserError, OSError):  # the next run names the fault
             changes = Changes()
         self.changes = changes
@@ -91,11 +91,3 @@ class Lookout:
         """Digest what the operator allows, since more may let a stopped run go on."""
         allowed = policy.model_dump_json(), ClassList.load(self.state).confirmed
         return hashlib.sha256(ascii(allowed).encode()).hexdigest()[:32]
-
-    def _log(self, changes: Changes) -> None:
-        text = changes.model_dump_json().encode()
-        header = audit.Part(bytes=len(text), sha256=hashlib.sha256(text).hexdigest())
-        entry = audit.Entry(
-            way="out", message="", type="changes", run="", header=header
-        )
-        audit.append(self.state, entry)

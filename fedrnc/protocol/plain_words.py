@@ -11,6 +11,8 @@ DOUBTED = (
     "how many of its labels the model doubts or a person has decided, and whether "
     "they look unreliable as a whole"
 )
+CHANGED = "whether its files or decisions have changed since the last run, if it tells"
+MARK = "a random mark that changes when its data does"
 FOR_SUMS = "keys, signatures and shares of random secrets, for secure sums"
 
 
@@ -34,7 +36,7 @@ REPLIES = {
             "rounded up",
             "recipe": "the settings by which its share of a benchmark was made",
             "problem": "why it cannot take part, as one of a fixed list of reasons",
-            "revision": "a random mark that changes when its data does",
+            "revision": MARK,
             "hardware": "the kind of processor that it works on",
             "card": FOR_SUMS,
         },
@@ -42,6 +44,7 @@ REPLIES = {
     "query.secure": Words(
         FOR_SUMS, dict.fromkeys(("signature", "shares", "deal"), FOR_SUMS)
     ),
+    "changes": Words(CHANGED, {"state": CHANGED, "mark": MARK}),
     "train": Words(
         "a few counts that go with each reply, such as of its images and test results",
         {

@@ -4,8 +4,7 @@ The words go to `fedrnc site` in the context, which takes them out. None leaves.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from flwr.app import ConfigRecord, Context, Message
 
@@ -13,7 +12,7 @@ from fedrnc.protocol import plain_words, wire
 from fedrnc.protocol.messages import TrainRequest
 from fedrnc.site.client.filters import Outgoing
 from fedrnc.site.client.node import Node, simulated_nodes
-from fedrnc.site.control.audit import CONTENTS, Contents, Item
+from fedrnc.site.control.audit import CONTENTS, Contents, Item, header_items
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import (
     build_method,
@@ -38,23 +37,6 @@ def of_queries(
         header = json.loads(str(reply.content.config_records[wire.HEADER]["json"]))
         leave_in(context, Contents(header=header_items(kind, header)))
     return reply
-
-
-def header_items(kind: str, header: Mapping[str, Any]) -> dict[str, Item]:
-    """Describe the fields that say something, in a reply of this kind."""
-    words = plain_words.REPLIES[kind].fields if kind in plain_words.REPLIES else {}
-    return {
-        name: Item(words=words.get(name, ""))
-        for name, value in header.items()
-        if _tells(value) or len(header) == 1
-    }
-
-
-def _tells(value: object) -> bool:
-    """Whether a field is filled in. A secure sum pads an unused table with zeros."""
-    if isinstance(value, list):
-        return any(any(row) if isinstance(row, list | tuple) else True for row in value)
-    return bool(value) or value is False
 
 
 def of_step(node: Node, state: SiteState, outgoing: Outgoing) -> Contents:

@@ -1,14 +1,16 @@
 """A deployed site's log of every message and reply: one JSON line each, appended."""
 
+import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from fedrnc.protocol import plain_words
 from fedrnc.site.control.budget import Budget
 
 LOG = "messages.jsonl"
@@ -61,6 +63,37 @@ class Entry(BaseModel):
     @property
     def size(self) -> int:
         return sum(part.bytes for part in [self.header, *self.records.values()] if part)
+
+
+def header_items(kind: str, header: Mapping[str, Any]) -> dict[str, Item]:
+    """Describe the fields that say something, in a reply of this kind."""
+    words = plain_words.REPLIES[kind].fields if kind in plain_words.REPLIES else {}
+    return {
+        name: Item(words=words.get(name, ""))
+        for name, value in header.items()
+        if _tells(value) or len(header) == 1
+    }
+
+
+def _tells(value: object) -> bool:
+    """Whether a field is filled in. A secure sum pads an unused table with zeros."""
+    if isinstance(value, list):
+        return any(any(row) if isinstance(row, list | tuple) else True for row in value)
+    return bool(value) or value is False
+
+
+def append_unasked(state: Path, kind: str, told: BaseModel) -> None:
+    """Log what the site is about to tell the server outside any run."""
+    text = told.model_dump_json().encode()
+    entry = Entry(
+        way="out",
+        message="",
+        type=kind,
+        run="",
+        header=Part(bytes=len(text), sha256=hashlib.sha256(text).hexdigest()),
+        contents=Contents(header=header_items(kind, told.model_dump())),
+    )
+    append(state, entry)
 
 
 def append(state: Path, entry: Entry) -> None:
