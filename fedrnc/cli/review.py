@@ -55,12 +55,19 @@ def decide(state: Path, table: Path) -> None:
     """Store a table's decisions, and name those that are stale or make a new class."""
     site = StoredSite(state)
     outcome = take_decisions(site, table)
-    stored = outcome.stored
+    stored = [entry for entry in outcome.stored if entry.topic == "label"]
     print(f"Stored {len(stored):,} decision(s), for the next resume.")
+    marks = Counter(entry.label for entry in outcome.stored if entry.topic == "cluster")
+    for label, count in marks.items():
+        verb = "Restored" if label is None else "Dismissed"
+        print(f"{verb} {count:,} image(s) as members of an unnamed class.")
     if replaced := [entry.file for entry in stored if entry.before is not None]:
         print(printable(f"They replace earlier ones on {abridged(replaced)}."))
     for decision, last in outcome.stale:
-        now = {None: "withdrawn", "": "excluded"}.get(last.label, repr(last.label))
+        words = {None: "withdrawn", "": "excluded"}
+        if last.topic == "cluster":
+            words = {None: "restored", "": "dismissed"}
+        now = words.get(last.label, repr(last.label))
         who = f"{last.by or 'somebody'} on {last.at.astimezone():%Y-%m-%d %H:%M}"
         _warn(f"stale, and not applied: {decision.file} has become {now}, by {who}")
     if outcome.stale and table.suffix.lower() != ".json":

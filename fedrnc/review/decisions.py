@@ -26,6 +26,7 @@ COLUMNS = {
 }
 # The file's digest, the version shown, the browser, and the time in milliseconds.
 STAMP = re.compile(r"s/([0-9a-fx]{0,33})/(none|\d{1,20})/(\w{0,64})/(\d{0,14})")
+ON_CLUSTERS = {"dismiss": "", "restore": None}
 
 
 def take_decisions(site: StoredSite, path: Path) -> Outcome:
@@ -48,7 +49,7 @@ def _new_decisions(
 ) -> Iterator[NewDecision]:
     own = {sample.given for sample in site.samples} | {*site.classes}
     numbers = {name: float(name) for name in own if _is_number(name)}
-    suggestions = cache(lambda: {one.row: one.suggested for one in site.judged()})
+    suggestions = cache(lambda: _suggestions(site))
     for where, cells in rows:
         row = dict.fromkeys(COLUMNS, "") | cells
         if not row["decision"] and not row["label"]:
@@ -71,8 +72,18 @@ def _new_decisions(
         ):
             row["suggested"] = "" if place is None else suggestions().get(place, "")
         yield NewDecision(
-            file=file, label=_label(row, where), by=row["by"][:MAX_NAME], **stamp
+            file=file,
+            label=_label(row, where),
+            topic="cluster" if loose(row["decision"]) in ON_CLUSTERS else "label",
+            by=row["by"][:MAX_NAME],
+            **stamp,
         )
+
+
+def _suggestions(site: StoredSite) -> dict[int, str]:
+    """What `accept` means for each row: the model's suggestion, or else a person's."""
+    verdicts = site.verdicts() + site.judged()
+    return {one.row: one.suggested for one in verdicts if one.suggested}
 
 
 def _stamp(cell: str, where: str) -> dict[str, Any]:
@@ -112,7 +123,7 @@ def _label(row: dict[str, str], where: str) -> str | None:
         "retype": typed,
         "exclude": "",
         "withdraw": None,
-    }
+    } | ON_CLUSTERS
     if decision not in labels:
         raise UserError(
             f"{where}: {row['decision']!r} is not one of {', '.join(labels)}"
@@ -123,7 +134,7 @@ def _label(row: dict[str, str], where: str) -> str | None:
             f"{where}: the model suggests no label for this file; write reject to keep "
             "its own, or put one under `label`"
         )
-    if label == "" and decision != "exclude":
+    if label == "" and decision not in ("exclude", "dismiss"):
         raise UserError(
             f"{where}: there is no label to {decision}; put one under `label`"
         )

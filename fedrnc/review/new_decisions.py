@@ -4,13 +4,14 @@ import getpass
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import get_args
 
 from pydantic import AwareDatetime, BaseModel, Field
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import MAX_NAME, clean
 from fedrnc.review.verdicts import StoredSite
-from fedrnc.site.store.decisions import LONG_AGO, Decision, next_time
+from fedrnc.site.store.decisions import LONG_AGO, Decision, Topic, next_time
 
 COPIED = "x"
 NONE = "none"  # the version of a file that nobody has decided on
@@ -26,6 +27,7 @@ class NewDecision(BaseModel, frozen=True):
     by: str = Field(default="", max_length=MAX_NAME)
     made: AwareDatetime | None = None
     source: str = Field(default="", max_length=64)
+    topic: Topic = "label"
 
 
 @dataclass
@@ -60,20 +62,22 @@ def user_name() -> str:
 
 def store_decisions(site: StoredSite, decisions: Iterable[NewDecision]) -> Outcome:
     """Store the decisions together, under the site's lock."""
-    outcome, spelled, labels = Outcome(), _Spelling(site), dict[int, str | None]()
+    outcome, spelled = Outcome(), _Spelling(site)
+    labels: dict[tuple[Topic, int], str | None] = {}
     with site.log.editing() as entries:
-        latest, at, user = site.files.latest(entries), next_time(entries), user_name()
+        latest = {topic: site.files.latest(entries, topic) for topic in get_args(Topic)}
+        at, user = next_time(entries), user_name()
         for decision in decisions:
             if not (rows := _rows_of(site, decision)):
                 outcome.missing.append(decision)
                 continue
-            sample, last = site.samples[rows[0]], latest.get(rows[0])
+            sample, last = site.samples[rows[0]], latest[decision.topic].get(rows[0])
             label, before = (
                 spelled(decision.label, sample.given),
                 last.label if last else None,
             )
-            repeated = rows[0] in labels
-            if labels.setdefault(rows[0], label) != label:
+            repeated = (subject := (decision.topic, rows[0])) in labels
+            if labels.setdefault(subject, label) != label:
                 raise UserError(
                     f"{sample.file!r} is decided twice, differently; keep one"
                 )
@@ -94,6 +98,7 @@ def store_decisions(site: StoredSite, decisions: Iterable[NewDecision]) -> Outco
                 by=clean(decision.by) or user,
                 made=decision.made,
                 source=decision.source,
+                topic=decision.topic,
             )
             outcome.stored.append(site.files.tied(entry, rows[0]))
         entries += outcome.stored

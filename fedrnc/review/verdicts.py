@@ -109,11 +109,36 @@ class StoredSite:
         return classes
 
     def candidates(self) -> list[Candidate]:
-        """The candidates for an unnamed class that it has images of, best first."""
-        return candidates(self.state)
+        """The candidates for an unnamed class that it has images of, best first.
+
+        One is left out if a person has dismissed most of its images.
+        """
+        dismissed = self.files.in_force(self.log.read(), "cluster")
+        return [
+            one
+            for one in self.all_candidates()
+            if 2 * sum(row in dismissed for row in one.rows) <= len(one.rows)
+        ]
+
+    def all_candidates(self) -> list[Candidate]:
+        """The candidates, dismissed or not, without the files that are gone."""
+        return [
+            replace(one, rows=rows)
+            for one in candidates(self.state)
+            if (rows := [row for row in one.rows if self.samples[row].file])
+        ]
 
     def judged(self) -> list[Verdict]:
-        """The model's verdict on each sample, whatever a person has decided."""
+        """The model's verdict on each sample, whatever a person has decided since."""
+        members = {row: one for one in self.candidates() for row in one.rows}
+        verdicts = self.ordinary()
+        return [v.within(members[v.row]) if v.row in members else v for v in verdicts]
+
+    def ordinary(self) -> list[Verdict]:
+        """The model's verdict on each sample by itself, as if it were in no candidate.
+
+        It has none on a sample whose decision it has learned, and would only repeat.
+        """
         ledger, classes, key = self.state.ledger, self.classes, cache(self.naming.key)
         columns = (ledger.given, ledger.suggested, ledger.rival, ledger.score)
         verdicts, renamed = [], cache(self.naming)
@@ -123,10 +148,10 @@ class StoredSite:
             if not sample.file:
                 continue
             name = renamed(sample.given)
+            if sample.decision is not None:
+                index, score = NO_CLASS, math.nan
             if not sample.given:
                 status = Status.UNLABELLED
-                if sample.decision is not None:  # the model has learned the decision
-                    index, score = NO_CLASS, math.nan
                 suggested = "" if index == NO_CLASS else classes[index]
             elif not name:
                 name, suggested, status = sample.given, "", Status.EXCLUDED
@@ -142,8 +167,7 @@ class StoredSite:
             verdicts.append(
                 Verdict(row, sample.file, sample.task, name, suggested, score, status)
             )
-        members = {row: one for one in self.candidates() for row in one.rows}
-        return [v.within(members[v.row]) if v.row in members else v for v in verdicts]
+        return verdicts
 
     def verdicts(self) -> list[Verdict]:
         """List every sample's verdict, with people's decisions, most suspect first."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from filelock import FileLock
@@ -24,10 +24,15 @@ log = logging.getLogger(__name__)
 
 DECISIONS = "decisions.safetensors"
 LONG_AGO = datetime.fromtimestamp(0, UTC)
+Topic = Literal["label", "cluster"]
 
 
 class Decision(BaseModel, frozen=True):
-    """One entry of the log. A later one on the same file replaces it."""
+    """One entry of the log. A later one on the same file and topic replaces it.
+
+    On the topic `cluster`, the label "" dismisses the file as a member of an unnamed
+    class, and says nothing about its own label.
+    """
 
     file: str  # it follows the file, as do the next three
     digest: str = ""
@@ -41,6 +46,7 @@ class Decision(BaseModel, frozen=True):
     by: str = ""
     made: datetime | None = None  # when the person decided, if that was elsewhere
     source: str = ""  # the browser that it was made in
+    topic: Topic = "label"
 
 
 _ENTRIES = TypeAdapter(list[Decision])
@@ -92,13 +98,18 @@ class Files:
         known = {"file": file, "digest": digest, "key": key, "twins": twins}
         return entry.model_copy(update=known)
 
-    def latest(self, entries: Iterable[Decision]) -> dict[int, Decision]:
-        """The last entry on each sample that has one, by its row."""
-        return {row: entry for entry in entries for row in self.rows_of(entry)}
+    def latest(
+        self, entries: Iterable[Decision], topic: Topic = "label"
+    ) -> dict[int, Decision]:
+        """The last entry of a topic on each sample that has one, by its row."""
+        return {r: e for e in entries if e.topic == topic for r in self.rows_of(e)}
 
-    def in_force(self, entries: Iterable[Decision]) -> dict[int, Decision]:
+    def in_force(
+        self, entries: Iterable[Decision], topic: Topic = "label"
+    ) -> dict[int, Decision]:
         """The `latest` entries by row, without the withdrawals."""
-        return {r: e for r, e in self.latest(entries).items() if e.label is not None}
+        latest = self.latest(entries, topic)
+        return {row: entry for row, entry in latest.items() if entry.label is not None}
 
 
 class DecisionLog:
@@ -118,7 +129,7 @@ class DecisionLog:
     def read(self) -> list[Decision]:
         """All entries of both copies, the oldest first."""
         both = self._load(self.copy) + self._load(self.path)
-        entries = {(entry.at, entry.first): entry for entry in both}
+        entries = {(entry.at, entry.first, entry.topic): entry for entry in both}
         return sorted(entries.values(), key=lambda entry: entry.at)
 
     @contextmanager

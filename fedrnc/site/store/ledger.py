@@ -98,7 +98,7 @@ class Ledger:
     def undecide(self, rows: Array) -> None:
         """Take back a person's labels of the samples at `rows`, (rows,)."""
         self.decided[rows], self.trusted[rows] = False, True
-        self.label[rows] = self.given[rows]
+        self.label[rows], self.score[rows] = self.given[rows], np.nan
 
     @property
     def unlabelled(self) -> Array:

@@ -107,7 +107,8 @@ class SiteState:
     def inherit_verdicts(self, last: "SiteState") -> None:
         """Show the last fit's verdicts on unchanged samples, until this one ends.
 
-        A verdict that names a class which is no more is dropped.
+        A verdict that names a class which is no more is dropped, as is one that only
+        repeats a decision.
         """
         old, new, before, now = last.ledger, self.ledger, last.samples, self.samples
         pairs = [
@@ -131,6 +132,7 @@ class SiteState:
             old.suggested[rows] == NO_CLASS
         )
         whole &= table[old.given[rows]] == new.given[places]
+        whole &= ~old.decided[rows]
         rows, places = rows[whole], places[whole]
         new.suggested[places] = table[old.suggested[rows]]
         new.rival[places], new.score[places] = table[old.rival[rows]], old.score[rows]
