@@ -25,7 +25,8 @@ from fedrnc.protocol.messages import (
     TrainRequest,
     problem_of,
 )
-from fedrnc.site.client import contents, filters, guard
+from fedrnc.protocol.models import ModelRequest
+from fedrnc.site.client import contents, filters, guard, models
 from fedrnc.site.client.node import Node, simulated_nodes
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,9 @@ def join(message: Message, context: Context) -> Message:
     request = wire.read_header(message, JoinRequest)
     node = Node.from_config(context.node_config, request)
     try:
-        answer = filters.introduction(node, guard.admitted(node, request))
+        admitted = guard.admitted(node, request)
+        models.drop_forgotten(node, admitted)
+        answer = filters.introduction(node, admitted)
     except SiteError as error:
         log.error("FedRNC stays out of the run: %s", error.__cause__ or error)
         answer = JoinReply(name=node.name, tasks=[], problem=error.problem)
@@ -102,6 +105,16 @@ def secure_sum(message: Message, context: Context) -> Message:
     request = guard.admitted(node, request)
     with node.folders.locked():
         answer = node.participant.answer(request, partial(node.pay, request.settings))
+    return Message(wire.content(answer, {}), reply_to=message)
+
+
+@app.query("models")
+def take_models(message: Message, context: Context) -> Message:
+    """Follow the server's offer of models, and tell it which are still to come."""
+    request = wire.read_header(message, ModelRequest)
+    node = Node.from_config(context.node_config, request)
+    request = guard.admitted(node, request)
+    answer = models.take_models(node, request, wire.read_records(message.content))
     return Message(wire.content(answer, {}), reply_to=message)
 
 

@@ -35,14 +35,15 @@ class Prediction:
 
 
 class Model:
-    """A trained model, opened from a run's folder or its `model.safetensors`."""
+    """A trained model, opened from a run's folder, a site's state or a model file."""
 
     def __init__(self, path: str | PathLike[str], *, device: str = "auto") -> None:
         self._device = choose_device(device)
-        card, self._network = open_model(Path(path), self._device)
-        self.classes: list[str] = card.classes
-        self.size: int = card.size
-        self._frame, self._spec = card.frame, card.pretrained
+        header, self._network = open_model(Path(path), self._device)
+        self.classes: list[str] = header.classes
+        self.size: int = header.size
+        self.number: int | None = header.info.number if header.info else None
+        self._frame, self._spec = header.frame, header.pretrained
 
     def predict(
         self, images: Iterable[Source], *, unknown: bool = False

@@ -13,6 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrnc.base.errors import UserError, WorkerLostError, describe
 from fedrnc.flower.patches import retry_parts_soon, skip_idle_nodes
+from fedrnc.model_store.store import ModelStore
 from fedrnc.protocol.events import (
     CellEnded,
     Finished,
@@ -24,7 +25,9 @@ from fedrnc.protocol.events import (
 )
 from fedrnc.results.cautions import cautions_on
 from fedrnc.results.evaluation import examiner_for
-from fedrnc.results.outputs import write_log, write_model_and_report, write_result
+from fedrnc.results.gate import baselines
+from fedrnc.results.numbering import adopt, publish
+from fedrnc.results.outputs import write_log, write_report, write_result
 from fedrnc.results.protection import protection_of
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
@@ -32,6 +35,7 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.job import Job, Jobs
 from fedrnc.runs.resume import check_without
 from fedrnc.server.clean_data import clean_data
+from fedrnc.server.courier import Courier
 from fedrnc.server.dispatcher import Dispatcher
 from fedrnc.server.roster import Roster, count_simulated_nodes
 from fedrnc.server.strategy import ContinualStrategy
@@ -60,9 +64,11 @@ def _single(grid: Grid, config: Mapping[str, bool | int | float | str]) -> None:
     try:
         job = Job.from_run_config(config)
         with job.locked():
-            checkpoint, result = _run(grid, job)
-            write_model_and_report(job.out, checkpoint, result)
+            checkpoint, result, courier = _run(grid, job)
+            result = publish(job.out, checkpoint, result)
+            write_report(job.out, checkpoint, result)
             write_result(job.out, result)
+            courier.deliver()
     except (UserError, OSError) as error:
         emit(Note(kind="error", text=describe(error)))
         raise
@@ -95,7 +101,7 @@ def _sweep(grid: Grid, sweep: Jobs) -> None:
             pool.submit(run_cell, number, job)
 
 
-def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
+def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result, Courier]:
     job.forget_at_once()
     nodes = count_simulated_nodes(Dispatcher(grid, job.federation()))
     checkpoint = job.open(simulated=nodes > 0, nodes=nodes)
@@ -110,7 +116,13 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     emit(Note(kind="notice", text=f"Protection: {protection_of(state)}."))
     dispatcher = Dispatcher(grid, settings.federation, state.simulated)
     roster = Roster(dispatcher, state, job.out)
+    adopt(job.out, state)
+    store, courier = ModelStore(job.out), Courier(roster, job.out)
+    if store.exists() and not state.simulated:  # a missing site must not hold it up
+        roster.refresh()
+        courier.deliver()
     roster.gather()
+    courier.deliver()
     if not state.simulated:
         check_without(state, job.stored(), state.members)
     check_method(settings, own_data=state.own_data)
@@ -132,6 +144,9 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result]:
     method = build_method(settings, state.architecture)
     clean = partial(clean_data, state, job.out, examiner.images)
     score = partial(examiner.score, checkpoint)
-    ContinualStrategy(method, checkpoint, roster, score, save, clean).start(grid)
+    earlier = baselines(store.catalogue()) if job.gated else []
+    ContinualStrategy(method, checkpoint, roster, score, save, clean, earlier).start(
+        grid
+    )
     warnings = cautions_on(checkpoint, job.out, examiner.sketches)
-    return checkpoint, build_result(checkpoint, examiner.test_split, warnings)
+    return checkpoint, build_result(checkpoint, examiner.test_split, warnings), courier

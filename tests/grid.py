@@ -167,11 +167,12 @@ def request_in(message):
     return wire.read_header(message, TrainRequest)
 
 
-def run(out, values=None, grid=None, resume=False):
+def run(out, values=None, grid=None, resume=False, gated=False):
     """Run the real ServerApp on the tiny settings, and return `result.json`."""
     values = TINY | (values or {})
     own = values.get("data.sites") and not resume  # `photos` would need a download
     job = Job(values=values, out=out, resume=resume, preset="own-data" if own else None)
+    job.gated = gated
     serve({"job": job.model_dump_json()}, grid or DirectGrid.simulating())
     return json.loads((out / "result.json").read_text())
 

@@ -40,7 +40,7 @@ class Provisioned:
         for name in names or self.names:
             (self.folder / "keys/sites" / name / "policy.toml").write_text(text)
 
-    def run(self, values=None, away=(), resume=False, intercept=None):
+    def run(self, values=None, away=(), resume=False, intercept=None, gated=False):
         homes = [self.folder / part for part in ("keys/sites", "sites", "state")]
         nodes = {
             NODES[name]: node_config(*(home / name for home in homes), None, None)
@@ -48,4 +48,4 @@ class Provisioned:
             if name not in away
         }
         self.grid = DirectGrid(nodes, intercept)
-        return run(self.out, QUICK | (values or {}), self.grid, resume)
+        return run(self.out, QUICK | (values or {}), self.grid, resume, gated)

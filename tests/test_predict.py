@@ -10,9 +10,9 @@ from PIL import Image
 from fedrnc import storage
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.learning import models
+from fedrnc.model_store.network import ModelHeader
 from fedrnc.predict import Model
-from fedrnc.results.export import export_onnx
-from fedrnc.results.model_file import ModelCard
+from fedrnc.results.export import export
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Frame
 from tests import farm
@@ -74,9 +74,9 @@ def test_onnxruntime_gives_the_same_probabilities(tmp_path, name):
         models.initial_weights(Architecture(model=name, size=16), seed=0), 3
     )
     weights["head.weight"] += rng.normal(size=weights["head.weight"].shape) / 4
-    card = ModelCard(model=name, classes=["a", "b", "ç"], size=16)
+    card = ModelHeader(model=name, classes=["a", "b", "ç"], size=16)
     storage.save(tmp_path / "model.safetensors", card, weights)
-    export_onnx(tmp_path, tmp_path / "model.onnx")
+    export(tmp_path, tmp_path / "model.onnx")
 
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     images = rng.integers(0, 255, (5, 16, 16, 3), dtype=np.uint8)

@@ -18,7 +18,7 @@ from fedrnc.learning.backbones.feature_pass import FeaturePass
 from fedrnc.learning.models import scaled
 from fedrnc.maths import framing
 from fedrnc.predict import Model
-from fedrnc.results.export import export_onnx
+from fedrnc.results.export import export
 from fedrnc.review import pictures
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.runs.job import Job
@@ -149,7 +149,7 @@ SMALL = {"data.size": 32, "method": "replay", "train.epochs": 8, "train.flip": F
 def test_the_documented_onnx_agrees_with_predict(train, vit, monkeypatch, values):
     run = train({k: vit if v == "vit" else v for k, v in values.items()})
     monkeypatch.chdir(run)
-    export_onnx(run, Path("model.onnx"))
+    export(run, Path("model.onnx"))
     page = (Path(__file__).parents[1] / "docs/predict.md").read_text()
     [example] = [
         c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "onnx" in c

@@ -33,6 +33,10 @@ KINDS = {
         "for each run: file names, labels, marks for patients or other groups, the "
         "model's verdicts, features or reduced copies of images, and the last reply"
     ),
+    ("models",): "the federation's numbered models, with their cards",
+    ("predictions.safetensors",): (
+        "a digest of each image, with its label and what each model said of it"
+    ),
     ("decisions.safetensors",): (
         "reviewers' decisions on labels, with file names, times and their names"
     ),

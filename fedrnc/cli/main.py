@@ -36,7 +36,7 @@ SiteState = Annotated[
     Path, typer.Argument(help="A site's --state folder; in simulation, RUN/sites/NAME.")
 ]
 TrainedModel = Annotated[
-    Path, typer.Argument(help="A run's folder, or its model file.")
+    Path, typer.Argument(help="A run's folder, a site's state, or a model file.")
 ]
 KeyFolder = Annotated[
     Path, typer.Argument(help="This machine's folder from `provision`.")
@@ -259,15 +259,42 @@ def predict(
 @app.command()
 def export(
     model: TrainedModel,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="An .onnx or .safetensors file.")
+    ],
 ) -> None:
-    """Write a trained model as ONNX."""
-    from fedrnc.results.export import export_onnx
+    """Write a trained model as one file, with its card beside it."""
+    from fedrnc.results.export import export as write
 
     if out.exists() and out.suffix.lower() != ".onnx":
         raise UserError(f"--out: {out} exists, and is not an .onnx file; name one")
-    export_onnx(model, out)
-    print(f"Wrote {out}")
+    print(f"Wrote {out} and {write(model, out)}")
+
+
+@app.command()
+def models(
+    folder: Annotated[Path, typer.Argument(metavar="RUN_DIR | STATE_DIR")],
+    use: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Use this model. Sites follow the server's choice."
+        ),
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="At a site, use the server's choice again.")
+    ] = False,
+    remove: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="At the server, delete this model."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the numbered models, or go back to an earlier one."""
+    from fedrnc.cli import models
+
+    if use or follow or remove:
+        models.change(folder, use, follow, remove)
+    models.show(folder, as_json)
 
 
 @app.command()

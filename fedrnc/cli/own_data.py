@@ -26,7 +26,7 @@ def forget(state: Path, tasks: list[str]) -> None:
     count = forget_tasks(site.folders, tasks)
     model = "The model keeps what it learned from them; only fedrnc-sums can undo that."
     if site.plan.outline.refits:
-        model = "The next resume takes them out of the model."
+        model = "The next resume takes them out of the model, and deletes earlier ones."
     print(f"Dropped what was kept of {count:,} images. {model}")
 
 

@@ -4,6 +4,8 @@ A linear head is `head.weight`, (classes, features), and `head.bias`, (classes,)
 other has arrays of its own in place of the first, by whose names it is known.
 """
 
+import hashlib
+
 import numpy as np
 
 from fedrnc.maths import Array, Arrays
@@ -47,3 +49,12 @@ def grow_head(weights: Arrays, classes: int) -> Arrays:
 def taught(weights: Arrays) -> Array:
     """The classes whose rows of a linear head are no longer zeros: (such classes,)."""
     return np.flatnonzero(weights["head.weight"].any(axis=1))
+
+
+def weights_sha256(weights: Arrays) -> str:
+    """Hash the weights' names and bytes, in the order of the names."""
+    digest = hashlib.sha256()
+    for key, value in sorted(weights.items()):
+        digest.update(key.encode())
+        digest.update(value.tobytes())
+    return digest.hexdigest()

@@ -105,6 +105,24 @@ class CellEnded(BaseModel, frozen=True):
         return f"cell {self.number}: {self.failure or 'done'}"
 
 
+class ModelMade(BaseModel, frozen=True):
+    """A fit has given a new model, which is `current` if it is the one in use."""
+
+    kind: Literal["model"] = "model"
+    number: int
+    current: bool
+    in_use: int
+    kept_aside: bool  # by the comparison, whatever a person has done since
+    reason: str
+
+    def __str__(self) -> str:
+        why = self.reason and f": {self.reason}"
+        if self.current:
+            return f"model {self.number} is in use{'' if self.kept_aside else why}"
+        fate = f"is kept aside{why}" if self.kept_aside else "is the last fit's"
+        return f"model {self.number} {fate}; model {self.in_use} stays in use"
+
+
 class Finished(BaseModel, frozen=True):
     """The run has ended well, with this content of `result.json`."""
 
@@ -115,7 +133,9 @@ class Finished(BaseModel, frozen=True):
         return "finished"
 
 
-Event = Note | Progress | Started | Joined | RoundEnded | CellEnded | Finished
+Event = (
+    Note | Progress | Started | Joined | RoundEnded | CellEnded | ModelMade | Finished
+)
 Listener = Callable[[Event], None]
 _listeners: list[Listener] = []
 _EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="kind")])

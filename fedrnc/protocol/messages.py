@@ -19,6 +19,7 @@ from fedrnc.settings.sections import Precision, Settings
 MAX_SAMPLES = 10**8  # in one task
 MAX_CLASSES = 10_000
 MAX_MISFILED = 5
+MAX_BASELINES = 2  # the earlier models that a new one is compared with
 MAX_CONFUSIONS = 100  # of a site's held-out images: a label, a prediction and a count
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -140,6 +141,7 @@ class TrainRequest(Request):
     sigma: float = Field(default=0, ge=0)  # of a budget's noise, in units of a bound
     masking: Masking | None = None
     summands: int = Field(default=1, ge=1)  # the sites among which a reply is hidden
+    baselines: list[int] = Field(default=[], max_length=MAX_BASELINES)  # as it closes
 
     @property
     def place(self) -> tuple[int, int]:
@@ -241,6 +243,15 @@ class Habits(Strict):
         ]
 
 
+class Comparison(Strict):
+    """How a new model differs from an earlier one. See maths.paired.tally."""
+
+    whole: list[tuple[Count, Count, Count, Count]] = []  # by class
+    shared: list[tuple[Count, Count, Count, Count]] = []  # among classes that both know
+    deleted: Count = 0  # sites at which an image that shaped the earlier one has gone
+    unable: Count = 0  # sites that shaped it, and have no record of how
+
+
 class Summary(Strict):
     """The numbers that go with every reply."""
 
@@ -256,6 +267,8 @@ class Summary(Strict):
     doubts: Doubts | None = None
     habits: Habits | None = None
     amiss: Count = 0  # sites with such habits, which is all that a secure sum tells
+    comparisons: list[Comparison] = Field(default=[], max_length=MAX_BASELINES)
+    erased: Count = 0  # sites at which `fedrnc forget` has erased what shaped a model
     lost: list[Count] = []  # as a task closes: classes of which it trusts hardly any
 
 

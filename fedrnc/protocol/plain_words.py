@@ -13,6 +13,7 @@ DOUBTED = (
 )
 CHANGED = "whether its files or decisions have changed since the last run, if it tells"
 MARK = "a random mark that changes when its data does"
+WANTED = "the numbers of the run's models that it has yet to receive"
 FOR_SUMS = "keys, signatures and shares of random secrets, for secure sums"
 
 
@@ -44,6 +45,7 @@ REPLIES = {
     "query.secure": Words(
         FOR_SUMS, dict.fromkeys(("signature", "shares", "deal"), FOR_SUMS)
     ),
+    "query.models": Words(WANTED, {"wanted": WANTED}),
     "changes": Words(CHANGED, {"state": CHANGED, "mark": MARK}),
     "train": Words(
         "a few counts that go with each reply, such as of its images and test results",
@@ -59,6 +61,10 @@ REPLIES = {
             "doubts": DOUBTED,
             "amiss": DOUBTED,
             "habits": "which classes it seems to file under another label",
+            "comparisons": "for each class, on how many of its images a new model is "
+            "better or worse than earlier ones, and whether it has deleted an image "
+            "since those",
+            "erased": "whether it has erased images that shaped an earlier model",
             "lost": "the classes in which it trusts hardly any label",
         },
     ),

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from fedrnc.results.model_file import MODEL, save_model
 from fedrnc.results.result import RESULT, Result
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.state import RunState
@@ -21,11 +20,8 @@ def write_result(folder: Path, result: Result) -> None:
     write_atomically(folder / RESULT, json.dumps(result, indent=2).encode())
 
 
-def write_model_and_report(
-    folder: Path, checkpoint: Checkpoint, result: Result
-) -> None:
+def write_report(folder: Path, checkpoint: Checkpoint, result: Result) -> None:
     from fedrnc.results.report import render_report
 
-    save_model(folder / MODEL, checkpoint)
     report = render_report(result, checkpoint.state.history.rounds)
     write_atomically(folder / "report.html", report.encode())

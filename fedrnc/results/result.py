@@ -1,13 +1,13 @@
 """The content of `result.json`. docs/reference/files.md defines each field."""
 
-import hashlib
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from fedrnc import __version__
-from fedrnc.maths import Arrays, metrics
+from fedrnc.maths import metrics
+from fedrnc.maths.head import weights_sha256
 from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
 from fedrnc.results.protection import protection_of
@@ -21,15 +21,6 @@ RESULT = "result.json"
 FORMAT = 1
 HELD_OUT = "the sites' held-out images, against labels that may be wrong"
 Result = dict[str, Any]
-
-
-def weights_sha256(weights: Arrays) -> str:
-    """Hash the weights' names and bytes, in the order of the names."""
-    digest = hashlib.sha256()
-    for key, value in sorted(weights.items()):
-        digest.update(key.encode())
-        digest.update(value.tobytes())
-    return digest.hexdigest()
 
 
 def build_result(

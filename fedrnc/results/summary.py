@@ -55,6 +55,8 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         lines.append(
             f"Trusted labels: precision {percent(precision)}, recall {percent(recall)}."
         )
+    if (model := result.get("model")) and model["current"]:  # or a warning says so
+        lines.append(f"Its model is number {model['number']}, which is now in use.")
     lines.append(f"Protection: {result['protection']}.")
     if spent := result.get("privacy"):
         lines.append(

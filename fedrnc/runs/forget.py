@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import no_such_site, sites_in
+from fedrnc.model_store.store import ModelStore
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.settings.sections import Federation
@@ -16,6 +17,7 @@ from fedrnc.storage import sync_folder
 KEY = "federation.forget"
 OUTPUTS = (
     "model.safetensors",
+    "model.card.md",
     "result.json",
     "report.html",
     "rounds.jsonl",
@@ -55,6 +57,8 @@ def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -
         for name in OUTPUTS:
             (folder / name).unlink(missing_ok=True)
         sync_folder(folder)
+        for holder in (folder, *states.values()):
+            ModelStore(holder).forget(took_part)
         checkpoint.erase(took_part)
     state.sites.mark_forgotten(named, time.strftime("%Y-%m-%d"))
     if took_part:

@@ -83,6 +83,9 @@ class Job(BaseModel):
     values: Values  # only those that were asked for, beyond the preset's
     out: Path
     resume: bool = False
+    gated: bool = (
+        False  # whether a model that is worse than the one in use is kept aside
+    )
     preset: str | None = None
     fallback: str | None = None  # the preset if none is named, and the data is not own
 

@@ -144,6 +144,7 @@ class Position(Part, frozen=True):
     task_start: int | None = None  # rounds done before the open task, if there is one
     cohort: Sequence[str] | None = None  # the latest task's sites, if they are fixed
     dropped: Sequence[str] = []  # the sites that left that cohort
+    baselines: Sequence[int] = []  # the models that the latest task's is compared with
 
     @property
     def in_task(self) -> bool:
@@ -153,6 +154,10 @@ class Position(Part, frozen=True):
     def open_task(self, rounds_done: int) -> None:
         """Start the method's phases."""
         self._set(task_start=rounds_done, cohort=None, dropped=[])
+
+    def compare_with(self, baselines: Iterable[int]) -> None:
+        """Fix the numbers of the models that the task's model must be no worse than."""
+        self._set(baselines=[*baselines])
 
     def close_task(self) -> None:
         """End the open task."""

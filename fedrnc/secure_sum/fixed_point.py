@@ -15,7 +15,9 @@ import numpy as np
 
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.protocol.messages import (
+    MAX_BASELINES,
     MAX_CONFUSIONS,
+    Comparison,
     Doubts,
     LabelCounts,
     NoAnswerError,
@@ -128,6 +130,7 @@ class Layout:
         if self.tested:
             counts["doubts"] = _numbers(summary.doubts, Doubts)
             counts["amiss"] = [summary.amiss]
+            counts |= _comparisons(summary, self.classes)
             counts["held-out"] = summary.held_out or np.zeros((self.classes, 2))
             counts["spread"] = summary.spread or np.zeros((self.classes, 4))
         if self.tested and self.classes <= CONFUSED:
@@ -140,6 +143,18 @@ class Layout:
 def _numbers(counts: LabelCounts | Doubts | None, kind: type) -> list[int]:
     """List whether the site has such counts, and then each count."""
     return [counts is not None, *(counts or kind()).model_dump().values()]
+
+
+def _comparisons(summary: Summary, classes: int) -> Arrays:
+    """Lay out the comparisons with earlier models, as zeros where none was asked."""
+    flags, tallies = (
+        np.zeros((MAX_BASELINES, 2)),
+        np.zeros((MAX_BASELINES, 2, classes, 4)),
+    )
+    for place, one in enumerate(summary.comparisons):
+        flags[place] = one.deleted, one.unable
+        tallies[place] = [one.whole, one.shared] if one.whole else 0
+    return {"baselines": flags, "paired": tallies, "erased": np.array([summary.erased])}
 
 
 def _summary(counts: Arrays) -> Summary:
@@ -158,7 +173,14 @@ def _summary(counts: Arrays) -> Summary:
     none = np.zeros((0, 0), int)
     misses = whole.get("confusions", none)
     pairs = sorted(np.argwhere(misses).tolist(), key=lambda pair: -misses[*pair])
+    if "paired" in whole and (whole["baselines"].any() or whole["paired"].any()):
+        tables = zip(whole["baselines"].tolist(), whole["paired"].tolist(), strict=True)
+        found["comparisons"] = [
+            Comparison(deleted=deleted, unable=unable, whole=one, shared=other)
+            for (deleted, unable), (one, other) in tables
+        ]
     return Summary(
+        erased=int(whole.get("erased", none).sum()),
         samples=samples,
         work=work,
         loss=loss / lossy if lossy else None,

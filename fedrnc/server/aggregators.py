@@ -85,6 +85,7 @@ class Aggregator(ABC):
             sigma=plan.sigma,
             masking=masking,
             summands=max(len(attempt.asked), 1),
+            baselines=[*state.position.baselines] if plan.phase is CLOSING else [],
         )
         content = wire.content(request, records)
         return self.dispatcher.message(attempt.nodes[site], "train", content)

@@ -1,6 +1,6 @@
 """The Flower Strategy that leads a federation through its tasks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,9 @@ class ContinualStrategy(Strategy):
         score: Callable[[], Score],
         save: Callable[[], None],
         clean: CleanData | None = None,
+        baselines: Sequence[int] = (),
     ) -> None:
+        self.baselines = baselines  # the models that a new one must be no worse than
         self.state, self.records = checkpoint.state, checkpoint.records
         self.roster, self.score, self.save = roster, score, save
         self.lifecycle = lifecycle_of(self.state)
@@ -64,6 +66,8 @@ class ContinualStrategy(Strategy):
             self._score_again()
         while action is not Action.DONE:
             act[action]()
+            if action is not Action.CONTINUE_TASK:  # sites repeat a reply as it was
+                self.state.position.compare_with(self.baselines)
             action = next_action(self.state)
         if not self.state.task:
             raise UserError(

@@ -7,7 +7,7 @@ from fedrnc.learning import contrastive, devices, models, training
 from fedrnc.learning.augment import random_views, take_views
 from fedrnc.learning.devices import choose_device
 from fedrnc.learning.sgd import SGD
-from fedrnc.results.result import weights_sha256
+from fedrnc.maths.head import weights_sha256
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Train
 from tests.by_hand import HandSite, head

@@ -16,7 +16,7 @@ from fedrnc.learning.backbones import feature_cache, hub, pretrained
 from fedrnc.learning.backbones.feature_pass import FeaturePass
 from fedrnc.predict import Model
 from fedrnc.protocol import wire
-from fedrnc.results.export import export_onnx
+from fedrnc.results.export import export
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import read_values
@@ -196,7 +196,7 @@ def test_a_model_from_the_hub_learns_predicts_and_exports(tmp_path, name, width)
     assert result["accuracy"] > 85
     assert Checkpoint.load(tmp_path / "run").state.pretrained.width == width
 
-    export_onnx(tmp_path / "run", tmp_path / "model.onnx")
+    export(tmp_path / "run", tmp_path / "model.onnx")
     images = read_test_shard(tmp_path / "run/data/test")[0].images[:5]
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     [exported] = session.run(None, {"images": images})

@@ -8,10 +8,10 @@ from fedrnc import storage
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import read_test_shard
 from fedrnc.learning import models, training
+from fedrnc.maths.head import weights_sha256
+from fedrnc.model_store.network import ModelHeader
 from fedrnc.protocol import wire
-from fedrnc.results.model_file import ModelCard
 from fedrnc.results.report import render_report
-from fedrnc.results.result import weights_sha256
 from fedrnc.site.client.scorer import score_labels
 from fedrnc.site.store.ledger import Ledger
 from tests.grid import run
@@ -20,7 +20,7 @@ from tests.grid import run
 def test_the_saved_model_alone_gives_the_reported_accuracy(tmp_path):
     out, result = tmp_path, run(tmp_path, {"method": "replay", "train.epochs": 6})
     assert result["accuracy"] > 30
-    card, weights = storage.load(out / "model.safetensors", ModelCard)
+    card, weights = storage.load(out / "model.safetensors", ModelHeader)
     assert weights_sha256(weights) == result["weights_sha256"]
     test, _ = read_test_shard(out / "data" / "test")
     model = models.load_model(card, weights, "cpu")
@@ -88,10 +88,10 @@ def test_a_damaged_file_is_noticed(tmp_path, unbroken, damage):
     file = tmp_path / "model.safetensors"
     file.write_bytes(damage((unbroken[0] / file.name).read_bytes()))
     with pytest.raises(UserError, match="damaged"):
-        storage.load(file, ModelCard)
+        storage.load(file, ModelHeader)
 
 
 def test_a_file_from_a_newer_release_is_refused(monkeypatch, unbroken):
     monkeypatch.setattr(storage.files, "FORMAT", 0)
     with pytest.raises(UserError, match="newer FedRNC"):
-        storage.load(unbroken[0] / "model.safetensors", ModelCard)
+        storage.load(unbroken[0] / "model.safetensors", ModelHeader)

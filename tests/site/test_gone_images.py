@@ -61,7 +61,7 @@ class Federation:
         """All that must outlast a stop. A plan notes that its site waits."""
         found = {
             (file, name): array.tobytes()
-            for kind in ("state.*", "model.*")
+            for kind in ("state.*", "model.safetensors")
             for file in self.folder.rglob(kind)
             for name, array in load_file(file).items()
         }

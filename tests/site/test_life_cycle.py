@@ -197,7 +197,14 @@ def test_a_forgotten_site_leaves_nothing_but_a_record(life, tmp_path):
     shutil.move(life.sites / "west", tmp_path / "west")
     never = life.fresh()
     differ = {key for key in never if never[key] != result[key]}
-    assert differ <= {"config", "forgotten", "seconds", "bytes_down"}
+    assert differ <= {
+        "config",
+        "forgotten",
+        "model",
+        "seconds",
+        "bytes_down",
+        "bytes_up",
+    }
 
     shutil.move(tmp_path / "west", life.sites / "west")
     again = run(
@@ -258,7 +265,7 @@ def test_only_its_owner_can_read_a_sites_state(life):
         path.chmod(path.stat().st_mode | 0o044)  # as format 1 left them
     life.resume()
     paths = [life.state, *life.state.glob("*.s*")]
-    assert len(paths) == 5
+    assert len(paths) == 6
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths)
 
 

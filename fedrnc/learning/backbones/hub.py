@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from fedrnc.settings.architecture import Architecture, Pretrained
 WEIGHTS = "model*.safetensors*"
 FILES = ["config.json", "preprocessor_config.json", WEIGHTS]
 PROCESSOR = "processor_config.json"  # where transformers 5 saves CLIP's preprocessing
+CARD = "README.md"
+LICENCES = {"facebook/dinov2-small": "apache-2.0"}  # for a copy that lacks its card
 
 
 def folder_of(name: str, revision: str | None = None) -> Path:
@@ -54,6 +57,20 @@ def revision_of(name: str, folder: Path) -> str | None:
     The Hub's cache names each of a model's folders for its commit.
     """
     return None if Path(name).is_absolute() else folder.name
+
+
+def licence_of(name: str, revision: str | None) -> str | None:
+    """Return the licence that the card of this machine's copy of a model states."""
+    stated = {}
+    with suppress(Exception):  # there may be no copy, no card, or anything in it
+        from huggingface_hub import metadata_load
+
+        folder = Path(name) if Path(name).is_absolute() else _cached(name, revision)
+        stated = (folder and metadata_load(folder / CARD)) or {}
+    licence = stated.get("license_name") or stated.get("license")
+    if isinstance(licence, list):
+        return ", ".join(map(str, licence))
+    return str(licence) if licence else LICENCES.get(name)
 
 
 def digest_of(folder: Path, size: int) -> str:
@@ -141,7 +158,7 @@ def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     try:
-        files = [*FILES, PROCESSOR]
+        files = [*FILES, PROCESSOR, CARD]
         return Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except errors.GatedRepoError as error:
         raise UserError(

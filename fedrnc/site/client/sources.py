@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard
 from fedrnc.data_prep.own.image_cache import Offer
 from fedrnc.learning import backbones
-from fedrnc.protocol.messages import JoinReply, JoinRequest, Problem, SiteError
+from fedrnc.model_store.store import ModelStore
+from fedrnc.protocol.messages import (
+    JoinReply,
+    JoinRequest,
+    Problem,
+    SiteError,
+    TrainRequest,
+)
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 from fedrnc.site.folder.data import SiteData
@@ -45,6 +52,10 @@ class BenchmarkShard:
 
     def close_task(self, lifecycle: Lifecycle) -> dict[str, object]:
         """Add nothing to the last summary: the server tests a benchmark's model."""
+        return {}
+
+    def compare(self, lifecycle: Lifecycle, request: TrainRequest) -> dict[str, object]:
+        """Compare nothing: a benchmark's site gets no model."""
         return {}
 
     def _shard(self, settings: Settings) -> Shard:
@@ -84,6 +95,17 @@ class OwnFolder:
             # The state has all the others by now.
             RetainedSamples.load(run).only(lambda sample: sample.kept).save(run)
         return counts
+
+    def compare(self, lifecycle: Lifecycle, request: TrainRequest) -> dict[str, object]:
+        """Compare the model with earlier ones. Returns fields of the last summary."""
+        from fedrnc.site.client.comparing import compare_models
+
+        outline = Plan.load(self.folders.run).outline
+        if outline.refits and lifecycle.header.begun < len(outline.tasks):
+            return {}  # the images of its later tasks would pass for deleted
+        return compare_models(
+            lifecycle, ModelStore(self.folders.run), request.baselines
+        )
 
     def scan(
         self,

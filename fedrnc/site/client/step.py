@@ -52,7 +52,7 @@ def take_step(
         lifecycle.end()
     counts: dict[str, object] = {}
     if phase is CLOSING:
-        counts = source.close_task(lifecycle)
+        counts = source.close_task(lifecycle) | source.compare(lifecycle, request)
     site.seed(request.task, request.phase, request.round)
     reply = phase.step(site)
     if not {*reply.records} <= {*phase.sends}:

@@ -15,6 +15,7 @@ from fedrnc.site.folder.rescan import report, rescan
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import Plan, PlanOutline, RetainedSamples
+from fedrnc.site.store.predictions import Predictions, keys_of
 from fedrnc.site.store.samples import Sample
 from fedrnc.site.store.state import STATE, SiteState
 
@@ -98,6 +99,9 @@ def _erase(
     _retained_without(folders, lost).save(folders.run)
     rows = [row for row, sample in enumerate(state.samples) if sample[:2] in names]
     state.withdraw(np.array(rows, int))
+    if (predictions := Predictions.load(folders.run)).models:
+        predictions.erase(np.setdiff1d(keys_of(lost), keys_of(state.samples)))
+        predictions.save(folders.run)
     state.save(folders.run)
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark import shards
 from fedrnc.predict import Model
-from fedrnc.results.export import export_onnx
+from fedrnc.results.export import export
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.values import values_of
@@ -62,7 +62,7 @@ def test_another_head_predicts_what_was_scored_and_exports(tmp_path, whole, meth
     assert 100 * np.mean(right) == pytest.approx(result["accuracy"])
     assert result["accuracy"] > 150 / len(right)
 
-    export_onnx(out, tmp_path / "model.onnx")
+    export(out, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for count in (1, 5):
         [got] = session.run(["probabilities"], {"images": test.images[:count]})
