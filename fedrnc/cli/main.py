@@ -81,15 +81,41 @@ def run(
             help="Run on this Flower connection; paths are then on its machine.",
         ),
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Stay, and fit again after each change.")
+    ] = False,
+    every: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=10**6,
+            metavar="SECONDS",
+            help="For --watch: the time between two looks, by default 60.",
+        ),
+    ] = None,
+    notify: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND", help="For --watch: it gets each event on its input."
+        ),
+    ] = None,
 ) -> None:
     """Train a federation, and write its results to a folder."""
     from fedrnc.cli import runs
     from fedrnc.runs.job import Job
 
-    if resume and out is None:
-        raise UserError("--resume: name the run's folder with --out")
+    if (resume or watch) and out is None:
+        option = "--watch" if watch else "--resume"
+        raise UserError(f"{option}: name the run's folder with --out")
+    if not watch and (every or notify is not None):
+        raise UserError(f"{'--every' if every else '--notify'}: it needs --watch")
     job = Job.asking(source, read_values(None, pairs or ()), out, resume)
-    runs.run(job, source, superlink)
+    if watch:
+        from fedrnc.cli.watch import watch as keep_up_to_date
+
+        keep_up_to_date(job, source, superlink, every or 60, notify)
+    else:
+        runs.run(job, source, superlink)
 
 
 @app.command()

@@ -59,7 +59,7 @@ SHORT = {
 }
 # These need neither a download nor a long run, once they have the tiny backbone.
 RUNNABLE = {None, "demo", "my.toml", "photos", "own-photos"}
-ONLY_IN_A_SHELL = {".", "pip", "awk", ".ci/run"}
+ONLY_IN_A_SHELL = {".", "pip", "awk", "export", ".ci/run"}
 
 
 @contextmanager
@@ -154,7 +154,9 @@ def execute(arguments):
     if name in ("run", "sweep", "server", "site", "confirm"):
         look_for_plugins([Path()])
         given = parse(arguments)
-        if name != "run" or given["superlink"] or given["source"] not in RUNNABLE:
+        if name != "run" or given["superlink"] or given["watch"]:
+            return
+        if given["source"] not in RUNNABLE:
             return
         if not given["resume"]:  # a new run needs an empty folder
             arguments = [*arguments, "--out", str(given["out"] or "runs/new")]

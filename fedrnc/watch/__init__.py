@@ -1,0 +1,1 @@
+"""`fedrnc run --watch`: fit again whenever a site has changed."""
