@@ -1,0 +1,1 @@
+"""A federation that is left alone while its files change and its processes die."""
