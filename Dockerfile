@@ -25,7 +25,7 @@ RUN /opt/fedrnc/bin/pip install --no-cache-dir --no-index --no-deps --no-build-i
 
 # Any user id may run the image, so that it can match the owner of the mounted keys.
 ENV PATH=/opt/fedrnc/bin:$PATH HOME=/tmp USER=fedrnc FLWR_HOME=/state XDG_CACHE_HOME=/state/cache \
-    FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
+    XDG_DATA_HOME=/state/share FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
 USER 1000:1000
 WORKDIR /tmp
 ENTRYPOINT ["fedrnc"]

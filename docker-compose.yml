@@ -13,6 +13,16 @@ x-common: &common
 
 x-site: &site
   <<: *common
+  # A removed site exits with 3. Docker would start it again and again, so it stays.
+  entrypoint:
+    - bash
+    - -c
+    - |
+      trap 'kill $$! && wait $$!; exit' TERM
+      fedrnc "$$@" & wait $$!; status=$$?
+      if [ $$status = 3 ]; then sleep infinity & wait $$!; fi
+      exit $$status
+    - fedrnc
   command: site /keys --server superlink --data /data --state /state
   depends_on:
     superlink: { condition: service_healthy }
