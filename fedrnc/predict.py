@@ -1,6 +1,6 @@
 """Use a trained model. `Model` and `Prediction` are the package's public Python API."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
@@ -10,13 +10,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fedrnc.base.errors import UserError
 from fedrnc.base.memory import keep_freed_memory
+from fedrnc.base.names import did_you_mean, loose
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image, to_pixels
 from fedrnc.learning.backbones.preprocessing import alike, shown
 from fedrnc.learning.devices import choose_device
 from fedrnc.learning.strangeness import UNKNOWN
 from fedrnc.maths import Array
+from fedrnc.maths.answers import answers
+from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.results.model_file import open_model
 
 __all__ = ["Model", "Prediction"]
@@ -44,15 +48,23 @@ class Model:
         self.size: int = header.size
         self.number: int | None = header.info.number if header.info else None
         self._frame, self._spec = header.frame, header.pretrained
+        self._path, self._renamed = Path(path), header.renamed
+        self._run = header.info.run if header.info else ""
 
     def predict(
-        self, images: Iterable[Source], *, unknown: bool = False
+        self,
+        images: Iterable[Source],
+        *,
+        unknown: bool = False,
+        thresholds: Mapping[str, float] | None = None,
     ) -> list[Prediction]:
         """The likeliest class of each image file or Pillow image, in order.
 
-        With `unknown`, an image of no known class gets an empty label.
+        With `unknown`, an image of no known class gets an empty label. A class in
+        `thresholds` is the answer just where its probability reaches that value.
         """
-        return [best for [best] in self._ranked(self._read(images), 1, unknown)]
+        ranked = self._ranked(self._read(images), 1, unknown, self._limits(thresholds))
+        return [best for [best] in ranked]
 
     def probabilities(self, images: Iterable[Source]) -> Array:
         """Return each class's probability for each image, (images, classes).
@@ -68,14 +80,33 @@ class Model:
         """
         return self._outputs(self._read(images))[1]
 
+    def _limits(self, thresholds: Mapping[str, float] | None) -> Array:
+        """Put the thresholds in the classes' order, with NaN for those without."""
+        limits = np.full(len(self.classes), np.nan)
+        places = {
+            form(n): i for form in (loose, str) for i, n in enumerate(self.classes)
+        }
+        for name, value in (thresholds or {}).items():
+            if (place := places.get(name, places.get(loose(name)))) is None:
+                close = did_you_mean(name, self.classes)
+                raise UserError(f"threshold: the model has no class {name!r}{close}")
+            if not 0 <= value <= 1:
+                raise UserError(f"threshold: {value} is no probability from 0 to 1")
+            if not np.isnan(limits[place]):
+                raise UserError(f"threshold: {name!r} is given twice; keep one")
+            limits[place] = value
+        return limits
+
     def _ranked(
-        self, pixels: Iterator[Array], top: int, unknown: bool
+        self, pixels: Iterator[Array], top: int, unknown: bool, limits: Array
     ) -> list[list[Prediction]]:
-        rows = []
-        for shares, strangeness in zip(*self._outputs(pixels), strict=True):
-            order = np.argsort(-shares, kind="stable")[:top]
+        """List each image's answer, and then the likeliest other classes."""
+        rows, (probabilities, strangeness) = [], self._outputs(pixels)
+        chosen = answers(probabilities, limits, (strangeness > UNKNOWN) & unknown)
+        for shares, answer in zip(probabilities, chosen, strict=True):
+            order = np.lexsort((-shares, np.arange(len(shares)) != answer))[:top]
             rows.append([Prediction(self.classes[c], float(shares[c])) for c in order])
-            if unknown and strangeness > UNKNOWN:
+            if answer == NO_CLASS:
                 rows[-1][0] = replace(rows[-1][0], label="")
         return rows
 

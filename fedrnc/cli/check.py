@@ -69,15 +69,11 @@ def _surveyed(root: Path, settings: Settings, asks: bool, write: bool) -> Survey
 
     Answers count for training only once they are written.
     """
-    answers = []
+    answers: list[int | None] = []
 
     def ask(text: str, choices: list[tuple[str, list[str]]]) -> int | None:
-        lines = [f"{root}: {text}", *_numbered(choices), "  0. none of these"]
-        print(*map(printable, lines), sep="\n")
-        while not 0 <= (number := typer.prompt("Which", type=int)) <= len(choices):
-            print(f"Type a number from 0 to {len(choices)}.")
-        answers.append(number)
-        return number - 1 if number else None
+        answers.append(asked(root, text, choices))
+        return answers[-1]
 
     pixels = not refits(settings.method)
     found = survey(root, settings, None, keeps_pixels=pixels, ask=ask if asks else None)
@@ -90,6 +86,15 @@ def _surveyed(root: Path, settings: Settings, asks: bool, write: bool) -> Survey
     elif answers:
         found.findings.errors.append(f"your answers count once they are in {path}")
     return found
+
+
+def asked(root: Path, text: str, choices: list[tuple[str, list[str]]]) -> int | None:
+    """Ask a question on a folder in the terminal, and return the choice's place."""
+    lines = [f"{root}: {text}", *_numbered(choices), "  0. none of these"]
+    print(*map(printable, lines), sep="\n")
+    while not 0 <= (number := typer.prompt("Which", type=int)) <= len(choices):
+        print(f"Type a number from 0 to {len(choices)}.")
+    return number - 1 if number else None
 
 
 def _numbered(choices: list[tuple[str, list[str]]]) -> Iterator[str]:

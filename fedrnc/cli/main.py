@@ -38,6 +38,14 @@ SiteState = Annotated[
 TrainedModel = Annotated[
     Path, typer.Argument(help="A run's folder, a site's state, or a model file.")
 ]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold",
+        metavar="CLASS=P",
+        help="Answer CLASS just where its probability is at least P. Repeatable.",
+    ),
+]
 KeyFolder = Annotated[
     Path, typer.Argument(help="This machine's folder from `provision`.")
 ]
@@ -275,11 +283,53 @@ def predict(
     unknown: Annotated[
         bool, typer.Option("--unknown", help="Leave the label empty if no class fits.")
     ] = False,
+    thresholds: Thresholds = None,
 ) -> None:
     """Classify images, and print file,label,confidence as CSV."""
     from fedrnc.cli import own_data
 
-    own_data.predict(model, images, top, unknown)
+    limits = own_data.read_thresholds(thresholds or [])
+    own_data.predict(model, images, top, unknown, limits)
+
+
+@app.command()
+def evaluate(
+    model: TrainedModel,
+    folder: Annotated[
+        Path, typer.Argument(help="Labelled images, as a site has them.")
+    ],
+    as_json: AsJson = False,
+    sensitivity: Annotated[
+        float,
+        typer.Option(metavar="SHARE", help="Find each class's threshold for this."),
+    ] = 0.95,
+    thresholds: Thresholds = None,
+    unknown: Annotated[
+        bool, typer.Option("--unknown", help="Let the model answer that no class fits.")
+    ] = False,
+    with_trained: Annotated[
+        bool, typer.Option("--with-trained", help="Count what was trained on, too.")
+    ] = False,
+    pairs: Pairs = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to keep the review of these labels."),
+    ] = None,
+) -> None:
+    """Score a model on labelled images: by class, with intervals and thresholds."""
+    from fedrnc.cli import evaluate, own_data
+
+    evaluate.show(
+        model,
+        folder,
+        as_json,
+        sensitivity=sensitivity,
+        thresholds=own_data.read_thresholds(thresholds or []),
+        unknown=unknown,
+        with_trained=with_trained,
+        settings=read_values(None, pairs or ()),
+        state=state,
+    )
 
 
 @app.command()

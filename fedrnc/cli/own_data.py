@@ -37,7 +37,27 @@ def keep(state: Path, tasks: list[str]) -> None:
     print(f"The {what} of {count:,} images stay in use, until `fedrnc forget`.")
 
 
-def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
+def read_thresholds(pairs: list[str]) -> dict[str, float]:
+    """Parse each `--threshold CLASS=P`. A class's name may hold an equals sign."""
+    thresholds: dict[str, float] = {}
+    for pair in pairs:
+        name, _, text = pair.rpartition("=")
+        try:
+            value = float(text if name else "")
+        except ValueError:
+            raise UserError(f"--threshold: {pair!r} is not like wolf=0.25") from None
+        if thresholds.setdefault(name, value) is not value:
+            raise UserError(f"--threshold: {name!r} is given twice; keep one")
+    return thresholds
+
+
+def predict(
+    model: Path,
+    sources: list[Path],
+    top: int,
+    unknown: bool,
+    thresholds: dict[str, float],
+) -> None:
     """Print each image's labels and confidences as CSV, and skip unreadable files."""
     with without_gc():
         from fedrnc.predict import Model
@@ -45,7 +65,7 @@ def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
     if missing := [source for source in sources if not source.exists()]:
         raise UserError(f"{missing[0]} does not exist; give image files or folders")
     classifier = Model(model)
-    top = min(top, len(classifier.classes))
+    top, limits = min(top, len(classifier.classes)), classifier._limits(thresholds)
     if unknown and classifier._network.judge is None:
         log.warning(
             "Warning: this model can tell an unknown class only by a confidence below "
@@ -68,7 +88,7 @@ def predict(model: Path, sources: list[Path], top: int, unknown: bool) -> None:
         remaining, any_read = pictures(), False
         while batch := dict(islice(remaining, 64)):
             any_read = True
-            ranked = classifier._ranked(iter(batch.values()), top, unknown)
+            ranked = classifier._ranked(iter(batch.values()), top, unknown, limits)
             for file, row in zip(batch, ranked, strict=True):
                 cells = ((one.label, f"{one.confidence:.4f}") for one in row)
                 yield [str(file), *(cell for pair in cells for cell in pair)]

@@ -12,6 +12,7 @@ from fedrnc.review.decisions import take_decisions
 from fedrnc.review.labels import write_labels
 from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.site.store.state import EVALUATION
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,8 @@ def decide(state: Path, table: Path) -> None:
     site = StoredSite(state)
     outcome = take_decisions(site, table)
     stored = [entry for entry in outcome.stored if entry.topic == "label"]
-    print(f"Stored {len(stored):,} decision(s), for the next resume.")
+    use = "evaluation" if site.state.header.run == EVALUATION else "resume"
+    print(f"Stored {len(stored):,} decision(s), for the next {use}.")
     marks = Counter(entry.label for entry in outcome.stored if entry.topic == "cluster")
     for label, count in marks.items():
         verb = "Restored" if label is None else "Dismissed"

@@ -1,11 +1,13 @@
 """A model file's header, and the network that its arrays make."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedrnc.base.names import loose
 from fedrnc.learning import models
 from fedrnc.learning.backbones import dinov2, weight_names
 from fedrnc.learning.backbones.feature_pass import FeaturePass
@@ -14,7 +16,7 @@ from fedrnc.learning.strangeness import Distance, judged
 from fedrnc.maths import Arrays
 from fedrnc.protocol.models import ModelInfo
 from fedrnc.settings.architecture import Architecture
-from fedrnc.settings.sections import Bits, Crop, Data, Frame
+from fedrnc.settings.sections import Bits, Crop, Frame, Settings
 
 JUDGE = "strangeness."  # starts the names of the arrays that tell unknown classes
 
@@ -29,6 +31,7 @@ class ModelHeader(Architecture, frozen=True):
     KIND: ClassVar[str] = "model"
 
     classes: list[str]
+    renamed: Sequence[tuple[str, str]] = ()  # sites' other names for those
     crop: Crop = 0.0
     bits: Bits = "auto"
     mean: float = models.PIXEL_MEAN
@@ -36,13 +39,17 @@ class ModelHeader(Architecture, frozen=True):
     info: ModelInfo | None = None
 
     @classmethod
-    def in_run(cls, architecture: Architecture, data: Data, info: ModelInfo) -> Self:
+    def in_run(
+        cls, architecture: Architecture, settings: Settings, info: ModelInfo
+    ) -> Self:
         """Make the header of a run's model, as a store keeps it."""
+        known = {*map(loose, info.classes)}
         return cls(
             **architecture.model_dump(exclude={"precision"}),
             classes=info.classes,
-            crop=data.crop,
-            bits=data.bits,
+            renamed=[p for p in settings.classes.rename if loose(p[1]) in known],
+            crop=settings.data.crop,
+            bits=settings.data.bits,
             info=info,
         )
 

@@ -126,7 +126,7 @@ def _add(
     arrays: Arrays,
 ) -> None:
     """Store a model, and drop the oldest beyond KEPT that have no role."""
-    header = ModelHeader.in_run(state.architecture, state.settings.data, info)
+    header = ModelHeader.in_run(state.architecture, state.settings, info)
     store.write(info, partial(storage.save, header=header, arrays=arrays))
     catalogue.enter(info)
     catalogue.latest = info.number

@@ -151,7 +151,7 @@ def execute(arguments):
         assert Path(arguments[-1]).read_text()
         return
     name, *rest = arguments
-    if name in ("run", "sweep", "server", "site", "confirm"):
+    if name in ("run", "sweep", "server", "site", "confirm", "audit"):
         look_for_plugins([Path()])
         given = parse(arguments)
         if name != "run" or given["superlink"] or given["watch"]:

@@ -11,6 +11,7 @@ from fedrnc.data_prep.own import description
 from fedrnc.data_prep.own.class_names import NO_LABEL, UNLABELLED, read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer, Picture
 from fedrnc.data_prep.own.listing import Listing
+from fedrnc.data_prep.own.part_for_testing import part_for_testing, with_lone_table
 from fedrnc.data_prep.own.proposer import Ask, Proposal, propose
 from fedrnc.data_prep.own.reader import ONLY_TASK, Labels, Tasks
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
@@ -69,19 +70,21 @@ def survey(
     keeps_pixels: bool = True,
     learned: Labels | None = None,
     ask: Ask | None = None,
+    testing: bool = False,
 ) -> Survey:
     """Look at the folder as it is now.
 
     A site that has `begun` tasks may be empty. `known` class names stay as they are.
     A method that `keeps_pixels` holds a whole task's in memory, which limits its size.
     The labels that a run has `learned` answer questions, or else `ask` does.
+    For `testing` a model, a folder with a part for testing gives that part alone.
     """
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
     try:
         meant = [*known, *(old for old, _ in settings.classes.rename)]
         data = settings.data
-        proposal = _proposed(root, data, meant, begun, learned or {}, ask)
+        proposal = proposed(root, data, meant, begun, learned or {}, ask, testing)
     except UserError as error:
         return Survey(Findings(errors=[str(error)]))
     if proposal.question:
@@ -104,13 +107,14 @@ def survey(
     }
     findings.errors += (excess := _excess(tasks, data, keeps_pixels))
     # Refuse before the slow part. A check goes on, unless there is too much to read.
-    if excess or (findings.errors and cache):
+    if excess or (findings.errors and (cache or testing)):
         return Survey(findings)
 
     files = [*Survey(findings, tasks).labels | gaps]
     pictures, problems = ImageCache(cache, root, data.frame).scan(files, offer)
     findings.skipped = problems | findings.skipped
-    findings.remark_on({file: one.notes.splitlines() for file, one in pictures.items()})
+    notes = {file: one.notes.splitlines() for file, one in pictures.items()}
+    findings.remark_on(notes, may_ask=not testing)
     found = Survey(findings, pictures=pictures, proposal=proposal)
     for name, labels in tasks.items():
         if usable := {f: label for f, label in labels.items() if f in pictures}:
@@ -143,13 +147,14 @@ def survey(
     return found
 
 
-def _proposed(
+def proposed(
     root: Path,
     data: Data,
     meant: list[str],
     begun: Collection[str],
     learned: Labels,
-    ask: Ask | None,
+    ask: Ask | None = None,
+    testing: bool = False,
 ) -> Proposal:
     """Propose how to read a folder, from its description and the run's settings.
 
@@ -164,7 +169,10 @@ def _proposed(
         given = given.with_keys({"label": data.label_column})
     named = (column for one in (given, *given.columns.values()) for column in one.named)
     listing = Listing(root, [column for column in named if isinstance(column, str)])
-    return propose(listing, given, begun, learned, ask)
+    if testing:
+        given = with_lone_table(listing, given)
+    proposal = propose(listing, given, begun, learned, ask)
+    return part_for_testing(listing, proposal) if testing else proposal
 
 
 def _in_one_line(proposal: Proposal, root: Path) -> str:

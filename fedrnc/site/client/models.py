@@ -39,7 +39,7 @@ def _checked(request: ModelRequest, info: ModelInfo, arrays: Arrays) -> Save:
     """Refuse all but a working model of this run. Its header is the site's own."""
     from fedrnc.model_store.network import ModelHeader, is_sound
 
-    header = ModelHeader.in_run(request.architecture, request.settings.data, info)
+    header = ModelHeader.in_run(request.architecture, request.settings, info)
     with failing_as(Problem.MODEL):
         if not is_sound(header, arrays):
             raise SiteError(Problem.RECORDS)

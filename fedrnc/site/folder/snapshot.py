@@ -141,7 +141,7 @@ class FolderSnapshot:
         sketches = sketches_of([self.found.pictures[sample.file] for sample in files])
         near = likeness.near_groups(sketches)
         owners = [self.found.groups.get(sample.file, set()) for sample in files]
-        groups = likeness.with_scenes(_with_owners(near, owners), sketches, labels)
+        groups = likeness.with_scenes(joined_by_owner(near, owners), sketches, labels)
         names = _named(groups, owners)
         earlier = {sample.group: sample.held_out for sample in before}
         for row, group in zip(rows, groups.tolist(), strict=True):
@@ -169,7 +169,7 @@ class FolderSnapshot:
         for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):
             name = names.setdefault(group, int(samples[row].digest[:12], 16))
             samples[row] = samples[row]._replace(held_out=side, group=name)
-        declared = _with_owners(np.arange(len(rows)), owners)
+        declared = joined_by_owner(np.arange(len(rows)), owners)
         numbers = _named(declared, owners)
         for row, group in zip(rows, declared.tolist(), strict=True):
             samples[row] = samples[row]._replace(owner=numbers.get(group, 0))
@@ -180,7 +180,7 @@ class FolderSnapshot:
         )
 
 
-def _with_owners(groups: Array, owners: list[set[str]]) -> Array:
+def joined_by_owner(groups: Array, owners: list[set[str]]) -> Array:
     """Join the groups, (samples,), whose samples share a patient or the like."""
     first: dict[str, int] = {}
     pairs = [(first.setdefault(o, i), i) for i, own in enumerate(owners) for o in own]
@@ -192,6 +192,10 @@ def _named(groups: Array, owners: list[set[str]]) -> dict[int, int]:
     names: dict[int, int] = {}
     pairs = zip(owners, groups.tolist(), strict=True)
     for owner, group in sorted((min(own), group) for own, group in pairs if own):
-        digest = hashlib.sha256(owner.encode(errors="replace")).hexdigest()
-        names.setdefault(group, int(digest[:12], 16))
+        names.setdefault(group, number_of(owner))
     return names
+
+
+def number_of(owner: str) -> int:
+    """Return what a state keeps in place of the name of a patient or the like."""
+    return int(hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:12], 16)

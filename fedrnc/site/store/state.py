@@ -16,6 +16,7 @@ from fedrnc.site.store.ledger import Ledger
 from fedrnc.site.store.samples import Sample, packed, successors, unpacked
 
 STATE = "state.safetensors"
+EVALUATION = "evaluation"  # the run of a state that only holds a test's verdicts
 _REPLY, _STORED = "reply:", "stored:"
 
 
