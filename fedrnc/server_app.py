@@ -13,6 +13,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedrnc.base.errors import UserError, WorkerLostError, describe
 from fedrnc.flower.patches import retry_parts_soon, skip_idle_nodes
+from fedrnc.flower.steady_grid import steady
 from fedrnc.model_store.store import ModelStore
 from fedrnc.protocol.events import (
     CellEnded,
@@ -53,7 +54,7 @@ def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     skip_idle_nodes(grid)
     retry_parts_soon()
-    with as_json_lines() if "events" in config else nullcontext():
+    with as_json_lines() if "events" in config else nullcontext(), steady(grid):
         if "jobs" in config:
             _sweep(grid, Jobs.model_validate_json(str(config["jobs"])))
         else:

@@ -1,8 +1,11 @@
 """The folders that outlast a run, and who may read a site's."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from fedrnc.base.errors import UserError
 
 HOMES = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
 
@@ -20,6 +23,22 @@ def cache_folder() -> Path:
 def data_folder() -> Path:
     """Return the folder of what the user's simulated sites keep between runs."""
     return home("XDG_DATA_HOME") / "fedrnc"
+
+
+@contextmanager
+def sole_site(state: Path) -> Iterator[None]:
+    """Keep a second `fedrnc site` out of a state folder."""
+    from filelock import FileLock, Timeout
+
+    keep_private(state)
+    try:
+        lock = FileLock(state / ".site.lock", mode=0o600).acquire(timeout=2)
+    except Timeout as error:
+        raise UserError(
+            f"--state: another `fedrnc site` is running on {state}; stop it first"
+        ) from error
+    with lock:
+        yield
 
 
 def keep_private(folder: Path) -> None:

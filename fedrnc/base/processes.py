@@ -13,8 +13,11 @@ from typing import IO, Any, TypeAlias
 
 import psutil
 
+from fedrnc.base.polling import poll
+
 Child: TypeAlias = "subprocess.Popen[str]"
 PACKAGE_ROOT = Path(__file__).parents[2]
+LEAVE_SECONDS = 8  # for an orphan to end
 
 
 @contextmanager
@@ -87,6 +90,22 @@ def kill_own_group() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def kill_own_family() -> None:
+    """Kill this process, and its descendants in any group."""
+    for child in psutil.Process().children():
+        kill_tree(child.pid)
+    kill_own_group()
+
+
+def cause_of_death(status: int) -> str:
+    """Say what became of a process with this exit status."""
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for want of memory"
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
 def kill_tree(pid: int) -> None:
     """Kill a process and its descendants. A run's files are replaced atomically."""
     with suppress(psutil.NoSuchProcess):
@@ -107,6 +126,11 @@ def is_listening(port: int) -> bool:
     """Whether a program accepts connections on this port of the loopback address."""
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_free_soon(port: int) -> bool:
+    """Whether a port is free, once what a killed predecessor has left has ended."""
+    return any(not is_listening(port) for _ in poll(LEAVE_SECONDS, latest=0.2))
 
 
 def is_own_connection(source: tuple[str, int], target: tuple[str, int]) -> bool:

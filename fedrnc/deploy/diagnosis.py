@@ -28,5 +28,5 @@ def why_stopped(keys: Path, server: str) -> str:
         )
     return (
         "Flower's SuperNode stopped, and any reason that it gave is above. The server "
-        "refuses a key that it does not know, and for a minute that of a killed site"
+        "refuses a key that it does not know, or that another copy of the site is using"
     )

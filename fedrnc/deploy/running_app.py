@@ -8,6 +8,7 @@ from pathlib import Path
 from flwr.app import Error
 
 from fedrnc.base.errors import WorkerLostError
+from fedrnc.base.processes import Child
 from fedrnc.deploy.app_code import AppCode
 from fedrnc.flower.codes import ErrorCode
 from fedrnc.flower.runtime import Outcome, Task
@@ -20,7 +21,10 @@ log = logging.getLogger(__name__)
 
 
 class RunningApp:
-    """Starts a worker when needed. Each serves one run, with one bundle's code."""
+    """Starts a worker when needed, for one bundle's code.
+
+    The installed FedRNC's serves run after run. Any other code's serves only one.
+    """
 
     def __init__(self, state: Path) -> None:
         self._folder = state / RUNNING
@@ -49,6 +53,12 @@ class RunningApp:
         self._used = time.monotonic()
         return reply.error if reply.has_error() else reply.content, context
 
+    def end_with(self, node: Child) -> None:
+        """Wait for the SuperNode's end, and then end a step that has nowhere to go."""
+        node.wait()
+        if worker := self._worker:
+            worker.kill()
+
     def release_if_idle(self) -> None:
         """Release a worker that has had no message for `IDLE_SECONDS`."""
         if self.warm and time.monotonic() - self._used > IDLE_SECONDS:
@@ -63,7 +73,7 @@ class RunningApp:
             shutil.rmtree(self._folder)
 
     def _worker_for(self, code: AppCode, run_id: int) -> Worker:
-        worker, serves = self._worker, (run_id, code.digest)
+        worker, serves = self._worker, (0 if code.is_installed else run_id, code.digest)
         if not worker or self._serves != serves or worker.exit_status() is not None:
             self.release()
             code.extract(self._folder)

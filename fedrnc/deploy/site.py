@@ -6,10 +6,12 @@ import re
 import secrets
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Thread
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.folders import sole_site
 from fedrnc.base.polling import poll
-from fedrnc.base.processes import is_listening, running_module
+from fedrnc.base.processes import is_free_soon, running_module
 from fedrnc.deploy import reminders
 from fedrnc.deploy.calls import with_port
 from fedrnc.deploy.check_ins import checking_in, refuse_if_removed
@@ -41,7 +43,7 @@ def join(
     server = with_port(server)
     refuse_if_removed(keys, state)
     config = node_config(keys, data, state, device, policy)
-    if is_listening(port):
+    if not is_free_soon(port):
         raise UserError(
             f"--port: {port} is in use; stop that program, or choose another"
         )
@@ -51,7 +53,6 @@ def join(
     from fedrnc.deploy.diagnosis import why_stopped  # Flower reads those on import
 
     secret, secret_file = secrets.token_bytes(32), state / ".flwr" / "runtime.secret"
-    write_atomically(secret_file, secret, private=True)
     options = [
         f"--superlink={server}",
         f"--root-certificates={keys / 'ca.crt'}",
@@ -63,10 +64,12 @@ def join(
         f"--port={port}",
     ]
     policy = Path(config["policy"]) if "policy" in config else None
-    lookout = Lookout(data.resolve(), state, policy).start()
-    with checking_in(keys, server, state, lambda: lookout.changes):
-        _serve(options, port, secret, state)
-        raise UserError(why_stopped(keys, server))
+    with sole_site(state):
+        write_atomically(secret_file, secret, private=True)
+        lookout = Lookout(data.resolve(), state, policy).start()
+        with checking_in(keys, server, state, lambda: lookout.changes):
+            _serve(options, port, secret, state)
+            raise UserError(why_stopped(keys, server))
 
 
 def node_config(
@@ -123,6 +126,7 @@ def _serve(options: list[str], port: int, secret: bytes, state: Path) -> None:
         )
         tasks, executor = stack.enter_context(Tasks(port, secret)), Executor(state)
         stack.callback(executor.app.release)
+        Thread(target=executor.app.end_with, args=[node], daemon=True).start()
         try:
             while node.poll() is None:
                 pause = POLL_IN_RUN if executor.app.warm else POLL_IDLE

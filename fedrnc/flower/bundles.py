@@ -9,6 +9,7 @@ import fedrnc
 
 PROJECT, MANIFEST = "pyproject.toml", ".info/CONTENT"
 SERVER_APP, CLIENT_APP = "fedrnc.server_app:app", "fedrnc.client_app:app"
+LAUNCH = "launch"  # in a run config: runs with one value take each other's place
 
 
 def project_file(

@@ -18,6 +18,7 @@ QUIET = {
 # Flower's pieces of 5 MiB thus need 0.5 Mbit/s, and these 0.1.
 PIECES = {"FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE": str(2**20)}
 PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")  # all that httpx accepts
+WORKDIR = "workdir"  # a file in Flower's home, which names the server's own folder
 LONGEST_RAY_FOLDER = 35  # bytes: Ray adds 68, and a socket's path may have 103
 
 
@@ -27,6 +28,17 @@ def quiet_environment() -> dict[str, str]:
     ours = {"PATH": path, "PYTHONUNBUFFERED": "1", **usable_proxies()}
     # NumPy and SciPy would each start a thread per core, beside PyTorch's `threads`.
     return {"OPENBLAS_NUM_THREADS": "1", **PIECES, **os.environ, **QUIET, **ours}
+
+
+def flower_home() -> Path:
+    """Return the folder of Flower's configuration, which is a server's state."""
+    return Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr")
+
+
+def server_workdir() -> Path | None:
+    """Return the working folder of the `fedrnc server` whose state is Flower's home."""
+    path = flower_home() / WORKDIR
+    return Path(os.fsdecode(path.read_bytes())) if path.exists() else None
 
 
 def usable_proxies() -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The changes that FedRNC makes to a running Flower. None alters a message.
 
-Those of the SuperLink are in `link_patches`, which only that process imports.
+Those for a SuperLink, and for a SuperNode's connection, are in `link_patches` and
+`node_patches`, which only those processes import.
 A patch reaches its module through a `Target`, which refuses any source but the one
 that the patch was written for.
 """
@@ -24,6 +25,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.polling import poll
 
 VERSION = "1.39.0"
+CALLER = "fedrnc-caller"  # in a SuperNode's requests: which state and process it is
 
 
 class Target(NamedTuple):
@@ -53,6 +55,12 @@ TRANSFER = Target("flwr.supercore.inflatable.inflatable_utils", "077b26d921aa")
 SUPERNODE = Target("flwr.supernode.start_client_internal", "9e59e28da0c1")
 SUPERLINK = Target("flwr.superlink.cli.flower_superlink", "b5345d2526c9")
 SQL_STORE = Target("flwr.supercore.sql_mixin", "1755b16c5618")
+SQL_TASKS = Target("flwr.supercore.corestate.sql_corestate", "72b23bdb409c")
+RUNTIME = Target("flwr.superlink.servicer.runtime.runtime_handlers", "1f1c442bcafa")
+FLEET = Target("flwr.server.superlink.fleet.grpc_rere.fleet_servicer", "688020753898")
+HTTP_GRID = Target("flwr.superlink.grid.http_grid", "0d9d37602a0b")
+CONNECTION = Target("flwr.client.grpc_rere_client.connection", "d8c2e5e9fed0")
+HEARTBEAT = Target("flwr.supercore.heartbeat", "5eee250956e1")
 
 
 def retry_parts_soon() -> None:

@@ -10,7 +10,13 @@ import tomli_w
 from fedrnc.base.clock import clock
 from fedrnc.base.errors import UserError
 from fedrnc.base.polling import poll
-from fedrnc.base.processes import Child, free_port, is_listening, running_module
+from fedrnc.base.processes import (
+    Child,
+    free_port,
+    is_free_soon,
+    is_listening,
+    running_module,
+)
 from fedrnc.flower.environment import private_environment
 
 SUPERLINK = "fedrnc.flower.guarded_link"
@@ -26,7 +32,7 @@ def superlink(
     module: str = SUPERLINK,
 ) -> Iterator[Child]:
     """Run a SuperLink. Its control port can run code, so only this user may use it."""
-    if is_listening(port):
+    if not is_free_soon(port):
         raise UserError(f"port {port} is in use; stop that program, or choose another")
     options = [*options, "--host=127.0.0.1", f"--port={port}"]
     with running_module(module, options, environment, output=log) as process:

@@ -37,6 +37,7 @@ class Worker(ExitStack):
     """
 
     exit_status: Callable[[], int | None]  # None while the process lives
+    kill: Callable[[], None]  # which any thread may call
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ class Worker(ExitStack):
 
         (process := PROCESSES.Process(target=serve)).start()
         self.callback(process.kill)
-        self.exit_status = lambda: process.exitcode
+        self.exit_status, self.kill = lambda: process.exitcode, process.kill
 
     def _start(
         self, pipe: Connection, app: tuple[str, str], environment: Mapping[str, str]
@@ -74,7 +75,8 @@ class Worker(ExitStack):
         child = running_module(
             __name__, arguments, environment, pass_fds=[pipe.fileno()]
         )
-        self.exit_status = self.enter_context(child).poll
+        process = self.enter_context(child)
+        self.exit_status, self.kill = process.poll, process.kill
 
     def answer(
         self, task_id: int, message: Message, context: Context

@@ -4,10 +4,12 @@ python -m fedrnc.launch.engine APP_FOLDER DEMAND
 """
 
 import os
+import shutil
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -33,7 +35,7 @@ def main(folder: Path, demand: Demand) -> None:
         gpus = demand.gpu_of_each(_visible_gpus(demand.device))
         with ExitStack() as stack:
             workers = [stack.enter_context(_worker(folder, gpu)) for gpu in gpus]
-            when_orphaned(kill_own_group)
+            when_orphaned(partial(_leave, folder))
             simulate(server, folder, demand.nodes, workers, {**AS_JSON})
     except UserError as error:
         traceback.print_exc()
@@ -42,6 +44,12 @@ def main(folder: Path, demand: Demand) -> None:
         traceback.print_exc()
     finally:
         os._exit(0)  # Flower's threads would take another second to stop
+
+
+def _leave(folder: Path) -> None:
+    """End, and delete the app, as the launcher would have if it had not been killed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    kill_own_group()
 
 
 def _worker(folder: Path, gpu: str) -> Worker:

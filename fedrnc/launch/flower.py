@@ -3,14 +3,15 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
 from subprocess import PIPE
+from typing import TYPE_CHECKING, Any
 
 import fedrnc
 from fedrnc import learning
-from fedrnc.base.processes import Child, running_module
-from fedrnc.flower import bundles, commands
+from fedrnc.base.processes import cause_of_death, running_module
+from fedrnc.flower import bundles
+from fedrnc.flower.commands import ACCEPTED
 from fedrnc.flower.environment import private_environment
 from fedrnc.flower.superlink import private_superlink
 from fedrnc.launch.resources import Demand
@@ -19,7 +20,11 @@ from fedrnc.protocol.events import AS_JSON, Note
 from fedrnc.runs.plugins import stage_plugins
 from fedrnc.settings.sections import Settings
 
+if TYPE_CHECKING:
+    from fedrnc.flower.control import Control
+
 ENGINE = "fedrnc.launch.engine"
+PRIVATE_PATIENCE = 10  # seconds, for a SuperLink that nobody would restart
 
 
 def simulate(
@@ -39,27 +44,45 @@ def simulate(
         return
     gpus = 0 if demand.device == "cpu" else learning.devices.count_gpus(demand.device)
     with private_superlink(scratch, stream.log) as environment:
-        options = ["--federation-config", demand.for_ray(gpus)]
-        submit(scratch, options, environment, stream)
+        bundle = bundles.from_folder(scratch / "app")
+        with connect("private", environment, stream.log, PRIVATE_PATIENCE) as control:
+            submit(control, bundle, stream, {}, demand.for_ray(gpus))
 
 
 def _run_engine(scratch: Path, demand: Demand, stream: Stream) -> None:
     arguments = [str(scratch / "app"), demand.model_dump_json()]
     environment = private_environment(scratch)
-    _follow(running_module(ENGINE, arguments, environment, output=PIPE), stream)
+    with running_module(ENGINE, arguments, environment, output=PIPE) as process:
+        assert process.stdout
+        stream.follow(process.stdout)
+        if (status := process.wait()) < 0:
+            stream.cause = f"the simulation's process {cause_of_death(status)}"
+
+
+def connect(*arguments: Any) -> "Control":
+    """Make a `Control`, for which Flower must be imported."""
+    from fedrnc.flower.control import Control
+
+    return Control(*arguments)
 
 
 def submit(
-    scratch: Path, arguments: list[str], environment: Mapping[str, str], stream: Stream
+    control: "Control",
+    bundle: bytes,
+    stream: Stream,
+    config: Mapping[str, str],
+    federation_config: str = "",
 ) -> None:
-    """Hand the staged app to `flwr run`, and follow its log."""
-    _follow(commands.submitted(scratch / "app", arguments, environment), stream)
-
-
-def _follow(program: AbstractContextManager[Child], stream: Stream) -> None:
-    with program as process:
-        assert process.stdout
-        stream.follow(process.stdout)
+    """Start a run on a SuperLink, and follow it to its end. An exception stops it."""
+    run = control.start(bundle, config, federation_config)
+    try:
+        stream.follow([f"{ACCEPTED}{run}\n"])
+        stream.follow(control.log_of(run))
+        if not stream.finished:
+            stream.stopped, stream.cause = control.ending(run)
+    except BaseException:
+        control.stop(run)
+        raise
 
 
 def stage_app(
@@ -73,10 +96,4 @@ def stage_app(
     shutil.copytree(package, folder / "fedrnc", ignore=shutil.ignore_patterns("*.pyc"))
     for warning in stage_plugins(methods, folder):
         listener(Note(kind="warning", text=warning))
-    configure_app(scratch, config)
-
-
-def configure_app(scratch: Path, config: dict[str, str]) -> None:
-    """Give the staged app its run config."""
-    project = bundles.project_file(config | AS_JSON)
-    (scratch / "app" / bundles.PROJECT).write_bytes(project)
+    (folder / bundles.PROJECT).write_bytes(bundles.project_file(config | AS_JSON))

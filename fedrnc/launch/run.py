@@ -1,25 +1,22 @@
 """Start a run, and wait for its result. Nothing here prints or exits."""
 
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 
-from fedrnc.base.clock import RECOVERY
 from fedrnc.base.errors import UserError
-from fedrnc.flower import commands
-from fedrnc.flower.environment import quiet_environment
 from fedrnc.launch import flower
-from fedrnc.launch.stream import CARRYING_ON, Stream, ignore
+from fedrnc.launch.deployed import run_on
+from fedrnc.launch.stream import Stream, ignore
 from fedrnc.protocol.events import Listener, Started
 from fedrnc.results.result import Result
 from fedrnc.runs.checkpoint import stored_state
 from fedrnc.runs.job import Job
 from fedrnc.runs.plugins import look_for_plugins
 from fedrnc.runs.resume import is_idle
-from fedrnc.settings.sections import Settings
-from fedrnc.strategies.catalogue import classes_of
-from fedrnc.strategies.checks import check_keys
+from fedrnc.storage import write_atomically
+
+MOST_LOG = 2**21  # bytes
 
 
 def run(
@@ -32,31 +29,18 @@ def run(
     """Run in a Flower of our own, or on a SuperLink, and return `result.json`.
 
     A failure is a UserError. However this ends, it first stops what it has started.
-    `plugins` are folders that hold the user's own methods. A run that Flower has
-    given up, as after a pause, goes on from its checkpoint.
+    `plugins` are folders that hold the user's own methods. A run goes on from its
+    checkpoint after a pause, and on a SuperLink also after the server's death.
     """
     if not superlink:
         job = job.anchored()
         if job.resume and (state := stored_state(job.out)):
             look_for_plugins(state.plugin_folders)
     look_for_plugins(plugins)
+    if superlink:
+        return run_on(superlink, job, listener)
     with TemporaryDirectory(prefix="fedrnc-", ignore_cleanup_errors=True) as scratch:
-        if superlink:
-            return _run_on(superlink, job, Path(scratch), listener)
         return _simulate(job, Path(scratch), listener)
-
-
-def _until_ended(submit: Callable[[], tuple[Stream, bool]]) -> Result:
-    """Submit the run again for as long as `submit` says that it should go on."""
-    stream, go_on = submit()
-    context = ""
-    while go_on and not stream.finished:
-        stream.listener(CARRYING_ON)
-        stream, go_on = submit()
-        context = "" if stream.started else "the run could not go on: "
-    if stream.finished is None:
-        raise UserError(context + stream.failure())
-    return stream.finished.result
 
 
 def _simulate(job: Job, scratch: Path, listener: Listener) -> Result:
@@ -67,51 +51,20 @@ def _simulate(job: Job, scratch: Path, listener: Listener) -> Result:
         before = job.stored()
         state = job.open(simulated=True).state
         idle = is_idle(state, before, job.out)
+        _shorten(job.out / "flower.log")
     listener(Started(folder=job.out))
-
-    def submit() -> tuple[Stream, bool]:
-        stream = Stream(log, listener)
-        flower.simulate(scratch, [state.settings], stream, idle=idle)
-        return stream, stream.paused()
-
     with (job.out / "flower.log").open("a", encoding="utf-8") as log:
-        return _until_ended(submit)
-
-
-def _run_on(superlink: str, job: Job, scratch: Path, listener: Listener) -> Result:
-    if job.resume:  # the stored settings are on the server, which checks the values
-        check_keys(job.values)
-        classes_of(method := str(job.values.get("method") or Settings().method))
-    else:
-        method = job.check(simulated=False).method
-    flower.stage_app(scratch, {"job": job.model_dump_json()}, [method], listener)
-    environment, streams = quiet_environment(), list[Stream]()
-
-    def submit() -> tuple[Stream, bool]:
-        if streams:  # the sites reconnect, and the old ServerApp leaves the folder
-            time.sleep(RECOVERY)
-        if any(earlier.started for earlier in streams):
-            resumed = job.model_copy(update={"resume": True})
-            flower.configure_app(scratch, {"job": resumed.model_dump_json()})
-        stream = Stream(log, listener)
-        streams.append(stream)
-        try:
-            flower.submit(scratch, [superlink], environment, stream)
+        while True:
+            stream = Stream(log, listener)
+            flower.simulate(scratch, [state.settings], stream, idle=idle)
             if stream.finished:
-                return stream, False
-            paused, status = stream.paused(), None
-            if stream.run_id and (paused or not stream.error):
-                status = commands.status(stream.run_id, superlink, environment)
-            if paused:
-                return stream, status != commands.STOPPED
-            # The server was paused, or has died. A fault that repeats ends no round.
-            hopeful = stream.advanced or len(streams) == 1
-            return stream, status == commands.FAILED and hopeful
-        finally:
-            if stream.run_id and not (stream.finished or stream.error):
-                commands.stop(stream.run_id, superlink, environment, log)
+                return stream.finished.result
+            if not stream.paused():
+                raise UserError(stream.failure())
+            listener(stream.carrying_on())
 
-    with NamedTemporaryFile(
-        "w", encoding="utf-8", prefix="fedrnc-", suffix=".log", delete=False
-    ) as log:
-        return _until_ended(submit)
+
+def _shorten(log: Path) -> None:
+    """Drop the older half of a log to which many resumes have added."""
+    if log.exists() and log.stat().st_size > MOST_LOG:
+        write_atomically(log, log.read_bytes()[-MOST_LOG // 2 :].partition(b"\n")[2])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import IO
 
 from fedrnc.base.clock import LONG, clock
@@ -17,10 +18,11 @@ from fedrnc.protocol.events import (
 )
 
 AFTERMATH = 60  # seconds after a pause in which a run's end is put down to it
+FROM_CHECKPOINT = "carrying on from the last checkpoint"
 CARRYING_ON = Note(
     kind="warning",
     text="Flower ended the run, as it does after a computer's sleep; "
-    "carrying on from the last checkpoint",
+    + FROM_CHECKPOINT,
 )
 
 
@@ -40,7 +42,9 @@ class Stream:
         self.started = self.advanced = False  # it has a folder; it has ended a round
         self.error: str | None = None
         self.finished: Finished | None = None
-        self._last_line = ""
+        self.stopped, self.cause = False, ""  # by whoever saw its process end
+        self._last_line = self._exception = ""
+        self._in_traceback = False
         self._clock, self._began = clock(), time.monotonic()
 
     def follow(self, lines: Iterable[str]) -> None:
@@ -50,9 +54,18 @@ class Stream:
                 self.take(event)
             elif line.strip():
                 self.run_id = self.run_id or commands.run_id_in(line)
-                self._last_line = commands.unboxed(line) or self._last_line
-                self.log.write(line)
-                self.log.flush()
+                self._note(line)
+                with suppress(OSError):  # a full disk here need not end the run
+                    self.log.write(line)
+                    self.log.flush()
+
+    def _note(self, line: str) -> None:
+        """Remember the last line, and the last exception."""
+        self._last_line = line.strip()
+        if line.startswith("Traceback (most recent call last)"):
+            self._in_traceback = True
+        elif self._in_traceback and not line[0].isspace():
+            self._in_traceback, self._exception = False, line.strip()
 
     def take(self, event: Event) -> None:
         """Pass an event to the listener, and keep it if it tells how the run ended."""
@@ -71,7 +84,21 @@ class Stream:
         lately = max(self._began, time.monotonic() - AFTERMATH)
         return self._clock.pause_since(lately) > LONG
 
+    def carrying_on(self) -> Note:
+        """Say why the run begins again from its checkpoint."""
+        if self.paused():
+            return CARRYING_ON
+        return Note(kind="warning", text=f"{self._why()}; {FROM_CHECKPOINT}")
+
     def failure(self) -> str:
         """Say why there is no result."""
-        cause = "the run ended early" if self.run_id else f"Flower: {self._last_line}"
-        return self.error or f"{cause}; see {self.log.name}"
+        return self.error or f"{self._why()}; see {self.log.name}"
+
+    def _why(self) -> str:
+        if self.stopped:
+            return "somebody stopped the run, as with `flwr stop`"
+        if self._exception and (not self.cause or commands.RAISED in self.cause):
+            return f"the server failed with {self._exception}"
+        if self.cause or self.run_id:
+            return self.cause or "the run ended early"
+        return f"Flower: {self._last_line}"

@@ -115,10 +115,10 @@ class Job(BaseModel):
             job.fallback = "demo"
         return job.anchored()
 
-    def anchored(self) -> Self:
+    def anchored(self, base: Path | None = None) -> Self:
         """Return a copy with its paths made absolute, on this machine."""
-        values = absolute_paths(self.values, Path.cwd())
-        out = self.out.expanduser().resolve()
+        values = absolute_paths(self.values, base := base or Path.cwd())
+        out = (base / self.out.expanduser()).resolve()
         return self.model_copy(update={"values": values, "out": out})
 
     def settings_in_simulation(self) -> Settings:
@@ -130,6 +130,14 @@ class Job(BaseModel):
         if self.resume:
             self._check_folder()
         return _checked(self._layers(self.stored(), simulated))
+
+    def check_stored(self, *, simulated: bool) -> None:
+        """Refuse what the run in the folder forbids, without a change to it."""
+        self._check_folder()
+        if self.resume:
+            state = self._reopen(simulated).state
+            if leaving := state.settings.federation.forgotten & {*state.members}:
+                lifecycle_of(state).check_forgetting(leaving)
 
     def federation(self) -> Federation:
         """Return the settings by which to wait for the nodes.
@@ -211,8 +219,10 @@ class Job(BaseModel):
         return checkpoint
 
     def forget_at_once(self) -> None:
-        """Carry out a deployment's `federation.forget`, which needs no site."""
+        """Without any site, check a deployed resume and do its `federation.forget`."""
         state = stored_state(self.out) if self.resume else None
+        if state and not state.simulated:
+            self.check_stored(simulated=False)
         if state and not state.simulated and self.values.get("federation.forget"):
             forget_sites(self._reopen(simulated=False), self.out, [])
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from flwr.app import Error, Message, RecordDict
@@ -10,15 +10,25 @@ from flwr.serverapp import Grid
 
 from fedrnc.base.clock import clock
 from fedrnc.base.errors import WorkerLostError
+from fedrnc.base.names import abridged, natural
 from fedrnc.base.polling import poll
 from fedrnc.flower.codes import ErrorCode
 from fedrnc.flower.inbox import inbox_for
+from fedrnc.pki.identity import registered
 from fedrnc.protocol import wire
+from fedrnc.protocol.events import say
 from fedrnc.protocol.messages import Problem, Silence
 from fedrnc.settings.sections import Federation
 
 SOONEST, LATEST = 0.003, 0.02  # seconds between two looks for replies
 LONGEST_SLEEP = 365 * 24 * 3600  # of a simulating machine, which loses no message
+RESENDS = 2  # of a message that was lost, or whose site's process died over it
+# After so many seconds, a deployment says what its sites do with this kind of message.
+DOING = {
+    "query.runtime": (2, "starting the app, or ending an earlier step"),
+    "query.hello": (1, "reading the data"),
+    "train": (15, "working on this round"),
+}
 FLOWER_FAILURES: dict[int, Problem | Silence] = {
     ErrorCode.NODE_UNAVAILABLE: Silence.GONE,
     ErrorCode.MESSAGE_UNAVAILABLE: Silence.LOST,
@@ -37,6 +47,7 @@ class Pending:
         None  # the reply, or why there is none
     )
     sent: float = 0
+    losses: list[Silence] = field(default_factory=list)  # why it was sent again
 
     @property
     def node(self) -> int:
@@ -59,6 +70,10 @@ class Dispatcher:
         self._up = self._down = 0
         self._awaited: dict[str, Pending] = {}  # by message id
         self._inbox = inbox_for(grid)
+        register = None if simulated else registered()
+        sites = register.nodes if register else {}
+        self.names = {node: site.name for node, site in sites.items()}  # if known
+        self._told = ""
 
     def take_traffic(self) -> tuple[int, int]:
         """Return the bytes up and down since the last call."""
@@ -78,6 +93,7 @@ class Dispatcher:
         stay busy and the replies held at once are bounded.
         """
         self._collect()  # replies that came too late only free their nodes
+        self._told = ""
         remaining, window = iter(messages), deque[Pending]()
         while True:
             window += self._send(islice(remaining, self.rules.batch - len(window)))
@@ -91,16 +107,46 @@ class Dispatcher:
         batch = [Pending(message, Silence.BUSY) for message in messages]
         busy = {pending.node for pending in self._awaited.values()}
         if free := [pending for pending in batch if pending.node not in busy]:
-            accepted = {*self.grid.push_messages([pending.message for pending in free])}
+            self._push(free)
             for pending in free:
-                name = pending.message.metadata.message_id
-                pending.outcome = None if name in accepted else Silence.GONE
-                if name in accepted:
-                    pending.sent, self._awaited[name] = clock().now(), pending
-                    self._down += wire.size(pending.message.content)
-                    if self._inbox:
-                        self._inbox.expect(name)
+                pending.sent = clock().now()
         return batch
+
+    def _push(self, batch: list[Pending]) -> None:
+        accepted = {*self.grid.push_messages([pending.message for pending in batch])}
+        for pending in batch:
+            name = pending.message.metadata.message_id
+            pending.outcome = None if name in accepted else Silence.GONE
+            if name in accepted:
+                self._awaited[name] = pending
+                self._down += wire.size(pending.message.content)
+                if self._inbox:
+                    self._inbox.expect(name)
+
+    def _resend_if_lost(self, pending: Pending) -> None:
+        """Send a message anew within its deadline. A site does no step twice."""
+        outcome, old = pending.outcome, pending.message
+        if outcome is Problem.PROTOCOL and pending.losses:  # it masks only one reply
+            pending.outcome = pending.losses[-1]
+        elif (
+            (outcome is Silence.LOST or outcome is Silence.DIED)
+            and len(pending.losses) < RESENDS
+            and clock().now() - pending.sent < self.rules.deadline
+        ):
+            pending.losses.append(outcome)
+            kind = old.metadata.message_type
+            pending.message = self.message(pending.node, kind, old.content)
+            self._push([pending])
+
+    def _tell(self, kind: str, waited: float) -> None:
+        """Say who has yet to answer, whenever that changes."""
+        if self._inbox and kind in DOING and waited > DOING[kind][0]:
+            nodes = (pending.node for pending in self._awaited.values())
+            names = sorted((self.names.get(n, f"node {n}") for n in nodes), key=natural)
+            text = f"{abridged(names)}: connected, and {DOING[kind][1]}"
+            if text != self._told:
+                say(text)
+            self._told = text
 
     def _wait_for(self, pending: Pending) -> None:
         for _ in poll(soonest=SOONEST, latest=LATEST, now=clock().now):
@@ -109,6 +155,7 @@ class Dispatcher:
             waited = clock().now() - pending.sent
             if pending.outcome is not None or waited > self.rules.deadline:
                 return
+            self._tell(pending.message.metadata.message_type, waited)
 
     def _collect(self) -> None:
         """Match replies by what they answer: Flower's own bear another sender."""
@@ -116,6 +163,8 @@ class Dispatcher:
             if pending := self._awaited.pop(reply.metadata.reply_to_message_id, None):
                 self._up += wire.size(reply.content) if reply.has_content() else 0
                 pending.outcome = self._outcome(reply)
+                if self._inbox:  # a simulation loses nothing
+                    self._resend_if_lost(pending)
 
     def _arrivals(self) -> Iterable[Message]:
         if self._inbox:

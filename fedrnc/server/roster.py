@@ -54,6 +54,8 @@ def count_simulated_nodes(dispatcher: Dispatcher) -> int:
                 reasons[node] = reason
         if nodes and all(reasons[node].is_refusal for node in nodes):
             raise UserError(f"every site refuses the run: {reasons[nodes[0]]}")
+        if not nodes and registered():
+            say("no site is connected yet")
     raise UserError(
         f"no node answered within {seconds:g} s; start the sites' SuperNodes"
     )
@@ -91,7 +93,7 @@ class Roster:
         self.names: dict[int, str] = {}
         self.hardware: dict[str, Hardware] = {}
         self.cards: dict[str, Card] = {}  # for secure sums
-        self._claims: dict[int, str] = {}
+        self._claims, self._online = dispatcher.names, set[int]()
         self._gathered = False
         self._take_register(None if simulated else registered())
         self.refused: dict[
@@ -117,6 +119,7 @@ class Roster:
         self._await_everyone()
         if not (self.state.task or self.state.position.in_task):
             self._await(wanted)  # later, each round waits for its own quorum
+            self._await_everyone()  # in case no site had joined before
         self._check_peers()
         self._gathered = True
 
@@ -189,10 +192,26 @@ class Roster:
             refusals = [*filter(None, map(self._refusal, missing))]
             if any(one.is_refusal for one in refusals) or self._unregistered(missing):
                 break
-            say(f"waiting for {abridged(sorted(missing, key=natural))}")
+            say(self._who_lacks(len(self.names) + len(missing)))
         reasons = dict.fromkeys(missing, Silence.GONE.value)
         reasons |= dict.fromkeys(self._unregistered(missing), "its key was removed")
         raise self.missing_error(reasons)
+
+    def _who_lacks(self, wanted: int) -> str:
+        """Say how many sites have joined, and what keeps the others."""
+        joined = {*self.names.values()}
+        parts = [f"{len(joined)} of {wanted} sites have joined"]
+        trying = self._online - {*self.names}
+        connected = joined | {self._claims.get(node) for node in trying}
+        if absent := sorted(self._expected() - connected, key=natural):
+            parts.append(f"waiting for {abridged(absent)} to connect")
+        elif not trying:
+            parts.append("waiting for more to connect")
+        for node in sorted(trying & {*self.refused})[:3]:
+            name = self._claims.get(node, f"node {node}")
+            reason = str(self.refused[node]).removeprefix(f"{name}: ")
+            parts.append(f"{name} is connected, but {reason}")
+        return "; ".join(parts)
 
     def _unregistered(self, sites: set[str]) -> set[str]:
         if self.register is None:
@@ -227,13 +246,13 @@ class Roster:
             return
         if self.state.own_data and (removed := self.state.settings.federation.removed):
             wanted = max(wanted - len(removed - {*self.names.values()}), 1)
-        say(f"waiting for {wanted} site(s)")
         for waiting, _ in enumerate(attempts(self.patience)):
             if len(self.refresh(retry=bool(waiting))) >= wanted:
                 return
             reasons = (self.refused[node] for node in self._barred)
             if len(self.names) + sum(r.is_refusal for r in reasons) >= wanted:
                 break
+            say(self._who_lacks(wanted))
         if len(self.names) < quorum(self.state.quorum, wanted):
             texts = {*map(str, self.refused.values())}
             why = "".join(f"; one was refused: {text}" for text in texts)
@@ -251,6 +270,7 @@ class Roster:
         # A node that restarts is listed twice until its old connection expires.
         for _ in attempts(min(self.patience, EXPIRY)):
             online = {*self.dispatcher.grid.get_node_ids()} - self._follow_register()
+            self._online = online
             self.names = {node: n for node, n in self.names.items() if node in online}
             now = time.monotonic()
             self._barred = {

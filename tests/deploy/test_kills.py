@@ -5,20 +5,28 @@ import pytest
 
 from fedrnc.base.processes import kill_tree
 from fedrnc.deploy.provision import provision
-from fedrnc.launch.stream import CARRYING_ON
-from tests.clocks import LOSES_THE_RUN, WallClock
+from fedrnc.flower.app_runner import RESTARTED
+from fedrnc.launch.stream import FROM_CHECKPOINT
 from tests.deploy.federation import SHORT, Federation
 from tests.grid import DirectGrid, run
-from tests.programs import descendant, result_in, rounds_done, sets, wait_for
+from tests.programs import (
+    descendant,
+    family,
+    is_alive,
+    result_in,
+    rounds_done,
+    sets,
+    wait_for,
+)
 
 pytestmark = pytest.mark.flower
+
+LONGER = SHORT | {"train.rounds": 5}
 
 
 def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path):
     out = tmp_path / "run"
-    clock = WallClock(tmp_path / "clock")
-    clock.customize("if is_in('run'): clock.time = time.time")  # as on another machine
-    with Federation(tmp_path, clock=clock) as federation:
+    with Federation(tmp_path) as federation:
         # The stranger's key is admitted once, then taken off the server's list.
         server = federation.start_server()
         server.terminate()
@@ -43,21 +51,38 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
 
         federation.start_site("site-1")
         site = federation.start_site("site-2")
-        first = federation.start_run(
-            *sets(SHORT | {"data.test": tmp_path / "data/test"})
-        )
-        wait_for(lambda: rounds_done(out) >= 1 or first.poll() is not None)
-        assert first.poll() is None, first.stdout.read()
+        options = sets(LONGER | {"data.test": tmp_path / "data/test"})
+        cli = federation.start_run(*options)
+
+        def another_round():
+            done = rounds_done(out)
+            wait_for(lambda: rounds_done(out) > done or cli.poll() is not None)
+            assert cli.poll() is None, cli.stdout.read()
+
+        another_round()
         kill_tree(site.pid)
         descendant(server, "flwr-serverapp").kill()
-        # Flower now gives up the run, and the connection that keeps the site out.
-        clock.jump(LOSES_THE_RUN)
         federation.start_site("site-2")
-        said = first.stdout.read()
-        assert first.wait() == 0 and said.count(CARRYING_ON.text) == 1, said
+        assert "was killed" in next(s for s in cli.stdout if FROM_CHECKPOINT in s)
+
+        another_round()
+        orphans = family(server)
+        server.kill()
+        wait_for(lambda: not any(map(is_alive, orphans)), 20)
+        server = federation.start_server()
+        assert RESTARTED in next(s for s in cli.stdout if FROM_CHECKPOINT in s)
+
+        another_round()
+        cli.kill()
+        (abandoned := descendant(server, "flwr-serverapp")).suspend()  # with its lock
+        cli = federation.start_run("--resume")
+        said = cli.stdout.read()
+        assert cli.wait() == 0 and not is_alive(abandoned), said
+        assert len([*tmp_path.glob("server/apps/*")]) == 1
+        assert "HTTP/1.1" not in federation.log("server")  # a line for every poll
 
     result = result_in(out)
-    secure = SHORT | {"privacy.secure-sum": True}
+    secure = LONGER | {"privacy.secure-sum": True}
     simulated = run(tmp_path / "simulated", secure, DirectGrid.simulating(2))
     assert result["weights_sha256"] == simulated["weights_sha256"]
     assert result["left_out"] == {}

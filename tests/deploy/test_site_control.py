@@ -252,7 +252,7 @@ def test_a_site_takes_its_leave_and_its_processes_with_it(federation):
     federation.site.terminate()
     assert federation.site.wait(timeout=20) == 0 and not any(map(is_alive, processes))
     (federation.folder / "site-1.log").unlink()
-    site = connect(federation, "site-1")  # which the server refuses after a kill
+    site = connect(federation, "site-1")
     processes = family(site)
     site.kill()
     wait_for(lambda: not any(map(is_alive, processes)), 20)

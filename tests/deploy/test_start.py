@@ -1,9 +1,12 @@
 """What `fedrnc server` and `fedrnc site` check before Flower starts."""
 
+import os
 import re
 
 from flwr.common.config import parse_config_args
 
+from fedrnc.base.folders import sole_site
+from fedrnc.base.processes import free_port
 from fedrnc.deploy.provision import provision
 from fedrnc.deploy.site import as_option, node_config
 from fedrnc.site.control.policy import POLICY, TEMPLATE
@@ -40,6 +43,15 @@ def test_a_policy_that_cannot_be_read_stops_the_site(tmp_path, command, capsys):
     policy.symlink_to(tmp_path / "gone")
     assert POLICY in command(line)
     assert command("policy") == 0 and capsys.readouterr().out == TEMPLATE
+
+
+def test_a_state_folder_has_one_site(tmp_path, command, monkeypatch):
+    provision(tmp_path / "keys", ["a"], [])
+    (tmp_path / "data").mkdir()
+    monkeypatch.setattr(os, "environ", {**os.environ})
+    line = f"site keys/sites/a --server 127.0.0.1:{free_port()} --port {free_port()}"
+    with sole_site(tmp_path / "state"):
+        assert "another `fedrnc site`" in command(f"{line} --data data --state state")
 
 
 def test_the_compose_demo_publishes_on_loopback_only():

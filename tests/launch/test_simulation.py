@@ -89,6 +89,12 @@ def test_a_dead_worker_ends_the_run_with_a_reason(tmp_path):
         assert cli.wait() == 1
 
 
+def test_a_killed_engine_is_named(tmp_path):
+    with command_at_round(tmp_path / "run", 1, sets({"train.rounds": 500})) as cli:
+        psutil.Process(cli.pid).children()[0].kill()
+        assert "the simulation's process was killed" in cli.stdout.read()
+
+
 def test_a_killed_command_leaves_no_process(tmp_path):
     with command_at_round(tmp_path / "run", 1, sets({"train.rounds": 5000})) as cli:
         started = psutil.Process(cli.pid).children(recursive=True)

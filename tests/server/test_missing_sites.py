@@ -61,6 +61,19 @@ def test_it_waits_for_a_site_that_is_late(sites):
     assert (result["sites"], result["left_out"]) == (3, {})
 
 
+def test_while_it_waits_it_says_what_keeps_each_site(sites, said):
+    def north_fails(message, answer):
+        hello = message.metadata.message_type == "query.hello"
+        if hello and message.metadata.dst_node_id == NODES["north"]:
+            return Message(Error(0, "DISK_FULL"), reply_to=message)
+        return answer()
+
+    with pytest.raises(UserError, match="lacks north, west"):
+        sites.run({"federation.patience": 0.1}, away=["west"], intercept=north_fails)
+    status = "1 of 3 sites have joined; waiting for west to connect; north is connected"
+    assert f"{status}, but its disk is full" in said()
+
+
 def test_it_goes_on_without_a_named_site_and_its_result_says_so(sites):
     with pytest.raises(UserError, match="they can set `min-peers = 1`"):
         sites.run(WITHOUT, away=["west"])
