@@ -199,8 +199,15 @@ def review(
         typer.Option(metavar="DIR", help="The site's images, if they moved."),
     ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="For --serve, on loopback; 0 is any.")
+        int,
+        typer.Option(min=0, max=65535, help="For --serve; 0 is the last one, or any."),
     ] = 0,
+    host: Annotated[
+        str, typer.Option(help="For --serve in a container: the address to listen on.")
+    ] = "127.0.0.1",
+    wait: Annotated[
+        bool, typer.Option("--wait", help="For --serve: wait for the site's first run.")
+    ] = False,
     tasks: Annotated[
         bool, typer.Option("--label-studio", help="Also write tasks for Label Studio.")
     ] = False,
@@ -213,7 +220,7 @@ def review(
     if out:
         review.review(state_dir, out, data, tasks)
     if serve:
-        review.serve(state_dir, data, port)
+        review.serve(state_dir, data, port, host, wait)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -29,13 +30,17 @@ def review(state: Path, out: Path, data: Path | None, tasks: bool) -> None:
         print(f"For Label Studio: {out / 'label-studio.xml'} and label-studio.json")
 
 
-def serve(state: Path, data: Path | None, port: int) -> None:
+def serve(state: Path, data: Path | None, port: int, host: str, wait: bool) -> None:
     """Serve the review until it is interrupted."""
-    from fedrnc.review.server import Review, listening
+    from fedrnc.review.server import Review, listening, states_in
 
+    if wait and not states_in(state):
+        print(printable(f"Waiting for the first run in {state}."), flush=True)
+        while not states_in(state):
+            time.sleep(2)
     review = Review(state, data)
     _note_if_moved(review.session.site)
-    address, server, connection = listening(review, port)
+    address, server, connection = listening(review, port, host)
     print(f"Open {address}\nEach decision is saved at once. Ctrl-C ends.", flush=True)
     if sys.stdout.isatty():
         open_privately(address, review.session.site.folders.run / "open-review.html")

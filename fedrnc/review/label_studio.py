@@ -38,18 +38,22 @@ def config(classes: Iterable[str]) -> str:
     return ElementTree.tostring(view, encoding="unicode") + "\n"
 
 
-def task(verdict: Verdict, picture: str, stamp: str) -> dict[str, Any]:
+def task(verdict: Verdict, picture: str, stamp: str, why: str) -> dict[str, Any]:
     """Make Label Studio's task for one verdict.
 
     `picture` is a data URL, so that Label Studio needs no access to the files.
     """
     score = None if math.isnan(verdict.score) else round(verdict.score, 4)
-    about = f"{verdict.file} is labelled {verdict.given} ({verdict.status})."
-    about += f" Suggested: {verdict.suggested}, score {score}." * bool(
-        verdict.suggested
-    )
+    label = f"is labelled {verdict.given}" if verdict.given else "has no label"
+    about = f"{verdict.file} {label}."
+    if verdict.suggested:
+        about += f" Suggested: {verdict.suggested}."
+    about += f" The model says: {why}."
+    if verdict.cluster:
+        about += f" It is in cluster {verdict.cluster}, which may be an unnamed class."
     data = {"image": picture, "about": about, "file": verdict.file, "stamp": stamp}
     data |= {"given": verdict.given, "suggested": verdict.suggested}
+    data |= {"status": verdict.status, "cluster": str(verdict.cluster or "")}
     if not verdict.suggested:
         return {"data": data}
     result = {"from_name": "label", "to_name": "image", "type": "choices"}

@@ -28,7 +28,7 @@ def write_labels(site: StoredSite, out: Path) -> Counter[Status]:
     rows = []
     for verdict in sorted(site.verdicts(), key=lambda verdict: verdict.row):
         sample, status = site.samples[verdict.row], verdict.status
-        label, source = verdict.given, "given"
+        label, source = verdict.given, "given" if sample.given else "none"
         if status in (Status.DECIDED, Status.EXCLUDED):
             label, source = verdict.suggested, "person"
         if not site.naming(sample.label) and sample.label:

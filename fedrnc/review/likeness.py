@@ -1,54 +1,70 @@
 """Which of a site's images look alike: by their features, or else by their sketches."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from fedrnc.maths import Array
 from fedrnc.maths.clusters import clusters
 from fedrnc.maths.exemplars import normalize
-from fedrnc.review.verdicts import Status, StoredSite
+from fedrnc.review.verdicts import StoredSite
 
-NEAREST = 3
+CHUNK = 4096  # vectors that are copied at once
 
 
 class Likeness:
-    """Finds a site's images that look alike.
+    """Finds a site's images that look alike. `trusted` has each class's examples."""
 
-    Each class is represented by its `most` least suspect trusted images.
-    """
-
-    def __init__(self, site: StoredSite, most: int) -> None:
-        self.site, features = site, site.state.by_row.get("features")
+    def __init__(self, site: StoredSite, trusted: Mapping[str, Sequence[int]]) -> None:
+        features = site.state.by_row.get("features")
         if features is None:
             features = site.cache.sketches([sample.digest for sample in site.samples])
-        self._vectors = features
+        self._vectors, self._trusted = features, trusted
+        self._gone = np.array([not sample.file for sample in site.samples], bool)
         some = features[:: len(features) // 5000 + 1]
-        self._centre = some.mean(axis=0, dtype=np.float32) if len(some) else 0
-        self._trusted: dict[str, list[int]] = defaultdict(list)
-        buffered = site.state.ledger.buffered
-        for verdict in reversed(site.verdicts()):
-            visible = not site.samples[verdict.row].kept or buffered[verdict.row]
-            if visible and verdict.status in (Status.OK, Status.DECIDED):
-                self._trusted[verdict.suggested].append(verdict.row)
-        self._trusted = {name: rows[:most] for name, rows in self._trusted.items()}
-        self._points_of = lru_cache(100)(lambda name: self._points(self._trusted[name]))
+        self._centre = some.sum(axis=0, dtype=np.float32) / max(len(some), 1)
+        self._points_of = lru_cache(100)(lambda name: self._points(trusted[name]))
 
-    def nearest(self, row: int, label: str) -> list[str]:
-        """The files of the trusted images of a class that are most like this one."""
+    def examples(self, row: int, label: str, count: int) -> list[int]:
+        """The rows of the trusted images of a class that are most like this one."""
         if label not in self._trusted:
             return []
         order = np.argsort(-self._points_of(label) @ self._points([row])[0])
-        rows = [self._trusted[label][place] for place in order[: NEAREST + 1]]
-        return [self.site.samples[other].file for other in rows if other != row][
-            :NEAREST
-        ]
+        rows = [self._trusted[label][place] for place in order[: count + 1]]
+        return [other for other in rows if other != row][:count]
+
+    def alike(self, rows: Sequence[int], count: int) -> list[int]:
+        """The rows of all the site's images that are most like these, taken as one."""
+        return next(self._nearest(self._points(rows).mean(axis=0)[None], count))
+
+    def alike_each(self, rows: Sequence[int], count: int) -> Iterator[list[int]]:
+        """As `alike`, for each of these rows by itself."""
+        return self._nearest(self._points(rows), count)
 
     def clusters(self, rows: Sequence[int]) -> dict[int, int]:
         """A cluster's number for each of these rows, or -1 if it is in none."""
         return dict(zip(rows, clusters(self._points(rows)).tolist(), strict=True))
+
+    def compressed(self, rows: Sequence[int], width: int) -> Array:
+        """Unit vectors times 127, on their main axes: (rows, `width` at most), int8."""
+        points = self._points(rows)
+        some = points[:: len(points) // 1000 + 1]
+        axes = np.linalg.svd(some, full_matrices=False)[2][:width]
+        scaled: Array = np.rint(127 * normalize(points @ axes.T))
+        return scaled.astype(np.int8)
+
+    def _nearest(self, points: Array, count: int) -> Iterator[list[int]]:
+        for point, products in zip(points, points @ self._vectors.T, strict=True):
+            cosines = (products - point @ self._centre) / self._lengths
+            order = np.argsort(-cosines)
+            yield order[~self._gone[order]][:count].tolist()
+
+    @cached_property
+    def _lengths(self) -> Array:
+        parts = np.array_split(self._vectors, len(self._vectors) // CHUNK + 1)
+        lengths = [np.linalg.norm(part - self._centre, axis=1) for part in parts]
+        return np.concatenate(lengths).clip(min=1e-12)
 
     def _points(self, rows: Sequence[int]) -> Array:
         return normalize(self._vectors[[*rows]] - self._centre)

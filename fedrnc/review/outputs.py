@@ -2,18 +2,16 @@
 
 import json
 import math
-import shlex
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from fedrnc.data_prep.own.duplicates import Copies
 from fedrnc.data_prep.tables import kept_as_text, save_table
 from fedrnc.review import label_studio
-from fedrnc.review.new_decisions import NONE, content_of
-from fedrnc.review.pictures import data_urls
-from fedrnc.review.session import ReviewSession
+from fedrnc.review.new_decisions import content_of, version_of
+from fedrnc.review.offline import MOST_ON_PAGE, OfflinePage
 from fedrnc.review.verdicts import StoredSite, Verdict
+from fedrnc.review.wording import reason
 from fedrnc.storage import write_atomically
 
 COLUMNS = (
@@ -26,8 +24,6 @@ COLUMNS = (
     "cluster",
 )
 DUPLICATES = ("set", "kind", "agreement", "file", "labelled as")
-MOST_ON_PAGE = 10_000
-EXAMPLES, EXAMPLE_SIDE = 3000, 128  # over all classes
 
 
 def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Verdict]:
@@ -39,38 +35,20 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
         out / "duplicates.csv", DUPLICATES, _duplicates(site.plan.copies), private=True
     )
 
-    session = ReviewSession(site, max(EXAMPLES // max(len(site.classes), 1), 4))
-    doubted, decisions = [v for v in verdicts if v.doubted], session.decisions()
-    copies = (file for files in session.conflicts for file in files)
-    wanted = dict.fromkeys([*(v.file for v in doubted), *copies, *reversed(decisions)])
-    shown = {*islice(wanted, MOST_ON_PAGE)}
-    files = [file for file in session.cards if file in shown]
-    near = {file: session.near(file) for file in files}
-    examples = (other for both in near.values() for one in both for other in one)
-    sides = {session.cards[file].row: EXAMPLE_SIDE for file in examples}
-    sides |= {session.cards[file].row: _side(len(files)) for file in files}
-    pictures = data_urls(site, sides)
-    command = shlex.join(["fedrnc", "decide", str(site.folders.run), "decisions.csv"])
-    beyond = len(wanted) - len(files)
-    page = session.page(
-        files,
-        near=near,
-        pictures=pictures,
-        command=command,
-        beyond=beyond,
-    )
-    write_atomically(out / "review.html", page.encode(errors="replace"), private=True)
+    page = OfflinePage(site, verdicts)
+    write_atomically(out / "review.html", page.html(), private=True)
 
     if tasks:
+        latest = site.files.latest(site.log.read())
         made = [
             label_studio.task(
                 v,
-                pictures[v.file],
-                f"s/{content_of(site, v.row)}/"
-                f"{decisions.get(v.file, {}).get('version', NONE)}//",
+                page.pictures[v.file],
+                f"s/{content_of(site, v.row)}/{version_of(latest.get(v.row))}//",
+                reason(v, site.plan.outline.refits),
             )
-            for v in doubted[:MOST_ON_PAGE]
-            if v.file in pictures
+            for v in [v for v in verdicts if v.doubted][:MOST_ON_PAGE]
+            if v.file in page.pictures
         ]
         write_atomically(
             out / "label-studio.json", json.dumps(made).encode(), private=True
@@ -79,11 +57,6 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
             out / "label-studio.xml", label_studio.config(site.classes).encode()
         )
     return verdicts
-
-
-def _side(cards: int) -> int:
-    """Choose a picture's side in pixels, so that all cards take about 60 MB at most."""
-    return min(1024, int(16_000 / math.sqrt(cards)))
 
 
 def _cells(v: Verdict) -> list[str]:

@@ -13,6 +13,7 @@ from fedrnc.protocol.progress import counted
 from fedrnc.review.verdicts import StoredSite
 
 JPEG = "data:image/jpeg;base64,"
+MAX_SIDE = 65_500  # that a JPEG can have
 
 
 def jpeg(site: StoredSite, row: int, side: int) -> bytes | None:
@@ -22,7 +23,8 @@ def jpeg(site: StoredSite, row: int, side: int) -> bytes | None:
     """
     if (image := _original(site, row, side) or _training_copy(site, row)) is None:
         return None
-    image.save(file := BytesIO(), "JPEG", quality=92 if side > 1000 else 82)
+    quality, colours = (92, "4:4:4") if side > 1000 else (82, "4:2:0")
+    image.save(file := BytesIO(), "JPEG", quality=quality, subsampling=colours)
     return file.getvalue()
 
 

@@ -2,19 +2,24 @@
 
 import shutil
 from dataclasses import replace
+from functools import cache
 from threading import Thread
 
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
 
 from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.review.decisions import take_decisions
 from fedrnc.review.server import Review, listening
+from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.store.plan import Plan
 from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.pictures import put
 from tests.programs import wait_for
+from tests.review.pages import decided, saved, written
 
 MANY = [f"1/red/blue-{i}.png" for i in range(30)]
 FEW = [f"1/007/green-{i}.png" for i in range(2)]
@@ -46,15 +51,15 @@ def judged_farm(tmp_path_factory):
     ledger, files = state.ledger, [sample.file for sample in state.samples]
     ledger.suggested[:], ledger.score[:], ledger.rival[:] = ledger.given, 0.01, NO_CLASS
     index = state.header.classes.index
-    for some, label in [
-        (MANY, index("blue")),
-        (FEW, index(farm.FORMULA)),
-        (ODD, NO_CLASS),
+    for some, label, top in [
+        (MANY, index("blue"), 1),
+        (FEW, index(farm.FORMULA), 0.99),
+        (ODD, NO_CLASS, 0.98),
     ]:
         rows = [files.index(file) for file in some]
         ledger.suggested[rows], ledger.score[rows] = (
             label,
-            np.linspace(1, 0.9, len(rows)),
+            np.linspace(top, 0.9, len(rows)),
         )
     ledger.rival[files.index("1/red/red-0.png")] = index("blue")
     state.save(folder / "run/sites/north")
@@ -73,7 +78,7 @@ def north(judged_farm, tmp_path):
 
 @pytest.fixture
 def serve():
-    """Starts the review of a state folder, and returns its address."""
+    """Starts the review of a state folder, and returns its address. `stop` ends all."""
     servers = []
 
     def start(folder, root=None):
@@ -84,7 +89,26 @@ def serve():
         wait_for(lambda: server.started)
         return address
 
+    def stop():
+        for server, thread in servers:
+            server.should_exit = True
+            thread.join()
+
+    start.stop = stop
     yield start
-    for server, thread in servers:
-        server.should_exit = server.force_exit = True
-        thread.join()
+    stop()
+
+
+@pytest.fixture(params=["served", "file"])
+def either(request, north, serve, tab):
+    """Opens a tab, and hands in what was decided in one."""
+    address = cache(lambda: (serve if request.param == "served" else written)(north))
+
+    def hand_in(page):
+        if request.param == "served":
+            expect(page.locator("#saved")).to_have_text("All saved")
+        else:
+            take_decisions(StoredSite(north), saved(page, north))
+        return decided(north)
+
+    return lambda: tab(address()), hand_in

@@ -4,65 +4,16 @@ import re
 import subprocess
 
 import numpy as np
-import pytest
 from playwright.sync_api import expect
 
 from fedrnc.review.decisions import take_decisions
-from fedrnc.review.outputs import write_review
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.site.store.samples import Sample
 from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.review.conftest import FEW, MANY, ODD
+from tests.review.pages import card, decided, press, saved, view, written
 from tests.tools import program
-
-expect.set_options(timeout=20_000)
-
-
-def decided(north):
-    site = StoredSite(north)
-    found = site.files.in_force(site.log.read())
-    return {site.samples[row].file: entry.label for row, entry in found.items()}
-
-
-def card(page, file):
-    return page.locator("main .card").filter(has=page.locator(".path", has_text=file))
-
-
-def press(page, keys):
-    for key in keys.split():
-        page.keyboard.press(key)
-
-
-def view(page, name):
-    page.locator("#views button", has_text=name).click()
-
-
-def written(north, name="review"):
-    write_review(StoredSite(north), north.parent / name)
-    return (north.parent / name / "review.html").as_uri()
-
-
-def saved(page, north):
-    with page.expect_download() as download:
-        page.locator("#save").click()
-    download.value.save_as(file := north.parent / "decisions.csv")
-    return file
-
-
-@pytest.fixture(params=["served", "file"])
-def either(request, north, serve, tab):
-    """Opens a tab, and hands in what was decided in one."""
-    address = serve(north) if request.param == "served" else written(north)
-
-    def hand_in(page):
-        if request.param == "served":
-            expect(page.locator("#saved")).to_have_text("All saved")
-        else:
-            take_decisions(StoredSite(north), saved(page, north))
-        return decided(north)
-
-    return lambda: tab(address), hand_in
 
 
 def test_a_card_shows_the_original_and_why_and_the_keys_reach_every_card(either, north):
@@ -73,7 +24,7 @@ def test_a_card_shows_the_original_and_why_and_the_keys_reach_every_card(either,
     expect(first).to_contain_text("red → blue score 1.00")
     expect(first.locator(".near img")).to_have_count(6)
     assert first.locator(".near img").last.get_attribute("alt").startswith("1/blue/")
-    expect(page.locator("main h2").last).to_have_text(f"007 → {farm.FORMULA}")
+    expect(page.locator("main h2").last).to_have_text(f"Probably {farm.FORMULA}")
 
     press(page, "ArrowRight ArrowDown ArrowUp Space")
     picture = page.locator("dialog .picture img")
@@ -113,7 +64,7 @@ def test_groups_undo_and_past_decisions(either, north):
     view(page, "Duplicates")
     card(page, "1/blue/copy.png").get_by_role("button", name="Exclude").click()
     view(page, "Worth a look")
-    expect(page.locator("main h2")).to_have_text(["red → blue"])
+    expect(page.locator("main h2")).to_have_text(["Perhaps blue"])
     expected = dict.fromkeys(MANY, "blue") | dict.fromkeys(ODD[:3], "stone")
     expected |= {MANY[1]: "red", "1/blue/copy.png": ""}
     assert hand_in(page) == expected
@@ -233,7 +184,8 @@ def test_a_large_site_is_drawn_a_little_at_a_time(north, serve, tab):
     state.samples += [Sample(f"2/{i}.png", "2", "007") for i in range(count)]
     state.save(north)
     page = tab(serve(north))
-    page.get_by_role("button", name="Accept the rest").first.click()
+    group = page.locator("section", has_text="0 of 5,0")
+    group.get_by_role("button", name="Accept the rest").click()
     expect(page.locator("#saved")).to_have_text("All saved")
     assert len(decided(north)) >= count // 4
     page.locator("#search").fill("2/1999")

@@ -2,7 +2,7 @@
 // Format 1 kept all of a run's decisions under one key.
 (() => {
   const moved = (memory.get(data.key) ?? []).filter(([file]) => !stored.has(file)).map(([file, { label }]) => {
-    const card = cards.get(file) ?? { file, task: "", given: "", suggested: "", digest: "" };
+    const { task = "", given = "", digest = "" } = cards.get(file) ?? {}, card = { file, task, given, digest, suggested: "" };
     return memory.set(`${data.key} file ${file}`, { ...card, label, by: "", made: 0, before: null, seen: "none" });
   });
   if (moved.every(Boolean)) memory.remove(data.key);
