@@ -57,8 +57,13 @@ def work(page: Page, address: str) -> dict[str, float]:
         page.fill("#search", "IMG_004321")
         expect(page.locator("main .card")).to_have_count(1)
 
+    def find_alike() -> None:
+        page.keyboard.press("Enter")
+        page.keyboard.press("m")
+        page.wait_for_function("() => view.sheet", polling=5)
+
     def accept_all() -> None:
-        page.evaluate("decide(VIEWS[0].cards(), (card) => card.suggested)")
+        page.evaluate("decide(withStatus('suspect'), (card) => card.suggested)")
 
     figures = {"Loading the page, s": timed(lambda: page.goto(address))}
     page.keyboard.press("ArrowRight")
@@ -69,7 +74,8 @@ def work(page: Page, address: str) -> dict[str, float]:
     figures["A key after that, s"] = timed(
         lambda: saved(lambda: page.keyboard.press("x"))
     )
-    return figures | {"A search, s": timed(search)}
+    figures["A search, s"] = timed(search)
+    return figures | {"More like this, s": timed(find_alike)}
 
 
 def run(source: Path, total: int, scratch: Path) -> dict[str, float]:

@@ -36,9 +36,7 @@ class ServedSession(ReviewSession):
     def __init__(self, folder: Path, root: Path | None) -> None:
         super().__init__(StoredSite(folder, root), EXAMPLES)
         self.whole = self.content(self.cards)
-        # A dismissal reorders the cards, which is no news.
-        said = to_json(self.whole | {"cards": sorted(self.whole["cards"])})
-        self.fingerprint = hashlib.sha256(said).hexdigest()[:16]
+        self.fingerprint = hashlib.sha256(to_json(self.whole)).hexdigest()[:16]
 
     def news(self, since: int) -> dict[str, Any]:
         """The decisions after `since`, and the fingerprint of the files they name."""
