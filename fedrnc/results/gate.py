@@ -11,7 +11,7 @@ import numpy as np
 from fedrnc.maths.paired import Difference, difference
 from fedrnc.model_store.store import Catalogue
 from fedrnc.protocol.messages import Comparison, Summary
-from fedrnc.protocol.models import ModelInfo
+from fedrnc.protocol.models import ANY_SITE, ModelInfo
 from fedrnc.runs.state import RunState
 from fedrnc.strategies.catalogue import refits
 
@@ -57,7 +57,7 @@ def judge(state: RunState, catalogue: Catalogue) -> Verdict:
     asked, old = state.position.baselines, catalogue.find(catalogue.in_use)
     if not (asked and old and state.own_data):
         return Verdict(True, "")
-    if has_erased(state):
+    if erasers(state) & {ANY_SITE, *old.sites}:
         return Verdict(True, "a site has erased images that shaped the earlier models")
     if old.number != asked[0]:
         reason = f"model {old.number} was put in use while it was being fitted"
@@ -87,9 +87,15 @@ def judge(state: RunState, catalogue: Catalogue) -> Verdict:
     return Verdict(True, reason, None if succeeds else reference.number)
 
 
-def has_erased(state: RunState) -> bool:
-    """Whether `fedrnc forget` at a site has erased images behind an earlier model."""
-    return any(summary.erased for summary in _closing(state))
+def erasers(state: RunState) -> set[str]:
+    """Name the sites at which `fedrnc forget` has erased images behind earlier models.
+
+    One that has erased all is in no round. A sum tells of the others as ANY_SITE.
+    """
+    if not refits(state.settings.method):
+        return set()
+    emptied = {name for name, member in state.members.items() if not member.tasks}
+    return emptied | {ANY_SITE for summary in _closing(state) if summary.erased}
 
 
 def _closing(state: RunState) -> list[Summary]:

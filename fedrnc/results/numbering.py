@@ -11,7 +11,7 @@ from fedrnc.maths.head import weights_sha256
 from fedrnc.model_store.network import JUDGE, ModelHeader, parted, without_backbone
 from fedrnc.model_store.store import Catalogue, ModelStore
 from fedrnc.protocol.events import ModelMade, emit
-from fedrnc.protocol.models import ANY_SITE, KEPT, ModelInfo
+from fedrnc.protocol.models import KEPT, ModelInfo
 from fedrnc.results import gate
 from fedrnc.results.model_file import MODEL, write_model_in_use
 from fedrnc.results.model_info import backbone_of, contributions, info_of, plain_info
@@ -50,9 +50,8 @@ def publish(folder: Path, checkpoint: Checkpoint, result: Result) -> Result:
             catalogue.reference = verdict.reference or info.number
         if info != last or not store.file(info.number).exists():
             _add(store, catalogue, state, info, _arrays(checkpoint))
-        if gate.has_erased(state):
-            catalogue.erased[ANY_SITE] = info.number - 1
-            catalogue.erase(catalogue.erased)
+        catalogue.erased |= dict.fromkeys(gate.erasers(state), info.number - 1)
+        catalogue.erase(catalogue.erased)
         if catalogue.in_use is None:
             catalogue.in_use = catalogue.reference = info.number
     outcome = ModelMade(

@@ -169,16 +169,21 @@ def test_forgetting_erases_the_models_that_a_site_shaped_also_where_they_were_ch
         assert not any(b"only-there" in file.read_bytes() for file in files)
 
 
-def test_images_that_a_site_erases_take_the_earlier_models_with_them(sites, command):
+@pytest.mark.parametrize("tasks", [["2"], ["1", "2"]])
+def test_images_that_a_site_erases_take_the_earlier_models_with_them(
+    sites, command, tasks
+):
     farm.add(sites.data("north") / "2/grey", "grey", 6)
     sites.fit()
     assert command("models state/south --use 1") == 0
-    shutil.rmtree(sites.data("north") / "2")
-    assert command("forget state/north 2") == 0
+    for task in tasks:
+        shutil.rmtree(sites.data("north") / task)
+    assert command(f"forget state/north {' '.join(tasks)}") == 0
     sites.fit()
     assert sites.everywhere() == ([2], 2)
-    grow(sites)
-    assert sites.everywhere() == ([2, 3], 3)
+    sites.add("west", "green", "green", 6)
+    sites.fit()
+    assert sites.models("south") == ([2, 3], 3)
 
 
 def test_a_store_stays_the_same_size_and_keeps_the_model_in_use(
