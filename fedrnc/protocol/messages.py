@@ -244,10 +244,14 @@ class Habits(Strict):
 
 
 class Comparison(Strict):
-    """How a new model differs from an earlier one. See maths.paired.tally."""
+    """How a new model differs from an earlier one. See maths.paired.tally.
+
+    `shared` has only the images and classes that the earlier one had. So a loss there
+    cannot hide behind a new class, or behind new images that are filed wrongly.
+    """
 
     whole: list[tuple[Count, Count, Count, Count]] = []  # by class
-    shared: list[tuple[Count, Count, Count, Count]] = []  # among classes that both know
+    shared: list[tuple[Count, Count, Count, Count]] = []
     deleted: Count = 0  # sites at which an image that shaped the earlier one has gone
     unable: Count = 0  # sites that shaped it, and have no record of how
 

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
     def loss(self) -> str | None:
         """Say by how much the new model is worse, if it is."""
-        scopes = ((self.whole, ""), (self.shared, " of the classes that both know"))
+        scopes = ((self.whole, ""), (self.shared, " that both had"))
         for found, scope in scopes:
             if found and found.worse:
                 return (

@@ -87,7 +87,9 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("spoiled", [False, True])
+@pytest.mark.parametrize(
+    "spoiled", [pytest.param(False, marks=pytest.mark.repeats), True]
+)
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_of_classes_neither_blocks_a_model_nor_hides_a_loss(
     sites, spoil, change, spoiled
@@ -97,6 +99,13 @@ def test_a_change_of_classes_neither_blocks_a_model_nor_hides_a_loss(
     model = sites.fit(gated=True)["model"]
     assert model["current"] != spoiled
     assert ("points worse than" if spoiled else "no worse than") in model["reason"]
+
+
+def test_a_loss_cannot_hide_behind_many_new_images_that_are_filed_wrongly(sites):
+    sites.add("north", "red", "blue", 150)
+    sites.add("north", "blue", "red", 150)
+    model = sites.fit(gated=True)["model"]
+    assert not model["current"] and "96 images that both had" in model["reason"]
 
 
 def test_an_earlier_model_is_right_if_it_names_a_class_that_has_been_merged(sites):

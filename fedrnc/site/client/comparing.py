@@ -37,18 +37,16 @@ def compare_models(
     Returns the counts that the server is told, as fields of a Summary.
     """
     site = lifecycle.site
-    refitting = refits(site.settings.method)
-    if site.settings.privacy.epsilon or not (site.classes and (refitting or baselines)):
+    if site.settings.privacy.epsilon or not site.classes:
         return {}
     with failing_as(Problem.STATE_DAMAGED):
         catalogue, past = store.catalogue(), Predictions.load(store.run)
-    test = _Test.of(lifecycle, refitting)
+    test = _Test.of(lifecycle, refits(site.settings.method))
     past.keep({info.weights_sha256 for info in catalogue.models})
     past.withdraw(test.keys)
     comparisons = [test.against(catalogue.find(n), store, past) for n in baselines]
-    if refitting:
-        past.enter(weights_sha256(final_weights(site.received)), test.columns())
-        past.save(store.run)
+    past.enter(weights_sha256(final_weights(site.received)), test.columns())
+    past.save(store.run)
     return {"comparisons": comparisons, "erased": int(bool(past.losses.erased))}
 
 
@@ -103,7 +101,8 @@ class _Test:
         weights = weight_names.in_memory(site.architecture, {"": parted(arrays)[0]})[""]
         predicted = _best(_probabilities(self.lifecycle, weights, self.rows))
         labelled = np.full(len(self.rows), NONE)
-        if then and (seen := np.isin(self.keys, then["keys"])).any():
+        seen = np.isin(self.keys, then["keys"] if then else [])
+        if then:
             places, groups = np.searchsorted(then["keys"], self.keys[seen]), self.groups
             predicted[np.isin(groups, groups[seen][then["trained"][places]])] = NONE
             predicted[seen], labelled[seen] = (
@@ -118,7 +117,7 @@ class _Test:
         return Comparison(
             deleted=deleted,
             whole=self._tally(usable, new, right),
-            shared=self._tally(usable & known[self.labels], among_known, right),
+            shared=self._tally(usable & seen & known[self.labels], among_known, right),
         )
 
     @property

@@ -1,7 +1,7 @@
-"""What each of a refitting method's models said of a site's images, out of sample.
+"""What each model said of a site's images, out of sample.
 
-The fold heads that said it are gone at the next fit, and a later model must be
-compared with it. The file also tells whether an image behind a model has gone since.
+A later model is compared with that, and the fold heads that said it are gone by
+then. The file also tells whether an image behind a model has gone since.
 """
 
 from collections.abc import Collection, Iterable
