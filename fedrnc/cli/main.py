@@ -350,7 +350,7 @@ def export(
     from fedrnc.results.export import export as write
 
     if out.exists() and out.suffix.lower() != ".onnx":
-        raise UserError(f"--out: {out} exists, and is not an .onnx file; name one")
+        raise UserError(f"--out: {out} exists, and is not an .onnx file; name another")
     print(f"Wrote {out} and {write(model, out)}")
 
 

@@ -65,10 +65,15 @@ class Catalogue(BaseModel):
         """Offer a site the model in use, and those that it has shaped.
 
         Two models from before its time would tell it what had changed at the others.
-        A site that is left out of the run gets no further model.
+        So could one that an earlier release made, which has no `version`. A site that
+        is left out of the run gets no further model.
         """
         in_use = None if site in self.left_out else self.in_use
-        due = (one for one in self.models if site in one.sites or one.number == in_use)
+        due = (
+            one
+            for one in self.models
+            if site in one.sites or (one.number == in_use and one.version)
+        )
         digests = {model.number: model.digest() for model in due}
         return Offer(digests=digests, in_use=self.in_use, erased=self.erased)
 

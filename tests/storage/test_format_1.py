@@ -117,6 +117,7 @@ def test_own_sites_learn_a_new_task_and_keep_their_decisions(stored, command, de
         state = stored / "farm/run/sites"
         result = resume(state.parent, **{"data.sites": str(sites)})
     assert (len(result["per_task"]), result["classes"][-1]) == (2, "grey")
+    assert Model(state / "south").classes == result["classes"]
     assert command(f"review {state / 'north'} --out again") == 0
     table = (stored / "again/review.csv").read_text(encoding="utf-8-sig")
     rows = {line.split(",")[0]: line.split(",") for line in table.splitlines()}

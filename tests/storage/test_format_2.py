@@ -17,6 +17,7 @@ from fedrnc.deploy.approvals import Approvals
 from fedrnc.deploy.site import node_config
 from fedrnc.flower.bundles import CLIENT_APP
 from fedrnc.learning.backbones import hub
+from fedrnc.model_store.store import ModelStore
 from fedrnc.predict import Model
 from fedrnc.protocol import wire
 from fedrnc.runs import job as jobs
@@ -110,6 +111,20 @@ def test_a_run_learns_a_new_task_as_it_learned_the_first(stored, name, size, cro
     assert state.settings.data.frame[:2] == (size, crop)
     assert (state.pretrained.width, state.pretrained.framed) == (8, None)
     assert resume(stored, name)["weights_sha256"] == result["weights_sha256"]
+
+
+@pytest.mark.parametrize("name", ["photos", "no-preset"])
+def test_a_runs_model_becomes_its_first_and_reaches_its_sites(stored, name, command):
+    pictures, site = sorted(stored.glob("sites/north/1/*/*.png")), f"{name}/sites/south"
+    assert resume(stored, name)["model"]["number"] == 1
+    farm.add(stored / "sites/north/2/grey", "grey", 6)
+    assert resume(stored, name)["model"]["number"] == 2
+    assert "grey" in Model(stored / site).classes
+    assert command(f"models {name} --use 1") == 0
+    for folder in (name, site):
+        found = Model(stored / folder, device="cpu").probabilities(pictures)
+        assert np.allclose(found, expected(stored, "probabilities")[name], atol=1e-5)
+    assert not ModelStore(stored / name).catalogue().offer("newcomer").digests
 
 
 @pytest.mark.parametrize("name", ["replay", "benchmark"])
