@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from fedrnc.maths import Array, Records
+from fedrnc.maths.exemplars import normalize
 from fedrnc.settings.values import Values
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 from real.conditions import Case
@@ -72,7 +73,8 @@ def membership(case: Case, heard: Transcript, outcome: Outcome) -> dict[str, flo
         rows = rows.astype("f8") / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
         return of_matrix(rows.T @ rows, members)
 
-    scatter = _scatter(heard.totals[0]["gram"]["triangles"].sum(axis=0), width)
+    moments = next(totals for totals in heard.totals if "gram" in totals)
+    scatter = _scatter(moments["gram"]["triangles"].sum(axis=0), width)
     head, basis = outcome.records["classifier"], outcome.records["strangeness"]["basis"]
     weight, bias = head["head.weight"], head["head.bias"]
     plain = LogisticRegression(tol=1e-3, max_iter=300).fit(case.inputs, case.given)
@@ -83,9 +85,10 @@ def membership(case: Case, heard: Transcript, outcome: Outcome) -> dict[str, flo
             *(-log_softmax(logits(x), 1)[np.arange(len(y)), y] for x, y in pairs)
         )
 
-    sums = heard.totals[0]["labelled"]["sums"].sum(axis=0)
+    sums = moments["labelled"]["sums"].sum(axis=0)
     return {
         "site": of_rows(heard.received, inside),
+        "site, by clusters": _by_clusters(case, heard),
         "server": of_matrix(scatter, inside),
         "model": faint(basis[:, : max(basis.shape[1] // 2, 1)], inside),
         "plain": faint(
@@ -98,6 +101,22 @@ def membership(case: Case, heard: Transcript, outcome: Outcome) -> dict[str, flo
         "plain loss": by_loss(lambda x: plain.predict_log_proba(x)),
         "informed server": max(_by_sums(case, sums), of_rows(heard.totals, inside)),
     }
+
+
+def _by_clusters(case: Case, heard: Transcript) -> float:
+    """Ask how far an image leans towards any cluster's sum that a site was sent.
+
+    It whitens by other images like the sites', as `_by_sums` does.
+    """
+    known = case.test_inputs[::2]
+    whiten = _filter(known - known.mean(axis=0), lambda v: (v + v.mean()) ** -0.5)
+    sums = [r["centres"]["sums"] for r in heard.received if r.get("centres")]
+    if not sums:
+        return 0.5
+    clusters = normalize(np.concatenate(sums) @ whiten)
+    images = case.inputs, case.test_inputs[1::2]
+    points = (normalize((x - known.mean(axis=0)) @ whiten) for x in images)
+    return _auc(*(-(x @ clusters.T).max(axis=1) for x in points))
 
 
 def _by_sums(case: Case, sums: Array) -> float:

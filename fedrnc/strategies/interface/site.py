@@ -110,6 +110,14 @@ class Site:
             return np.zeros(len(rows), int)
         return np.array([one.owner for one in unpacked(self._by_row["samples"])])[rows]
 
+    def relabelled(self, rows: Array) -> Array:
+        """Whether a person gave each of `rows`, (rows,), a new or a first label."""
+        ledger = self.ledger
+        if "samples" not in self._by_row:
+            return np.asarray(ledger.decided & (ledger.label != ledger.given))[rows]
+        samples = unpacked(self._by_row["samples"])
+        return np.array([one.label != one.given for one in samples], bool)[rows]
+
     def encode(self, images: Array) -> Array:
         """Turn any uint8 images, (samples, size, size, 3), into the model's inputs.
 

@@ -10,7 +10,7 @@ from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.groups import with_owners
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
-from fedrnc.strategies.fedrnc.sums import calibration, folds, ridge
+from fedrnc.strategies.fedrnc.sums import calibration, folds, ridge, samples
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES, Calibration
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS
@@ -19,24 +19,22 @@ from fedrnc.strategies.fedrnc.sums.noise import (
     Labels,
     normalized,
 )
-from fedrnc.strategies.fedrnc.sums.options import SumsOptions
+from fedrnc.strategies.fedrnc.sums.options import WISHES, SumsOptions
 from fedrnc.strategies.fedrnc.sums.verdicts import cautious_verdicts
 from fedrnc.strategies.interface.site import Site
-from fedrnc.strategies.shared.class_means import least_samples, shareable
+from fedrnc.strategies.shared.class_means import least_samples
 
 LEAST_WEIGHT = 0.003  # so that a class which only a bad site has is still learned
 
 
 def send_moments(site: Site) -> Reply:
     """Fix the samples, labels and folds of this fit, and forget all of the last one."""
-    ledger, rows = site.ledger, np.flatnonzero(~site.ledger.held_out)
-    ledger.correct(rows, ledger.given[rows])
-    rows = shareable(site, rows[ledger.trusted[rows]])  # a person may exclude some
-    labels, features = ledger.label[rows], site.inputs(rows)
+    samples.restore_labels(site)
+    rows = samples.rows_to_fit(site)
+    labels, features = site.ledger.label[rows], site.inputs(rows)
     copies, groups = folds.near_copies(features, labels, site.groups(rows))
     salt = b""
-    if site.settings.privacy.blur:
-        blur = Blur.of(site.secret, features, labels, site.classes)
+    if blur := samples.blur_of(site, rows):
         site.stored["blur"], salt = vars(blur), blur.key.tobytes()
     site.stored["fit"] = {
         "rows": rows,
@@ -265,7 +263,7 @@ def _noise(site: Site, kind: str, key: str = "") -> tuple[Array, Array]:
             site.stored["fit"]["classes"],
             site.settings.section("fedrnc-sums"),
         )
-        options = f"{own['mend']} {own['exchanges']}"
+        options = f"{own['mend']} {min(own['exchanges'], len(WISHES) + 1)}"
         fresh = blur.fresh(kind, f"{options} {site.phase} {site.round} {key}")
         return blur.lasting(kind, options)[:, classes], fresh[:, classes]
     return (none := np.zeros((FOLDS, 1, 1), "f4")), none

@@ -23,6 +23,7 @@ from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 KINDS = {"given": 2.4, "soft": 3.0, "predicted": 1.2}
 # And anew for each record, or the differences between exchanges would be exact.
 FRESH = {"soft": 1.3, "predicted": 0.2}
+EACH_IMAGE, EACH_SET = 1.2, 1.8  # on a cluster's sum, whose images vary
 LOGIT_NOISE = 0.4  # how far all that may move a logit, as a standard deviation
 # Gradients at two heads differ by the images whose predictions differ, perhaps one.
 # So a site acts as if it had some random images too, which pull each head towards 0.
@@ -86,6 +87,22 @@ class Blur:
     def fresh(self, kind: str, record: str) -> Array:
         """Draw the noise, of that shape, that only this record has."""
         return FRESH[kind] * self._draw(f"{kind} {record}")
+
+    def power(self, size: float) -> float:
+        """The mean squared length of noise of this size."""
+        return float(size**2 * np.square(self.spread).sum())
+
+    def on_set(self, features: Array) -> Array:
+        """Draw the noise on the sum of any of its features, (samples, features).
+
+        Each image brings its own into every set, so that no choice of sets averages it
+        away. The set's is new with any other image, so that no difference is exact.
+        """
+        marks = sorted(hashlib.sha256(row.data).hexdigest() for row in features)
+        each = sum(self._normal(mark, self.spread.shape) for mark in marks)
+        whole = self._normal(" ".join(["set", *marks]), self.spread.shape)
+        noise: Array = (EACH_IMAGE * each + EACH_SET * whole) * self.spread
+        return noise
 
     def pull(self, heads: Array) -> Array:
         """Return the phantoms' gradient at these heads, (..., inputs)."""

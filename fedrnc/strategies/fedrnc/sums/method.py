@@ -14,6 +14,7 @@ from fedrnc.maths.head import NEVER
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums import at_server, at_site, sums, testing, verdicts
 from fedrnc.strategies.fedrnc.sums.at_server import Stage
+from fedrnc.strategies.fedrnc.sums.discovery import phases as search
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 from fedrnc.strategies.fedrnc.sums.options import SumsOptions
 from fedrnc.strategies.fedrnc.sums.private_fit import PrivateFit
@@ -47,6 +48,12 @@ class FedRNCSums(Learner):
             " for each",
             "curvature": "sums of how undecided the model is about each class",
             "strangeness": "sums of how far its images are from all classes",
+            "naming": "how many images it has, and how many a person has moved into "
+            "each class",
+            "clusters": "sums of the features of images that look alike, in the search "
+            "for classes that nobody has named",
+            "members": "how many images are in each of those sums, under which labels, "
+            "and how well they fit there",
             "census": "the sum of its images' features and each class's count (in the "
             "fit for a budget, in place of the others)",
             "clipped": "a sum of corrections to the model, with a limit on each "
@@ -106,14 +113,11 @@ class FedRNCSums(Learner):
             for number in range(rounds["reweighing"] // 2 if options.mend else 0)
             for phase in (reweighing, screening)
         ]
+        moments = Phase(
+            "moments", 1, at_site.send_moments, sums.MOMENTS, update=at_server.begin_fit
+        )
         return [
-            Phase(
-                "moments",
-                1,
-                at_site.send_moments,
-                sums.MOMENTS,
-                update=at_server.begin_fit,
-            ),
+            *(search.before(moments) if options.searches else [moments]),
             screening,
             *repeats,
             Phase(

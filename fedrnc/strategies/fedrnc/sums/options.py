@@ -4,6 +4,7 @@ from collections import Counter
 
 from pydantic import Field
 
+from fedrnc.strategies.fedrnc.sums.discovery.phases import EXCHANGES as SEARCH
 from fedrnc.strategies.interface.spec import Options
 
 # The rounds of a fit, those first that it can least do without.
@@ -22,6 +23,7 @@ WISHES = [
     *("reweighing", "reweighing"),
     *("folds", "folds", "final") * 9,
 ]
+MOST_EXCHANGES = len(WISHES) + SEARCH + 1
 
 
 class SumsOptions(Options):
@@ -29,9 +31,16 @@ class SumsOptions(Options):
     """`false` takes all labels as given, which is plain logistic regression."""
     confidence: float = Field(default=0.9, gt=0.5, le=1)
     """How sure it must be to call a label wrong. It changes verdicts, not the model."""
-    exchanges: int = Field(default=len(WISHES) + 1, ge=2)
+    discover: bool = True
+    """`false` looks for no unnamed classes, and sends no sums of clusters."""
+    exchanges: int = Field(default=MOST_EXCHANGES, ge=2)
     """The most exchanges of a fit, the closing one included. With 2, the head is that
     of ridge regression, and no label is mended."""
+
+    @property
+    def searches(self) -> bool:
+        """Whether a fit begins with a search for unnamed classes, its last wish."""
+        return self.mend and self.discover and self.exchanges >= MOST_EXCHANGES
 
     @property
     def rounds(self) -> Counter[str]:

@@ -35,6 +35,8 @@ def _zeros(shapes: dict[str, str], dtype: str, records: Records) -> Arrays:
         "sharpnesses": len(SHARPNESSES),
         "blends": len(BLENDS),
         "rates": len(RATES),
+        "clusters": records.get("centres", {}).get("sizes", np.zeros(0)).size,
+        "moves": records.get("usual", {}).get("moves", np.zeros(0)).size,
     }
     return {
         key: np.zeros([sizes[a] if a in sizes else int(a) for a in axes.split()], dtype)
@@ -42,13 +44,18 @@ def _zeros(shapes: dict[str, str], dtype: str, records: Records) -> Arrays:
     }
 
 
-def _bounded(bound: float, **shapes: str) -> Sum:
+def bounded(bound: float, **shapes: str) -> Sum:
     """Declare a sum of large arrays, to whose length a sample adds at most `bound`."""
     return Sum(partial(_zeros, shapes, "f4"), bound=bound)
 
 
-def _small(**shapes: str) -> Sum:
+def small(**shapes: str) -> Sum:
     return Sum(partial(_zeros, shapes, "f8"))
+
+
+def shaped(**shapes: str) -> Template:
+    """Declare a record that a site receives."""
+    return partial(_zeros, shapes, "f4")
 
 
 def expected(heads: int) -> dict[str, Template]:
@@ -74,46 +81,46 @@ def expected(heads: int) -> dict[str, Template]:
             "usual": "2 2",
         },
     }
-    return {name: partial(_zeros, axes, "f4") for name, axes in shapes.items()}
+    return {name: shaped(**axes) for name, axes in shapes.items()}
 
 
 def blurred(sends: dict[str, Sum], width: int) -> dict[str, Sum]:
     """Declare the same records with room for their noise, and with one Gram matrix."""
     if "gram" in sends:
-        sends = sends | {"gram": _bounded(INPUT**2, triangles="1 triangle")}
-    noisy = {*sends} & {"gram", "labelled", "predicted"}
+        sends = sends | {"gram": bounded(INPUT**2, triangles="1 triangle")}
+    noisy = {*sends} & {"gram", "labelled", "predicted", "clusters"}
     return sends | {name: replace(sends[name], blur=slack(width)) for name in noisy}
 
 
 MOMENTS = {
-    "gram": _bounded(INPUT**2, triangles="folds triangle"),
-    "labelled": _bounded(INPUT, sums="folds all inputs"),
+    "gram": bounded(INPUT**2, triangles="folds triangle"),
+    "labelled": bounded(INPUT, sums="folds all inputs"),
 }
 RELIABILITY = {
-    "reliability": _small(
+    "reliability": small(
         sites="",
         likelihoods="sharpnesses",
         signal="2 sharpnesses",
         noise="2 sharpnesses",
     ),
-    "strangeness": _small(sums="3 2"),
+    "strangeness": small(sums="3 2"),
 }
 NOISE = {
-    "confusions": _bounded(1, counts="classes classes"),
-    "calibration": _small(
+    "confusions": bounded(1, counts="classes classes"),
+    "calibration": small(
         sharpness="3", counts="classes", predicted="classes", curvature="classes"
     ),
-    "belief": _small(blends="blends", rates="rates"),
+    "belief": small(blends="blends", rates="rates"),
 }
 FOLD_TARGETS = {
-    "labelled": _bounded(
+    "labelled": bounded(
         INPUT * EVERY_HEAD,
         trained="folds classes inputs",
         tested="folds classes inputs",
     )
 }
-TARGETS = {"labelled": _bounded(INPUT, sums="1 classes inputs")}
+TARGETS = {"labelled": bounded(INPUT, sums="1 classes inputs")}
 GRADIENT = {
-    "predicted": _bounded(INPUT * EVERY_HEAD, sums="heads classes inputs"),
-    "curvature": _small(sums="heads classes", partition="heads"),
+    "predicted": bounded(INPUT * EVERY_HEAD, sums="heads classes inputs"),
+    "curvature": small(sums="heads classes", partition="heads"),
 }

@@ -1,0 +1,33 @@
+"""Which of a site's samples a fit takes, under which labels, and with which blur."""
+
+import numpy as np
+
+from fedrnc.maths import Array
+from fedrnc.strategies.fedrnc.sums.blur import Blur
+from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.shared.class_means import shareable
+
+
+def restore_labels(site: Site) -> None:
+    """Undo the last fit's verdicts. A cluster's name stands in for the given label."""
+    ledger, rows = site.ledger, np.flatnonzero(~site.ledger.held_out)
+    ledger.correct(rows, ledger.given[rows])
+    if named := site.stored.get("named"):
+        ledger.correct(named["rows"], named["names"])
+
+
+def rows_to_fit(site: Site) -> Array:
+    """The rows that nobody has excluded, of the classes that have enough of them."""
+    return shareable(site, np.flatnonzero(site.ledger.trusted & ~site.ledger.held_out))
+
+
+def blur_of(site: Site, rows: Array) -> Blur | None:
+    """The noise on the sums over these rows. Even a confirmed label changes it."""
+    if not site.settings.privacy.blur:
+        return None
+    ledger, decided = site.ledger, rows[site.ledger.decided[rows]]
+    pairs = zip(ledger.given[decided].tolist(), site.inputs(decided), strict=True)
+    decisions = b"".join(sorted(b" %d %b" % (given, x.data) for given, x in pairs))
+    return Blur.of(
+        site.secret + decisions, site.inputs(rows), ledger.label[rows], site.classes
+    )
