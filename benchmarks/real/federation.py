@@ -6,6 +6,7 @@ files or a hold-out. A test holds the outcome to that of a run on the same folde
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
@@ -62,9 +63,12 @@ class _Site(Site):
         return self._case.inputs[rows]
 
     def groups(self, rows: Array) -> Array:
-        if (sketches := self._case.sketches) is None:
-            return rows
-        return with_scenes(near_groups(sketches), sketches, self._case.given)[rows]
+        return rows if self._case.sketches is None else self._scenes[rows]
+
+    @cached_property
+    def _scenes(self) -> Array:
+        sketches = self._case.sketches
+        return with_scenes(near_groups(sketches), sketches, self._case.given)
 
 
 def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> Outcome:
