@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fedrnc.results.result import RESULT, Result
-from fedrnc.sweep.plan import Cell
+from fedrnc.sweep.plan import Cell, without_denoiser
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Figures:
     def __init__(self, cells: list[Cell]) -> None:
         self.rows = list(dict.fromkeys(cell.row for cell in cells))
         self.columns = list(dict.fromkeys(cell.column for cell in cells))
+        self._cells = cells
         self.results: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for cell in cells:
             if (path := cell.job.out / RESULT).exists():
@@ -85,6 +86,12 @@ class Figures:
     def figure(self, measure: Measure, row: str, column: str) -> Figure:
         """Average a measure's final value over the seeds of one row and column."""
         return Figure.of(map(measure.read, self.results[row, column]))
+
+    def learner_alone(self, row: str, column: str) -> str | None:
+        """Name the row that has this row's learner and settings, and no denoiser."""
+        cells = [cell for cell in self._cells if cell.column == column]
+        alone = without_denoiser(next(c for c in cells if c.row == row), cells)
+        return alone.row if alone else None
 
     def curve(self, measure: Measure, row: str, column: str) -> list[Figure]:
         """The figure after each task."""

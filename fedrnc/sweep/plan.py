@@ -21,7 +21,7 @@ from fedrnc.settings import values as config
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import Values
 from fedrnc.storage.migrations.sweep import as_asked, former_meaning, idle_keys
-from fedrnc.strategies.catalogue import built_in, parts_of, specs_of
+from fedrnc.strategies.catalogue import built_in, classes_of, parts_of, specs_of
 from fedrnc.strategies.checks import defaults
 
 GRID = "grid."
@@ -85,6 +85,23 @@ def read_cells(file: Path, pairs: Iterable[str], out: Path) -> list[Cell]:
                 cells = before
     _check_fairness(cells)
     return cells
+
+
+def without_denoiser(cell: Cell, cells: Iterable[Cell]) -> Cell | None:
+    """Find the cell that differs from this one only in having no denoiser."""
+    denoisers = specs_of(cell.settings.method)[1:]
+
+    def asked(one: Cell) -> Values:
+        own = ("method", *(spec.name for spec in denoisers))
+        return {k: v for k, v in one.job.values.items() if k.split(".")[0] not in own}
+
+    alike = (
+        other
+        for other in (cells if denoisers else ())
+        if classes_of(other.settings.method) == classes_of(cell.settings.method)[:1]
+        and (other.column, asked(other)) == (cell.column, asked(cell))
+    )
+    return next(alike, None)
 
 
 def _cells(base: Job, axes: dict[str, list[Choice]], fixed: Values) -> list[Cell]:

@@ -1,6 +1,7 @@
 """A sweep's plots, after the paper's Figures 4 to 6. Each column gets a panel."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -8,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedrnc.strategies.catalogue import built_in
-from fedrnc.strategies.interface.method import Denoiser
 from fedrnc.sweep import figures as measures
 from fedrnc.sweep.figures import Figures, Measure
 
 ACROSS = 4  # panels side by side
 COLOURS = [colormaps["tab10"](i) for i in range(10)]
 MARKERS = "os^Dv"
+MEAN, SPREAD = "Mean over seeds", "± standard deviation"
+GAIN, LOSS = "Gained by the denoiser", "Lost by the denoiser"
 
 
 def draw_plots(figures: Figures) -> dict[str, Figure]:
@@ -28,6 +29,13 @@ def draw_plots(figures: Figures) -> dict[str, Figure]:
         if any("labels" in r for found in figures.results.values() for r in found):
             plots["labels"] = _curves(figures, [measures.PRECISION, measures.RECALL])
     return plots
+
+
+def save_plot(plot: Figure, stem: str) -> None:
+    """Write a PNG, and a PDF with TrueType fonts. Publishers refuse Type 3."""
+    plot.savefig(f"{stem}.png", dpi=150)
+    with rc_context({"pdf.fonttype": 42}):
+        plot.savefig(f"{stem}.pdf")
 
 
 def _panels(
@@ -69,30 +77,47 @@ def _curves(figures: Figures, shown: list[Measure]) -> Figure:
 
 
 def _bars(figures: Figures, shown: list[Measure]) -> Figure:
-    """Figure 5: a bar for each method, and within it what its denoiser adds."""
+    """Figure 5: a bar for each method, and what its denoiser has gained or lost.
+
+    A bar ends at the method's own value. So a gain lies within it, and a loss beyond.
+    """
     plot, rows = Figure(layout="constrained"), figures.rows
-    for axes, measure, column in _panels(plot, figures, shown, 1.2 + len(rows) / 4):
-        value = {row: figures.figure(measure, row, column).mean for row in rows}
-        for i, row in enumerate(rows):
-            if (total := value[row]) is None:
-                continue
-            alone = value.get(_learner_of(row))
-            bars = axes.barh(i, total, color=COLOURS[0])
-            if alone is not None and alone != total:
-                colour = COLOURS[2 if total > alone else 3]
-                bars = axes.barh(
-                    i, abs(total - alone), left=min(total, alone), color=colour
-                )
-                axes.bar_label(
-                    bars, [f"{total - alone:+.1f}"], padding=2, fontsize="small"
-                )
+    for axes, measure, column in _panels(plot, figures, shown, 1.4 + len(rows) / 4):
+        found = {row: figures.figure(measure, row, column) for row in rows}
+        for place, row in enumerate(rows):
+            learner = figures.learner_alone(row, column)
+            _bar(axes, place, found[row], found[learner].mean if learner else None)
         axes.set_yticks(range(len(rows)), rows)
         axes.set(xlabel=measure.title, xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5))
         axes.tick_params(labelleft=figures.columns.index(column) % ACROSS == 0)
+    drawn = {one.get_label(): one for axes in plot.axes for one in axes.containers}
+    names = [name for name in (MEAN, GAIN, LOSS, SPREAD) if name in drawn]
+    handles: Any = [drawn[name] for name in names]
+    plot.legend(handles, names, loc="outside lower center", ncols=2, frameon=False)
     return plot
 
 
-def _learner_of(row: str) -> str:
-    learner, _, denoiser = row.rpartition("+")
-    denoised = issubclass(built_in().get(denoiser, object), Denoiser)
-    return (learner or "replay") if denoised else row
+def _bar(axes: Axes, place: int, figure: measures.Figure, alone: float | None) -> None:
+    if (mean := figure.mean) is None:
+        axes.text(2, place, "n/a", va="center", fontsize="small")
+        return
+    axes.barh(place, mean, color=COLOURS[0], label=MEAN)
+    if figure.spread is not None:
+        axes.errorbar(
+            mean,
+            place,
+            xerr=figure.spread,
+            ecolor="k",
+            capsize=2,
+            fmt="none",
+            label=SPREAD,
+        )
+    if alone is None:
+        return
+    if mean > alone:
+        axes.barh(place, mean - alone, left=alone, color=COLOURS[2], label=GAIN)
+    elif mean < alone:
+        hollow: Any = {"fill": False, "hatch": "////", "edgecolor": COLOURS[3]}
+        axes.barh(place, alone - mean, left=mean, label=LOSS, **hollow)
+    end = min(max(mean + (figure.spread or 0), alone), 100)
+    axes.text(end + 1.5, place, f"{mean - alone:+.1f}", va="center", fontsize="small")

@@ -127,13 +127,12 @@ class Sweep:
         self._listener(Settled(cell, failure))
 
     def _write_outputs(self) -> Figures:
-        from fedrnc.sweep.plots import draw_plots
+        from fedrnc.sweep.plots import draw_plots, save_plot
 
         figures, start = Figures(self.cells), self.out / self.name
         kinds = {"md": tables.as_markdown, "csv": tables.as_csv, "tex": tables.as_latex}
         for suffix, render in kinds.items():
             write_atomically(Path(f"{start}.{suffix}"), render(figures).encode())
         for title, plot in draw_plots(figures).items():
-            plot.savefig(f"{start}-{title}.png", dpi=150)
-            plot.savefig(f"{start}-{title}.pdf")
+            save_plot(plot, f"{start}-{title}")
         return figures

@@ -1,6 +1,7 @@
 """A sweep's tables: a row for each method, as Markdown, LaTeX and CSV."""
 
 import re
+import unicodedata
 from io import StringIO
 
 from fedrnc.base.names import printable
@@ -22,7 +23,21 @@ LATEX = {
     "[": "{[}",
     "*": "{*}",
     "±": r"$\pm$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "≈": r"$\approx$",
+    "∞": r"$\infty$",
+    "\N{MINUS SIGN}": "$-$",
 } | {mark: "\\" + mark for mark in "&%$#_{}"}
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
+    "sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi "
+    "Omega"
+)
+for name in GREEK.split():  # which pdfLaTeX has only in formulas
+    size = "SMALL" if name.islower() else "CAPITAL"
+    spelled = name.upper().replace("LAMBDA", "LAMDA")  # as Unicode has it
+    LATEX[unicodedata.lookup(f"GREEK {size} LETTER {spelled}")] = f"$\\{name}$"
 
 
 def table_of(figures: Figures, measure: Measure) -> Table:

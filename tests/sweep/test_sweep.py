@@ -25,6 +25,7 @@ from tests.grid import TINY, DirectGrid, run, simulate_directly
 from tests.plugins import EXAMPLE
 from tests.programs import FEDRNC, ROOT, is_alive, result_in, wait_for
 from tests.sweeps import QUICK, sweep_file
+from tests.tools import program
 
 
 def cells_of(folder, grid, pairs=()):
@@ -235,6 +236,62 @@ def test_plots_show_the_means_and_what_the_denoiser_adds(figures):
     assert (20, 30) in [(bar.get_width(), bar.get_x()) for bar in bars.patches]
     for plot in drawn.values():
         plot.savefig(io.BytesIO(), format="png", dpi=30)
+
+
+@pytest.fixture
+def named(tmp_path):
+    """Methods under names of their own. `worse` has lost what `better` has gained."""
+    rows = """[
+        { name = "plain", method = "replay" },
+        { name = "better, ε ≤ 1 & 50% [né]", method = "fedrnc", fedrnc.warm-up = 0.3 },
+        { name = "worse", method = "replay+fedrnc" },
+        { name = "retuned", method = "fedrnc", train.lr = 0.5 },
+    ]"""
+    cells = cells_of(tmp_path, f"seed = [0, 1]\nmethod = {rows}")
+    for cell, value in zip(cells, [49, 69, 29, 9, 51, 71, 31, 11], strict=True):
+        result = dict.fromkeys(["accuracy", "stability", "plasticity"], value)
+        result |= {"forgetting": None, "work": 0, "bytes_up": 0, "per_task": []}
+        cell.job.out.mkdir(parents=True)
+        (cell.job.out / "result.json").write_text(json.dumps(result))
+    return Figures(cells)
+
+
+def test_a_bar_ends_at_its_value_with_a_spread_a_legend_and_usable_fonts(
+    named, tmp_path
+):
+    plot = plots.draw_plots(named)["stability"]
+    bars = plot.axes[0]
+    assert [text.get_text() for text in bars.texts] == ["+20.0", "-20.0"]
+    ends = [
+        (round(b.get_center()[1]), b.get_x() + b.get_width(), b.get_fill())
+        for b in bars.patches
+    ]
+    assert {end[:2] for end in ends if end[2]} == {(0, 50), (1, 70), (2, 30), (3, 10)}
+    assert (2, 50, False) in ends
+    [(left, _), (right, _)] = bars.collections[0].get_segments()[0]
+    assert (left, right) == pytest.approx((50 - 2**0.5, 50 + 2**0.5))
+    legend = [text.get_text() for text in plot.legends[0].texts]
+    assert legend == [plots.MEAN, plots.GAIN, plots.LOSS, plots.SPREAD]
+    plots.save_plot(plot, str(tmp_path / "plot"))
+    pdf = (tmp_path / "plot.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+@pytest.mark.parametrize("sweep", ["figures", "named"])
+def test_the_latex_compiles(sweep, request, tmp_path):
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    body = tables.as_latex(request.getfixturevalue(sweep))
+    (tmp_path / "paper.tex").write_text(f"{start}\n{body}\n\\end{{document}}", "utf-8")
+    options = ["-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape"]
+    done = subprocess.run(
+        [program("pdflatex"), *options, "paper.tex"],
+        cwd=tmp_path,
+        env=os.environ | {"TEXMFVAR": str(tmp_path)},
+        capture_output=True,
+    )
+    assert done.returncode == 0 and (tmp_path / "paper.pdf").exists(), done.stdout[
+        -999:
+    ]
 
 
 @pytest.mark.flower
