@@ -26,6 +26,7 @@ class Images:
     shots: Array | None = None  # (BURSTS, SHOTS, ...): near-copies of `burst_rows`
     shot_sketches: Array | None = None
     twin: Array | None = None  # for each class, the one that looks most like it
+    scenes: Array | None = None  # a scene's images go to one site
 
     @property
     def classes(self) -> int:
@@ -43,13 +44,14 @@ class Case:
     test_inputs: Array
     test_truth: Array
     sketches: Array | None = None
+    owners: Array | None = None  # the groups that the sites declare, from 1
 
     @property
     def wrong(self) -> Array:
         return self.given != self.truth
 
     def only(self, rows: Array) -> "Case":
-        names = "inputs", "truth", "given", "site", "sketches"
+        names = "inputs", "truth", "given", "site", "sketches", "owners"
         columns = {name: getattr(self, name) for name in names}
         return replace(
             self, **{n: c[rows] for n, c in columns.items() if c is not None}
@@ -70,10 +72,18 @@ def nearest_classes(features: Array, truth: Array) -> Array:
 
 def clean(images: Images, rng: Rng) -> Case:
     inputs, truth, test = images.inputs, images.truth, images.test
-    site = rng.permutation((~test).sum()) % SITES
+    scenes = _scenes(images)
+    site = rng.permutation(scenes.max() + 1)[scenes] % SITES
     given = truth[~test]
     sketches = None if images.sketches is None else images.sketches[~test]
     return Case(inputs[~test], given, given, site, inputs[test], truth[test], sketches)
+
+
+def _scenes(images: Images) -> Array:
+    """Number the training images' scenes from 0."""
+    if images.scenes is None:
+        return np.arange((~images.test).sum())
+    return np.unique(images.scenes[~images.test], return_inverse=True)[1]
 
 
 def _other(images: Images, labels: Array, rng: Rng) -> Array:
@@ -104,8 +114,8 @@ def misfiled(images: Images, rng: Rng) -> Case:
 
 def bad_site(share: float, images: Images, rng: Rng) -> Case:
     """A further site has this share of all images, under labels drawn at random."""
-    case = clean(images, rng)
-    bad = rng.random(len(case.site)) < share
+    case, scenes = clean(images, rng), _scenes(images)
+    bad = rng.random(scenes.max() + 1)[scenes] < share
     given = np.where(bad, rng.integers(images.classes, size=len(bad)), case.truth)
     return replace(case, given=given, site=np.where(bad, SITES, case.site))
 

@@ -57,12 +57,18 @@ class _Site(Site):
         state.ledger.append(0, case.given)
         secret = f"{order.settings.seed} {name}".encode()
         super().__init__(state, order, {}, "cpu", own_data=True, secret=secret)
-        self._case, self.heard = case, True
+        self._case, self.state, self.heard = case, state, True
 
     def inputs(self, rows: Array) -> Array:
         return self._case.inputs[rows]
 
+    def owners(self, rows: Array) -> Array:
+        owners = self._case.owners
+        return super().owners(rows) if owners is None else owners[rows]
+
     def groups(self, rows: Array) -> Array:
+        if self._case.owners is not None:
+            return self.owners(rows)
         return rows if self._case.sketches is None else self._scenes[rows]
 
     @cached_property

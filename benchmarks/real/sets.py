@@ -22,6 +22,7 @@ class Picture:
     test: bool
     camera: str = ""
     person_said: str = ""  # the label that a crowd worker gave it
+    owner: str = ""  # the part that it shows, if others show that too
 
 
 def _for_test(key: str) -> bool:
@@ -49,7 +50,7 @@ def tiles(root: Path) -> Iterator[Picture]:
             if not tile or exposure <= last[1] or number - last[0] > 200:
                 tile = f"{folder.name} {number}"
             last = number, exposure
-            yield Picture(file, folder.name, _for_test(tile))
+            yield Picture(file, folder.name, _for_test(tile), owner=tile)
 
 
 def groceries(root: Path) -> Iterator[Picture]:

@@ -131,13 +131,25 @@ def _facts(status: Status) -> Iterator[str]:
 
 
 def gain_line(gain: Status | None) -> str:
-    """Say in a sentence what a site has gained from the federation."""
+    """Say in a sentence or two what a site has gained from the federation."""
     if gain is None:
-        return "It has scored no held-out image, so it cannot tell what it gained."
+        return "It has no image to test on, so it cannot tell what it gained."
+    if gain["federation"] is None:
+        return (
+            "Its labels and the model disagree too much to tell what it gained; the "
+            "spot checks in its review would tell."
+        )
+    ends = " to ".join(f"{end:.0f}" for end in gain["interval"] or ())
     start = (
-        f"On its {gain['images']:,} held-out images, the federation's model has "
-        f"{percent(gain['federation'])}"
+        f"On {gain['images']:,} of its images, the federation's model has "
+        f"{percent(gain['federation'])}{ends and f' ({ends})'}"
     )
     if gain["alone"] is None:
-        return f"{start}. Only fedrnc-sums also fits one on the site's data alone."
-    return f"{start}, and one from its own data alone {percent(gain['alone'])}."
+        return f"{start}. It has no figure for a model from its own data alone."
+    both = f"{start}, and one from its own data alone {percent(gain['alone'])}."
+    if gain["gain"] is None:
+        return both
+    low, high = gain["gain_interval"]
+    unsure = ", so it cannot tell which is better" * (low <= 0 <= high)
+    points = f"{gain['gain']:+.1f} points ({low:+.0f} to {high:+.0f})"
+    return f"{both} It gained {points}{unsure}."

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from fedrnc.base.errors import DISK_FULL, QuestionError, UserError
 from fedrnc.base.names import MAX_NAME, flaw_in_site_name
 from fedrnc.maths import Records
+from fedrnc.maths.intervals import COLUMNS
 from fedrnc.secure_sum.messages import Card, Invitation, Masking, Survivors
 from fedrnc.settings.architecture import Architecture, Device, Pretrained
 from fedrnc.settings.sections import Precision, Settings
@@ -20,9 +21,13 @@ MAX_SAMPLES = 10**8  # in one task
 MAX_CLASSES = 10_000
 MAX_MISFILED = 5
 MAX_BASELINES = 2  # the earlier models that a new one is compared with
-MAX_CONFUSIONS = 100  # of a site's held-out images: a label, a prediction and a count
+MAX_CONFUSIONS = 100  # of a site's test images: a label, a prediction and a count
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+TallyRow = Annotated[
+    tuple[Annotated[float, Field(ge=-(2**46), le=2**46)], ...],
+    Field(min_length=COLUMNS, max_length=COLUMNS),
+]
 ClassNames = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=MAX_NAME)]],
     Field(max_length=MAX_CLASSES),
@@ -220,6 +225,14 @@ class Doubts(Strict):
     excluded: Count = 0  # by a person, or with their class
 
 
+class Checks(Strict):
+    """Where a site's spot check stands, as a task closes."""
+
+    checked: Count = 0  # labels of the random sample that a person has decided on
+    asked: Count = 0  # and those that wait for one
+    untold: Count = 0  # 1 if its labels can tell nothing of the model
+
+
 class Habits(Strict):
     """What is amiss with a site's labels as a whole, as a task closes."""
 
@@ -263,8 +276,9 @@ class Summary(Strict):
     loss: float | None = None
     work: Count = 0  # images passed forward and back
     labels: LabelCounts | None = None
-    held_out: list[tuple[Count, Count]] = []  # by class: right, of how many
-    spread: list[tuple[Count, Count, Count, Count]] = []  # see maths.intervals.tally
+    held_out: list[tuple[Count, Count]] = []  # by label: predicted, of how many tested
+    tally: list[TallyRow] = []  # by true class; see maths.intervals
+    checks: Checks | None = None
     confusions: list[tuple[Count, Count, Count]] = Field(
         default=[], max_length=MAX_CONFUSIONS
     )

@@ -6,7 +6,10 @@ A method's records have their words in its `Spec.sends`. "It" is always the site
 from typing import NamedTuple
 
 WEIGHTS = "the weights of the model, after training on its images"
-TESTED = "how many of its test images of each class the model got right"
+TESTED = (
+    "how many of its test images of each class the model got right, also allowing for "
+    "wrong labels"
+)
 DOUBTED = (
     "how many of its labels the model doubts or a person has decided, and whether "
     "they look unreliable as a whole"
@@ -55,7 +58,9 @@ REPLIES = {
             "work": "how often it passed an image through the model",
             "labels": "on a benchmark, how many of its labels are right and wrong",
             "held_out": TESTED,
-            "spread": TESTED,
+            "tally": TESTED,
+            "checks": "how many labels of a random sample a person has checked, how "
+            "many are asked for, and whether its labels are too poor for a test",
             "confusions": "which classes the model mistook for which in its test, and "
             "how often; one entry may be one image",
             "doubts": DOUBTED,

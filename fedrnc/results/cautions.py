@@ -13,13 +13,16 @@ from fedrnc.pki.identity import registered_names
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
-from fedrnc.settings.sections import Settings
 from fedrnc.site.store.state import STATE, SiteState
 
-HOLD_OUT = (
-    "Held-out images come from the same places, cameras and days as the training "
-    "images, and their labels may be wrong. Accuracy elsewhere can be far lower; only "
-    "images from there, as data.test, can tell."
+SAME_SOURCE = (
+    "The test images come from the same places, cameras and days as the training "
+    "images. Accuracy elsewhere can be far lower; only images from there, as "
+    "data.test, can tell."
+)
+NOTHING_TESTED = (
+    "No site could score an image by a model that had not trained on it. Give "
+    "data.test, or begin a run with a higher data.hold-out."
 )
 UNTESTED = (
     "Under a privacy budget the sites report no test of their own. To see an accuracy, "
@@ -39,15 +42,25 @@ def cautions_on(checkpoint: Checkpoint, folder: Path, test: Array | None) -> lis
         *on_lacking(state),
         *on_absence(state),
         *on_overlap(state, folder, test),
-        *on_testing(state.settings),
+        *on_testing(state),
     ]
 
 
-def on_testing(settings: Settings) -> list[str]:
-    """What the accuracy rests on, unless the server has test images."""
-    if settings.data.test:
+def on_testing(state: RunState) -> list[str]:
+    """What the accuracy rests on, or why there is none, unless the server tests."""
+    last = state.history.scores[-1]
+    if state.settings.data.test:
         return []
-    return [UNTESTED if settings.privacy.epsilon else HOLD_OUT]
+    if state.settings.privacy.epsilon:
+        return [UNTESTED]
+    if not (last.basis and last.basis.untold):
+        return [SAME_SOURCE if last.accuracy else NOTHING_TESTED]
+    untold = (
+        f"At {last.basis.untold} site(s), labels and model disagree too much to tell "
+        "which is wrong, so no accuracy counts their images. A spot check in their "
+        "reviews, or data.test, would tell."
+    )
+    return [untold, SAME_SOURCE] if last.accuracy else [untold]
 
 
 def on_rules(state: RunState) -> list[str]:
@@ -74,7 +87,7 @@ def on_lacking(state: RunState) -> list[str]:
 
 
 def on_absence(state: RunState) -> list[str]:
-    """Say so if the accuracy rests on the held-out images of only some sites."""
+    """Say so if the accuracy rests on the images of only some sites."""
     detail = state.history.scores[-1].breakdown
     if state.settings.data.test or not (detail and detail.absent):
         return []

@@ -15,9 +15,11 @@ from fedrnc.learning.backbones.feature_cache import inputs_for
 from fedrnc.learning.devices import server_device
 from fedrnc.learning.models import load_model
 from fedrnc.maths import Array, intervals, likeness, metrics
-from fedrnc.results.result import HELD_OUT
+from fedrnc.maths.class_sums import one_hot
+from fedrnc.protocol.messages import Checks, Summary
+from fedrnc.results.result import SITES_OWN
 from fedrnc.runs.checkpoint import Checkpoint
-from fedrnc.runs.log import Breakdown, Score, Tested
+from fedrnc.runs.log import Basis, Breakdown, Score, Tested
 from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Data
@@ -27,34 +29,36 @@ CONFUSIONS = 15  # the commonest, which a result lists
 Pair = tuple[int, int]
 
 
-def examiner_for(state: RunState, run_folder: Path) -> "TestSet | HeldOut":
+def examiner_for(state: RunState, run_folder: Path) -> "TestSet | SitesTests":
     """Score on the server's test images, unless own data comes without `data.test`."""
     if state.own_data and state.settings.data.test is None:
-        return HeldOut()
+        return SitesTests()
     return TestSet(state, run_folder)
 
 
-class HeldOut:
+class SitesTests:
     """Adds up the counts that the sites sent as the task closed."""
 
-    test_split, sketches, images = HELD_OUT, None, ()
+    test_split, sketches, images = SITES_OWN, None, ()
 
     def score(self, checkpoint: Checkpoint) -> Score:
         """Give each class's accuracy over the sites in the last round."""
         state = checkpoint.state
-        counts, misses = np.zeros((len(state.classes.names), 6), int), Counter[Pair]()
-        sites: dict[str, Tested] = {}
-        if (pooled := state.history.pooled) and pooled.held_out:
-            counts += np.hstack([pooled.held_out, pooled.spread])
-            misses.update({(a, b): count for a, b, count in pooled.confusions})
-        for name, member in state.members.items():
-            summary = member.summary
-            if summary.held_out and member.last_step == state.history.last_step:
-                tally = np.hstack([summary.held_out, summary.spread])
-                counts += tally
-                misses.update({(a, b): count for a, b, count in summary.confusions})
-                sites |= {name: _tested(tally)} if tally.any() else {}
-        return _score(state, state.classes.names, counts, misses, sites)
+        told = {
+            name: member.summary
+            for name, member in state.members.items()
+            if member.summary.held_out and member.last_step == state.history.last_step
+        }
+        pooled = state.history.pooled
+        summaries = [*told.values(), *([pooled] if pooled and pooled.held_out else [])]
+        counts = np.zeros((len(state.classes.names), 2 + intervals.COLUMNS))
+        counts += sum(map(_counts_in, summaries))
+        misses = Counter[Pair]()
+        for summary in summaries:
+            misses.update({(a, b): count for a, b, count in summary.confusions})
+        sites = {n: one for n, s in told.items() if (one := _tested(_counts_in(s)))}
+        score = _score(state, state.classes.names, counts, misses, sites)
+        return score.model_copy(update={"basis": _basis(counts, summaries)})
 
 
 class TestSet:
@@ -95,10 +99,9 @@ class TestSet:
         inputs = inputs_for(state.architecture, self.test.images[rows], device)
         visible = indices(state.classes.visible, state.classes.names)
         predicted = training.logits(model, inputs)[:, visible].argmax(axis=1)
-        right, classes = predicted == labels[rows], len(state.classes.visible)
-        counts = intervals.tally(
-            labels[rows], right, np.zeros_like(right), self.groups[rows], classes
-        )
+        truth, hits = (one_hot(one, len(visible)) for one in (labels[rows], predicted))
+        tally = intervals.tally(truth, hits, self.groups[rows])
+        counts = np.hstack([tally[:, :2], tally])
         found = metrics.confusions(labels[rows], predicted, CONFUSIONS)
         misses = Counter({(a, b): count for a, b, count in found})
         return _score(state, state.classes.visible, counts, misses, {})
@@ -111,15 +114,14 @@ def _score(
     misses: Counter[Pair],
     sites: dict[str, Tested],
 ) -> Score:
-    """Make a Score from an `intervals.tally` of these classes."""
-    by_class = {
-        n: _tested(counts[c, None]) for c, n in enumerate(classes) if counts[c, 1]
-    }
+    """Make a Score. For each class, `counts` has two by its label, and its tally."""
+    by_class = {n: one for c, n in enumerate(classes) if (one := _tested(counts[[c]]))}
+    whole = _tested(counts)
     commonest = misses.most_common(CONFUSIONS)
     return Score(
         accuracy={name: one.accuracy for name, one in by_class.items()},
         labels=state.label_counts(),
-        interval=intervals.interval(counts),
+        interval=whole.interval if whole else None,
         breakdown=Breakdown(
             classes=by_class,
             sites=sites,
@@ -138,13 +140,29 @@ def _absent(state: RunState) -> list[str]:
     return [name for name, m in members.items() if m.due and m.last_step != last]
 
 
-def _tested(tally: Array) -> Tested:
-    right, images = tally[tally[:, 1] > 0, :2].T
+def _counts_in(summary: Summary) -> Array:
+    return np.hstack([summary.held_out, summary.tally])
+
+
+def _tested(counts: Array) -> Tested | None:
+    tally, (right, images) = counts[:, 2:], counts[:, :2].T
+    if not (present := intervals.present(tally, images)).any():
+        return None
+    found = intervals.accuracy(tally[present])
     return Tested(
-        right=right.sum(),
+        right=right.sum(), images=images.sum(), accuracy=found.value, interval=found[1:]
+    )
+
+
+def _basis(counts: Array, summaries: list[Summary]) -> Basis:
+    right, images = counts[counts[:, 1] > 0, :2].T
+    checks = [summary.checks or Checks() for summary in summaries]
+    return Basis(
         images=images.sum(),
-        accuracy=np.mean(100 * right / images),
-        interval=intervals.interval(tally),
+        agreement=metrics.mean(100 * right / images),
+        checked=sum(one.checked for one in checks),
+        asked=sum(one.asked for one in checks),
+        untold=sum(one.untold for one in checks),
     )
 
 

@@ -19,7 +19,7 @@ from fedrnc.strategies.interface.records import final_weights
 
 RESULT = "result.json"
 FORMAT = 1
-HELD_OUT = "the sites' held-out images, against labels that may be wrong"
+SITES_OWN = "the sites' images, out of sample and allowing for wrong labels"
 Result = dict[str, Any]
 
 
@@ -57,6 +57,7 @@ def build_result(
         ],
         "accuracy": metrics.mean(history[-1]),
         "interval": last.interval,
+        "basis": last.basis and last.basis.model_dump(),
         "forgetting": metrics.forgetting(history),
         "stability": metrics.stability(history),
         "plasticity": metrics.plasticity(history),

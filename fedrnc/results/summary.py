@@ -33,6 +33,24 @@ def label_story(result: Result) -> str | None:
     )
 
 
+def basis_story(result: Result) -> str | None:
+    """What an accuracy that the sites estimated rests on, and what would narrow it."""
+    if result["accuracy"] is None or not (basis := result.get("basis")):
+        return None
+    story = (
+        f"Against the labels of those {basis['images']:,} images as they stand, it is "
+        f"{percent(basis['agreement'])}."
+    )
+    if basis["checked"]:
+        story += f" People have checked a random sample of {basis['checked']:,}."
+    if basis["asked"]:
+        story += (
+            f" To narrow the interval, decide on the {basis['asked']:,} spot checks in "
+            "the sites' reviews, and resume."
+        )
+    return story
+
+
 def closing_lines(result: Result, folder: Path) -> list[str]:
     """Put a result into the lines that end a run's output."""
     last = result["per_task"][-1]
@@ -40,6 +58,8 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         f"Accuracy {percent(result['accuracy'])} over {len(last['class_accuracy'])} "
         f"classes after {last['task']} task(s)."
     ]
+    if result["accuracy"] is None:
+        lines = [f"No accuracy can be told after {last['task']} task(s)."]
     if result["forgetting"] is not None:
         lines.append(f"Earlier classes ended {drift(result['forgetting'])}.")
     if "noise" not in result["config"] and (ends := result["interval"]):
@@ -47,7 +67,9 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
             f"Its 95% interval is {percent(ends[0])} to {percent(ends[1])}, on "
             f"{result['test_split']}."
         )
-    if result["untested"]:
+    if story := basis_story(result):
+        lines.append(story)
+    if result["untested"] and result["accuracy"] is not None:
         lines.append(f"{len(result['untested'])} more class(es) have no test image.")
     if story := label_story(result):
         precision, recall = result["labels"]["precision"], result["labels"]["recall"]

@@ -24,7 +24,10 @@ class Round(BaseModel, frozen=True):
 
 
 class Tested(BaseModel, frozen=True):
-    """The test images of one class or one site, and the balanced accuracy on them."""
+    """The test images of one class or one site, and the balanced accuracy on them.
+
+    The counts go by the labels, whereas a site's accuracy allows for wrong ones.
+    """
 
     right: int
     images: int
@@ -36,7 +39,7 @@ class Breakdown(BaseModel, frozen=True):
     """A score in detail. Only the last task's is kept."""
 
     classes: dict[str, Tested] = {}
-    sites: dict[str, Tested] = {}  # those whose held-out images it rests on
+    sites: dict[str, Tested] = {}  # those whose images it rests on
     absent: list[str] = []  # the sites that missed the closing round
     confusions: list[tuple[str, str, int]] = []  # a label, a prediction, how often
 
@@ -47,6 +50,16 @@ class Breakdown(BaseModel, frozen=True):
         return self.model_copy(update={"classes": classes, "confusions": confusions})
 
 
+class Basis(BaseModel, frozen=True):
+    """What an accuracy that the sites estimated rests on."""
+
+    images: int
+    agreement: float | None  # the balanced accuracy if all labels were right
+    checked: int  # labels of the sites' random samples that people have checked
+    asked: int  # and those that would narrow the interval
+    untold: int  # sites that it leaves out, since their labels can tell nothing
+
+
 class Score(BaseModel, frozen=True):
     """How things stood at the end of a task."""
 
@@ -54,6 +67,7 @@ class Score(BaseModel, frozen=True):
     labels: LabelCounts | None
     interval: tuple[float, float] | None = None  # around their mean
     breakdown: Breakdown | None = None
+    basis: Basis | None = None
 
     def renamed(self, new: Callable[[str], str]) -> Self:
         """Return a copy with each class under its `new` name."""

@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.intervals import COLUMNS
 from fedrnc.protocol.messages import (
     MAX_BASELINES,
     MAX_CONFUSIONS,
+    Checks,
     Comparison,
     Doubts,
     LabelCounts,
@@ -44,7 +46,7 @@ class Layout:
     sites: int
     size: int  # the most samples that a site may have
     classes: int
-    tested: bool  # whether the summaries hold the counts of held-out images
+    tested: bool  # whether the summaries hold the counts of a test
 
     def parts(self, records: Records, summary: Summary) -> Records:
         """A reply's records and its summary, as arrays."""
@@ -132,7 +134,8 @@ class Layout:
             counts["amiss"] = [summary.amiss]
             counts |= _comparisons(summary, self.classes)
             counts["held-out"] = summary.held_out or np.zeros((self.classes, 2))
-            counts["spread"] = summary.spread or np.zeros((self.classes, 4))
+            counts["tally"] = summary.tally or np.zeros((self.classes, COLUMNS))
+            counts["checks"] = _numbers(summary.checks, Checks)
         if self.tested and self.classes <= CONFUSED:
             counts["confusions"] = table = np.zeros((self.classes, self.classes))
             for label, predicted, count in summary.confusions:
@@ -140,7 +143,7 @@ class Layout:
         return {key: np.array(value, np.float64) for key, value in counts.items()}
 
 
-def _numbers(counts: LabelCounts | Doubts | None, kind: type) -> list[int]:
+def _numbers(counts: LabelCounts | Doubts | Checks | None, kind: type) -> list[int]:
     """List whether the site has such counts, and then each count."""
     return [counts is not None, *(counts or kind()).model_dump().values()]
 
@@ -160,13 +163,20 @@ def _comparisons(summary: Summary, classes: int) -> Arrays:
 def _summary(counts: Arrays) -> Summary:
     """All sites' summaries as one. In `lost`, a class stands once for each site."""
     loss = counts.pop("loss").item()
+    tally = counts.pop("tally", np.zeros(0))
+    if (np.abs(tally) > 2**46).any():
+        raise NoAnswerError("its test counts are out of bounds")
     if any(((a < 0) | (a != np.rint(a))).any() for a in counts.values()):
         raise NoAnswerError("its counts are not whole numbers")
     whole = {key: value.astype(int) for key, value in counts.items()}
     samples, work, lossy = whole["plain"].tolist()
     found: dict[str, Any] = {
         key: dict(zip(kind.model_fields, whole[key][1:].tolist(), strict=True))
-        for key, kind in (("labels", LabelCounts), ("doubts", Doubts))
+        for key, kind in (
+            ("labels", LabelCounts),
+            ("doubts", Doubts),
+            ("checks", Checks),
+        )
         if key in whole and whole[key][0]
     }
     lost = np.minimum(whole["lost"], MAX_SITES)
@@ -187,7 +197,7 @@ def _summary(counts: Arrays) -> Summary:
         lost=np.repeat(np.arange(len(lost)), lost).tolist(),
         amiss=int(whole.get("amiss", none).sum()),
         held_out=whole.get("held-out", none).tolist(),
-        spread=whole.get("spread", none).tolist(),
+        tally=tally.tolist(),
         confusions=[(a, b, int(misses[a, b])) for a, b in pairs[:MAX_CONFUSIONS]],
         **found,
     )

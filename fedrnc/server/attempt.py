@@ -9,6 +9,7 @@ from flwr.app import Message
 
 from fedrnc.maths import Records
 from fedrnc.maths.averaging import within_share
+from fedrnc.maths.intervals import IMAGES
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import (
     Habits,
@@ -109,15 +110,22 @@ class Attempt:
     def _check_counts(self, summary: Summary, owned: int) -> None:
         labels = summary.labels.model_dump().values() if summary.labels else ()
         tested = sum(total for _, total in summary.held_out)
-        lengths = {len(summary.held_out), len(summary.spread)}
+        lengths = {len(summary.held_out), len(summary.tally)}
         if lengths not in ({0}, {len(self.state.classes.names)}):
-            raise NoAnswerError("its held-out counts do not fit the classes")
+            raise NoAnswerError("its test counts do not fit the classes")
         pairs = [*summary.confusions, *(summary.habits or Habits()).misfiled]
         named = [*summary.lost, *(c for pair in pairs for c in pair[:2])]
         if any(index >= len(self.state.classes.names) for index in named):
             raise NoAnswerError("the classes that it names are not among the classes")
         doubts = sum(summary.doubts.model_dump().values()) if summary.doubts else 0
         misses = sum(count for *_, count in summary.confusions)
+        images = [row[IMAGES] for row in summary.tally]
+        checks = summary.checks.model_dump().values() if summary.checks else ()
+        if (
+            min(images, default=0) < 0
+            or max(0.99 * sum(images) - 1, *checks, 0) > owned
+        ):
+            raise NoAnswerError("it counts more samples than it has")
         too_right = any(right > total for right, total in summary.held_out)
         if too_right or max(summary.samples, tested, doubts, misses, *labels) > owned:
             raise NoAnswerError("it counts more samples than it has")

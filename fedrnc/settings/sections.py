@@ -20,6 +20,7 @@ from fedrnc.base.names import MAX_NAME, joined_sites, listed, sites_in
 
 DEFAULT_CLIENTS = 3
 DELTA = 1e-5
+HOLD_OUT = 0.1
 BUILT_IN = (
     "cnn",
     "cnn-gn",
@@ -99,7 +100,7 @@ class Data(Section):
     bits: Bits = "auto"
     label_column: str = ""
     file_column: str = ""
-    hold_out: float = Field(default=0.1, ge=0, le=0.5)
+    hold_out: float | None = Field(default=None, ge=0, le=0.5)
     case_sensitive: bool = False
 
     @property
@@ -337,10 +338,15 @@ class Settings(Section):
         """Whether `method` names a user's own class, by its import path."""
         return ":" in self.method
 
-    @property
-    def hold_out(self) -> float:
-        """The share of own images to test on. A budget does not cover such a test."""
-        return 0 if self.data.test or self.privacy.epsilon else self.data.hold_out
+    def hold_out(self, *, refits: bool) -> float:
+        """The share of own images to test on. A budget does not cover such a test.
+
+        A method that refits tests on its folds, and so needs none.
+        """
+        if self.data.test or self.privacy.epsilon:
+            return 0
+        usual = 0 if refits else HOLD_OUT
+        return usual if self.data.hold_out is None else self.data.hold_out
 
     @property
     def min_samples(self) -> int:

@@ -68,9 +68,10 @@ def test_the_share_is_kept_and_what_was_trained_on_is_never_tested():
     assert (held_out(groups, labels, rng.random(4000), fixed, 0.1, 3) == held).all()
 
 
-def interval(labels, right, groups, disputed=False):
-    disputed = np.broadcast_to(disputed, len(labels))
-    return intervals.interval(intervals.tally(labels, right, disputed, groups, 10))
+def interval(labels, right, groups):
+    truth = np.eye(labels.max() + 1)[labels]
+    counts = intervals.tally(truth, truth * right[:, None], groups)
+    return intervals.accuracy(counts)[1:]
 
 
 def test_for_single_images_of_one_class_the_interval_is_wilsons():
@@ -79,8 +80,6 @@ def test_for_single_images_of_one_class_the_interval_is_wilsons():
     assert interval(labels, right, np.arange(50)) == pytest.approx(wilson, abs=0.01)
     tripled = (np.repeat(a, 3) for a in (labels, right, np.arange(50)))
     assert interval(*tripled) == pytest.approx(wilson, abs=0.01)
-    low, high = interval(labels, right, np.arange(50), disputed=np.arange(50) >= 45)
-    assert low == pytest.approx(wilson[0], abs=0.01) and high > wilson[1] + 5
 
 
 def test_it_covers_the_truth_with_bursts_and_would_not_without_their_groups():

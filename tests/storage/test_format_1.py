@@ -176,7 +176,11 @@ def test_a_site_is_read_whole_and_its_old_files_go_with_the_first_resume(stored)
     state, plan = StateFolders.find(north).load()
     assert {path: path.read_bytes() for path in north.iterdir()} == files
     assert state.header.counters == {"shared": 3, "judged": 3}
-    assert state.header.summary.spread == [(0, 3, 3, 3), (0, 4, 4, 5), (0, 0, 0, 0)]
+    assert state.header.summary.tally == [
+        (3, 3, 3, 3, 3, 0, 0, 0),
+        (4, 5, 4, 4, 5, 0, 0, 0),
+        (0,) * 8,
+    ]
     assert len(state.samples) == len(state.ledger.rival) == 52
     assert plan.outline.settings.data.bits == "format-1"
     resume(stored / "farm/run", **{"data.sites": str(stored / "farm/sites")})

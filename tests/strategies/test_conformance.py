@@ -23,7 +23,7 @@ from tests.strategies.cases import (
 from tests.sweeps import sweep_file
 
 HELLO = {"hardware", "name", "tasks", "recipe", "problem", "revision", "card"}
-SUMMARY = {"samples", "loss", "work", "labels", "held_out", "spread", "lost"}
+SUMMARY = {"samples", "loss", "work", "labels", "held_out", "tally", "checks", "lost"}
 SUMMARY |= {"confusions", "doubts", "habits", "amiss"}
 NETWORKS = {"weights", "classifier", "flow", "peer", "transitions"}
 ADDRESSED = {

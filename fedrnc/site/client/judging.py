@@ -4,17 +4,16 @@ import numpy as np
 import scipy
 
 from fedrnc.learning import training
-from fedrnc.maths import Array, intervals, metrics
+from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS, misfiled, mostly_doubted, rivals
 from fedrnc.protocol.messages import (
-    MAX_CONFUSIONS,
     MAX_MISFILED,
     Doubts,
     Habits,
 )
+from fedrnc.site.client.examining import SiteTest, luck_of
 from fedrnc.site.client.lifecycle import Lifecycle
 from fedrnc.site.store.ledger import Ledger
-from fedrnc.site.store.state import Gain
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
@@ -32,27 +31,21 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
         return {}
     ledger, model = site.ledger, site.model(final_weights(site.received))
     live = np.flatnonzero([bool(sample.file) for sample in samples])
-    predicted, doubt = np.full(len(ledger.given), -1), method.worth_a_look or np.inf
+    tested = [np.zeros(0, int)]
+    unseen = [np.zeros((0, site.classes), np.float32)]
     for start in range(0, len(live), CHUNK):
         rows, inputs = lifecycle.inputs(live[start : start + CHUNK])
         probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
         enter_verdicts(site, method, rows, probabilities)
-        predicted[rows] = probabilities.argmax(axis=1)
+        if len(rows):
+            found = method.out_of_sample(site, rows, probabilities)
+            tested.append(rows[~np.isnan(found[:, 0])])
+            unseen.append(found[~np.isnan(found[:, 0])])
 
-    rows = np.flatnonzero(ledger.held_out & ledger.trusted & (predicted >= 0))
-    labels, groups = ledger.label[rows], [samples[row].group for row in rows]
-    lifecycle.header.gain = _gain(lifecycle, rows, predicted[rows])
-    disputed = (ledger.score[rows] >= doubt) & ~ledger.decided[rows]
-    right = predicted[rows] == labels
-    tally = intervals.tally(
-        labels, right, disputed, np.array(groups, int), site.classes
-    )
+    counts = _test(lifecycle, np.concatenate(tested), np.concatenate(unseen))
     live = live[~ledger.unlabelled[live]]
     habits = habits_of(site, method, live)
-    return {
-        "held_out": [tuple(row[:2]) for row in tally.tolist()],
-        "spread": [tuple(row[2:]) for row in tally.tolist()],
-        "confusions": metrics.confusions(labels, predicted[rows], MAX_CONFUSIONS),
+    return counts | {
         "doubts": _doubts(ledger, live),
         "habits": habits,
         "amiss": int(habits is not None),
@@ -108,17 +101,15 @@ def _doubts(ledger: Ledger, rows: Array) -> Doubts:
     return Doubts(**{name: int(mask.sum()) for name, mask in masks.items()})
 
 
-def _gain(lifecycle: Lifecycle, rows: Array, predicted: Array) -> Gain | None:
-    site = lifecycle.site
-
-    def accuracy(found: Array) -> float | None:
-        labels = site.ledger.label[rows]
-        return metrics.mean(metrics.class_accuracy(found, labels, site.classes))
-
-    if (together := accuracy(predicted)) is None:
-        return None
-    gain = Gain(images=len(rows), federation=together)
-    if weights := lifecycle.fit_alone():
-        logits = training.logits(site.model(weights), site.inputs(rows))
-        gain.alone = accuracy(logits.argmax(axis=1))
-    return gain
+def _test(lifecycle: Lifecycle, rows: Array, unseen: Array) -> dict[str, object]:
+    """Test the model, given these rows' out-of-sample probabilities."""
+    site, samples = lifecycle.site, lifecycle.state.samples
+    test = SiteTest(site, rows, unseen, luck_of(samples[row] for row in rows))
+    lifecycle.header.gain, site.ledger.asked[:] = None, False
+    if not len(test.rows):
+        return {}
+    lifecycle.header.gain = test.gain(lifecycle.predict_alone(test.rows))
+    if site.settings.data.test:  # the server has a test of its own
+        return {}
+    test.ask()
+    return test.counts()

@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from contextlib import nullcontext
 
 import numpy as np
+import scipy
 
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.maths import Array, Arrays
+from fedrnc.maths import Array
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.protocol.progress import counted, muted
 from fedrnc.site.folder.data import SiteData
@@ -53,8 +54,8 @@ class Lifecycle(ABC):
         """Return those of the rows that a model can still be shown, and its inputs."""
 
     @abstractmethod
-    def fit_alone(self) -> Arrays | None:
-        """Return the weights that this site would reach alone, if it can tell."""
+    def predict_alone(self, rows: Array) -> Array | None:
+        """Return out-of-sample probabilities by the site's own model, if it has one."""
 
     @abstractmethod
     def _take_up(self, rows: Array) -> None:
@@ -112,7 +113,7 @@ class Incremental(Lifecycle):
         inputs = np.concatenate([self.site.inputs(held), self.site.encode(images)])
         return np.append(held, others[found]), inputs
 
-    def fit_alone(self) -> None:
+    def predict_alone(self, rows: Array) -> None:
         return None
 
     def _take_up(self, rows: Array) -> None:
@@ -137,7 +138,14 @@ class Refit(Lifecycle):
     def inputs(self, rows: Array) -> tuple[Array, Array]:
         return rows, self.site.inputs(rows)
 
-    def fit_alone(self) -> Arrays:
+    def predict_alone(self, rows: Array) -> Array:
+        alone = self.fit_alone()
+        logits = alone.logits(alone.model(final_weights(alone.received)), rows)
+        probabilities = scipy.special.softmax(logits, axis=1)
+        return self.method.out_of_sample(alone, rows, probabilities)
+
+    def fit_alone(self) -> Site:
+        """Return the site as it would end a fit without any other."""
         alone, settings = copy.copy(self.site), self.site.settings
         exact = settings.privacy.model_copy(update={"blur": False})  # nothing is sent
         alone.settings = settings.model_copy(update={"privacy": exact})
@@ -150,7 +158,8 @@ class Refit(Lifecycle):
                 alone.received = {n: records[n] for n in ("weights", *phase.receives)}
                 totals = add_up(phase.sends, records, [phase.step(alone)])
                 records |= phase.update(records, totals)
-        return final_weights(records)
+        alone.received = records
+        return alone
 
     def _take_up(self, rows: Array) -> None:
         """Pass through the backbone only those images whose features are not known."""

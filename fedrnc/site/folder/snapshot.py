@@ -157,11 +157,11 @@ class FolderSnapshot:
             np.where(bare, -1, labels),
             np.array([int(sample.digest[:8], 16) / 2**32 for sample in files]),
             fixed,
-            settings.hold_out,
+            share := settings.hold_out(refits=self.outline.refits),
             settings.min_samples,
         )
         held |= bare & (fixed < 0) & np.isin(groups, groups[held])
-        if names and settings.hold_out and not (held.any() or bare.all()):
+        if names and share and not (held.any() or bare.all()):
             self.found.findings.notices.append(
                 "no image is held out, since each group is too large a part of its "
                 "class; raise data.hold-out, or give data.test"

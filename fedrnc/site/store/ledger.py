@@ -34,6 +34,8 @@ class Ledger:
     suggested: Array = field(default_factory=_integers)  # the last verdict
     score: Array = field(default_factory=partial(np.zeros, 0))  # NaN before the first
     rival: Array = field(default_factory=_integers)  # a class worth a look, or NO_CLASS
+    appeal: Array = field(default_factory=partial(np.zeros, 0))  # for the spot check
+    asked: Array = field(default_factory=_flags)  # drawn for it, and yet to be checked
 
     def append(self, task: int, given: Array, held_out: Array | bool = False) -> Array:
         """Add a task's samples, trusted if they have a label, and return their rows.
@@ -54,6 +56,8 @@ class Ledger:
             "suggested": given,
             "score": np.nan,
             "rival": NO_CLASS,
+            "appeal": np.nan,
+            "asked": False,
         }
         for name, value in columns.items():
             old = getattr(self, name)

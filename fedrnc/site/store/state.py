@@ -21,11 +21,15 @@ _REPLY, _STORED = "reply:", "stored:"
 
 
 class Gain(BaseModel):
-    """Balanced accuracy in percent, on the site's own held-out images."""
+    """Balanced accuracy in percent on the site's own classes, with 95% intervals."""
 
     images: int
-    federation: float
+    checked: int = 0  # labels in its spot check
+    federation: float | None = None  # None if its labels can tell nothing
+    interval: tuple[float, float] | None = None
     alone: float | None = None  # of the same method, on the site's own data only
+    gain: float | None = None
+    gain_interval: tuple[float, float] | None = None
 
 
 class SiteHeader(BaseModel):
@@ -118,6 +122,7 @@ class SiteState:
             if before[row].given == now[place].given
         ]
         rows, places = np.array(pairs, int).reshape(-1, 2).T
+        new.appeal[places], new.asked[places] = old.appeal[rows], old.asked[rows]
         if CLUSTERS in last.stored:
             self.stored[CLUSTERS] = vars(
                 Clusters.among(last.stored).moved(rows, places)

@@ -27,6 +27,8 @@ def upgrade_checkpoint(version: int, header: dict[str, Any], arrays: Arrays) -> 
     for member in header["members"].values():
         member["summary"] = _taken(member, SUMMARY)
         upgrade_tally(member["summary"])
+    if header.get("pooled"):
+        upgrade_tally(header["pooled"])
     sums = settings["method"].strip().lower() == "fedrnc-sums"
     paid = settings.get("privacy", {}).get("epsilon")
     if sums and header["task_start"] is not None and not paid:

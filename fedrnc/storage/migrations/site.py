@@ -26,13 +26,18 @@ def upgrade_state(version: int, header: dict[str, Any], arrays: Arrays) -> None:
         upgrade_tally(header["summary"])
         if "ledger/rival" not in arrays:
             arrays["ledger/rival"] = np.full(arrays["ledger/task"].shape, NO_CLASS)
+        arrays["ledger/appeal"] = np.full(arrays["ledger/task"].shape, np.nan)
+        arrays["ledger/asked"] = np.zeros(arrays["ledger/task"].shape, bool)
 
 
 def upgrade_tally(counts: dict[str, Any]) -> None:
-    """Complete the counts on held-out images from before groups: each was its own."""
-    if not counts.get("spread"):
-        held_out = counts.get("held_out", [])
-        counts["spread"] = [[0, right, right, total] for right, total in held_out]
+    """Turn the counts on held-out images into a tally. At first each was a group."""
+    held_out = counts.get("held_out", [])
+    spread = counts.pop("spread", None) or [[0, r, r, n] for r, n in held_out]
+    counts["tally"] = [
+        [right, images, *squares, 0, disputed, 0]
+        for (right, images), (disputed, *squares) in zip(held_out, spread, strict=True)
+    ]
 
 
 def take_samples(header: dict[str, Any], arrays: Arrays, plan: dict[str, Any]) -> None:

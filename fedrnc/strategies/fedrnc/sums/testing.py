@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedrnc.maths import Array
+from fedrnc.maths.head import NEVER
 from fedrnc.strategies.interface.site import Site
 
 
@@ -12,6 +13,8 @@ def out_of_sample(site: Site, rows: Array, probabilities: Array) -> Array:
     A sample outside the fit keeps the final model's `probabilities`, unless its group
     is in the fit. It gets NaN then, as does one whose class no other fold has.
     """
+    if np.count_nonzero(site.received["classifier"]["head.bias"] != NEVER) == 1:
+        return probabilities  # no image has a say in them
     own, groups = site.stored["fit"], site.groups(np.arange(len(site.ledger.given)))
     seen = np.isin(groups[rows], groups[own["rows"]])
     found = np.where(seen[:, None], np.nan, probabilities)

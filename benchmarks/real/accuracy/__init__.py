@@ -1,0 +1,1 @@
+"""Hold the accuracy that a run reports to the truth on new images."""
