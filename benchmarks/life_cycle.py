@@ -7,7 +7,6 @@ shots of the same collection. The data set's own test images are from other shop
 """
 
 import argparse
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -83,23 +82,18 @@ def review(run: Path) -> Iterator[tuple[str, float]]:
     sites = [StoredSite(folder) for folder in sorted(run.glob("sites/*"))]
     verdicts = [verdict for site in sites for verdict in site.verdicts()]
     wrong = np.array([v.given != grocery.true_class(v.file) for v in verdicts])
-    shown = np.array([v.doubted for v in verdicts])
+    shown = np.array([v.doubted and v.status != Status.CHECK for v in verdicts])
     sure = shown & [v.status != Status.LOOK for v in verdicts]
     for name, flagged in (("Suspect", sure), ("With `worth a look`", shown)):
         yield f"{name}: errors found", 100 * flagged[wrong].mean()
         yield f"{name}: precision", 100 * wrong[flagged].mean()
-    gains = [gain for site in sites if (gain := site.state.header.gain)]
-    yield "A site's held-out images: federation", np.mean([g.federation for g in gains])
-    yield "A site's held-out images: alone", np.mean([g.alone for g in gains])
-
-
-def held_out(run: Path) -> grocery.Files:
-    files = defaultdict(list)
-    for site in map(StoredSite, sorted(run.glob("sites/*"))):
-        for sample in site.samples:
-            if sample.held_out:
-                files[grocery.true_class(sample.file)].append(site.root / sample.file)
-    return files
+    gains = [
+        gain
+        for site in sites
+        if (gain := site.state.header.gain) and gain.gain is not None
+    ]
+    yield "A site's own images: federation", np.mean([g.federation for g in gains])
+    yield "A site's own images: alone", np.mean([g.alone for g in gains])
 
 
 def dealt(seed: int) -> tuple[grocery.Files, grocery.Files]:
@@ -122,13 +116,10 @@ def training() -> Figures:
             model, (low, high) = opened(result), result.interval
             same, _ = scored(model, new)
             other, error = scored(model, {name: test[name] for name in train})
-            truth, _ = scored(model, held_out(result.folder))
             figures = {
-                "Held out, as reported": result.accuracy,
+                "As reported": result.accuracy,
                 "Its interval, from": low,
                 "Its interval, to": high,
-                "Held out, against the true labels": truth,
-                "Seeds whose interval covers it": 100 * (low <= truth <= high),
                 "New shots of the same collection": same,
                 "Seeds whose interval covers that": 100 * (low <= same <= high),
                 "Other shops": other,

@@ -25,6 +25,10 @@ def review(state: Path, out: Path, data: Path | None, tasks: bool) -> None:
     verdicts = write_review(site, out, tasks=tasks)
     counts = Counter(verdict.status for verdict in verdicts).most_common()
     print(f"{len(verdicts):,} labels:", ", ".join(f"{n:,} {s}" for s, n in counts))
+    if asked := sum(verdict.asked for verdict in verdicts):
+        print(
+            f"The spot check has {asked:,} labels, drawn at random; decide on them all."
+        )
     print(f"Open {out / 'review.html'}; the table is {out / 'review.csv'}")
     if tasks:
         print(f"For Label Studio: {out / 'label-studio.xml'} and label-studio.json")

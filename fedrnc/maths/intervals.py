@@ -114,4 +114,4 @@ def _widened(counts: Array, mean: float, below: float, above: float) -> Estimate
     chance = Z * np.sqrt(max(weights**2 @ counts[:, VARIANCE], 0))
     down = np.linalg.norm([below, chance, shifts.min(initial=0)])
     up = np.linalg.norm([above, chance, shifts.max(initial=0)])
-    return Estimate(100 * mean, float(100 * (mean - down)), float(100 * (mean + up)))
+    return Estimate(*np.round(100 * (mean + np.array([0, -down, up])), 9).tolist())

@@ -24,6 +24,7 @@ class OfflinePage:
         self.session = session = ReviewSession(site, examples)
         self.wanted = dict.fromkeys(
             chain(
+                (verdict.file for verdict in verdicts if verdict.asked),
                 (verdict.file for verdict in verdicts if verdict.doubted),
                 *session.conflicts,
                 (site.samples[r].file for one in site.candidates() for r in one.rows),

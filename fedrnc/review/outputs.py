@@ -22,6 +22,7 @@ COLUMNS = (
     "score",
     "status",
     "cluster",
+    "spot check",
 )
 DUPLICATES = ("set", "kind", "agreement", "file", "labelled as")
 
@@ -62,7 +63,8 @@ def write_review(site: StoredSite, out: Path, *, tasks: bool = False) -> list[Ve
 def _cells(v: Verdict) -> list[str]:
     score = "" if math.isnan(v.score) else f"{v.score:.4f}"
     labels = map(kept_as_text, (v.given, v.suggested))
-    return [v.file, v.task, *labels, score, v.status, str(v.cluster or "")]
+    marks = str(v.cluster or ""), "yes" if v.asked else ""
+    return [v.file, v.task, *labels, score, v.status, *marks]
 
 
 def _duplicates(sets: list[Copies]) -> Iterator[list[str]]:

@@ -94,6 +94,7 @@ class ReviewSession:
             ],
             "candidates": [*map(self._candidate, self.candidates)],
             "conflicts": self.conflicts,
+            "asked": [card.file for card in cards if card.asked],
         }
 
     def page(self, content: dict[str, Any], **more: Any) -> str:

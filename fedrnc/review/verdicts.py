@@ -26,6 +26,7 @@ class Status(StrEnum):
     UNKNOWN = "no known class"
     LOOK = "worth a look"
     UNLABELLED = "unlabelled"
+    CHECK = "spot check"
     OK = "ok"
     DECIDED = "decided"
     EXCLUDED = "excluded"
@@ -48,12 +49,19 @@ class Verdict:
     score: float
     status: Status
     cluster: int | None = None  # the number of the candidate that it belongs to
+    asked: bool = False  # whether it is in the random sample that waits for a check
 
     @property
     def doubted(self) -> bool:
         """Whether the sample is waiting for a person's decision."""
         waiting = Status.SUSPECT, Status.UNKNOWN, Status.LOOK, Status.UNLABELLED
-        return self.status in waiting
+        return self.status in (*waiting, Status.CHECK)
+
+    def drawn(self) -> "Verdict":
+        """The verdict as part of the spot check, which a person must see in any case."""
+        if self.status == Status.OK:
+            return replace(self, status=Status.CHECK, asked=True)
+        return replace(self, asked=self.doubted)
 
     def within(self, candidate: Candidate) -> "Verdict":
         """The verdict as a member of a candidate. No label fits a scattered one."""
@@ -67,7 +75,7 @@ class Verdict:
     def urgency(self) -> tuple[bool, bool, float]:
         """A sort key that puts the most suspect first."""
         score = 0 if math.isnan(self.score) else self.score
-        return not self.doubted, self.status == Status.LOOK, -score
+        return not self.doubted, self.status in (Status.LOOK, Status.CHECK), -score
 
 
 class StoredSite:
@@ -167,7 +175,7 @@ class StoredSite:
             verdicts.append(
                 Verdict(row, sample.file, sample.task, name, suggested, score, status)
             )
-        return verdicts
+        return [v.drawn() if ledger.asked[v.row] else v for v in verdicts]
 
     def verdicts(self) -> list[Verdict]:
         """List every sample's verdict, with people's decisions, most suspect first."""
@@ -176,7 +184,9 @@ class StoredSite:
             if verdict.row in decisions:
                 label = self.naming(decisions[verdict.row].label or "")
                 status = Status.DECIDED if label else Status.EXCLUDED
-                verdicts[place] = replace(verdict, suggested=label, status=status)
+                verdicts[place] = replace(
+                    verdict, suggested=label, status=status, asked=False
+                )
         return sorted(verdicts, key=Verdict.urgency)
 
     def forget_deleted(self) -> None:

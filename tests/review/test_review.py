@@ -45,6 +45,7 @@ def test_the_table_has_every_sample_with_the_planted_ones_first(command, farm_co
         "score",
         "status",
         "cluster",
+        "spot check",
     ]
     assert len(rows) == 52
     assert sorted(row[0] for row in rows[:4]) == farm.PLANTED

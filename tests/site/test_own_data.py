@@ -23,7 +23,7 @@ def test_classes_match_by_name_and_accuracy_comes_from_held_out_images(trained_f
     _, result, _ = trained_farm
     assert result["classes"] == [farm.FORMULA, "red", "blue"]
     assert result["accuracy"] > 80
-    assert "labels that may be wrong" in result["test_split"]
+    assert "allowing for wrong labels" in result["test_split"]
     assert "labels" not in result
 
 

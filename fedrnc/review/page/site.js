@@ -1,6 +1,6 @@
 // The site's cards and candidates. A card stays the same object for as long as its picture does.
 const cards = new Map();
-let candidates = [], conflicts = [], byStatus = new Map();
+let candidates = [], conflicts = [], spotChecks = [], byStatus = new Map();
 
 // A decision is about a card's label, or about its membership of a cluster.
 const idOf = ({ file, topic }) => topic === "cluster" ? `\0${file}` : file;
@@ -22,6 +22,7 @@ function load(content) {
   }
   const member = ([file, suggested, status, reason]) => ({ card: cards.get(file), verdict: { suggested, status, reason } });
   candidates = content.candidates.map((one) => ({ ...one, members: one.members.map(member) }));
+  spotChecks = content.asked.map((file) => cards.get(file));
   conflicts = content.conflicts.map((files) => files.map((file) => cards.get(file)).filter(Boolean));
 }
 

@@ -51,8 +51,8 @@ const VIEWS = [
     cards: () => withStatus("no known class").filter((card) => !card.candidate?.scattered), groups: byCluster },
   { name: "Unlabelled", optional: true, meaning: "These images have no label. A proposal becomes one only if you accept it.",
     cards: () => withStatus("unlabelled"), groups: bySuggestion("Proposed:") },
-  { name: "Spot checks", optional: true, meaning: "These labels are drawn at random, and your answers sharpen the estimate of the model's accuracy.",
-    cards: () => withStatus("spot check"), groups: asOne("Is each label right?") },
+  { name: "Spot checks", optional: true, meaning: "These labels are drawn at random. Decide on all of them, by the picture alone, to sharpen the estimate of the model's accuracy.",
+    cards: () => spotChecks, groups: asOne("Is each label right?") },
   { name: "Duplicates", meaning: "Each set shows one picture under different labels.", whole: true,
     cards: () => conflicts.flat(),
     groups: () => conflicts.filter((set) => $("#all").checked || set.some(isOpen))

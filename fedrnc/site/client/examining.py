@@ -110,6 +110,6 @@ class SiteTest:
         if alone is not None and paired.any():
             rival = np.where(paired, alone.argmax(axis=1), -1)
             lead = intervals.difference(exam.lead(predicted, rival)[own])
-            gain.alone = float(np.clip(ours.value - lead.value, 0, 100))
+            gain.alone = round(min(max(ours.value - lead.value, 0), 100), 6)
             gain.gain, gain.gain_interval = lead.value, lead[1:]
         return gain
