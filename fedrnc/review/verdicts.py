@@ -58,7 +58,7 @@ class Verdict:
         return self.status in (*waiting, Status.CHECK)
 
     def drawn(self) -> "Verdict":
-        """The verdict as part of the spot check, which a person must see in any case."""
+        """The verdict as part of the spot check, which a person sees in any case."""
         if self.status == Status.OK:
             return replace(self, status=Status.CHECK, asked=True)
         return replace(self, asked=self.doubted)

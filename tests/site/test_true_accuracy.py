@@ -52,7 +52,7 @@ def test_a_run_allows_for_wrong_labels_and_learns_from_a_spot_check(tmp_path, fr
         asked = [row["file"] for row in csv.DictReader(table) if row["spot check"]]
     assert len(asked) == 12
     farm.decide(
-        tmp_path, west, [f"{f},relabel,{f.split('/')[1].split('-')[0]}" for f in asked]
+        tmp_path, west, [f"{f},retype,{f.split('/')[1].split('-')[0]}" for f in asked]
     )
     later = farm.train(tmp_path, frozen | SUMS, resume=True)
     assert (later["basis"]["untold"], later["accuracy"] > 95) == (0, True)

@@ -1,4 +1,4 @@
-"""Fit `photos` once for each run, and keep all that an estimate of its accuracy needs."""
+"""Fit `photos` once for each run, and keep what an estimate of its accuracy needs."""
 
 import zlib
 from pathlib import Path
