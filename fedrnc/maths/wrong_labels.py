@@ -18,7 +18,8 @@ SURE = 0.55  # the quantile of the margins, beyond which a class is ruled out
 CERTAIN = 10  # a margin in log-odds that is enough in any case
 SLIPS = 3  # a model may rule out the true class so many times as often as it expects
 UNEVEN = 0.15  # how much the rate may differ between plain and hard images
-SHARPNESSES = np.geomspace(0.15, 6, 16)
+STEPS = 20  # of finding the rate and the sharpness in turn
+SHARPNESSES = np.geomspace(0.2, 5, 24)
 EVENNESSES = np.geomspace(0.03, 30, 13)  # from one misfiled class to random flips
 
 
@@ -59,10 +60,10 @@ class WrongLabels:
             moved[place] = np.einsum("ij,ij->i", chances, arrives)
             slips[place] = np.einsum("ij,ij->i", chances, far)
         rate = min(found.sum() / exposed, 1)
-        for _ in range(3):
+        for _ in range(STEPS):
             likelihoods = kept * (1 - rate * leaves).clip(min=0.01) + rate * moved
-            place = int(np.log(likelihoods + 1e-9).sum(axis=1).argmax())
-            expected = slips[place].sum() * (1 - rate)
+            belief = _softmax(np.log(likelihoods + 1e-9).sum(axis=1, dtype="f8"))
+            expected = belief @ slips.sum(axis=1) * (1 - rate)
             rate = _share(found.sum() - expected, exposed)
 
         low, high = (
@@ -72,7 +73,7 @@ class WrongLabels:
         hidden = max(1 - exposed / count, 0)
         variance = (by_group @ by_group + 0.5) * (1 - rate) * hidden + expected
         some = max(rate, 1 / count)
-        weights = _softmax(SHARPNESSES[place].item() * logits + shares) + 1e-20
+        weights = _softmax(float(belief @ SHARPNESSES) * logits + shares) + 1e-20
         stands = weights[np.arange(count), given] * (1 - some * leaves).clip(min=0.01)
         falls = weights * arrives + 1e-30 * (1 - own)
         total = falls.sum(axis=1).clip(min=1e-35)
