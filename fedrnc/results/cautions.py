@@ -14,6 +14,7 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.state import RunState
 from fedrnc.settings.naming import Naming
 from fedrnc.site.store.state import STATE, SiteState
+from fedrnc.strategies.catalogue import refits
 
 SAME_SOURCE = (
     "The test images come from the same places, cameras and days as the training "
@@ -146,28 +147,45 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
 
 
 def on_overlap(state: RunState, folder: Path, test: Array | None) -> list[str]:
-    """Warn of a simulation's test images, or else held-out ones, also trained on."""
-    data, sides = state.settings.data, ([_none()], [_none()])
-    for name in state.active() if data.sites else ():
+    """Warn of a simulation's test images that the model scoring them has seen too."""
+    data, parts = state.settings.data, [np.zeros((0, likeness.SKETCH), np.uint8)]
+    sites: list[int] = []
+    held_out: list[bool] = []
+    for number, name in enumerate(state.active() if data.sites else ()):
         if ((home := folder / "sites" / name) / STATE).exists():
-            samples = [
-                sample for sample in SiteState.load(home).samples if sample.label
-            ]
+            samples = [one for one in SiteState.load(home).samples if one.label]
             cache = ImageCache(home, home, data.frame)
-            for side, parts in enumerate(sides):
-                parts.append(
-                    cache.sketches([s.digest for s in samples if s.held_out == side])
-                )
-    training, held_out = (rows[rows.any(axis=1)] for rows in map(np.concatenate, sides))
-    tested = held_out if test is None else test
-    if not (count := np.count_nonzero(likeness.also_in(tested, training) >= 0)):
+            parts.append(cache.sketches([one.digest for one in samples]))
+            sites += [number] * len(samples)
+            held_out += [one.held_out for one in samples]
+    sketches, site, spared = (
+        np.concatenate(parts),
+        np.array(sites),
+        np.array(held_out, bool),
+    )
+    known = sketches.any(axis=1)
+    sketches, site, spared = sketches[known], site[known], spared[known]
+    tested = sketches[spared] if test is None else test
+    seen = likeness.also_in(tested, sketches[~spared]) >= 0
+    if (
+        test is None
+        and refits(state.settings.method)
+        and not state.settings.privacy.epsilon
+    ):
+        # A site's own copies share a fold, but those at two sites need not.
+        seen = np.append(seen, _at_two_sites(sketches[~spared], site[~spared]))
+    if not seen.any():
         return []
     return [
-        f"{count:,} of the {len(tested):,} test images have a copy or a near-duplicate "
-        "among the training images, which flatters the accuracy; `fedrnc check` names "
-        "the files"
+        f"{seen.sum():,} of the {len(seen):,} test images have a copy or a "
+        "near-duplicate among the training images, which flatters the accuracy; "
+        "`fedrnc check` names the files"
     ]
 
 
-def _none() -> Array:
-    return np.zeros((0, likeness.SKETCH), np.uint8)
+def _at_two_sites(sketches: Array, site: Array) -> Array:
+    """Mark the sketches, (samples, SKETCH), that are near one of another `site`."""
+    found = np.zeros(len(site), bool)
+    for ours, theirs in likeness.near_pairs(sketches, sketches):
+        found[ours[site[ours] != site[theirs]]] = True
+    return found

@@ -18,10 +18,10 @@ from fedrnc.runs.checkpoint import stored_state
 from fedrnc.runs.job import Job
 from fedrnc.runs.resume import MAY_CHANGE
 from fedrnc.settings import values as config
-from fedrnc.settings.sections import Settings
+from fedrnc.settings.sections import HOLD_OUT, Settings
 from fedrnc.settings.values import Values
 from fedrnc.storage.migrations.sweep import as_asked, former_meaning, idle_keys
-from fedrnc.strategies.catalogue import built_in, classes_of, parts_of, specs_of
+from fedrnc.strategies.catalogue import built_in, classes_of, parts_of, refits, specs_of
 from fedrnc.strategies.checks import defaults
 
 GRID = "grid."
@@ -185,6 +185,9 @@ def _decisive_values(values: Values) -> Values:
     used = {spec.name for spec in specs_of(values["method"])}
     idle = NEUTRAL | idle_keys(values, built_in().keys() - used)
     same = {"method": method, SECURE: values.get(SECURE) or None}  # however it is said
+    if (share := values.get("data.hold-out")) is None:
+        share = 0 if values.get("data.sites") and refits(method) else HOLD_OUT
+    same["data.hold-out"] = None if share == HOLD_OUT else float(share)
     return {k: v for k, v in values.items() if k not in idle} | same
 
 

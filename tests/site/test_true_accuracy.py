@@ -32,6 +32,7 @@ def test_a_run_allows_for_wrong_labels_and_learns_from_a_spot_check(tmp_path, fr
     fill(tmp_path / "sites/south", 0, 100)
     fill(tmp_path / "sites/west", 7, 200)
     farm.add(tmp_path / "sites/south/grey", "grey", 2, draw=farm.patchwork)
+    farm.add(tmp_path / "sites/west/grey", "grey", 1, draw=farm.patchwork)
     first, west = farm.train(tmp_path, frozen | SUMS), tmp_path / "run/sites/west"
     south = SiteState.load(tmp_path / "run/sites/south")
     assert not south.ledger.held_out.any()
@@ -46,6 +47,8 @@ def test_a_run_allows_for_wrong_labels_and_learns_from_a_spot_check(tmp_path, fr
     assert site_status(west)["gain"]["federation"] is None
     said = "\n".join(closing_lines(first, tmp_path))
     assert "At 1 site(s), labels and model disagree" in said and "spot checks" in said
+
+    assert "2 of the 192 test images have a copy" in said
 
     write_review(StoredSite(west), tmp_path / "review")
     with (tmp_path / "review/review.csv").open(encoding="utf-8-sig") as table:

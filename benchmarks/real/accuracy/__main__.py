@@ -80,11 +80,14 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=[*REPORTED])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument(
+        "--conditions", nargs="+", choices=MILD + HEAVY, default=MILD + HEAVY
+    )
     args = parser.parse_args()
     source, runs = cache(partial(Source.of, data=args.data, out=args.out)), {}
-    for seed, condition, name in product(args.seeds, MILD + HEAVY, args.sets):
+    for seed, condition, name in product(args.seeds, args.conditions, args.sets):
         path = args.out / "accuracy" / name / f"{condition}-{seed}.npz"
-        if run := fitted(source(name), condition, seed, path):
+        if run := fitted(partial(source, name), condition, seed, path):
             runs[name, condition, seed] = run
     for check in (False, True):
         by_set, by_condition = defaultdict(list), {c: [] for c in MILD + HEAVY}

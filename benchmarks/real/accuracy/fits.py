@@ -1,6 +1,7 @@
 """Fit `photos` once for each run, and keep what an estimate of its accuracy needs."""
 
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ from real.accuracy.splits import Source
 from real.federation import federate
 
 
-def fitted(source: Source, condition: str, seed: int, path: Path) -> Arrays:
+def fitted(
+    source: Callable[[], Source], condition: str, seed: int, path: Path
+) -> Arrays:
     """Return a run's arrays, which are none if its set does not allow the condition."""
     if not path.exists():
         rng = np.random.default_rng([seed, zlib.crc32(condition.encode())])
-        arrays = _fit(source, condition, seed, rng)
+        arrays = _fit(source(), condition, seed, rng)
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(path.with_suffix(".part.npz"), **arrays)
         path.with_suffix(".part.npz").rename(path)
@@ -31,7 +34,8 @@ def _fit(source: Source, condition: str, seed: int, rng: np.random.Generator) ->
     if not (dealt := source.deal(condition, rng)):
         return {}
     case, images = dealt
-    outcome = federate(case, read_values("photos") | {"seed": seed})
+    values = {"seed": seed, "fedrnc-sums.discover": False}  # all classes have names
+    outcome = federate(case, read_values("photos") | values)
     groups = np.zeros(len(case.given), int)
     for name, site in zip(np.unique(case.site), outcome.sites, strict=True):
         groups[case.site == name] = site.groups(np.arange(len(site.ledger.given)))
@@ -40,8 +44,8 @@ def _fit(source: Source, condition: str, seed: int, rng: np.random.Generator) ->
     place = -1 if "bad site" in condition else 0
     site, name = outcome.sites[place], np.unique(case.site)[place]
     method = build_method(site.settings, site.architecture)
-    alone, rows = Refit(site.state, site, None, method).fit_alone(), site.ledger.given
-    rows = np.arange(len(rows))
+    alone = Refit(site.state, site, None, method).fit_alone()
+    rows = np.arange(len(site.ledger.given))
     own = softmax(_logits(alone, site.inputs(rows)), axis=1)
     seen = np.isin(case.test_truth, case.truth[case.site == name])
     if condition == "cameras":

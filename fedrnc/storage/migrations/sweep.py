@@ -35,7 +35,7 @@ def former_meaning(
 ) -> tuple[str | None, Values] | None:
     """Return the preset and values that a sweep file once stood for, if they differ."""
     values = {"privacy.secure-sum": False} | values
-    values = {"train.flip": True} | values if own_data else values
+    values = {"train.flip": True, "data.hold-out": 0.1} | values if own_data else values
     if preset == "photos":
         return preset, FORMAT_2_PHOTOS | values
     if own_data:
