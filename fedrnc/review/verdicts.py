@@ -59,7 +59,7 @@ class Verdict:
 
     def drawn(self) -> "Verdict":
         """The verdict as part of the spot check, which a person sees in any case."""
-        if self.status == Status.OK:
+        if self.status in (Status.OK, Status.PENDING):
             return replace(self, status=Status.CHECK, asked=True)
         return replace(self, asked=self.doubted)
 

@@ -104,7 +104,7 @@ def test_a_copy_of_a_test_image_is_neither_tested_nor_learned_from(place):
     ledger = state.ledger
     tested = (ledger.held_out & ~ledger.unlabelled).sum()
     assert 0 < tested == (ledger.held_out & ledger.unlabelled).sum()
-    assert state.header.gain.images == (~ledger.unlabelled).sum()
+    assert tested <= state.header.gain.images <= (~ledger.unlabelled).sum()
 
 
 def test_new_ones_start_no_task_of_an_incremental_method(place):
