@@ -26,12 +26,10 @@ def folder_stamp(root: Path) -> str:
         return "unreadable"
     digest = hashlib.sha256()
     for path in [str(description.elsewhere(root)), *(f"{root}/{f}" for f in files)]:
-        digest.update(os.fsencode(path) + b"\0")
         with suppress(OSError):
             status = os.stat(path)  # noqa: PTH116, since a Path for each costs more
-            digest.update(
-                b"%d %d %d\0" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            )
+            facts = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            digest.update(ascii(facts).encode())
     return digest.hexdigest()[:32]
 
 
