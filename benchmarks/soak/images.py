@@ -81,6 +81,7 @@ def save_backbone(folder: Path) -> None:
     import torch
     import transformers
 
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     config = transformers.Dinov2Config(
         hidden_size=16,

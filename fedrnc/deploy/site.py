@@ -23,7 +23,7 @@ from fedrnc.site.control.policy import POLICY, Policy
 from fedrnc.storage import write_atomically
 
 SUPERNODE = "fedrnc.flower.supernode"
-POLL_IN_RUN, POLL_IDLE = 0.05, 0.25  # seconds between two looks for a task
+POLL_IN_RUN, POLL_IDLE = 0.05, 1  # seconds between two looks for a task
 LEAVE_SECONDS = 8  # for the SuperNode to tell the server; Docker kills after ten
 
 log = logging.getLogger(__name__)
@@ -129,10 +129,9 @@ def _serve(options: list[str], port: int, secret: bytes, state: Path) -> None:
         Thread(target=executor.app.end_with, args=[node], daemon=True).start()
         try:
             while node.poll() is None:
-                pause = POLL_IN_RUN if executor.app.warm else POLL_IDLE
-                for _ in poll(1, soonest=pause, latest=pause):
-                    if tasks.answer_next(executor.answer):
+                for _ in poll(soonest=POLL_IN_RUN, latest=POLL_IDLE):
+                    if node.poll() is not None or tasks.answer_next(executor.answer):
                         break
-                executor.app.release_if_idle()
+                    executor.app.release_if_idle()
         except httpx.HTTPError as error:  # it would wait for that reply for ever
             log.error("The SuperNode does not answer: %s", error)
