@@ -22,9 +22,14 @@ class Folder:
             self._add(colour)
 
     def change(self) -> None:
-        """Delete a file, add one, misfile one, and rename one that is decided."""
-        (self.root / (gone := self._undecided())).unlink()
-        self._add(_colour_of(gone))
+        """Add a file, misfile one, and rename a decided one. At times, delete three.
+
+        A deletion ends the old model, so only the other changes meet the comparison.
+        """
+        self._add(self.rng.choice([*COLOURS]))
+        if len(self._files()) % 3 == 1:
+            for _ in range(3):
+                (self.root / self._undecided()).unlink()
         file = self._undecided()
         self._move(file, f"{self.rng.choice([*COLOURS])}/{Path(file).name}")
         if self.decided:
