@@ -29,7 +29,7 @@ from fedrnc.runs.data_kinds import data_kind_of
 from fedrnc.runs.forget import forget_sites, still_forgotten
 from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.runs.plugins import plugin_folders
-from fedrnc.runs.removals import follow_removals
+from fedrnc.runs.removals import follow_removals, warn_of_removals
 from fedrnc.runs.resume import (
     check_without,
     counts_clients,
@@ -176,6 +176,7 @@ class Job(BaseModel):
         self._check_folder()
         if self.resume:
             checkpoint = self._reopen(simulated)
+            warn_of_removals(stored_state(self.out), checkpoint.state)
         else:
             settings = self._settings({}, simulated, nodes)
             refuse_retired(values_of(settings))

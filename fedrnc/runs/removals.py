@@ -16,10 +16,15 @@ def follow_removals(state: RunState, named: bool) -> None:
     settings, before = state.settings, {*state.sites.revoked}
     asked = settings.federation.removed - (set() if named else before)
     revoked = state.members.keys() - admitted - asked - settings.federation.forgotten
-    if new := sorted(revoked - before, key=natural):
-        warn(f"the run goes on without {abridged(new)}, whose key was removed")
     state.sites.mark_revoked(revoked)
     if (without := asked | revoked) != settings.federation.removed:
         text = joined_sites(sorted(without, key=natural))
         rules = settings.federation.model_copy(update={"without": text})
         state.configure(settings.model_copy(update={"federation": rules}))
+
+
+def warn_of_removals(before: RunState | None, now: RunState) -> None:
+    """Name the sites that this resume is the first to go on without."""
+    known = before.sites.revoked if before else ()
+    if new := sorted({*now.sites.revoked} - {*known}, key=natural):
+        warn(f"the run goes on without {abridged(new)}, whose key was removed")

@@ -119,7 +119,7 @@ def test_a_removed_site_is_left_out_until_it_is_back(sites, said):
     farm.add(sites.folder / "sites/north/2/red", "red", 8, 50)
     result = sites.run({"federation.patience": 600}, away=["west"], resume=True)
     assert len(result["per_task"]) == 2
-    assert "goes on without west, whose key was removed" in said()
+    assert said().count("goes on without west, whose key was removed") == 1
     assert stored_values(sites.out)["federation.without"] == "west"
     provision(sites.folder / "keys", ["west"], [])
     sites.start_server()
