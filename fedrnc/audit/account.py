@@ -21,7 +21,8 @@ TERMS = {
 SECURE_SUMS = (
     "Secure sums: each reply is masked, so that the server can read only a total over "
     "several sites. A total can still show one site's part, as when only that site has "
-    "a class, or when totals with and without it are compared."
+    "a class, when totals with and without it are compared, or when the other "
+    "sites take their own parts out."
 )
 BLUR = (
     "Blur: a little noise on sums of features, which defeats simple tests for a single "
@@ -31,6 +32,10 @@ BUDGET = (
     "Privacy budget: noise that limits what anyone can learn of any one image "
     "(differential privacy). A smaller ε is stronger. It is per image and not per "
     "person, and does not cover what is listed without such noise."
+)
+REPEATED = (
+    "The site repeats its version and its word on changes every few seconds; those "
+    "count here only when they were new."
 )
 SERVER = (
     "This site's log cannot show what the server does. An unchanged FedRNC server "
@@ -105,13 +110,7 @@ def _in_short(facts: Facts) -> Iterator[str]:
             "results of training or testing on its images."
         )
     if total:
-        yield (
-            f"{_share(masked, total, 'those')} were masked by secure sums."
-            + f" {_share(private, total)} were recorded as under a privacy budget."
-            * (untold < total)
-            + f" For {_n(untold, 'message')}, the log does not record any noise or the "
-            "number of images." * bool(untold)
-        )
+        yield " ".join(_protection(total, masked, private, untold))
         yield from _images(sent.sections, protected=private == total)
     if spent := facts.spent:
         epsilon = math.ceil(spent.epsilon * 100 - 1e-4) / 100
@@ -127,10 +126,26 @@ def _in_short(facts: Facts) -> Iterator[str]:
         )
     yield (
         "The log shows what was handed over for sending, and not what arrived. It "
-        "covers only this program, and nothing that was moved out of the log."
-        + f" {_n(sent.unreadable, 'line')} could not be read, and may be about further "
-        "messages." * bool(sent.unreadable)
+        "covers neither other programs, nor lines that were moved out of it, nor the "
+        "connection itself, which tells the server the site's address and key."
     )
+    if sent.unreadable:
+        yield (
+            f"{_n(sent.unreadable, 'line')} could not be read, and may be about "
+            "further messages."
+        )
+
+
+def _protection(total: int, masked: int, private: int, untold: int) -> Iterator[str]:
+    yield f"{_share(masked, total, 'those')} were masked by secure sums."
+    if untold:
+        yield (
+            f"For {_n(untold, 'message')}, the log does not record any noise or the "
+            "number of images."
+        )
+    if total > untold:
+        share = _share(private, total - untold, "the rest" if untold else "them")
+        yield f"{share} were under a privacy budget."
 
 
 def _images(sections: list[Section], protected: bool) -> Iterator[str]:
@@ -169,6 +184,7 @@ def _section(section: Section, facts: Facts) -> Iterator[Block]:
             + ".",
             *(_conditions(section) if terms.steps else ["None was masked."]),
             *_code(section, facts),
+            *[REPEATED] * bool(section.unasked),
         ]
     )
     noisy = terms.steps

@@ -66,12 +66,14 @@ class Section(Span):
     images: Ends | None = None
     used: Ends | None = None
     summands: Ends | None = None
+    unasked: int = 0  # reports, which the site repeats without a further line
     kinds: list[Kind] = []
 
     def enter(self, entry: Entry) -> None:
         contents = entry.contents or Contents()
         self.add(entry.time)
         self.bytes += entry.size
+        self.unasked += not entry.run
         self.runs.add(entry.run)
         self.fits.add((entry.run, contents.fit or 0))
         self.codes.update(filter(None, [entry.code]))
@@ -148,7 +150,7 @@ def _kinds_in(entry: Entry) -> Iterator[tuple[str, Noise]]:
             yield (ours and _declared().get(name)) or _unknown(name), "not recorded"
     if entry.header and MASKED not in entry.records:
         words = plain_words.REPLIES.get(entry.type) if ours else None
-        yield words.whole if words else _unknown("header"), "not recorded"
+        yield words.whole if words else _unknown(entry.type), "not recorded"
 
 
 def _unknown(name: str) -> str:

@@ -67,7 +67,7 @@ def test_it_says_what_the_masks_hide_and_what_is_blurred(federation, sums, accou
     for phrase in (
         "What has left the site north",
         "All of those were masked by secure sums",
-        "None of them were recorded as under a privacy budget",
+        "None of them were under a privacy budget",
         "The site had 16 images",
         "a total over at least 3 sites",
         "No message held an image or a file's name",

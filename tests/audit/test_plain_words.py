@@ -2,16 +2,20 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from fedrnc import client_app
 from fedrnc.audit.facts import Facts
+from fedrnc.deploy.calls import Release, Report
+from fedrnc.protocol.changes import Changes
 from fedrnc.protocol import plain_words, wire
 from fedrnc.protocol.messages import Summary
 from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.strategies.catalogue import built_in
 
+PACKAGE = Path(client_app.__file__).parent
 JARGON = r"(?i)\b(gram|logits?|gradients?|exemplars?|prototypes?|centroids?|softmax)\b"
 LEANING = r"(?i)\b(the same|one more|that model|and then|of each$)"
 
@@ -31,6 +35,17 @@ def test_each_type_of_reply_has_words():
     }
     assert handlers <= {*plain_words.REPLIES}
     assert {*Summary.model_fields} == {*plain_words.REPLIES["train"].fields}
+
+
+def test_all_that_a_site_tells_unasked_has_words():
+    told = {"release": Release, "changes": Changes}
+    assert {*Report.model_fields} == {*Release.model_fields, "changes"}
+    for kind, model in told.items():
+        assert {*model.model_fields} == {*plain_words.REPLIES[kind].fields}
+    sources = {p.name: p.read_text("utf-8") for p in PACKAGE.glob("deploy/*.py")}
+    assert [n for n, text in sources.items() if "audit.append(" in text] == ["executor.py"]
+    kinds = re.findall(r'append_unasked\([^"]*"(.+?)"', "".join(sources.values()))
+    assert {*kinds} == {*told}
 
 
 def test_each_field_and_file_of_a_deployment_has_words(federation, frozen):
