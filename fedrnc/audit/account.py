@@ -127,7 +127,7 @@ def _in_short(facts: Facts) -> Iterator[str]:
     yield (
         "The log shows what was handed over for sending, and not what arrived. It "
         "covers neither other programs, nor lines that were moved out of it, nor the "
-        "connection itself, which tells the server the site's address and key."
+        "connection itself, which tells the server the site's address and public key."
     )
     if sent.unreadable:
         yield (
@@ -269,8 +269,9 @@ def _stored(facts: Facts) -> Iterator[Block]:
     if stored.images is not None:
         latest = (
             f" It holds {_n(stored.runs, 'run')}. The latest knows of "
-            f"{_n(stored.images, 'image')}, and keeps the features of "
-            f"{stored.features:,} and reduced copies of {stored.copies:,} for training."
+            f"{_n(stored.images, 'image')}"
+            + f", and keeps the features of {stored.features:,}" * bool(stored.features)
+            + "."
         )
     yield Heading("What is stored at the site")
     yield (

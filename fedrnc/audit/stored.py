@@ -20,8 +20,9 @@ KINDS = {
     ("*.lock", "lock", "open-*.html"): "",  # which hold nothing of note
     ("features-*.sqlite*",): "cached features of images",
     ("cache",): "downloaded files, such as a pretrained model",
-    ("share", "evaluations"): (
-        "of folders that were evaluated here: file names, labels, tiny thumbnails, "
+    ("descriptions",): "how to read folders that are read-only",
+    ("evaluations",): (
+        "the file names, labels and tiny thumbnails of evaluated folders, with "
         "the model's verdicts and reviewers' decisions"
     ),
     (".flwr",): "the working files of Flower, which carries the messages",
@@ -66,7 +67,6 @@ class Stored(BaseModel):
     runs: int = 0
     images: int | None = None
     features: int = 0
-    copies: int = 0  # in the buffers
 
     @classmethod
     def of(cls, state: Path) -> "Stored":
@@ -81,7 +81,7 @@ class Stored(BaseModel):
         for folder, files in _elsewhere():
             if files and not folder.resolve().is_relative_to(state):
                 what = words_for(Path(folder.name, files[0].name))
-                found[f"in {folder}, for all this user's runs: {what}"] = files
+                found[f"{what} (this user's, in {folder})"] = files
         runs = sorted(state.glob(f"*/{STATE}"), key=lambda path: path.stat().st_mtime)
         order = [*KINDS.values(), *(w for w in found if w not in KINDS.values())]
         piles = [_pile(w, found[w]) for w in order if w and w in found]
@@ -95,7 +95,6 @@ class Stored(BaseModel):
         self.site = state.header.site
         self.images = live if state.samples else len(state.ledger.given)
         self.features = min(len(state.by_row.get("features", ())), self.images)
-        self.copies = len(state.buffer)
 
 
 def words_for(path: Path) -> str | None:
@@ -113,7 +112,7 @@ def _files(folder: Path) -> list[Path]:
 def _elsewhere() -> Iterator[tuple[Path, list[Path]]]:
     yield cache_folder(), feature_files()
     evaluations = data_folder() / "evaluations"
-    yield evaluations, [path for path in _files(evaluations) if path.suffix != ".lock"]
+    yield evaluations, [path for path in _files(evaluations) if "lock" not in path.name]
 
 
 def _pile(words: str, files: list[Path]) -> Pile:

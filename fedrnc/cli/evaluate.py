@@ -170,7 +170,7 @@ def _labels(found: Evaluation) -> Iterator[str]:
             f"accuracy is {_shown(one.before)}."
         )
     if suspects := found.suspects:
-        yield f"{len(suspects):,} label(s) look wrong, unless it is the model that errs:"
+        yield f"{len(suspects):,} label(s) look wrong, unless the model errs:"
         yield from _some([f"{s.file}: {s.label}, or {s.suggested}?" for s in suspects])
     elif found.images:
         yield f"No {'further ' * bool(one)}label looks plainly wrong to the model."

@@ -17,6 +17,7 @@ from fedrnc.review.verdicts import Status, StoredSite, Verdict
 from fedrnc.review.wording import reason
 from fedrnc.site.store.clusters import CLUSTERS
 from fedrnc.site.store.decisions import LONG_AGO, Decision, Topic
+from fedrnc.site.store.state import EVALUATION
 
 PAGE = Path(__file__).with_name("page")
 MARKS: dict[Topic, str] = {"label": "", "cluster": "\0"}  # no file's name has this one
@@ -103,6 +104,7 @@ class ReviewSession:
         data = {
             "site": site.state.header.site,
             "root": os.fsencode(site.root).decode(errors="replace"),
+            "testing": site.state.header.run == EVALUATION,
             "missing": not site.root.is_dir(),
             "caseSensitive": site.settings.data.case_sensitive,
             "formula": FORMULA.pattern,

@@ -9,6 +9,7 @@ from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.folder.snapshot import FolderSnapshot
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.samples import Changes
+from fedrnc.site.store.state import EVALUATION
 
 
 def site_status(folder: Path) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def site_status(folder: Path) -> dict[str, Any]:
     assert state
     header = state.header
     status = {"site": header.site, "run": header.run, "samples": len(state.ledger.task)}
-    if plan is None:
+    if plan is None or header.run == EVALUATION:
         return status
     site = StoredSite(folder)
     snapshot = FolderSnapshot.of(site.folders, plan.outline, state)

@@ -72,7 +72,7 @@ def test_it_says_what_the_masks_hide_and_what_is_blurred(federation, sums, accou
         "a total over at least 3 sites",
         "No message held an image or a file's name",
         "allows to leave are now: green, red.",
-        "keeps the features of 16 and reduced copies of 0",
+        "knows of 16 images, and keeps the features of 16.",
     ):
         assert phrase in text
     assert ".png" not in text
@@ -192,6 +192,20 @@ def test_hundreds_of_fits_make_it_no_longer(federation, sums, account):
     first, last = ((start + timedelta(days=n)).date() for n in (10, 11))
     assert "had 26 to 27 images" in account(f"{NORTH} --since {first} --until {last}")
     assert "no entry for these days" in account(f"{NORTH} --until 2000-01-01")
+
+
+def test_what_lies_outside_the_state_or_is_unknown_is_listed(
+    tmp_path, account, monkeypatch
+):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "share"))
+    for name in ("lock", "state.safetensors"):
+        put(tmp_path / "share/fedrnc/evaluations/test" / name, b"")
+    put(tmp_path / "state/notes.txt", b"")
+    audit.append(tmp_path / "state", reply())
+    piles = str(json.loads(account("state --json"))["stored"]["piles"])
+    assert (
+        "of evaluated folders" in piles and "unknown to FedRNC, in notes.txt" in piles
+    )
 
 
 def test_refusals_are_counted_by_their_reason(tmp_path, account):

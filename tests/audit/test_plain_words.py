@@ -9,8 +9,8 @@ import pytest
 from fedrnc import client_app
 from fedrnc.audit.facts import Facts
 from fedrnc.deploy.calls import Release, Report
-from fedrnc.protocol.changes import Changes
 from fedrnc.protocol import plain_words, wire
+from fedrnc.protocol.changes import Changes
 from fedrnc.protocol.messages import Summary
 from fedrnc.secure_sum.fixed_point import MASKED
 from fedrnc.strategies.catalogue import built_in
@@ -43,7 +43,9 @@ def test_all_that_a_site_tells_unasked_has_words():
     for kind, model in told.items():
         assert {*model.model_fields} == {*plain_words.REPLIES[kind].fields}
     sources = {p.name: p.read_text("utf-8") for p in PACKAGE.glob("deploy/*.py")}
-    assert [n for n, text in sources.items() if "audit.append(" in text] == ["executor.py"]
+    assert [n for n, text in sources.items() if "audit.append(" in text] == [
+        "executor.py"
+    ]
     kinds = re.findall(r'append_unasked\([^"]*"(.+?)"', "".join(sources.values()))
     assert {*kinds} == {*told}
 

@@ -201,7 +201,10 @@ def test_a_wrong_label_is_named_reviewed_and_then_counts(zoo, test, command, cap
     verdict = StoredSite(found.review).verdicts()[0]
     assert (verdict.file, verdict.status) == (suspect.file, Status.SUSPECT)
     assert command(f"review {found.review} --out page") == 0
-    assert "blue/red-100.png" in Path("page/review.html").read_text()
+    page = Path("page/review.html").read_text()
+    assert "blue/red-100.png" in page and "These are test labels" in page
+    assert command(f"status {found.review}") == 0
+    assert "resume" not in capsys.readouterr().out
     lines = ["blue/red-100.png,accept", "green/green-100.png,exclude"]
     table(Path("d.csv"), "file,decision", lines)
     assert command(f"decide {found.review} d.csv") == 0
@@ -246,6 +249,20 @@ def test_predict_reaches_the_sensitivity_at_the_threshold(zoo, test, command, ca
         evaluate(zoo / "run", test, thresholds=limits).classes["blue"].sensitivity.value
         == 7 / 9
     )
+
+
+@pytest.mark.parametrize(
+    ("archive", "run"), [("format-1", "farm/run"), ("format-2", "photos")]
+)
+def test_a_stored_run_of_an_earlier_release_is_evaluated(tmp_path, archive, run):
+    shutil.unpack_archive(
+        Path(__file__).parents[1] / f"released/{archive}.zip", tmp_path
+    )
+    sites = (tmp_path / run).with_name("sites")
+    found = evaluate(tmp_path / run, sites / "south", with_trained=True)
+    assert found.images and found.accuracy
+    # The first release kept no digests, and this copy is not where its images were.
+    assert found.trained_on or "that are gone" in str(found.cannot_tell)
 
 
 def test_unknown_is_a_column_and_a_miss(zoo, test, monkeypatch):
