@@ -43,6 +43,7 @@ KINDS = {
     ),
     ("noisy.safetensors",): "the last reply under a privacy budget, with its noise",
     ("secret.key", "secrets.safetensors"): "secrets for blur and for secure sums",
+    ("removed",): "a digest of the site's public key, once that was removed",
     ("changes.json", "read.stamp"): "digests by which the site notices changed files",
     ("review-address.json",): "the secret address of the review's page",
     ("budget.safetensors",): "the account of the privacy budget",

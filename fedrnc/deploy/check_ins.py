@@ -1,6 +1,5 @@
 """A running site's regular report to its server, by which it learns of its removal."""
 
-import hashlib
 import os
 import signal
 from collections.abc import Callable, Iterator
@@ -90,13 +89,8 @@ class _Caller:
         """Make a report, once its release is in the log. The lookout logs changes."""
         release = calls.installed()
         if not self._logged:
-            text = release.model_dump_json().encode()
-            part = audit.Part(bytes=len(text), sha256=hashlib.sha256(text).hexdigest())
-            entry = audit.Entry(
-                way="out", message="", type="release", run="", header=part
-            )
             try:
-                audit.append(self.state, entry)
+                audit.append_unasked(self.state, "release", release)
             except OSError:
                 return None
             self._logged = True

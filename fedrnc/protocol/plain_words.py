@@ -14,6 +14,7 @@ DOUBTED = (
     "how many of its labels the model doubts or a person has decided, and whether "
     "they look unreliable as a whole"
 )
+RELEASE = "its version of FedRNC, and a digest of that program's code"
 CHANGED = "whether its files or decisions have changed since the last run, if it tells"
 MARK = "a random mark that changes when its data does"
 WANTED = "the numbers of the run's models that it has yet to receive"
@@ -49,6 +50,7 @@ REPLIES = {
         FOR_SUMS, dict.fromkeys(("signature", "shares", "deal"), FOR_SUMS)
     ),
     "query.models": Words(WANTED, {"wanted": WANTED}),
+    "release": Words(RELEASE, {"version": RELEASE, "code": RELEASE}),
     "changes": Words(CHANGED, {"state": CHANGED, "mark": MARK}),
     "train": Words(
         "a few counts that go with each reply, such as of its images and test results",

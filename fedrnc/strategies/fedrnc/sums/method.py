@@ -48,8 +48,8 @@ class FedRNCSums(Learner):
             " for each",
             "curvature": "sums of how undecided the model is about each class",
             "strangeness": "sums of how far its images are from all classes",
-            "naming": "how many images it has, and how many a person has moved into "
-            "each class",
+            "naming": "how many images it has, how many a person has moved into each "
+            "class, and the size of their features and of its blur",
             "clusters": "sums of the features of images that look alike, in the search "
             "for classes that nobody has named",
             "members": "how many images are in each of those sums, under which labels, "
