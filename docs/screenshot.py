@@ -38,9 +38,10 @@ with TemporaryDirectory() as scratch:
     page_text = (folder / "review.html").read_text().replace(scratch, "/zoo")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 760})
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_content(page_text)
         page.keyboard.press("ArrowRight")
         page.keyboard.press("a")
-        page.evaluate("alarm('')")  # this page has no storage to keep decisions in
+        # This page has no storage to keep decisions in, and says so.
+        page.get_by_role("button", name="OK", exact=True).click()
         page.screenshot(path=Path(__file__).with_name("review.png"))

@@ -66,3 +66,19 @@ def test_of_decisions_at_once_none_is_lost_and_a_stale_one_is_named(client, nort
     assert (answer["stale"], answer["decisions"][MANY[0]]["before"]) == ([], "blue")
     assert post(client, MANY[0], "x" * 201).status_code == 422
     assert post(client, "other.png", "x").json()["missing"] == ["other.png"]
+
+
+def test_it_waits_for_the_first_run_and_listens_where_it_is_told(
+    north, command, monkeypatch, capsys
+):
+    bound = []
+
+    def run(_, sockets):
+        with sockets[0] as connection:
+            bound.append(connection.getsockname()[0])
+
+    monkeypatch.setattr("uvicorn.Server.run", run)
+    monkeypatch.setattr("time.sleep", lambda _: north.rename("state"))
+    assert command("review state --serve --wait --host 127.0.0.2") == 0
+    assert "Waiting for the first run" in capsys.readouterr().out
+    assert bound == ["127.0.0.2"]

@@ -28,7 +28,7 @@ function section(group) {
     make("div", { className: "bar" }, make("h2", {}, group.title), progress,
       make("span", { className: "bar" }, ...forOpen, ...actions.map((action) => button(...action)))),
     group.about ? make("p", {}, group.about) : "", group.contrast ? examples(group.contrast[0], [group.contrast[1]], 320, 8) : "");
-  group.element = make("section", { group, draw, more, className: group.wide ? "wide" : "" }, head, make("div", {}, holder, more));
+  group.element = make("section", { group, draw, more, className: group.wide ? "wide" : "" }, head, make("div", { className: "body" }, holder, more));
   group.element.style.setProperty("--cards", group.wide ? 99 : group.cards.length);
   return group.element;
 }

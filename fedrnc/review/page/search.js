@@ -1,5 +1,5 @@
 // Views over all images: by a file's or a class's name, and by likeness.
-const SCOPE = data.served ? "all of the site's images" : "the images in this file";
+const SCOPE = data.served ? "all the site's images" : "the images in this file";
 
 // Neither case nor accents count, however those are encoded.
 const folded = (text) => text.normalize("NFKD").toUpperCase().replace(/\p{M}/gu, "");
