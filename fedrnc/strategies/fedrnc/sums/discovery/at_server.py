@@ -15,7 +15,7 @@ from fedrnc.strategies.interface.sums import Totals
 MOST_CLUSTERS = 64
 LEAST_CLUSTER, LEAST_CANDIDATE = 3, 8  # images
 LEAST_GAIN = 0.05  # by which a named cluster must beat all classes, to lend its name
-LIKELY, CLEAR = 0.05, 0.1  # scores of a scattered candidate
+LIKELY, CLEAR = 0.07, 0.16  # scores of a scattered candidate
 FEW, MOST_SCATTERED = 3, 10  # only clear ones make more than a few candidates
 
 
@@ -57,16 +57,15 @@ def plant(records: Records, totals: Totals) -> Records:
     labels = (names[:, None] == np.arange(len(known.sizes))) * known.sizes
     named = Centres(**vars(known.only(names)), labels=labels, names=names)
     right = totals.sums["members"]["right"] / known.sizes.sum()
-    usual = records["usual"] | _narrow({"right": right, "weight": 0})
+    usual = records["usual"] | _narrow({"right": right})
     seeds = _centres(totals, np.full(len(totals.sums["clusters"]["sums"]), NO_CLASS))
     return _tidied(seeds + named, known, usual)
 
 
 def refine(records: Records, totals: Totals) -> Records:
-    """Move each cluster to its members' mean. From now on their labels count too."""
-    usual = records["usual"] | _narrow({"weight": 1})
+    """Move each cluster to its members' mean."""
     centres = _centres(totals, records["centres"]["names"])
-    return _tidied(centres, Means(**records["known"]), usual)
+    return _tidied(centres, Means(**records["known"]), records["usual"])
 
 
 def conclude(records: Records, totals: Totals) -> Records:
@@ -74,14 +73,15 @@ def conclude(records: Records, totals: Totals) -> Records:
     counts, usual = totals.sums["members"], records["usual"]
     centres = _centres(totals, records["centres"]["names"])
     sizes = np.maximum(centres.sizes, 1)
-    gains, mix = counts["gains"] / sizes, centres.mix(usual)
+    gains, leads = (np.maximum(counts[key], 0) / sizes for key in ("gains", "leads"))
+    mix, apartness = centres.mix(usual), gains**0.25 * leads**0.75
     apart = ~centres.is_a_class(records["known"]["sizes"])
     holds = apart & (gains > LEAST_GAIN) & (counts["named"] > 0)
     eligible = apart & ~centres.named & (sizes > LEAST_CANDIDATE - 0.5)
-    scores = eligible * (mix > MIXED) * mix * gains * sizes / (sizes + LEAST_CANDIDATE)
+    scores = eligible * (mix > MIXED) * mix * apartness * sizes / (sizes + LEAST_CANDIDATE)
     scattered = _best(scores, CLEAR, MOST_SCATTERED)
     scattered = max(scattered, _best(scores, LIKELY, FEW), key=len)
-    scores = eligible * (mix <= MIXED) * gains * np.sqrt(sizes)
+    scores = eligible * (mix <= MIXED) * apartness * np.sqrt(sizes)
     questions = _best(scores, 0, max(FEW - len(scattered), 0))
     ranks = np.full(len(sizes), -1)
     ranks[[*scattered, *questions]] = np.arange(len(scattered) + len(questions))

@@ -93,11 +93,12 @@ def send_seeds(site: Site) -> Reply:
 def send_clusters(site: Site) -> Reply:
     """Give each image to a cluster or to the known classes, and send the clusters."""
     search = _Search(site)
-    places, gains = search.assigned()
+    places, gains, leads = search.assigned()
     names = site.received["centres"]["names"]
     members = one_hot(search.shareable(places), len(names)).T
     sums = {
         "gains": members @ gains,
+        "leads": members @ leads,
         "named": members @ (gains * search.founding(names).any(axis=1)),
     }
     return search.reply(
@@ -113,7 +114,7 @@ def adopt(site: Site) -> None:
     site.stored[CLUSTERS] = vars(Clusters())
     if found := site.received.get("found"):
         search, rows = _Search(site), site.stored["search"]["rows"]
-        places, gains = search.assigned()
+        places, gains, _ = search.assigned()
         order = np.argsort(-gains, kind="stable")
         order = order[(places[order] >= 0) & ~search.decided[order]]
         rows, places = rows[order], places[order]
@@ -167,8 +168,11 @@ class _Search:
         founding = self.founding(received["centres"]["names"])
         return np.where(founding.any(axis=1), founding.argmax(axis=1), places)
 
-    def assigned(self) -> tuple[Array, Array]:
-        """Each image's likeliest cluster or -1, and its lead on all classes."""
+    def assigned(self) -> tuple[Array, Array, Array]:
+        """Each image's likeliest cluster or -1, and how much more like that it is.
+
+        The gain is over the nearest class, and the lead over its label's.
+        """
         received, labels, last = (
             self.site.received,
             self.own["labels"],
@@ -183,7 +187,7 @@ class _Search:
         clusters = self.view.cosines(centres, last)
 
         marks, count = one_hot(labels, self.site.classes), self.site.classes
-        given = (labels != NO_CLASS)[:, None] * usual["weight"]
+        given = (labels != NO_CLASS)[:, None]
         theirs = np.log(RIGHT * marks + (1 - RIGHT) / count)
         alike = marks @ centres.filed.T - one_hot(last, len(foreign))
         ours = np.log(
@@ -194,9 +198,11 @@ class _Search:
         best = (classes + TEMPERATURE * given * theirs).max(axis=1)
         founding = self.founding(centres.names)
         places = np.where(founding, np.inf, odds).argmax(axis=1)
-        gains = clusters[np.arange(len(places)), places] - classes.max(axis=1)
+        each = np.arange(len(places))
+        gains = clusters[each, places] - classes.max(axis=1)
+        leads = np.where(given[:, 0], clusters[each, places] - classes[each, labels], gains)
         members = founding.any(axis=1) | (odds.max(axis=1) > best) & ~self.decided
-        return np.where(members, places, -1), gains
+        return np.where(members, places, -1), gains, leads
 
     def shareable(self, places: Array) -> Array:
         """The places, less the clusters that have too few images here to be sent."""

@@ -14,8 +14,9 @@ UNRELATED = 0.8  # the share of a feature's squared length that is its image's o
 LEAST_SIGNAL = 0.3  # the share of a sum's squared length that is taken to be no chance
 MIXED = 0.2  # the `mix` from which a cluster is of no one label
 ITSELF = 2 / 3  # the share of a label's images from which a cluster is just that class
-SAME = 0.8  # the cosine from which two clusters are one
-KIN, SAME_LABELS = 0.25, 0.8  # or that cosine, if they have such a like mix of labels
+# Two clusters are one from these cosines of their means and of their labels,
+SAME, SOME_LABELS = 0.8, 0.4
+KIN, SAME_LABELS = 0.25, 0.8  # or from these, if both are mixed
 
 
 def signal(squares: Array, chance: Array | float) -> Array:
@@ -93,8 +94,9 @@ class Centres(Means):
         bare = np.maximum(self.sizes - self.labels.sum(axis=1), 0)
         roots = normalize(np.sqrt(np.column_stack([self.filed, bare])))
         mixed = self.named | (self.mix(usual) > MIXED)
-        related = np.outer(mixed, mixed) & (roots @ roots.T > SAME_LABELS)
-        alike = np.where(cosines > np.where(related, KIN, SAME), cosines, 0)
+        shared = roots @ roots.T
+        related = np.outer(mixed, mixed) & (shared > SAME_LABELS) & (cosines > KIN)
+        alike = np.where(related | (shared > SOME_LABELS) & (cosines > SAME), cosines, 0)
         places, firsts = np.zeros(len(lengths), int), list[int]()
         for one in np.lexsort((-self.sizes.round(), ~self.named)):
             if not self.named[one] and alike[one, firsts].any():

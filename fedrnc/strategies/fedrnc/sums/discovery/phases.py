@@ -15,7 +15,7 @@ CENTRED = 4 * FEATURE_LENGTH  # the most that a feature less a site's centre can
 SHAPES = {
     "known": shaped(sums="all width", chance="all", sizes="all"),
     "usual": shaped(
-        **dict.fromkeys(("sites", "size", "labelled", "right", "weight"), ""),
+        **dict.fromkeys(("sites", "size", "labelled", "right"), ""),
         centre="width",
         moves="moves",
     ),
@@ -66,7 +66,7 @@ CLUSTERS = Phase(
     "clusters",
     2,
     at_site.send_clusters,
-    _sums("clusters", gains="clusters", named="clusters"),
+    _sums("clusters", gains="clusters", leads="clusters", named="clusters"),
     receives=("known", "usual", "centres"),
     expects=SHAPES,
     update=at_server.refine,
