@@ -81,7 +81,7 @@ def conclude(records: Records, totals: Totals) -> Records:
     scores = eligible * (mix > MIXED) * mix * apartness * sizes / (sizes + LEAST_CANDIDATE)
     scattered = _best(scores, CLEAR, MOST_SCATTERED)
     scattered = max(scattered, _best(scores, LIKELY, FEW), key=len)
-    scores = eligible * (mix <= MIXED) * apartness * np.sqrt(sizes)
+    scores = eligible * (mix <= MIXED) * apartness * sizes / (sizes + LEAST_CANDIDATE)
     questions = _best(scores, 0, max(FEW - len(scattered), 0))
     ranks = np.full(len(sizes), -1)
     ranks[[*scattered, *questions]] = np.arange(len(scattered) + len(questions))

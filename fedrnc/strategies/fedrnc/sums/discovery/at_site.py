@@ -16,7 +16,6 @@ from fedrnc.site.store.clusters import CLUSTERS, Clusters
 from fedrnc.strategies.fedrnc.sums import samples
 from fedrnc.strategies.fedrnc.sums.blur import EACH_IMAGE, EACH_SET, KINDS, Blur
 from fedrnc.strategies.fedrnc.sums.discovery.centres import (
-    MIXED,
     UNRELATED,
     Centres,
     Means,
@@ -25,7 +24,7 @@ from fedrnc.strategies.fedrnc.sums.discovery.view import View, shrinking
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import least_samples
 
-SLOTS, SEEDS = 128, 48  # in all the federation, but each site has two seeds at least
+SLOTS, SEEDS = 192, 48  # in all the federation, but each site has two seeds at least
 TEMPERATURE = 0.06  # the cosine that a factor of e in the odds is worth
 RIGHT = 0.8  # the share of a known class's images that is taken to have its label
 
@@ -179,9 +178,8 @@ class _Search:
             self.last_places,
         )
         centres, usual = Centres(**received["centres"]), received["usual"]
-        foreign = centres.named | (centres.mix(usual) > MIXED)
-        known = Means(**received["known"]).without(centres.only(foreign))
-        inside = np.where(np.append(foreign, False)[last], -1, labels)
+        known = Means(**received["known"]).without(centres)
+        inside = np.where(last >= 0, -1, labels)
         classes = self.view.cosines(known, inside)
         classes[:, known.sizes < 0.5] = classes[:, centres.names[centres.named]] = -1
         clusters = self.view.cosines(centres, last)
@@ -189,7 +187,7 @@ class _Search:
         marks, count = one_hot(labels, self.site.classes), self.site.classes
         given = (labels != NO_CLASS)[:, None]
         theirs = np.log(RIGHT * marks + (1 - RIGHT) / count)
-        alike = marks @ centres.filed.T - one_hot(last, len(foreign))
+        alike = marks @ centres.filed.T - one_hot(last, len(centres.sizes))
         ours = np.log(
             (alike.clip(min=0) + 0.6 / count) / (centres.filed.sum(axis=1) + 0.6)
         )

@@ -81,7 +81,8 @@ class View:
         """Choose small, distinct sets of `rows` that no class describes as well.
 
         `known` is each sample's cosine to its nearest class, and `labels` is (samples,
-        classes), with no 1 for an unlabelled one. Every other seed is for mixed labels.
+        classes), with no 1 for an unlabelled one. The seeds take turns: one has mixed
+        labels, and the next is unlike the other images under its label.
         """
         if len(rows) > MOST_COMPARED:  # the strangest, and some of all the rest
             rows, half = rows[np.argsort(known[rows])], MOST_COMPARED // 2
@@ -90,12 +91,20 @@ class View:
             return []
         known, labels = known[rows], labels[rows]
         alike, nearest = self._to_neighbourhoods(rows)
+        same = labels[:, labels[nearest].sum(axis=1).argmax(axis=1)].T
+        usual = (alike * same).sum(axis=1) / np.maximum(same.sum(axis=1), 1)
+        apart = (alike - usual[:, None]) * same
         seeds, free = [], np.ones(len(rows), bool)
         for number in range(count):
-            gains = np.maximum(alike - known, 0) ** 2 * free
-            worth = gains.sum(axis=1) - (number % 2 == 0) * (gains @ labels).max(axis=1)
+            leads = apart if number % 2 else alike - known
+            gains = np.maximum(leads, 0) ** 2 * free
+            worth = gains.sum(axis=1)
+            if number % 2:  # so that a large class does not get all seeds
+                worth /= np.sqrt(same.sum(axis=1) + 1)
+            else:
+                worth -= (gains @ labels).max(axis=1)
             best = (worth * free[nearest].all(axis=1)).argmax()
-            lead = np.where(free, alike[best] - known, -np.inf)
+            lead = np.where(free, leads[best], -np.inf)
             lead[nearest[best]] += 2
             members = np.argsort(-lead)[: min((lead > 0).sum(), LARGEST_SEED)]
             if len(members) < SEED:
