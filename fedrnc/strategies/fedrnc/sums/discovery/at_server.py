@@ -14,8 +14,8 @@ from fedrnc.strategies.interface.sums import Totals
 
 MOST_CLUSTERS = 64
 LEAST_CLUSTER, LEAST_CANDIDATE = 3, 8  # images
-LEAST_GAIN = 0.05  # by which a named cluster must beat all classes, to lend its name
-LIKELY, CLEAR = 0.07, 0.16  # scores of a scattered candidate
+LEAST_GAIN = 0.03  # by which a cluster must beat all classes, to be none of them
+LIKELY, CLEAR = 0.08, 0.2  # scores of a scattered candidate
 FEW, MOST_SCATTERED = 3, 10  # only clear ones make more than a few candidates
 
 
@@ -73,16 +73,15 @@ def conclude(records: Records, totals: Totals) -> Records:
     counts, usual = totals.sums["members"], records["usual"]
     centres = _centres(totals, records["centres"]["names"])
     sizes = np.maximum(centres.sizes, 1)
-    gains, leads = (np.maximum(counts[key], 0) / sizes for key in ("gains", "leads"))
-    mix, apartness = centres.mix(usual), gains**0.25 * leads**0.75
-    apart = ~centres.is_a_class(records["known"]["sizes"])
-    holds = apart & (gains > LEAST_GAIN) & (counts["named"] > 0)
+    gains, mix = counts["gains"] / sizes, centres.mix(usual)
+    apart = ~centres.is_a_class(records["known"]["sizes"]) & (gains > LEAST_GAIN)
+    holds = apart & (counts["named"] > 0)
     eligible = apart & ~centres.named & (sizes > LEAST_CANDIDATE - 0.5)
-    scores = eligible * (mix > MIXED) * mix * apartness * sizes / (sizes + LEAST_CANDIDATE)
+    leads = eligible * counts["leads"] / (sizes + LEAST_CANDIDATE)
+    scores = (mix > MIXED) * mix * leads
     scattered = _best(scores, CLEAR, MOST_SCATTERED)
     scattered = max(scattered, _best(scores, LIKELY, FEW), key=len)
-    scores = eligible * (mix <= MIXED) * apartness * sizes / (sizes + LEAST_CANDIDATE)
-    questions = _best(scores, 0, max(FEW - len(scattered), 0))
+    questions = _best((mix <= MIXED) * leads, 0, max(FEW - len(scattered), 0))
     ranks = np.full(len(sizes), -1)
     ranks[[*scattered, *questions]] = np.arange(len(scattered) + len(questions))
     found = {

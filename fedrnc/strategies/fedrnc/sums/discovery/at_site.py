@@ -26,6 +26,7 @@ from fedrnc.strategies.shared.class_means import least_samples
 
 SLOTS, SEEDS = 192, 48  # in all the federation, but each site has two seeds at least
 TEMPERATURE = 0.06  # the cosine that a factor of e in the odds is worth
+GROWTH = 20  # images that a cluster is counted to have yet to find
 RIGHT = 0.8  # the share of a known class's images that is taken to have its label
 
 
@@ -191,7 +192,7 @@ class _Search:
         ours = np.log(
             (alike.clip(min=0) + 0.6 / count) / (centres.filed.sum(axis=1) + 0.6)
         )
-        sizes = np.log(np.minimum(centres.sizes / usual["size"], 1))
+        sizes = np.log(np.minimum((centres.sizes + GROWTH) / usual["size"], 1))
         odds = clusters + TEMPERATURE * (given * ours + sizes)
         best = (classes + TEMPERATURE * given * theirs).max(axis=1)
         founding = self.founding(centres.names)
