@@ -67,13 +67,13 @@ def for_review(
     fitted = np.isin(rows, own["rows"])
     places = np.searchsorted(own["rows"], rows[fitted])
     verdict[fitted], score[fitted] = own["verdicts"][places], own["scores"][places]
-    if named := site.stored.get("named"):  # the fit has scored their cluster's name
-        _, ours, theirs = np.intersect1d(rows, named["rows"], return_indices=True)
-        names = np.searchsorted(own["classes"], named["names"][theirs])
-        verdict[ours] = np.where(fitted[ours], verdict[ours], names)
-        score[ours] = 1 - evidence[ours, given[ours]]
+    named = site.stored.get("named") or {"rows": rows[:0], "names": rows[:0]}
+    _, ours, theirs = np.intersect1d(rows, named["rows"], return_indices=True)
+    names = np.searchsorted(own["classes"], named["names"][theirs])
+    verdict[ours] = np.where(fitted[ours], verdict[ours], names)
+    score[ours] = 1 - evidence[ours, given[ours]]  # the fit scored their cluster's name
     if "usual" in own:  # a class that nobody has named passes for the nearest one
         far = learning.strangeness.distances(own["measures"][rows], own["usual"]) > FAR
         doubted = (score >= LOOK) | (evidence.argmax(axis=1) != given)
-        verdict[far & doubted] = NO_CLASS
+        verdict[far & doubted & ~np.isin(rows, named["rows"])] = NO_CLASS
     return verdict, score

@@ -199,7 +199,9 @@ class _Search:
         places = np.where(founding, np.inf, odds).argmax(axis=1)
         each = np.arange(len(places))
         gains = clusters[each, places] - classes.max(axis=1)
-        leads = np.where(given[:, 0], clusters[each, places] - classes[each, labels], gains)
+        leads = np.where(
+            given[:, 0], clusters[each, places] - classes[each, labels], gains
+        )
         members = founding.any(axis=1) | (odds.max(axis=1) > best) & ~self.decided
         return np.where(members, places, -1), gains, leads
 

@@ -95,8 +95,13 @@ class Centres(Means):
         roots = normalize(np.sqrt(np.column_stack([self.filed, bare])))
         mixed = self.named | (self.mix(usual) > MIXED)
         shared = roots @ roots.T
+        shared[:, self.named] = shared[:, self.named].clip(
+            min=SAME_LABELS
+        )  # any may be
         related = np.outer(mixed, mixed) & (shared > SAME_LABELS) & (cosines > KIN)
-        alike = np.where(related | (shared > SOME_LABELS) & (cosines > SAME), cosines, 0)
+        alike = np.where(
+            related | (shared > SOME_LABELS) & (cosines > SAME), cosines, 0
+        )
         places, firsts = np.zeros(len(lengths), int), list[int]()
         for one in np.lexsort((-self.sizes.round(), ~self.named)):
             if not self.named[one] and alike[one, firsts].any():
