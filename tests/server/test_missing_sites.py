@@ -112,14 +112,15 @@ def test_a_site_that_cannot_join_is_not_taken_for_one_without_changes(sites, sai
     assert "nothing has changed" not in said()
 
 
-def test_a_removed_site_is_left_out_until_it_is_back(sites, said):
+def test_a_removed_site_is_left_out_until_it_is_back(sites, said, caplog):
     sites.run()
     provision(sites.folder / "keys", [], [], removed=["west"])
     sites.start_server()
     farm.add(sites.folder / "sites/north/2/red", "red", 8, 50)
     result = sites.run({"federation.patience": 600}, away=["west"], resume=True)
     assert len(result["per_task"]) == 2
-    assert said().count("goes on without west, whose key was removed") == 1
+    assert "goes on without west, whose key was removed" in said()
+    assert sum("key was removed" in one.getMessage() for one in {*caplog.records}) == 1
     assert stored_values(sites.out)["federation.without"] == "west"
     provision(sites.folder / "keys", ["west"], [])
     sites.start_server()
