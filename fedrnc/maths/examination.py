@@ -173,9 +173,7 @@ class Examination:
     def _sampling(self, stakes: Array) -> float:
         mean, spread = self._moments(stakes, self._believed)
         sums = np.bincount(np.unique(self.groups, return_inverse=True)[1], mean)
-        return float(
-            sums @ sums + spread.sum() + np.mean(self._weights[self.classes] ** 2)
-        )
+        return float(sums @ sums + spread.sum() + np.mean(self._weights**2))
 
     def _shifts(self, stakes: Array, rate: float) -> Array:
         """(classes,): how the figure would move if this share of labels were wrong."""

@@ -147,3 +147,25 @@ def test_the_start_of_the_queue_gives_an_unbiased_total():
 def test_a_check_counts_as_far_as_it_is_nearly_whole(decisions, done):
     check = SpotCheck(np.arange(100.0), np.ones(100))
     assert check.done(np.isin(np.arange(100), decisions)) == done
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [1, 2, 12])
+@pytest.mark.parametrize("classes", [1, 2, 30])
+@pytest.mark.parametrize("sharpness", [0, 1, 1000])
+def test_the_smallest_and_surest_tests_give_finite_counts(count, classes, sharpness):
+    rng, none = np.random.default_rng(0), np.zeros(count, bool)
+    probabilities = softmax(sharpness * rng.normal(size=(count, classes)), axis=1)
+    for given in (probabilities.argmax(axis=1), rng.integers(classes, size=count)):
+        for done in (none, ~none):
+            rest = (
+                np.zeros(count, int),
+                ~none,
+                rng.random(count),
+                np.full(count, np.nan),
+            )
+            exam = Examination(probabilities, given, done, given, *rest)
+            tallies = exam.tally(exam.predicted), exam.tally(np.full(count, -1))
+            assert np.isfinite([*tallies, exam.lead(exam.predicted, given)]).all()
+            assert tallies[0][:, intervals.IMAGES].sum() == pytest.approx(count)
+            assert (exam.check.appeal > 0).all() and len(exam.wanted(50)) <= count
