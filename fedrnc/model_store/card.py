@@ -94,7 +94,7 @@ def _data(info: ModelInfo) -> Iterator[str]:
     if not info.sites:
         yield "Its sites were not recorded."
         return
-    yield "No image left its site. This is what each site told the server."
+    yield "This is what each site told the server of its data."
     if info.rounded:
         yield "A site raises each task's number of images to a power of two."
     yield ""
@@ -112,6 +112,15 @@ def _figures(info: ModelInfo) -> Iterator[str]:
     yield f"Its mean accuracy over classes is {_percent(figure)}{interval}."
     if info.tested_on:
         yield f"It was scored on {_text(info.tested_on)}."
+    if (basis := info.basis) and basis.agreement is not None:
+        yield (
+            f"Against the labels of those {basis.images:,} images as they stand, it is "
+            f"{basis.agreement:.1f}%."
+        )
+        sample = f"a random sample of {basis.checked:,}"
+        yield f"People have checked {sample if basis.checked else 'no random sample'}."
+    if basis and basis.untold:
+        yield f"It leaves out {basis.untold:,} site(s), whose labels can tell nothing."
 
 
 def _protection(info: ModelInfo) -> Iterator[str]:

@@ -31,6 +31,15 @@ class Figure(Strict):
     images: Count | None = None
 
 
+class Basis(Strict):
+    """What an estimate that allows for wrong labels rests on."""
+
+    images: Count
+    agreement: Percent | None  # the balanced accuracy against the labels as they stand
+    checked: Count  # labels of a random sample, by people
+    untold: Count  # sites that it leaves out
+
+
 class Contribution(Strict):
     """What the server was told of a site's data."""
 
@@ -64,6 +73,7 @@ class ModelInfo(Strict):
     figure: Figure | None = None  # the mean over classes
     class_figures: dict[Name, Figure] = Field(default={}, max_length=MAX_CLASSES)
     tested_on: Sentence = ""
+    basis: Basis | None = None  # if the sites estimated the figures
     protection: Sentence = ""
     kept_aside: bool = False  # when it was made
     reason: Sentence = ""  # for that or against it, if a comparison was asked for

@@ -6,7 +6,7 @@ from pathlib import Path
 from fedrnc.base.names import MAX_NAME
 from fedrnc.learning.backbones import hub
 from fedrnc.model_store.network import ModelHeader
-from fedrnc.protocol.models import Backbone, Contribution, Figure, ModelInfo
+from fedrnc.protocol.models import Backbone, Basis, Contribution, Figure, ModelInfo
 from fedrnc.results.result import Result
 from fedrnc.runs.state import RunState
 from fedrnc.settings.architecture import Architecture
@@ -34,6 +34,7 @@ def info_of(state: RunState, result: Result, number: int) -> ModelInfo:
         figure=_figure(result),
         class_figures={n: f for n, one in by_class.items() if (f := _figure(one))},
         tested_on=result["test_split"],
+        basis=result["basis"] and Basis.model_validate(result["basis"], extra="ignore"),
         protection=protection,
     )
 
@@ -61,7 +62,7 @@ def contributions(state: RunState) -> dict[str, Contribution]:
 def _figure(scored: Result) -> Figure | None:
     if scored["accuracy"] is None:
         return None
-    return Figure(**{key: scored.get(key) for key in Figure.model_fields})  # type: ignore[arg-type]
+    return Figure.model_validate(scored, extra="ignore")
 
 
 def backbone_of(architecture: Architecture) -> Backbone:

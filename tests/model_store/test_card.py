@@ -68,6 +68,7 @@ def test_a_run_has_its_card_with_its_figures(trained_farm):
     [found] = card.data.eval_results
     assert found.metric_value == pytest.approx(result["accuracy"] / 100, abs=1e-4)
     assert "| north | 52 | 2 |" in card.text and result["protection"] in card.text
+    assert f"as they stand, it is {result['basis']['agreement']:.1f}%" in card.text
     assert str(folder) not in card.content
 
 

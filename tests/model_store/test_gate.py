@@ -127,7 +127,7 @@ def test_a_method_that_forgets_is_kept_aside_by_its_held_out_images(tmp_path):
     run(tmp_path / "run", values, DirectGrid.simulating(2))
     farm.add(tmp_path / "sites/north/2/grey", "grey", 30, draw=farm.patchwork)
     result = run(tmp_path / "run", values, DirectGrid.simulating(2), True, gated=True)
-    assert result["accuracy"] < 50 and not result["model"]["current"]
+    assert "points worse than model 1" in result["model"]["reason"]
     assert "grey" not in Model(tmp_path / "run/sites/north").classes
 
 

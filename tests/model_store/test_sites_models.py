@@ -59,7 +59,7 @@ def losing_models(node):
 def test_a_site_predicts_as_the_server_does_and_is_sent_no_backbone(
     sites, command, capsys
 ):
-    result = sites.fit()
+    result = sites.fit({"fedrnc-sums.exchanges": 6})  # enough for a figure
     assert sites.everywhere() == ([1], 1)
     assert np.allclose(says(sites.state("west")), says(sites.out), atol=1e-6)
     sent = [wire.read_records(m.content) for m in deliveries(sites.grid)]

@@ -24,7 +24,7 @@ from tests.sweeps import sweep_file
 
 HELLO = {"hardware", "name", "tasks", "recipe", "problem", "revision", "card"}
 SUMMARY = {"samples", "loss", "work", "labels", "held_out", "tally", "checks", "lost"}
-SUMMARY |= {"confusions", "doubts", "habits", "amiss"}
+SUMMARY |= {"confusions", "doubts", "habits", "amiss", "comparisons", "erased"}
 NETWORKS = {"weights", "classifier", "flow", "peer", "transitions"}
 ADDRESSED = {
     "fednoro": ["verdict"],
