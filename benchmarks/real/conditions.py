@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from fedrnc.maths import Array, Rng
+from fedrnc.maths.verdicts import NO_CLASS
 
 SITES = 3
 BURSTS, SHOTS = 12, 8
@@ -39,19 +40,20 @@ class Case:
 
     inputs: Array
     truth: Array
-    given: Array
+    given: Array  # NO_CLASS where an image is unlabelled
     site: Array
     test_inputs: Array
     test_truth: Array
     sketches: Array | None = None
     owners: Array | None = None  # the groups that the sites declare, from 1
+    decided: Array | None = None  # a mask of those that a person gave their true label
 
     @property
     def wrong(self) -> Array:
-        return self.given != self.truth
+        return (self.given != self.truth) & (self.given != NO_CLASS)
 
     def only(self, rows: Array) -> "Case":
-        names = "inputs", "truth", "given", "site", "sketches", "owners"
+        names = "inputs", "truth", "given", "site", "sketches", "owners", "decided"
         columns = {name: getattr(self, name) for name in names}
         return replace(
             self, **{n: c[rows] for n, c in columns.items() if c is not None}

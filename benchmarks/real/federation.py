@@ -16,6 +16,7 @@ from fedrnc.learning import training
 from fedrnc.maths import Array, Records
 from fedrnc.maths.head import grow_head
 from fedrnc.maths.likeness import near_groups, with_scenes
+from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, TrainRequest
 from fedrnc.settings.architecture import Pretrained
 from fedrnc.settings.values import Values
@@ -54,7 +55,10 @@ def balanced_accuracy(truth: Array, predicted: Array) -> float:
 class _Site(Site):
     def __init__(self, name: str, order: TrainRequest, case: Case) -> None:
         state = SiteState.new(name, order.run, order.settings.data.size)
-        state.ledger.append(0, case.given)
+        rows = state.ledger.append(0, case.given)
+        if case.decided is not None:
+            state.ledger.decide(rows[case.decided], case.truth[case.decided])
+            state.ledger.adopt(rows[case.decided & (case.given == NO_CLASS)])
         secret = f"{order.settings.seed} {name}".encode()
         super().__init__(state, order, {}, "cpu", own_data=True, secret=secret)
         self._case, self.state, self.heard = case, state, True

@@ -4,6 +4,7 @@ Each figure is the best of several tries, chosen with the answers, which favours
 """
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from cleanlab.rank import get_label_quality_scores
@@ -80,12 +81,14 @@ def logistics() -> list[LogisticRegression]:
     return [LogisticRegression(C=strength, tol=1e-3) for strength in (0.001, 0.01)]
 
 
-def out_of_fold(inputs: Array, labels: Array) -> list[Array]:
-    """Five-fold probabilities, (samples, classes), from each of those models."""
+def out_of_fold(
+    inputs: Array, labels: Array, models: Sequence[LogisticRegression] = ()
+) -> list[Array]:
+    """Five-fold probabilities, (samples, classes), from these models or those."""
     with warnings.catch_warnings(action="ignore"):  # a class may miss a fold
         return [
             cross_val_predict(model, inputs, labels, method="predict_proba")
-            for model in logistics()
+            for model in models or logistics()
         ]
 
 

@@ -50,6 +50,7 @@ class Verdict:
     status: Status
     cluster: int | None = None  # the number of the candidate that it belongs to
     asked: bool = False  # whether it is in the random sample that waits for a check
+    worth: float = 0  # what a decision would gain, if the method can tell
 
     @property
     def doubted(self) -> bool:
@@ -72,10 +73,11 @@ class Verdict:
             return replace(member, suggested="", status=Status.UNKNOWN)
         return member
 
-    def urgency(self) -> tuple[bool, bool, float]:
-        """A sort key that puts the most suspect first."""
+    def urgency(self) -> tuple[bool, float, bool, float]:
+        """A sort key: the doubted first, by their worth and then by their score."""
         score = 0 if math.isnan(self.score) else self.score
-        return not self.doubted, self.status in (Status.LOOK, Status.CHECK), -score
+        mild = self.status in (Status.LOOK, Status.CHECK)
+        return not self.doubted, -self.worth, mild, -score
 
 
 class StoredSite:
@@ -149,6 +151,7 @@ class StoredSite:
         """
         ledger, classes, key = self.state.ledger, self.classes, cache(self.naming.key)
         columns = (ledger.given, ledger.suggested, ledger.rival, ledger.score)
+        worths = ledger.worth.tolist()
         verdicts, renamed = [], cache(self.naming)
         for row, (sample, given, index, rival, score) in enumerate(
             zip(self.samples, *map(np.ndarray.tolist, columns), strict=True)
@@ -173,19 +176,28 @@ class StoredSite:
                 name, suggested = classes[given], classes[index]
                 status = Status.OK if index == given else Status.SUSPECT
             verdicts.append(
-                Verdict(row, sample.file, sample.task, name, suggested, score, status)
+                Verdict(
+                    row,
+                    sample.file,
+                    sample.task,
+                    name,
+                    suggested,
+                    score,
+                    status,
+                    worth=worths[row],
+                )
             )
         return [v.drawn() if ledger.asked[v.row] else v for v in verdicts]
 
     def verdicts(self) -> list[Verdict]:
-        """List every sample's verdict, with people's decisions, most suspect first."""
+        """List every sample's verdict, with people's decisions, by their urgency."""
         verdicts, decisions = self.judged(), self.files.in_force(self.log.read())
         for place, verdict in enumerate(verdicts):
             if verdict.row in decisions:
                 label = self.naming(decisions[verdict.row].label or "")
                 status = Status.DECIDED if label else Status.EXCLUDED
                 verdicts[place] = replace(
-                    verdict, suggested=label, status=status, asked=False
+                    verdict, suggested=label, status=status, asked=False, worth=0
                 )
         return sorted(verdicts, key=Verdict.urgency)
 

@@ -228,6 +228,11 @@ def _lines(
 
 def _left_out(table: LabelTable, columns: Columns) -> dict[int, str]:
     reasons: dict[int, str] = {}
+    if table.is_exported:  # a line without a label is unlabelled only if it came so
+        lines = zip(table.cells("label"), table.cells("source"), strict=True)
+        for row, (label, source) in enumerate(lines):
+            if not label and source in ("person", "dropped"):
+                reasons[row] = "it was excluded when the table was written"
     for column in columns.split or ():
         cells = table.cells(column)
         heading = table.columns[table.places(column)[0]]

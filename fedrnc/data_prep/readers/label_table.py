@@ -57,6 +57,11 @@ class LabelTable:
         """The header's cells, reduced to letters and digits."""
         return [*map(heading_of, self.header)]
 
+    @property
+    def is_exported(self) -> bool:
+        """Whether `fedrnc labels` wrote it. Its excluded lines have no label."""
+        return {"given", "label", "source"} <= {*self.headings}
+
     @cached_property
     def columns(self) -> list[Column]:
         """Each column, by its heading if it has one."""

@@ -57,13 +57,13 @@ def enter_verdicts(
 ) -> None:
     """Judge these rows, given the final model's probabilities, (rows, classes)."""
     ledger = site.ledger
-    if (bare := ledger.unlabelled[rows]).any():
-        proposals = method.propose(site, rows[bare], probabilities[bare])
-        ledger.suggested[rows[bare]], ledger.score[rows[bare]] = proposals
-        rows, probabilities = rows[~bare], probabilities[~bare]
-        if not len(rows):
-            return
-    ledger.suggested[rows], ledger.score[rows] = method.judge(site, rows, probabilities)
+    bare = ledger.unlabelled[rows]
+    for part, call in ((bare, method.propose), (~bare, method.judge)):
+        if len(some := rows[part]):
+            found = call(site, some, probabilities[part])
+            ledger.suggested[some], ledger.score[some] = found
+    ledger.worth[rows] = method.worth(site, rows, probabilities)
+    rows, probabilities = rows[~bare], probabilities[~bare]
     unsure = ledger.score[rows] >= (method.worth_a_look or np.inf)
     ledger.rival[rows] = rivals(probabilities, ledger.given[rows], unsure)
 
@@ -71,7 +71,8 @@ def enter_verdicts(
 def habits_of(site: Site, method: Method, rows: Array) -> Habits | None:
     """Find the site's labelling habits, from the verdicts on its undecided samples."""
     ledger = site.ledger
-    rows = rows[~ledger.decided[rows] & np.isfinite(ledger.score[rows])]
+    judged = ~ledger.decided & ~ledger.unlabelled & np.isfinite(ledger.score)
+    rows = rows[judged[rows]]
     given, believed = ledger.given[rows], ledger.suggested[rows]
     doubt = believed != given
     if method.worth_a_look:  # its scores are probabilities, and say more

@@ -70,10 +70,8 @@ class Lifecycle(ABC):
         self._apply_decisions()
         if (ledger.unlabelled[rows] & np.array([*map(bool, names)], bool)).any():
             raise SiteError(Problem.DATA)  # it changed after the server was told
-        # A decision stands in for a label that is missing, dropped or decided away.
-        others = rows[(given < 0) & ledger.decided[rows]]
-        ledger.given[others] = ledger.label[others] = ledger.label[others].clip(min=0)
-        ledger.held[others] = ~ledger.held_out[others]
+        # A class is not in the table if it is dropped, or decided away on every file.
+        ledger.adopt(rows[(given < 0) & ledger.decided[rows]])
         self._take_up(rows)
         self.site.seed("begin", task)
         self.method.begin_task(self.site, rows[ledger.held[rows]])

@@ -36,6 +36,7 @@ class Ledger:
     rival: Array = field(default_factory=_integers)  # a class worth a look, or NO_CLASS
     appeal: Array = field(default_factory=partial(np.zeros, 0))  # for the spot check
     asked: Array = field(default_factory=_flags)  # drawn for it, and yet to be checked
+    worth: Array = field(default_factory=partial(np.zeros, 0))  # of a decision, or 0
 
     def append(self, task: int, given: Array, held_out: Array | bool = False) -> Array:
         """Add a task's samples, trusted if they have a label, and return their rows.
@@ -58,6 +59,7 @@ class Ledger:
             "rival": NO_CLASS,
             "appeal": np.nan,
             "asked": False,
+            "worth": 0,
         }
         for name, value in columns.items():
             old = getattr(self, name)
@@ -98,6 +100,11 @@ class Ledger:
         """
         self.decided[rows], self.trusted[rows] = True, labels >= 0
         self.label[rows] = np.where(labels >= 0, labels, self.given[rows])
+
+    def adopt(self, rows: Array) -> None:
+        """Take a person's labels as the given ones of new `rows`, (rows,)."""
+        self.given[rows] = self.label[rows] = self.label[rows].clip(min=0)
+        self.held[rows] = ~self.held_out[rows]
 
     def undecide(self, rows: Array) -> None:
         """Take back a person's labels of the samples at `rows`, (rows,)."""

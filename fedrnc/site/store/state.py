@@ -142,6 +142,7 @@ class SiteState:
         rows, places = rows[whole], places[whole]
         new.suggested[places] = table[old.suggested[rows]]
         new.rival[places], new.score[places] = table[old.rival[rows]], old.score[rows]
+        new.worth[places] = old.worth[rows]
         self.header.gain = last.header.gain
 
     def withdraw(self, rows: Array) -> None:

@@ -28,6 +28,7 @@ def upgrade_state(version: int, header: dict[str, Any], arrays: Arrays) -> None:
             arrays["ledger/rival"] = np.full(arrays["ledger/task"].shape, NO_CLASS)
         arrays["ledger/appeal"] = np.full(arrays["ledger/task"].shape, np.nan)
         arrays["ledger/asked"] = np.zeros(arrays["ledger/task"].shape, bool)
+        arrays["ledger/worth"] = np.zeros(arrays["ledger/task"].shape)
 
 
 def upgrade_tally(counts: dict[str, Any]) -> None:

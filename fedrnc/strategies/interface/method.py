@@ -84,6 +84,14 @@ class Method(ABC):
         """
         return probabilities.argmax(axis=1), 1 - probabilities.max(axis=1)
 
+    def worth(self, site: Site, rows: Array, probabilities: Array) -> Array:
+        """Return what a person's decision on each sample would gain, (rows,).
+
+        The arguments are those of `judge`, whose verdicts are in the ledger by now. The
+        review begins with the highest, and among equals with the most suspect.
+        """
+        return np.zeros(len(rows))
+
     def out_of_sample(self, site: Site, rows: Array, probabilities: Array) -> Array:
         """Return probabilities for each row, from a model that never saw its group.
 

@@ -136,7 +136,7 @@ class Guess:
         known = [c for c in known if c in self.others] or known[:1]
         if not known:
             return self._one_hot
-        if self._is_exported:
+        if table.is_exported:
             return [{"label": _headed(table, ("label",))}]
         # Beside a genus, `class` is a rank, and `species` is half a name.
         if "genus" in table.headings:
@@ -287,15 +287,10 @@ class Guess:
             self.files,
         )
 
-    @property
-    def _is_exported(self) -> bool:
-        """Whether `fedrnc labels` wrote it. Its excluded lines have no label."""
-        return {"given", "label", "source"} <= {*self.table.headings}
-
     def _unwanted(self, column: Column) -> list[list[str]]:
         """The values of a column that may mark lines as not for training."""
         heading, values = heading_of(str(column)), sorted(self.others[column])
-        if len(values) > 5 or column in self.splits or self._is_exported:
+        if len(values) > 5 or column in self.splits or self.table.is_exported:
             return []
         yes, no = ([v for v in values if v.lower() in some] for some in (YES, NO))
         if UNWANTED.fullmatch(heading):

@@ -22,6 +22,7 @@ from fedrnc.strategies.fedrnc.sums.calibration import (
 )
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS, SINGLES
 from fedrnc.strategies.fedrnc.sums.noise import FIRST_BELIEF, RATES
+from fedrnc.strategies.fedrnc.sums.proposals import nudged
 from fedrnc.strategies.fedrnc.sums.regression import Problem, Search
 from fedrnc.strategies.fedrnc.sums.ridge import Grams, Scaling
 from fedrnc.strategies.interface.records import like_head
@@ -197,7 +198,9 @@ def begin_final(records: Records, totals: Totals) -> Records:
     """Start the head of all folds from the mean of theirs."""
     folds, scaling = Problem(**records["problem"]), Scaling(**records["scaling"])
     head = folds.unwhitened(records["search"]["head"]).mean(axis=0, keepdims=True)
-    sums = scaling.of_sums(totals.sums["labelled"]["sums"])
+    sums = scaling.of_sums(
+        nudged(totals.sums["labelled"]["sums"], totals.sums["proposed"])
+    )
     problem = Problem(records["last"]["lowers"], sums, folds.stiffness)
     return _posed(records, problem, head) | {"last": {}}
 

@@ -10,7 +10,7 @@ from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.groups import with_owners
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
-from fedrnc.strategies.fedrnc.sums import calibration, folds, ridge, samples
+from fedrnc.strategies.fedrnc.sums import calibration, folds, proposals, ridge, samples
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES, Calibration
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS
@@ -152,21 +152,22 @@ def _judged(site: Site, options: SumsOptions) -> tuple[Records, Records]:
     labels, scale = _labels(own), _calibration(site)
     logits, testable, votes = own["logits"], own["testable"], labels.votes
     evidence = scale.evidence(logits, fit["known"][own["folds"]], own["given"])
-    prior = labels.own
+    filed, decided = _as_filed(site), site.ledger.decided[own["rows"], None]
+    seen, prior = np.where(decided, labels.own + 1e-12, evidence), labels.own
     belief = {key: np.zeros_like(value) for key, value in FIRST_BELIEF.items()}
     if options.mend and len(votes):
         if "soft" not in own:
             rate = max(1 - float(reliability), 0.1)
             own["soft"] = labels.first_guess(scale.probabilities(logits) + 1e-12, rate)
-        prior, belief = labels.priors(own["soft"], evidence, fit)
-        sure = ~testable | site.ledger.decided[own["rows"]]
-        prior = np.where(sure[:, None], labels.own, prior)
+        prior, belief = filed.priors(own["soft"], seen, fit)
+        prior = np.where(decided | ~testable[:, None], labels.own, prior)
     soft = normalized(prior * evidence)
     found, own["scores"] = cautious_verdicts(
         prior, evidence, own["given"], options.confidence
     )
     own |= {"prior": prior, "soft": soft, "verdicts": found, "usual": fit["usual"]}
     own["evidence"] = evidence
+    own["counts"] = scale.counts
     site.ledger.enter(
         own["rows"], np.where(found == NO_CLASS, NO_CLASS, own["classes"][found])
     )
@@ -175,7 +176,7 @@ def _judged(site: Site, options: SumsOptions) -> tuple[Records, Records]:
     for key in ("counts", "predicted"):
         derivatives[key] += votes[~testable] @ soft[~testable]
     sums = {
-        "confusions": {"counts": labels.table(evidence * (1 - labels.own))},
+        "confusions": {"counts": filed.table(seen * (1 - filed.own))},
         "calibration": {key: a.astype("f8") for key, a in derivatives.items()},
     }
     return sums, {"belief": belief}
@@ -210,14 +211,19 @@ def send_fold_gradients(site: Site, options: SumsOptions) -> Reply:
     parts = [own["folds"] != fold for fold in range(FOLDS)]
     noise = [*map(_of_other_folds, _noise(site, "predicted"))]
     sums, belief = _judged(site, options)
+    heads = site.received["trial"]["heads"]
+    proposals.propose(site, heads.mean(axis=0), _calibration(site))
     return _reply(site, sums | _gradients(site, inputs, parts, *noise), belief)
 
 
 def send_targets(site: Site) -> Reply:
-    """The class sums for the final head, under the last soft labels."""
+    """The class sums for the final head, under the last soft labels, and its nudge."""
     sums = site.stored["fit"]["soft"].T @ _inputs(site)
     sums += np.sum(_noise(site, "soft"), axis=(0, 1))
-    return _reply(site, {"labelled": {"sums": sums[None]}})
+    wanted = site.settings.section("fedrnc-sums")["proposals"]
+    nudge, images = proposals.nudge(site, wanted=wanted)
+    reply = _reply(site, {"labelled": {"sums": sums[None]}, "proposed": nudge})
+    return Reply(reply.records, Summary(samples=reply.summary.samples + images))
 
 
 def send_gradient(site: Site) -> Reply:
@@ -276,6 +282,20 @@ def _of_other_folds(noise: Array) -> Array:
 
 def _labels(own: Arrays) -> Labels:
     return Labels(own["given"], own["copies"], own["kin"], len(own["classes"]))
+
+
+def _as_filed(site: Site) -> Labels:
+    """The labels as they were before people's decisions, if the fit has their class.
+
+    People see the doubtful ones first. Taken as corrected, those would make the site
+    look cleaner than the rest of its labels is.
+    """
+    own = site.stored["fit"]
+    ledger, rows = site.ledger, own["rows"]
+    filed = np.where(ledger.decided[rows], ledger.given[rows], own["labels"])
+    places = np.searchsorted(own["classes"], filed)
+    given = np.where(np.isin(filed, own["classes"]), places, own["given"])
+    return replace(_labels(own), given=given)
 
 
 def _inputs(site: Site) -> Array:

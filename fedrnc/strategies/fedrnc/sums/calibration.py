@@ -118,6 +118,10 @@ class Calibration:
         """Each class's probability, for an image drawn from the whole federation."""
         return softmax(self._balanced(logits) + np.log(self.counts, dtype="f4"))
 
+    def balanced(self, logits: Array) -> Array:
+        """Each class's probability, if all were equally common."""
+        return softmax(self._balanced(logits))
+
     def _balanced(self, logits: Array) -> Array:
         balanced: Array = float(self.sharpness) * logits + self.bias.astype("f4")
         return balanced

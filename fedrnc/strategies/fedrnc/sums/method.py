@@ -12,7 +12,14 @@ import numpy as np
 from fedrnc.maths import Array
 from fedrnc.maths.head import NEVER
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.strategies.fedrnc.sums import at_server, at_site, sums, testing, verdicts
+from fedrnc.strategies.fedrnc.sums import (
+    at_server,
+    at_site,
+    proposals,
+    sums,
+    testing,
+    verdicts,
+)
 from fedrnc.strategies.fedrnc.sums.at_server import Stage
 from fedrnc.strategies.fedrnc.sums.discovery import phases as search
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
@@ -39,6 +46,8 @@ class FedRNCSums(Learner):
             "the images (the Gram matrix)",
             "labelled": "the sum of its images' features and their number, for each "
             "class (and fold)",
+            "proposed": "sums of its unlabelled images' features, by the classes that "
+            "the model leans to, and the number of those images",
             "predicted": "sums of its images' features, by the classes that the model"
             " sees in them",
             "reliability": "sums that say how well its labels agree with the model",
@@ -182,6 +191,16 @@ class FedRNCSums(Learner):
         if self.private:
             return super().out_of_sample(site, rows, probabilities)
         return testing.out_of_sample(site, rows, probabilities)
+
+    def propose(
+        self, site: Site, rows: Array, probabilities: Array
+    ) -> tuple[Array, Array]:
+        return proposals.for_review(site, rows, probabilities)
+
+    def worth(self, site: Site, rows: Array, probabilities: Array) -> Array:
+        if not self.options.mend:  # every wrong label is learned, and worth mending
+            return super().worth(site, rows, probabilities)
+        return verdicts.worth(site, rows, probabilities)
 
     def judge(
         self, site: Site, rows: Array, probabilities: Array

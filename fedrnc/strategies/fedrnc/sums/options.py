@@ -29,6 +29,8 @@ MOST_EXCHANGES = len(WISHES) + SEARCH + 1
 class SumsOptions(Options):
     mend: bool = True
     """`false` takes all labels as given, which is plain logistic regression."""
+    proposals: bool = True
+    """`false` learns nothing from unlabelled images. They still get proposed labels."""
     confidence: float = Field(default=0.9, gt=0.5, le=1)
     """How sure it must be to call a label wrong. It changes verdicts, not the model."""
     discover: bool = True

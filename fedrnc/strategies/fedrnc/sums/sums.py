@@ -88,7 +88,7 @@ def blurred(sends: dict[str, Sum], width: int) -> dict[str, Sum]:
     """Declare the same records with room for their noise, and with one Gram matrix."""
     if "gram" in sends:
         sends = sends | {"gram": bounded(INPUT**2, triangles="1 triangle")}
-    noisy = {*sends} & {"gram", "labelled", "predicted", "clusters"}
+    noisy = {*sends} & {"gram", "labelled", "proposed", "predicted", "clusters"}
     return sends | {name: replace(sends[name], blur=slack(width)) for name in noisy}
 
 
@@ -119,7 +119,10 @@ FOLD_TARGETS = {
         tested="folds classes inputs",
     )
 }
-TARGETS = {"labelled": bounded(INPUT, sums="1 classes inputs")}
+TARGETS = {
+    "labelled": bounded(INPUT, sums="1 classes inputs"),
+    "proposed": bounded(2 * INPUT, sums="classes inputs", images=""),
+}
 GRADIENT = {
     "predicted": bounded(INPUT * EVERY_HEAD, sums="heads classes inputs"),
     "curvature": small(sums="heads classes", partition="heads"),

@@ -77,3 +77,27 @@ def for_review(
         doubted = (score >= LOOK) | (evidence.argmax(axis=1) != given)
         verdict[far & doubted & ~np.isin(rows, named["rows"])] = NO_CLASS
     return verdict, score
+
+
+def worth(site: Site, rows: Array, probabilities: Array) -> Array:
+    """What a decision on each of `rows` would teach the model, by the ledger's scores.
+
+    That is most where two classes are equally likely, and more for rare ones. The fit
+    has already mended a label that is surely wrong, so that one is worth as little as
+    one that is surely right. `probabilities` is the final model's, (rows, classes).
+    """
+    ledger, own = site.ledger, site.stored.get("fit", {})
+    scored = np.where(ledger.unlabelled, ledger.suggested, ledger.given)[rows]
+    doubt = np.nan_to_num(ledger.score[rows])[:, None]
+    label = one_hot(scored.clip(min=0), probabilities.shape[1])
+    soft = (1 - doubt) * label + doubt * normalized(
+        (probabilities + 1e-12) * (1 - label)
+    )
+    first = soft.max(axis=1)
+    second = np.sort(soft, axis=1)[:, :-1].max(axis=1, initial=0)
+    rarity = np.ones(soft.shape[1])
+    if "counts" in own:
+        rarity[own["classes"]] = (own["counts"].mean() + 1) / (own["counts"] + 1)
+    learned = (scored != NO_CLASS) & ~ledger.held_out[rows] & ~ledger.decided[rows]
+    found: Array = learned * (1 - first + second) * np.sqrt(soft @ rarity)
+    return found
