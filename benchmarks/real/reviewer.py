@@ -19,7 +19,6 @@ from sklearn.preprocessing import StandardScaler
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.review.verdicts import Status, Verdict
-from fedrnc.settings.values import read_values
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from real import pooled, studies, unlabelled
 from real.conditions import CONDITIONS, Case
@@ -76,7 +75,7 @@ def _one_draw(secret: bytes, features: Array, labels: Array, classes: int) -> Bl
 
 @patch.object(Blur, "of", staticmethod(_one_draw))
 def figures(case: Case, seed: int) -> dict[str, float]:
-    values = read_values("photos") | {"seed": seed}
+    values = studies.settings(seed)
     first = federate(case, values)
     drawn = np.random.default_rng([seed, 1]).permutation(len(case.given))
     orders = {

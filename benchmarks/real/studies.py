@@ -12,12 +12,20 @@ import numpy as np
 from filelock import FileLock
 
 from fedrnc.maths import Rng
+from fedrnc.settings.values import Values, read_values
+from fedrnc.strategies.fedrnc.sums.options import WISHES
 from real.conditions import Case, Images
 from real.features import images_of
 from real.sets import REPORTED, SETS
 
 Deal = Callable[[Images, Rng], Case | None]
 Measure = Callable[[Case, int], dict[str, float]]  # of a case and its seed, by heading
+
+
+def settings(seed: int) -> Values:
+    """Those of `photos`, with a whole fit but no search for unnamed classes."""
+    exchanges = len(WISHES) + 1
+    return read_values("photos") | {"seed": seed, "fedrnc-sums.exchanges": exchanges}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import numpy as np
 
 from fedrnc.maths import Array, Rng
 from fedrnc.maths.verdicts import NO_CLASS
-from fedrnc.settings.values import read_values
 from fedrnc.strategies.fedrnc.sums.proposals import nudge
 from real import conditions, studies
 from real.conditions import SITES, Case, Images
@@ -99,7 +98,7 @@ def strangers(other: Callable[[], Images], images: Images, rng: Rng) -> Case:
 
 
 def figures(case: Case, seed: int) -> dict[str, float]:
-    values = read_values("photos") | {"seed": seed}
+    values = studies.settings(seed)
     ours, rows = federate(case, values), case.given == NO_CLASS
     learned = sum(nudge(site, wanted=True)[1] for site in ours.sites)
     without = (

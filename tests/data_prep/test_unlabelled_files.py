@@ -1,4 +1,4 @@
-"""Unlabelled images as their owners keep them: what is read at once, and what is asked."""
+"""Unlabelled images as their owners keep them: what is read, and what is asked."""
 
 import pytest
 
@@ -71,7 +71,8 @@ def test_clear_ones_are_kept_without_a_question(tmp_path, case):
 @pytest.mark.parametrize("case", ASKED)
 def test_unclear_ones_are_kept_after_an_answer(tmp_path, case):
     forms, value, labelled = ASKED[case]
-    assert (line := f"unlabelled = {value}") in read(tmp_path, forms).findings.errors[0]
+    line = f"unlabelled = {value}"
+    assert line in read(tmp_path, forms).findings.errors[0]
     put(tmp_path / "fedrnc.toml", line.encode())
     found = read(tmp_path)
     assert (found.findings.errors, len(found.labels)) == ([], labelled)
@@ -85,7 +86,7 @@ def test_a_class_of_that_name_stays_one_if_it_is_meant(tmp_path):
 
 
 def test_what_a_person_excluded_does_not_return_as_unlabelled(tmp_path):
-    lines = ["file,given,label,source", "u0.png,fox,,person", "u1.png,,,given"]
+    lines = ["file,given,label,source", "u0.png,fox,,person", "u1.png,,,none"]
     lines += [f"{line},{line[-3:]},given" for line in LINES]
     put(tmp_path / "images/u0.png", PHOTO)
     put(tmp_path / "images/u1.png", PHOTO)

@@ -10,7 +10,7 @@ from real.federation import federate
 from fedrnc.maths.verdicts import NO_CLASS
 from tests.clouds import clouds
 
-SUMS = {"method": "fedrnc-sums", "fedrnc.min-samples": 3}
+SUMS = {"method": "fedrnc-sums", "fedrnc.min-samples": 3, "fedrnc-sums.discover": False}
 WITHOUT = SUMS | {"fedrnc-sums.proposals": False}
 CLASSES = 4
 

@@ -84,8 +84,9 @@ def _noise(site: Site, features: Array, labels: Array) -> Array:
     blur = Blur.of(secret, features, classes[labels], site.classes)
     blur = replace(blur, spread=np.maximum(blur.spread, labelled.spread))
     options = site.settings.section("fedrnc-sums")
-    noise: Array = blur.fresh("soft", f"{options['mend']} {options['exchanges']}")
-    return noise.sum(axis=0)[classes]
+    noise = blur.fresh("soft", f"{options['mend']} {options['exchanges']}")
+    total: Array = noise.sum(axis=0)[classes]
+    return total
 
 
 def nudged(sums: Array, total: Arrays) -> Array:
