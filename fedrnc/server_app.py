@@ -12,6 +12,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrnc.base.errors import UserError, WorkerLostError, describe
+from fedrnc.deploy import activity
 from fedrnc.flower.patches import retry_parts_soon, skip_idle_nodes
 from fedrnc.flower.steady_grid import steady
 from fedrnc.model_store.store import ModelStore
@@ -64,7 +65,7 @@ def main(grid: Grid, context: Context) -> None:
 def _single(grid: Grid, config: Mapping[str, bool | int | float | str]) -> None:
     try:
         job = Job.from_run_config(config)
-        with job.locked():
+        with job.locked(), activity.recorded(job.out):
             checkpoint, result, courier = _run(grid, job)
             result = publish(job.out, checkpoint, result)
             write_report(job.out, checkpoint, result)

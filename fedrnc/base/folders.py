@@ -8,6 +8,7 @@ from pathlib import Path
 from fedrnc.base.errors import UserError
 
 HOMES = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
+SITE_LOCK = ".site.lock"  # in a site's state, held by `fedrnc site`
 
 
 def home(variable: str) -> Path:
@@ -32,7 +33,7 @@ def sole_site(state: Path) -> Iterator[None]:
 
     keep_private(state)
     try:
-        lock = FileLock(state / ".site.lock", mode=0o600).acquire(timeout=2)
+        lock = FileLock(state / SITE_LOCK, mode=0o600).acquire(timeout=2)
     except Timeout as error:
         raise UserError(
             f"--state: another `fedrnc site` is running on {state}; stop it first"

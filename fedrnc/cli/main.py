@@ -177,11 +177,25 @@ def check(
 def status(
     folder: Annotated[Path, typer.Argument(metavar="RUN_DIR | STATE_DIR")],
     as_json: AsJson = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Show a server's status as a live page.")
+    ] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For --serve, on loopback; 0 is any.")
+    ] = 0,
+    host: Annotated[
+        str, typer.Option(help="For --serve in a container: the address to listen on.")
+    ] = "127.0.0.1",
 ) -> None:
-    """Say where a run or a site stands, and what a resume would do."""
-    from fedrnc.cli.status import show
+    """Say where a run, a site or a server stands, and what a resume would do."""
+    from fedrnc.cli import status
 
-    show(folder, as_json)
+    if serve and as_json:
+        raise UserError("give --json or --serve; the page has its own status.json")
+    if serve:
+        status.serve(folder, port, host)
+    else:
+        status.show(folder, as_json)
 
 
 @app.command()
@@ -441,7 +455,9 @@ def provision(
 ) -> None:
     """Make a deployment's certificates and keys. Run it again to change or renew."""
     from fedrnc.cli import deployment
+    from fedrnc.deploy.calls import with_port
 
+    server = server and with_port(server)  # before anything is changed
     deployment.provision(folder, site or [], host or [], key or [], remove or [])
     if server:
         deployment.tell_server(folder, server)
@@ -489,8 +505,28 @@ def site(
         Path | None,
         typer.Option(metavar="FILE", help="By default, policy.toml in KEYS, if any."),
     ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Test the site's set-up, and stop.")
+    ] = False,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For --check: the run's, if not `photos`."),
+    ] = None,
+    pairs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="For --check: a run's setting."
+        ),
+    ] = None,
 ) -> None:
     """Run one site of a deployment, as a SuperNode."""
+    if check:
+        from fedrnc.cli import site_check
+
+        options = keys, server, data, state, device, port, policy
+        raise typer.Exit(0 if site_check.show(*options, preset, pairs or ()) else 1)
+    if preset or pairs:
+        raise UserError("--preset and --set are for --check; the server sets up a run")
     from fedrnc.deploy.site import join
 
     join(keys, server, data, state, device, port, policy)

@@ -1,13 +1,17 @@
-"""What `fedrnc status` prints, for a run or for a site."""
+"""What `fedrnc status` prints, for a run, a site or a server."""
 
 import json
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, printable
-from fedrnc.cli import oversight
+from fedrnc.cli import oversight, server_status, server_view
+from fedrnc.cli.browser import open_privately
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.results.result import RESULT
 from fedrnc.results.summary import percent
@@ -23,13 +27,34 @@ Status = dict[str, Any]
 
 def show(folder: Path, as_json: bool) -> None:
     if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder; give a run's, or a site's state")
-    state = stored_state(folder)
-    status = _run_status(state, folder) if state else _site_status(folder)
+        raise UserError(
+            f"{folder} is not a folder; give a run's, or a site's or a server's state"
+        )
+    if server_status.is_server(folder):
+        status, lines = server_status.collect(folder), server_view.lines
+    elif state := stored_state(folder):
+        status, lines = _run_status(state, folder), _run
+    else:
+        status, lines = _site_status(folder), _site
     if as_json:
         print(json.dumps(status, indent=2))
     else:
-        print(*map(printable, _run(status) if state else _site(status)), sep="\n")
+        print(*map(printable, lines(status)), sep="\n")
+
+
+def serve(state: Path, port: int, host: str) -> None:
+    """Serve a server's status until it is interrupted."""
+    from fedrnc.base.loopback import listening
+    from fedrnc.cli.server_page import routes_of
+
+    if not server_status.is_server(state):
+        raise UserError(f"--serve: {state} is not the --state of a `fedrnc server`")
+    address, server, connection = listening(routes_of(state), port, host)
+    print(f"Open {address}\nCtrl-C ends.", flush=True)
+    with TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
+        if sys.stdout.isatty():
+            open_privately(address, Path(folder, "open-status.html"))
+        server.run([connection])
 
 
 def _site_status(folder: Path) -> Status:

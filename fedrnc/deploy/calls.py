@@ -74,6 +74,7 @@ class Standing(BaseModel, frozen=True):
     name: str | None = None  # that of its key
     time: datetime | None = None
     release: Release | None = None
+    sites: int | None = None  # how many the server admits
 
 
 class Admission(BaseModel, frozen=True):
@@ -128,7 +129,13 @@ class Line:
 
 def with_port(server: str) -> str:
     """Complete `HOST[:PORT]`."""
-    return server if re.search(r":[0-9]+$", server) else f"{server}:{PORT}"
+    found = re.fullmatch(r"(\[[\w:.%]+\]|[^\s:/]+)(?::([0-9]{1,5}))?", server)
+    if not found or not 0 < (port := int(found[2] or PORT)) < 2**16:
+        raise UserError(
+            f"--server: {server!r} is not HOST or HOST:PORT; leave out any scheme, and "
+            "put an IPv6 address in brackets"
+        )
+    return f"{found[1]}:{port}"
 
 
 @cache

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fedrnc.deploy.calls import Standing
+from fedrnc.deploy.checks.connection import UNKNOWN_KEY, ask
 from fedrnc.flower.refusals import MOST_AHEAD, MOST_BEHIND, Refusal, probe
 from fedrnc.pki import expiry
 from fedrnc.pki.identity import site_key
@@ -26,7 +28,9 @@ def why_stopped(keys: Path, server: str) -> str:
             f"{server} shows no certificate from this site's authority for that "
             "name; check --server, or add the name with `fedrnc provision --host`"
         )
+    if ask(keys, server) == Standing(status="unknown"):
+        return UNKNOWN_KEY
     return (
-        "Flower's SuperNode stopped, and any reason that it gave is above. The server "
-        "refuses a key that it does not know, or that another copy of the site is using"
+        "Flower's SuperNode stopped, and any reason that it gave is above. To test "
+        "this site's set-up, add --check"
     )

@@ -82,8 +82,9 @@ class FrontDesk:
 
     def look(self) -> None:
         """Note who is connected, and follow the key folder."""
+        online = self.nodes.online()  # a busy database must hold up no check-in
         with self._lock:
-            self._note_presence()
+            self._note_presence(online)
             if (stamp := _stamp(self.keys)) != self._stamp:
                 sites = SiteList.read(self.keys)
                 if not self._is_ours(sites):
@@ -106,11 +107,14 @@ class FrontDesk:
                 removed = self.nodes.has_revoked(key)
                 return Standing(status="removed" if removed else "unknown")
             now, site = datetime.now(UTC), self.presence.sites[name]
-            with suppress(ValidationError):  # it has only asked where it stands
-                site.report = Report.model_validate_json(request.report)
+            if request.report:  # or it has only asked where it stands
                 site.last_seen, self._heard[name] = now, time.monotonic()
-        release = self.presence.release
-        return Standing(status="admitted", name=name, time=now, release=release)
+                with suppress(ValidationError):  # as from a later release
+                    site.report = Report.model_validate_json(request.report)
+            release, sites = self.presence.release, len(self._names)
+        return Standing(
+            status="admitted", name=name, time=now, release=release, sites=sites
+        )
 
     def _take_list(self, content: bytes) -> Admission:
         try:
@@ -146,7 +150,7 @@ class FrontDesk:
         }
         register = Register(nodes=known, members=sites.members)
         write_atomically(self.state / REGISTER, _packed(register))
-        self._note_presence()
+        self._note_presence(self.nodes.online())
 
     def _follow(self, nodes: dict[str, int]) -> None:
         """Make these the sites of the presence, and say what has changed."""
@@ -166,9 +170,9 @@ class FrontDesk:
         for name in sorted(self.sites.issued.keys() - nodes):
             log.warning("Warning: %s was removed, and needs a new key", name)
 
-    def _note_presence(self) -> None:
+    def _note_presence(self, online: set[int]) -> None:
         """Write the presence if it has changed. Flower is slow to miss a dead site."""
-        presence, online, now = self.presence, self.nodes.online(), time.monotonic()
+        presence, now = self.presence, time.monotonic()
         presence.written = datetime.now(UTC)
         for name, site in presence.sites.items():
             heard = name in self._heard and now - self._heard[name] < SILENCE

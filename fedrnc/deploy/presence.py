@@ -11,6 +11,7 @@ from fedrnc.deploy.calls import Release, Report
 from fedrnc.storage import write_atomically
 
 PRESENCE = "presence.json"
+DATABASE = "superlink.db"  # Flower's, which only the SuperLink opens
 LOCK = "server.lock"  # held by `fedrnc server`
 READY = "ready"  # there once it lets sites in
 

@@ -11,7 +11,7 @@ from fedrnc.base.folders import keep_private
 from fedrnc.base.names import abridged
 from fedrnc.deploy import reminders
 from fedrnc.deploy.front_desk import REGISTER
-from fedrnc.deploy.presence import LOCK, READY, Presence
+from fedrnc.deploy.presence import DATABASE, LOCK, READY, Presence
 from fedrnc.flower import database
 from fedrnc.flower.environment import quiet_environment
 from fedrnc.flower.superlink import superlink, write_connection
@@ -21,7 +21,6 @@ from fedrnc.pki.keys import site_of
 from fedrnc.pki.site_list import SiteList
 
 CONNECTION = "federation"
-DATABASE = "superlink.db"
 LINK = "fedrnc.deploy.guarded_link"
 
 

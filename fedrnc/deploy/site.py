@@ -79,20 +79,13 @@ def node_config(
 
     Without a policy file it is told of none, and holds to the default policy.
     """
-    if not all((keys / file).is_file() for file in ("name", "ca.crt")):
-        raise UserError(
-            f"{keys} is not a site's key folder; give a `sites/NAME` folder that "
-            "`fedrnc provision` made"
-        )
-    if not (keys / "node.key").is_file():
-        raise UserError(f"{keys} lacks node.key; add the one from `fedrnc keygen`")
-    site_key(keys)
+    name = site_name_in(keys)
     if not data.is_dir():
         raise UserError(f"--data: {data} is not a folder; give the site's data")
     if state.resolve().is_relative_to(data.resolve()):
         raise UserError("--state: it lies inside --data; choose another folder")
     config = {
-        "site": (keys / "name").read_text(encoding="utf-8").strip(),
+        "site": name,
         "data": str(data.resolve()),
         "state": str(state.resolve()),
         "device": device or "",
@@ -102,6 +95,19 @@ def node_config(
         Policy.load(policy := policy or keys / POLICY)
         config["policy"] = str(policy.absolute())
     return config
+
+
+def site_name_in(keys: Path) -> str:
+    """Check a site's key folder, and return the name in it."""
+    if not all((keys / file).is_file() for file in ("name", "ca.crt")):
+        raise UserError(
+            f"{keys} is not a site's key folder; give a `sites/NAME` folder that "
+            "`fedrnc provision` made"
+        )
+    if not (keys / "node.key").is_file():
+        raise UserError(f"{keys} lacks node.key; add the one from `fedrnc keygen`")
+    site_key(keys)
+    return (keys / "name").read_text(encoding="utf-8").strip()
 
 
 def as_option(config: dict[str, str]) -> str:

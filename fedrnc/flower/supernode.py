@@ -5,6 +5,7 @@ import signal
 import threading
 import traceback
 
+import grpc
 from flwr.supernode.cli import flower_supernode
 
 from fedrnc.base.processes import when_orphaned
@@ -33,9 +34,16 @@ def main() -> None:
 def _end_with_thread(failure: threading.ExceptHookArgs) -> None:
     """Without its heartbeat's thread, it would poll for ever and count as offline."""
     try:
-        threading.__excepthook__(failure)
+        if not _is_refusal(failure.exc_value):
+            threading.__excepthook__(failure)
     finally:
         os._exit(1)
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    """Whether the server has refused the site, whose own process then says why."""
+    refused = grpc.StatusCode.UNAUTHENTICATED
+    return isinstance(error, grpc.RpcError) and error.code() == refused
 
 
 if __name__ == "__main__":

@@ -40,6 +40,11 @@ def registered() -> Register | None:
     return Register.model_validate_json(Path(path).read_bytes())
 
 
+def server_state() -> Path | None:
+    """Return the state folder of the `fedrnc server` that started this process."""
+    return Path(path).parent if (path := os.environ.get(SITES)) else None
+
+
 def registered_names() -> set[str]:
     """Return the names in the register, if there is one."""
     register = registered()

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from fedrnc.base.errors import UserError, describe
 from fedrnc.base.locks import is_held
 from fedrnc.base.names import abridged, printable
+from fedrnc.deploy import activity
 from fedrnc.model_store.store import ModelStore
 from fedrnc.protocol.events import ModelMade
 from fedrnc.runs.checkpoint import CHECKPOINT
@@ -63,6 +64,8 @@ class Watcher:
         """Look and fit until interrupted."""
         with only_watcher(self.run):
             self.record.save(self.run)
+            if self.server:
+                activity.announce(self.server, self.run)
             self.step()
             time.sleep(min(self.every, FIRST_PAUSE))
             while True:

@@ -43,6 +43,7 @@ def test_a_secure_federation_survives_kills_and_matches_the_simulation(tmp_path)
         refused = [federation.start_site(n, "site-1") for n in ("stranger", "unknown")]
         assert [site.wait(timeout=120) for site in refused] == [3, 1]
         assert "Failed to activate SuperNode" in federation.log("unknown")
+        assert "does not know this site's key" in federation.log("unknown")
         listening = psutil.Process(descendant(server, "guarded_link").pid)
         addresses = {
             c.laddr for c in listening.net_connections() if c.status == "LISTEN"

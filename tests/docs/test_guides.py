@@ -151,6 +151,9 @@ def execute(arguments):
         assert Path(arguments[-1]).read_text()
         return
     name, *rest = arguments
+    if name in ("provision", "status") and {"--server", "/var/lib/fedrnc"} & {*rest}:
+        parse(arguments)  # there is no such server
+        return
     if name in ("run", "sweep", "server", "site", "confirm", "audit"):
         look_for_plugins([Path()])
         given = parse(arguments)
