@@ -30,7 +30,7 @@ with TemporaryDirectory() as scratch:
     rng, folder = np.random.default_rng(0), Path(scratch)
     for number in range(150):
         shape = [*CORNERS][number % 3]
-        label = "square" if shape == "disc" and number < 15 else shape
+        label = [*CORNERS][(number + 1) % 3] if number % 13 == 0 else shape
         (place := folder / "sites/north" / label).mkdir(parents=True, exist_ok=True)
         draw(shape, rng).save(place / f"IMG_{number:03}.png")
     fedrnc.run("photos", {"data.sites": folder / "sites"}, folder / "run")
@@ -40,6 +40,7 @@ with TemporaryDirectory() as scratch:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_content(page_text)
+        page.locator("#views button", has_text="Suspects").click()
         page.keyboard.press("ArrowRight")
         page.keyboard.press("a")
         # This page has no storage to keep decisions in, and says so.

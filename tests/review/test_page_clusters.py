@@ -71,7 +71,7 @@ def test_a_dismissal_changes_no_label_and_can_be_undone(either, north):
     assert verdicts[MANY[1]].suggested == "blue"
 
     page.reload()
-    view(page, "Unnamed classes (2)")
+    view(page, "Unnamed classes (1)")
     button(page, "Restore").click()
     expect(page.locator("#views")).to_contain_text("Suspects (31)")
     button(page, "Dismiss").last.click()

@@ -1,5 +1,6 @@
 // The federation's candidates for a class that nobody has named, as groups of cards.
 const membersOf = (candidate) => candidate.members.map(({ card }) => card).filter((card) => card.status !== "excluded");
+const openCandidates = () => candidates.filter((one) => !one.dismissed && membersOf(one).some(isOpen));
 const dismiss = (candidate, label) => decide(candidate.members.map(({ card }) => membership(card)), () => label);
 
 // The labels of some cards with their counts, the most frequent first.

@@ -79,7 +79,7 @@ function choose(next) {
 
 function recount() {
   for (const one of VIEWS) {
-    one.tab.textContent = `${one.name} (${number(one.past ? one.cards().length : one.cards().filter(isOpen).length)})`;
+    one.tab.textContent = `${one.name} (${number(one.count?.() ?? one.cards().filter((card) => one.past || isOpen(card)).length)})`;
     one.tab.ariaPressed = one === view;
     one.tab.hidden = one !== view && !isPresent(one);
   }

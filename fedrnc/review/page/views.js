@@ -1,6 +1,7 @@
 // A view sorts some of the cards into groups. The cards come with the most urgent first, and groups keep that order.
 //   A view:  { name, meaning, cards(), groups(cards) }. If `whole` it shows decided cards too, if `sheet` small ones,
 //            if `mixed` those of other views, and if `optional` it has a tab only while it has cards.
+//            It may say itself whether it `exists()`, what its tab's `count()` is, and whether it `leads()` on a new page.
 //   A group: { title, cards }, and perhaps `about`, `choices` (the names of its buttons), `actions`, `contrast` and `wide`.
 function grouped(some, keyOf, titleOf) {
   const groups = new Map();
@@ -41,7 +42,7 @@ const WAITING = ["suspect", "worth a look", "no known class", "unlabelled", "spo
 
 const VIEWS = [
   { name: "Unnamed classes", sheet: true, meaning: "The sites have looked together for images that are alike, and that no class describes.",
-    exists: () => candidates.length > 0, leads: () => candidates.some((one) => one.scattered && !one.dismissed && membersOf(one).some(isOpen)),
+    exists: () => candidates.length > 0, count: () => openCandidates().length, leads: () => openCandidates().some((one) => one.scattered),
     cards: () => candidates.filter((one) => !one.dismissed).flatMap(membersOf), groups: byCandidate },
   { name: "Suspects", meaning: "The model is sure that these are of another class.",
     cards: () => withStatus("suspect"), groups: bySuggestion("Probably") },
