@@ -124,3 +124,13 @@ def test_they_do_not_hide_that_a_task_is_gone(place):
     shutil.rmtree(place.sites / "north/1")
     with pytest.raises(UserError, match="all images of task 1 are gone"):
         place.run(SUMS, resume=True)
+
+
+def test_what_they_add_passes_a_secure_sum_with_a_site_of_nothing_else(place):
+    place.add_unlabelled()
+    values = {"method": "fedrnc-sums", "privacy.secure-sum": True}
+    values |= {"fedrnc-sums.exchanges": 16}
+    ours = place.run(values)
+    without = place.run(values | {"fedrnc-sums.proposals": False}, "without")
+    assert ours["weights_sha256"] != without["weights_sha256"]
+    assert place.unlabelled("west")[0].suggested in ("red", "blue")

@@ -318,6 +318,7 @@ def _reply(site: Site, sums: Records, unweighted: Records | None = None) -> Repl
     own = site.stored["fit"]
     if own["weight"] != 1:
         sums = {
-            n: {k: own["weight"] * a for k, a in r.items()} for n, r in sums.items()
+            name: {k: np.asarray(own["weight"] * a) for k, a in record.items()}
+            for name, record in sums.items()
         }
     return Reply(sums | (unweighted or {}), Summary(samples=len(own["rows"])))
