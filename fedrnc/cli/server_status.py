@@ -38,7 +38,7 @@ def collect(state: Path) -> Status:
         },
         "sites": {n: _site(n, presence.sites[n], presence, known) for n in names},
         "removed": {name: _iso(time) for name, time in presence.removed.items()},
-        "runs": [*map(_run, runs)],
+        "runs": [_run(run, names) for run in runs],
     }
 
 
@@ -59,7 +59,7 @@ def _site(name: str, seen: Seen, presence: Presence, runs: list[Activity]) -> St
     }
 
 
-def _run(activity: Activity) -> Status:
+def _run(activity: Activity, sites: list[str]) -> Status:
     last, folder = activity.round, activity.folder
     status: Status = {
         "folder": str(folder),
@@ -82,7 +82,8 @@ def _run(activity: Activity) -> Status:
                 "last": record.last and record.last.model_dump(mode="json"),
             }
         if ModelStore(folder).exists():
-            status["models"] = listing(folder)
+            status["models"] = models = listing(folder)
+            models["behind"] = [site for site in models["behind"] if site in sites]
     except (UserError, OSError) as error:
         status["unreadable"] = describe(error)
     return status
