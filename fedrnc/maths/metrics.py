@@ -27,35 +27,32 @@ def mean(values: Array) -> float | None:
     return float(known.mean()) if len(known) else None
 
 
+def falls(history: Array) -> Array:
+    """How far each class ended below its best earlier accuracy: (classes,)."""
+    fallen: Array = np.fmax.reduce(history[:-1], axis=0, initial=np.nan) - history[-1]
+    return fallen
+
+
 def forgetting(history: Array) -> float | None:
-    """How far the classes of earlier tasks ended below their best earlier accuracy.
-
-    `history` is (tasks, classes).
-    """
-    best = np.fmax.reduce(history[:-1], axis=0, initial=np.nan)
-    return mean(best - history[-1])
+    """The mean of the `falls`, over the classes of earlier tasks."""
+    return mean(falls(history))
 
 
-def plasticity(history: Array) -> float | None:
-    """The accuracy on each task's new classes, averaged over the tasks.
-
-    `history` is (tasks, classes).
-    """
-    return _mean_over_tasks(np.where(_seen_before(history), np.nan, history))
+def plasticity(history: Array, earlier: Array | bool = False) -> float | None:
+    """The accuracy on each task's new classes, averaged over the tasks."""
+    return _mean_over_tasks(new_and_earlier(history, earlier)[0])
 
 
-def stability(history: Array) -> float | None:
-    """The accuracy on the classes from before each task, averaged over the tasks.
-
-    `history` is (tasks, classes).
-    """
-    return _mean_over_tasks(np.where(_seen_before(history), history, np.nan))
+def stability(history: Array, earlier: Array | bool = False) -> float | None:
+    """The accuracy on the classes from before each task, averaged over the tasks."""
+    return _mean_over_tasks(new_and_earlier(history, earlier)[1])
 
 
-def _seen_before(history: Array) -> Array:
+def new_and_earlier(history: Array, earlier: Array | bool) -> tuple[Array, Array]:
+    """Part a history in two. A class is earlier once it has a score, or if marked."""
     known = ~np.isnan(history)
-    seen: Array = known.cumsum(axis=0) - known > 0
-    return seen
+    seen = earlier | (known.cumsum(axis=0) - known > 0)
+    return np.where(seen, np.nan, history), np.where(seen, history, np.nan)
 
 
 def _mean_over_tasks(history: Array) -> float | None:

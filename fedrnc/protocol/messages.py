@@ -217,10 +217,14 @@ class LabelCounts(Strict):
 
 
 class Doubts(Strict):
-    """How many of a site's own labels stand where, as a task closes."""
+    """How many of a site's own samples stand where. None is in two counts."""
 
     changed: Count = 0  # by the method: the suspects
     set_aside: Count = 0  # by the method: those of no known class
+    unnamed: Count = 0  # in a candidate for a class that nobody has named
+    look: Count = 0  # kept by the method, but worth a look
+    spot_checks: Count = 0  # not in doubt, but drawn for a person to check
+    unlabelled: Count = 0
     decided: Count = 0  # by a person
     excluded: Count = 0  # by a person, or with their class
 

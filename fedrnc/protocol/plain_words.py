@@ -11,8 +11,8 @@ TESTED = (
     "wrong labels"
 )
 DOUBTED = (
-    "how many of its labels the model doubts or a person has decided, and whether "
-    "they look unreliable as a whole"
+    "how many of its images wait in its review, by kind of doubt, or have no label, "
+    "how many a person has decided, and whether its labels look unreliable as a whole"
 )
 RELEASE = "its version of FedRNC, and a digest of that program's code"
 CHANGED = "whether its files or decisions have changed since the last run, if it tells"

@@ -1,6 +1,7 @@
 """What someone should know before trusting a run on own data, in sentences."""
 
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,8 +67,12 @@ def on_testing(state: RunState) -> list[str]:
 
 def on_rules(state: RunState) -> list[str]:
     """The parts of `classes.rename` and `classes.drop` that do nothing."""
+    return Naming(state.settings).unused(_own_names(state))
+
+
+def _own_names(state: RunState) -> set[str]:
     tasks = (task for member in state.members.values() for task in member.tasks)
-    return Naming(state.settings).unused({c for task in tasks for c in task.classes})
+    return {name for task in tasks for name in task.classes}
 
 
 def on_lacking(state: RunState) -> list[str]:
@@ -122,8 +127,9 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
         for index in state.rows_of(member.reached):
             holders[state.classes.names[index]].add(site)
     classes = [name for name in state.classes.names if name in holders]
+    merging = partial(Naming(state.settings).merging, own=_own_names(state))
     lines = lookalikes.warnings_on(
-        twins.by_name(classes), classes, holders, lookalikes.NAMES
+        twins.by_name(classes), classes, holders, lookalikes.NAMES, merging
     )
 
     record = checkpoint.records.get("prototypes", {})
@@ -137,7 +143,7 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
         counts = weights[rows] if "counts" in record else None
         pairs = twins.by_prototype(record["means"][rows], counts)
         named = [state.classes.names[row] for row in rows]
-        lines |= lookalikes.warnings_on(pairs, named, holders, "look the same")
+        lines |= lookalikes.warnings_on(pairs, named, holders, "look the same", merging)
     if len(classes) == 1:
         return [
             f"The model has only the class {classes[0]!r}, so its accuracy means "

@@ -13,7 +13,7 @@ WAITING = {  # the counts of `doubts` that wait for a person, in the review's wo
     "set_aside": "of no known class",
     "unnamed": "in candidates for a class that nobody has named",
     "look": "worth a look",
-    "spot_checks": "for a spot check",
+    "spot_checks": "only for a spot check",
     "unlabelled": "unlabelled",
 }
 

@@ -23,5 +23,5 @@ def write_result(folder: Path, result: Result) -> None:
 def write_report(folder: Path, checkpoint: Checkpoint, result: Result) -> None:
     from fedrnc.results.report import render_report
 
-    report = render_report(result, checkpoint.state.history.rounds)
+    report = render_report(result, checkpoint.state.history.rounds, folder)
     write_atomically(folder / "report.html", report.encode())

@@ -2,63 +2,138 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from io import BytesIO
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, Template
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedrnc.maths import metrics
+from fedrnc.results.next_steps import (
+    all_doubts,
+    is_own_data,
+    next_steps,
+    waiting,
+    waiting_by_kind,
+)
 from fedrnc.results.report_page import PAGE
 from fedrnc.results.result import Result
-from fedrnc.results.summary import drift, label_story, percent
+from fedrnc.results.summary import (
+    basis_story,
+    drift,
+    fall_story,
+    label_story,
+    percent,
+    uncounted,
+)
 from fedrnc.results.used_settings import used_settings
 from fedrnc.runs.log import Round
 
 COLOURS = ("#2f81f7", "#d9730d", "#2da44e")
 INK = "#768390"  # legible on a light and on a dark page
+ACROSS = 4  # tasks in one table, so that it fits a phone and a printed page
+LOSS = "Training loss at the sites"
 
 
-def render_report(result: Result, rounds: Sequence[Round]) -> str:
-    """Return the HTML of `report.html`, with its charts."""
-    tasks = result["per_task"]
-    numbers = [task["task"] for task in tasks]
-    charts = {}
-    if tasks[1:]:
-        charts["Accuracy after each task"] = _chart(
-            "Task", numbers, _accuracies(result)
-        )
-    if "labels" in result and tasks[1:]:
-        curves = {
-            key.capitalize(): [task.get("labels", {}).get(key) for task in tasks]
-            for key in ("precision", "recall")
-        }
-        charts["Trusted labels, over all tasks so far"] = _chart(
-            "Task", numbers, curves
-        )
-    losses = {"Loss": [one.loss for one in rounds]}
-    steps = [one.step for one in rounds]
-    charts["Training loss at the sites"] = _chart(
-        "Round", steps, losses, percents=False
-    )
-
+def render_report(
+    result: Result, rounds: Sequence[Round], folder: Path = Path("RUN")
+) -> str:
+    """Return the HTML of `report.html` in a run's folder, with its charts."""
+    charts = _charts(result, rounds)
     return _template().render(
         result=result,
-        story=label_story(result),
+        own=is_own_data(result),
+        doubts=all_doubts(result),
+        stories=[*filter(None, [basis_story(result), label_story(result)])],
+        uncounted=uncounted(result),
+        fall=fall_story(result),
+        steps=next_steps(result, folder),
         charts=charts,
+        histories=[*_histories(result)],
+        gaps=[*_gaps(result, LOSS in charts)],
         settings=used_settings(result),
         missed=_missed(rounds),
     )
+
+
+def _charts(result: Result, rounds: Sequence[Round]) -> dict[str, str]:
+    """Draw each chart that has a line, by its title."""
+    rounds = [one for one in rounds if one.loss is not None]
+    tasks, steps = result["per_task"], [one.step for one in rounds]
+    numbers = [task["task"] for task in tasks]
+    accuracies = {"All classes": "accuracy", "New": "new", "Earlier": "earlier"}
+    labels = {"Precision": "precision", "Recall": "recall"}
+    wanted = {
+        "Accuracy after each task": {
+            name: [task[key] for task in tasks] for name, key in accuracies.items()
+        },
+        "Labels used in training, over all tasks so far": {
+            name: [task.get("labels", {}).get(key) for task in tasks]
+            for name, key in labels.items()
+        },
+        LOSS: {"Loss": [one.loss for one in rounds]},
+    }
+    return {
+        title: _chart("Round", steps, curves, percents=False)
+        if title == LOSS
+        else _chart("Task", numbers, curves)
+        for title, curves in wanted.items()
+        if any(len(curve) - curve.count(None) > 1 for curve in curves.values())
+    }
+
+
+def _histories(result: Result) -> Iterator[tuple[list[str], list[Result]]]:
+    """Yield a few tasks at a time, after the classes that were tested in them."""
+    for start in range(0, len(result["per_task"]), ACROSS):
+        tasks = result["per_task"][start : start + ACROSS]
+        yield [*{name: 0 for task in tasks for name in task["class_accuracy"]}], tasks
+
+
+def _gaps(result: Result, has_loss: bool) -> Iterator[tuple[str, str]]:
+    """Name what this report lacks and others have, and say why."""
+    config, detail = result["config"], result["breakdown"] or {}
+    budget = config["privacy"]["epsilon"]
+    unsent = "under a privacy budget, the sites send none"
+    if result["accuracy"] is None:
+        why = f"{unsent}, and the server has no test images (data.test)"
+        if not budget or config["data"]["test"]:
+            why = "no image could test the model; any warning above has the cause"
+        yield "Figures on accuracy", why
+    else:
+        if result["forgetting"] is None:
+            yield "Forgetting", "no class was tested before the last task"
+        if is_own_data(result) and not detail.get("sites"):
+            why = "secure sums hide single sites; `fedrnc status` tells each its own"
+            own_test = config["data"]["test"]
+            yield (
+                "Accuracy by site",
+                "the server's images were the test" if own_test else why,
+            )
+        if not detail.get("confusions"):
+            missed = any(
+                c["right"] < c["images"] for c in detail.get("classes", {}).values()
+            )
+            why = "with so many classes, a secure sum leaves them out"
+            yield "Confusions", why if missed else "there were none"
+    if is_own_data(result) and not result["doubts"]:
+        why = unsent if budget else "no site has sent any"
+        yield "Counts of doubted labels", f"{why}; each site's review has its own"
+    if not has_loss:
+        yield (
+            "Figures on the loss",
+            unsent if budget else "the method reports one or none",
+        )
 
 
 @cache
 def _template() -> Template:
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"percent": percent, "drift": drift}
+    environment.filters |= {"waiting": waiting, "by_kind": waiting_by_kind}
     return environment.from_string(PAGE)
 
 
@@ -83,24 +158,6 @@ def _spans(rounds: Sequence[Round]) -> str:
             f"task {task}, {phase} {first}" + (f" to {rest[-1]}" if rest else "")
         )
     return "; ".join(spans)
-
-
-def _accuracies(result: Result) -> dict[str, list[float | None]]:
-    curves: dict[str, list[float | None]] = {
-        "All classes": [],
-        "New": [],
-        "Earlier": [],
-    }
-    before: set[str] = set()
-    for task in result["per_task"]:
-        scores = task["class_accuracy"]
-        groups = (scores.keys(), scores.keys() - before, scores.keys() & before)
-        for curve, names in zip(curves.values(), groups, strict=True):
-            curve.append(
-                metrics.mean(np.array([scores[name] for name in sorted(names)]))
-            )
-        before |= scores.keys()
-    return curves
 
 
 def _chart(

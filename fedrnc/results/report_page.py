@@ -3,7 +3,7 @@
 STYLE = """
 :root { color-scheme: light dark; --text: #1f2328; --quiet: #59636e; --ground: #fff;
         --line: #d1d9e0 }
-@media (prefers-color-scheme: dark) {
+@media screen and (prefers-color-scheme: dark) {
   :root { --text: #e6edf3; --quiet: #9ba7b4; --ground: #0d1117; --line: #3d444d }
 }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--text); max-width: 72rem;
@@ -21,13 +21,31 @@ small, .quiet { color: var(--quiet) }
 .tile b { display: block; font-size: 1.7rem }
 .warning { border-left: 4px solid #d9730d; padding-left: .7rem }
 img { width: 100%; max-width: 34rem }
+code { font-size: .9em; user-select: all }
+li { margin-bottom: .4rem }
 .table { overflow: auto; max-height: 27rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .15rem .5rem; text-align: right; white-space: nowrap;
+th, td { padding: .15rem .5rem; text-align: right; vertical-align: top;
          border-bottom: 1px solid var(--line) }
-thead th { position: sticky; top: 0; background: var(--ground) }
-th:first-child, .words { text-align: left; white-space: normal; min-width: 6rem }
+td { white-space: nowrap }
+thead th { position: sticky; top: 0; background: var(--ground);
+           vertical-align: bottom; overflow-wrap: normal }
+th:first-child, .words { text-align: left; white-space: normal; min-width: 4.5rem }
 tbody th { font-weight: 400 }
+@media (max-width: 30rem) {
+  table { font-size: .85rem }
+  th, td { padding: .15rem .3rem }
+}
+@media print {
+  body { font-size: 10pt; margin: 0; print-color-adjust: exact }
+  .table { overflow: visible; max-height: none }
+  .wide { display: block }
+  thead th { position: static }
+  tr, .tile, .chart { break-inside: avoid }
+  h2, summary { break-after: avoid }
+  img { max-width: 22rem }
+  details::details-content { content-visibility: visible }
+}
 """
 
 PARTS = """
@@ -39,93 +57,136 @@ PARTS = """
 {% endmacro %}
 {% macro table(id) %}
 <div class="table" tabindex="0"><table id="{{ id }}"><thead><tr>
-{% for heading in varargs %}<th>{{ heading }}</th>{% endfor %}
+{% for heading in varargs %}
+<th class="{{ 'words' if heading in kwargs.get('words', ()) }}">{{ heading }}</th>
+{% endfor %}
 </tr></thead><tbody>{{ caller() }}</tbody></table></div>
 {% endmacro %}
 {% macro worst_first(id, heading, tested) %}
-{% call table(id, heading, "Right", "Accuracy", "95% interval") %}
+{% call table(id, heading, "Accuracy", "95% interval", "Test images") %}
 {% for name, one in tested.items() | sort(attribute="1.accuracy") %}
-<tr><th>{{ name }}</th><td>{{ one.right }} of {{ one.images }}</td>
-<td>{{ one.accuracy | percent }}</td><td>{{ ends(one.interval) }}</td></tr>
+<tr><th>{{ name }}</th><td>{{ one.accuracy | percent }}</td>
+<td>{{ ends(one.interval) }}</td><td>{{ one.images }}</td></tr>
 {% endfor %}
 {% endcall %}
 {% endmacro %}
 """
 
 BODY = """
-<title>FedRNC: {{ result.config.method }}, {{ result.accuracy | percent }}</title>
 {% set detail = result.breakdown or {} %}
+{% set tested = result.accuracy is not none %}
+<title>FedRNC: {{ result.config.method }}
+{{- ", " ~ result.accuracy | percent if tested }}</title>
 <h1>Run report: {{ result.config.method }}</h1>
-<p class="quiet">{{ result.sites }} sites, {{ result.per_task | length }} tasks,
+<p class="quiet">{{ result.sites }} site(s), {{ result.per_task | length }} task(s),
 {{ result.classes | length }} classes, seed {{ result.config.seed }}.
 It took {{ result.seconds | round | int }} s,
 with {{ result.bytes_up | filesizeformat }} up and
 {{ result.bytes_down | filesizeformat }} down.</p>
-<p id="protection">Protection: {{ result.protection }}.</p>
-<p id="tested">Tested on {{ result.test_split }}.
-{% if detail.classes %}
-That is {{ detail.classes.values() | sum(attribute="images") }} images
-{%- if detail.sites %}, from {{ detail.sites | sort | join(", ") }}{% endif %}.
-{% endif %}
-{% if result.untested %}
-The figures leave out classes without a test image: {{ result.untested | join(", ") }}.
-{% endif %}</p>
 <div class="row">
-{{ tile("Accuracy", result.accuracy | percent, "the mean over classes" ~
+{% if tested %}
+{{ tile("Accuracy", result.accuracy | percent,
+        ("estimated, as " if result.basis else "") ~ "the mean over classes" ~
         ("; 95% interval " ~ ends(result.interval) if result.interval else "")) }}
+{% else %}
+{{ tile("Accuracy", "Unknown", "see below for why") }}
+{% endif %}
+{% if result.doubts %}
+{{ tile("To review", "{:,}".format(doubts | waiting),
+        "images wait for a person's decision" ~ uncounted) }}
+{% endif %}
+{% if own and result.model %}
+{{ tile("Model", "No. %d" % result.model.number, "is now in use"
+        if result.model.current
+        else "is not in use; No. %s is" % result.model.in_use) }}
+{% endif %}
+{% if result.privacy %}
+{{ tile("Privacy spent", "ε = %.3g" % result.privacy.epsilon,
+        "on each image, of a budget of %g, at δ = %g" %
+        (result.config.privacy.epsilon, result.privacy.delta)) }}
+{% endif %}
 {% if result.forgetting is not none %}
-{{ tile("Forgetting", "%.1f points" | format(result.forgetting)
-        if result.forgetting > 0 else "None",
-        "earlier classes ended " ~ result.forgetting | drift) }}
-{{ tile("Stability", result.stability | percent, "accuracy on earlier classes") }}
-{{ tile("Plasticity", result.plasticity | percent, "accuracy on new classes") }}
+{{ tile("Mean forgetting" if result.forgetting >= 0 else "Mean recovery",
+        "%.1f points" % (result.forgetting | abs),
+        "earlier classes ended " ~ result.forgetting | drift ~
+        ("; " ~ fall if fall else "")) }}
+{{ tile("Stability", result.stability | percent,
+        "accuracy on earlier classes, averaged over tasks") }}
+{{ tile("Plasticity", result.plasticity | percent,
+        "accuracy on new classes, averaged over tasks") }}
 {% endif %}
 {% if result.labels %}
 {{ tile("Label precision", result.labels.precision | percent,
-        "of trusted labels are right") }}
+        "of the labels used in training are right") }}
 {{ tile("Label recall", result.labels.recall | percent,
-        "of all are trusted and right") }}
+        "of all images are used, under the right label") }}
 {% endif %}
 </div>
+<p id="tested">
+{% if tested %}
+Tested on {{ result.test_split }}.
+{% if detail.classes and not result.basis %}
+That is {{ detail.classes.values() | sum(attribute="images") }} images.
+{% endif %}
+{% endif %}
+{{ stories | join(" ") }}
+{% if tested and result.untested %}
+The figures leave out classes without a test image: {{ result.untested | join(", ") }}.
+{% endif %}</p>
+<p id="protection">Protection: {{ result.protection }}.</p>
 {% for warning in result.warnings %}<p class="warning">{{ warning }}</p>{% endfor %}
 {% for site, day in result.forgotten.items() %}
 <p>The site {{ site }} was forgotten on {{ day }}. Nothing here rests on it.</p>
 {% endfor %}
-{% if story %}<p>{{ story }}</p>{% endif %}
+{% if steps %}
+<h2>What to do next</h2>
+<ol id="next">
+{% for step in steps %}<li>{{ step.text }}:<br><code>{{ step.command }}</code></li>
+{% endfor %}
+</ol>
+{% endif %}
 
 <div class="row wide">
+{% if result.doubts %}
+<section><h2>Labels</h2>
+{% call table("labels", "Site", "To review", "Of these", "Decided",
+              words=["Of these"]) %}
+{% for site, counts in result.doubts | dictsort %}
+<tr><th>{{ site }}</th><td>{{ counts | waiting }}</td>
+<td class="words">{{ counts | by_kind }}</td>
+<td>{{ counts.decided + counts.excluded }}</td></tr>
+{% endfor %}
+{% endcall %}
+<small>As each site's review stood when the run ended. The model gives a suspect another
+label, and only has doubts about one that is worth a look. The decided include excluded
+images.</small></section>
+{% endif %}
 {% if detail.classes %}
 <section><h2>Classes, the worst first</h2>
 {{ worst_first("classes", "Class", detail.classes) }}</section>
 {% endif %}
 {% if detail.confusions %}
 <section><h2>The commonest confusions</h2>
-{% call table("confusions", "Labelled", "Predicted", "Images") %}
+{% call table("confusions", "Labelled", "Predicted", "Images", words=["Predicted"]) %}
 {% for label, predicted, count in detail.confusions %}
 <tr><th>{{ label }}</th><td class="words">{{ predicted }}</td>
-<td>{{ count }} of {{ detail.classes.get(label, {}).images }}</td></tr>
+<td>{{ count }}{{ " of %d" % detail.classes[label].images
+                  if label in detail.classes }}</td></tr>
 {% endfor %}
-{% endcall %}</section>
+{% endcall %}
+{% if own %}<small>By the labels as they stand, so either side may be wrong. The
+accuracies allow for that if they are estimates.</small>{% endif %}
+</section>
 {% endif %}
 {% if detail.sites %}
 <section><h2>Sites, the worst first</h2>
 {{ worst_first("sites", "Site", detail.sites) }}
-<small>Each is the mean over that site's own classes.</small></section>
-{% endif %}
-{% if result.doubts %}
-<section><h2>Labels</h2>
-{% call table("labels", "Site", "Changed", "Set aside", "Decided", "Excluded") %}
-{% for site, counts in result.doubts | dictsort %}
-<tr><th>{{ site }}</th>
-{% for count in counts.values() %}<td>{{ count }}</td>{% endfor %}</tr>
-{% endfor %}
-{% endcall %}
-<small>The method changes the suspects' labels, and sets aside the images of no known
-class. People decide or exclude. Each site's review has the images.</small></section>
+<small>Each is the mean over that site's own classes, so a small class counts as much as
+a large one.</small></section>
 {% endif %}
 {% if missed %}
 <section><h2>Missed rounds</h2>
-{% call table("missed", "Site", "Rounds", "Why") %}
+{% call table("missed", "Site", "Rounds", "Why", words=["Rounds", "Why"]) %}
 {% for site, reason, rounds in missed %}
 <tr><th>{{ site }}</th><td class="words">{{ rounds }}</td>
 <td class="words">{{ reason }}</td></tr>
@@ -133,17 +194,26 @@ class. People decide or exclude. Each site's review has the images.</small></sec
 {% endcall %}</section>
 {% endif %}
 {% for title, url in charts.items() %}
-<section><h2>{{ title }}</h2><img src="{{ url }}" alt="{{ title }}"></section>
+<section class="chart"><h2>{{ title }}</h2><img src="{{ url }}" alt="{{ title }}">
+</section>
 {% endfor %}
 </div>
 
-{% if result.per_task | length > 1 or not detail.classes %}
+{% if gaps %}
+<h2>Not in this report</h2>
+<ul id="gaps">
+{% for what, why in gaps %}<li>{{ what }}: {{ why }}.</li>{% endfor %}</ul>
+{% endif %}
+{% if tested and (result.per_task | length > 1 or not detail.classes) %}
 <details {{ "open" if result.classes | length <= 20 }}>
 <summary>Accuracy by class after each task, %</summary>
-{% call table("history", "Class", *result.per_task | map(attribute="task")) %}
-{% for name in result.per_task[-1].class_accuracy %}
+<div class="row wide">
+{% for names, tasks in histories %}
+{% call table("history" ~ ("" if loop.first else loop.index), "Class",
+              *tasks | map(attribute="task")) %}
+{% for name in names %}
 <tr><th>{{ name }}</th>
-{% for task in result.per_task %}
+{% for task in tasks %}
 {% set value = task.class_accuracy.get(name) %}
 {% if value is none %}<td></td>{% else %}
 <td style="background: rgb(31 111 235 / {{ (value / 2) | int }}%)">
@@ -153,6 +223,8 @@ class. People decide or exclude. Each site's review has the images.</small></sec
 </tr>
 {% endfor %}
 {% endcall %}
+{% endfor %}
+</div>
 </details>
 {% endif %}
 <details>

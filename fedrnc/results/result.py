@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fedrnc import __version__
-from fedrnc.maths import metrics
+from fedrnc.base.names import loose
+from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.maths import Array, metrics
 from fedrnc.maths.head import weights_sha256
 from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
@@ -14,6 +16,7 @@ from fedrnc.results.protection import protection_of
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.state import RunState
 from fedrnc.settings.values import values_of
+from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.checks import build_settings
 from fedrnc.strategies.interface.records import final_weights
 
@@ -28,17 +31,15 @@ def build_result(
 ) -> Result:
     """Sum up a run that has finished a task. `test_split` describes its test images."""
     state, last = checkpoint.state, checkpoint.state.history.scores[-1]
-    history = np.array(
-        [
-            [s.accuracy.get(c, np.nan) for c in state.classes.visible]
-            for s in state.history.scores
-        ]
-    )
+    visible, history, known = state.classes.visible, _history(state), _earlier(state)
+    new, earlier = metrics.new_and_earlier(history, known)
     per_task = [
         {
             "task": task + 1,
             "accuracy": metrics.mean(history[task]),
-            "class_accuracy": score.accuracy,
+            "new": metrics.mean(new[task]),
+            "earlier": metrics.mean(earlier[task]),
+            "class_accuracy": _by_class(visible, history[task]),
             **_labels(score.labels),
         }
         for task, score in enumerate(state.history.scores)
@@ -49,7 +50,7 @@ def build_result(
         "config": _config(state),
         "classes": state.classes.names,
         "sites": len(state.members),
-        "test_split": test_split,
+        "test_split": test_split if last.accuracy else None,
         "untested": [
             c
             for c in state.classes.visible
@@ -59,8 +60,9 @@ def build_result(
         "interval": last.interval,
         "basis": last.basis and last.basis.model_dump(),
         "forgetting": metrics.forgetting(history),
-        "stability": metrics.stability(history),
-        "plasticity": metrics.plasticity(history),
+        "class_forgetting": _by_class(visible, metrics.falls(history)),
+        "stability": metrics.stability(history, known),
+        "plasticity": metrics.plasticity(history, known),
         **_labels(state.label_counts()),
         "noise_rate": _noise_rate(state),
         "per_task": per_task,
@@ -83,6 +85,35 @@ def build_result(
         "bytes_up": state.history.bytes_up,
         "bytes_down": state.history.bytes_down,
     }
+
+
+def _history(state: RunState) -> Array:
+    """Today's classes' accuracies after each task: (tasks, classes)."""
+    key = loose if state.merges_case else str
+    scores = ({key(c): v for c, v in s.accuracy.items()} for s in state.history.scores)
+    visible = [*map(key, state.classes.visible)]
+    return np.array([[one.get(c, np.nan) for c in visible] for one in scores], float)
+
+
+def _earlier(state: RunState) -> Array:
+    """Mark the classes that a site has in an earlier task, whatever they were called.
+
+    A refit keeps the scores of earlier tasks, whose folders may since have changed.
+    """
+    visible = state.classes.visible
+    earlier = np.zeros((len(state.history.scores), len(visible)), bool)
+    refitted = state.own_data and refits(state.settings.method)
+    for member in state.active().values() if refitted else ():
+        for number, task in enumerate(member.reached):
+            names = state.classes_of([task])
+            found = indices(names, visible, loosely=state.merges_case)
+            earlier[number + 1 :, found[found >= 0]] = True
+    return earlier
+
+
+def _by_class(classes: list[str], values: Array) -> dict[str, float]:
+    pairs = zip(classes, values.tolist(), strict=True)
+    return {name: value for name, value in pairs if not np.isnan(value)}
 
 
 def _config(state: RunState) -> dict[str, Any]:

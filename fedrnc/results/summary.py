@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from fedrnc.base.names import abridged
+from fedrnc.results.next_steps import all_doubts, next_steps, waiting, waiting_by_kind
 from fedrnc.results.result import Result
 
 
@@ -16,6 +18,31 @@ def drift(forgetting: float) -> str:
     return f"{abs(forgetting):.1f} points {way} their earlier best"
 
 
+def fall_story(result: Result) -> str | None:
+    """The class that has lost most, which a mean can hide."""
+    falls = result["class_forgetting"]
+    worst = max(falls, key=falls.get, default=None)
+    if worst is None or falls[worst] < 0.05:
+        return None
+    return f"{worst!r} fell most, by {falls[worst]:.1f} points"
+
+
+def uncounted(result: Result) -> str:
+    """A clause on the sites whose reviews are not in the counts, if there are any."""
+    absent = (result["breakdown"] or {}).get("absent")
+    return f", not counting {abridged(absent)}" if absent else ""
+
+
+def review_story(result: Result) -> str | None:
+    """How many images the sites' reviews show as waiting, if the sites have told."""
+    if not result["doubts"]:
+        return None
+    reviews = f"the sites' reviews{uncounted(result)}"
+    if not (count := waiting(counts := all_doubts(result))):
+        return f"No image waits in {reviews}."
+    return f"{count:,} image(s) wait in {reviews}: {waiting_by_kind(counts)}."
+
+
 def label_story(result: Result) -> str | None:
     """What became of the wrong labels, where the truth is known."""
     if "labels" not in result:
@@ -28,8 +55,9 @@ def label_story(result: Result) -> str | None:
     if labels["trusted"] == labels["seen"] and not labels["changed"]:
         return f"{story}; all were used as given."
     return (
-        f"{story}; {labels['caught']:,} of those were caught, and {labels['mended']:,} "
-        f"corrected ({labels['changed']:,} labels changed in all)."
+        f"{story}; {labels['caught']:,} of those were set aside or changed, "
+        f"{labels['mended']:,} of them to the right label "
+        f"({labels['changed']:,} labels changed in all)."
     )
 
 
@@ -61,7 +89,9 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
     if result["accuracy"] is None:
         lines = [f"No accuracy can be told after {last['task']} task(s)."]
     if result["forgetting"] is not None:
-        lines.append(f"Earlier classes ended {drift(result['forgetting'])}.")
+        fall = f"; {story}" if (story := fall_story(result)) else ""
+        mean = f"On average, earlier classes ended {drift(result['forgetting'])}"
+        lines.append(f"{mean}{fall}.")
     if "noise" not in result["config"] and (ends := result["interval"]):
         lines.append(
             f"Its 95% interval is {percent(ends[0])} to {percent(ends[1])}, on "
@@ -75,8 +105,11 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         precision, recall = result["labels"]["precision"], result["labels"]["recall"]
         lines.append(story)
         lines.append(
-            f"Trusted labels: precision {percent(precision)}, recall {percent(recall)}."
+            f"Of the labels used in training, {percent(precision)} are right "
+            f"(precision), which is {percent(recall)} of all (recall)."
         )
+    if story := review_story(result):
+        lines.append(story)
     if (model := result.get("model")) and model["current"]:  # or a warning says so
         lines.append(f"Its model is number {model['number']}, which is now in use.")
     lines.append(f"Protection: {result['protection']}.")
@@ -98,4 +131,5 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
         f"{result['seconds']:.0f} s, {result['bytes_up'] / 1e6:,.1f} MB up, "
         f"{result['bytes_down'] / 1e6:,.1f} MB down.",
         f"Report: {folder / 'report.html'}",
+        *(f"{text}: {command}" for text, command in next_steps(result, folder)[:2]),
     ]

@@ -15,6 +15,7 @@ from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.review.candidates import Candidate, candidates
 from fedrnc.settings.naming import Naming
 from fedrnc.site.folder.gone import emptied
+from fedrnc.site.store.clusters import is_dismissed
 from fedrnc.site.store.decisions import Files
 from fedrnc.site.store.folders import StateFolders
 
@@ -127,7 +128,7 @@ class StoredSite:
         return [
             one
             for one in self.all_candidates()
-            if 2 * sum(row in dismissed for row in one.rows) <= len(one.rows)
+            if not is_dismissed(one.rows, dismissed)
         ]
 
     def all_candidates(self) -> list[Candidate]:

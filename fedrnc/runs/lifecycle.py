@@ -2,8 +2,10 @@
 
 import shlex
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from statistics import fmean
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, loose
@@ -128,8 +130,24 @@ class Refit(Lifecycle):
     def follow_settings(self, before: Settings) -> None:
         now = self.state.settings
         same_sites = now.federation.removed == before.federation.removed
+        if now.classes != before.classes:
+            self._carry_scores_over(Naming(before), Naming(now))
         if not same_sites or now.classes != before.classes:
             self._outdate()
+
+    def _carry_scores_over(self, old: Naming, new: Naming) -> None:
+        """Keep each class's history under its new name. Merged ones get their mean."""
+        state, names = self.state, set[str]()
+        for task, score in enumerate(state.history.scores):
+            for member in state.members.values():
+                names.update(*(one.classes for one in member.tasks[task : task + 1]))
+            had = {old.key(name): value for name, value in score.accuracy.items()}
+            parts = defaultdict[str, set[str]](set)
+            for name in sorted(names):
+                if new(name) and old.key(old(name)) in had:
+                    parts[new(name)].add(old.key(old(name)))
+            means = {c: fmean(had[part] for part in parts[c]) for c in parts}
+            state.history.rescore(task, means)
 
     def check_forgetting(self, sites: Collection[str]) -> None:
         budget_of(self.state).check_left()  # while the model is still there

@@ -242,6 +242,12 @@ class History(Part, frozen=True):
         """Give each class in the scores its `new` name."""
         self._set(scores=[score.renamed(new) for score in self.scores])
 
+    def rescore(self, task: int, accuracy: dict[str, float]) -> None:
+        """Replace the accuracies after a task, as when its classes are merged."""
+        scores = [*self.scores]
+        scores[task] = scores[task].model_copy(update={"accuracy": accuracy})
+        self._set(scores=scores)
+
     def clear(self) -> None:
         """Forget everything, but that the server has seen unmasked replies."""
         self._set(**dict(History(unmasked=self.unmasked)))

@@ -12,6 +12,7 @@ from fedrnc.maths.averaging import within_share
 from fedrnc.maths.intervals import IMAGES
 from fedrnc.protocol import wire
 from fedrnc.protocol.messages import (
+    Doubts,
     Habits,
     Hardware,
     NoAnswerError,
@@ -117,7 +118,9 @@ class Attempt:
         named = [*summary.lost, *(c for pair in pairs for c in pair[:2])]
         if any(index >= len(self.state.classes.names) for index in named):
             raise NoAnswerError("the classes that it names are not among the classes")
-        doubts = sum(summary.doubts.model_dump().values()) if summary.doubts else 0
+        # Only a method that refits counts the unlabelled among a site's samples.
+        kinds = (summary.doubts or Doubts()).model_dump(exclude={"unlabelled"})
+        doubts = sum(kinds.values())
         misses = sum(count for *_, count in summary.confusions)
         images = [row[IMAGES] for row in summary.tally]
         checks = summary.checks.model_dump().values() if summary.checks else ()

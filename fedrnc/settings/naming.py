@@ -1,5 +1,6 @@
 """What `classes.rename` and `classes.drop` make of a class's name."""
 
+import shlex
 from collections.abc import Iterable
 
 from fedrnc.base.errors import UserError
@@ -28,6 +29,24 @@ class Naming:
     def __call__(self, name: str) -> str:
         new = self._new.get(self.key(name), name)
         return "" if {self.key(name), self.key(new)} & self._dropped else new
+
+    def merging(self, names: Iterable[str], into: str, own: Iterable[str]) -> str:
+        """Return the option that merges these classes too. It keeps the other rules.
+
+        A new value of `classes.rename` replaces the old one whole. `own` are the sites'
+        own names, which alone need a rule.
+        """
+        names, into, keys = [*names], self(into) or into, {*map(self.key, own)}
+        merged = {self.key(one) for name in names for one in (name, self(name))}
+        rules = {
+            self.key(old): (old, into if self.key(new) in merged else new)
+            for old, new in self.rules.rename
+        }
+        for name in names:
+            if name != into and self.key(name) in keys:
+                rules[self.key(name)] = name, into
+        text = ",".join(f"{old}={new}" for old, new in rules.values())
+        return f"--set {shlex.quote(f'classes.rename={text}')}"
 
     def unused(self, names: Iterable[str]) -> list[str]:
         """A sentence on each rule that matches none of the sites' class names."""

@@ -73,14 +73,24 @@ def test_deployed(tmp_path, values, monkeypatch):
             (tmp_path / "keys/sites" / name / "policy.toml").write_text(policy)
             federation.start_site(name, tmp_path / "sites" / name)
         first = federation.start_run(*sets(values | {"fedrnc-sums.exchanges": 2}))
-        assert "Accuracy" in (text := first.stdout.read()), text
+        text = first.stdout.read()
+        assert "Accuracy" in text, text
+        verdicts = [v for n in names for v in farm.verdicts(tmp_path / n).values()]
+        doubted = sum(verdict.doubted for verdict in verdicts)
+        page = (tmp_path / "run/report.html").read_text()
+        assert f"<th>(all)</th><td>{doubted}</td>" in page and doubted
+        assert "secure sums hide single sites" in page
+        for said in (text, page):
+            assert "fedrnc review STATE --serve" in said
+            assert f"--out {tmp_path / 'run'} --superlink federation" in said
         live_on(tmp_path, tmp_path / "site-1")
         for name in names:
             confirm_classes(tmp_path / name, tmp_path / "sites" / name)
         second = federation.start_run(
             "--resume", *(f"--set={k}={v}" for k, v in later.items())
         )
-        assert "Accuracy" in (text := second.stdout.read()), text
+        text = second.stdout.read()
+        assert "Accuracy" in text, text
 
     monkeypatch.setenv(SITES, str(tmp_path / "server/sites.json"))
     homes = tmp_path / "keys/sites", tmp_path / "sites", tmp_path

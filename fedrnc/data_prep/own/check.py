@@ -1,6 +1,7 @@
 """`fedrnc check`: what training would make of one site's folder, or of all sites'."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,12 +110,14 @@ def of_sites(found: dict[str, Survey], settings: Settings) -> Report:
                 classes[spelling.setdefault(naming.key(name), name)][site] += count
     ordered = sorted(classes, key=natural)
     pairs = twins.by_name(ordered)
+    own = {c for one in found.values() for c in one.labels.values()}
+    merging = partial(naming.merging, own=own)
     warnings = [
-        *lookalikes.warnings_on(pairs, ordered, classes, lookalikes.NAMES).values()
+        *lookalikes.warnings_on(
+            pairs, ordered, classes, lookalikes.NAMES, merging
+        ).values()
     ]
-    warnings += naming.unused(
-        {c for one in found.values() for c in one.labels.values()}
-    )
+    warnings += naming.unused(own)
     pictures = {
         f"{site}/{file}": picture
         for site, one in found.items()

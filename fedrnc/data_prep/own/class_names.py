@@ -4,7 +4,6 @@ A name that the run has already learned from this site is `known`, and stays as 
 """
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
@@ -106,10 +105,9 @@ def _ask(
     for group in _alike(names, _likely_form):
         if len({*map(naming, group)} - {""}) > 1 and not {*group} <= {*known}:
             how = "letter case" if len({*map(loose, group)}) == 1 else "their spelling"
-            rule = ",".join(f"{name}={group[-1]}" for name in group[:-1])
             findings.errors.append(
                 f"the classes {' and '.join(map(repr, group))} differ only in {how}; "
-                f"merge them with --set {shlex.quote(f'classes.rename={rule}')}, "
+                f"merge them with {naming.merging(group[:-1], group[-1], group)}, "
                 "or keep them apart with --set data.case-sensitive=true"
             )
 

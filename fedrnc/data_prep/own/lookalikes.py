@@ -1,7 +1,6 @@
 """Warn of one class that goes by two names at different sites."""
 
-import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 NAMES = "have similar names"
 
@@ -11,10 +10,12 @@ def warnings_on(
     classes: Sequence[str],
     holders: Mapping[str, Collection[str]],
     sign: str,
+    merging: Callable[[list[str], str], str],
 ) -> dict[frozenset[str], str]:
     """A sentence on each pair of `classes`, unless some site tells the two apart.
 
     `holders` has the sites of each class, and `sign` says what the two have in common.
+    `merging` gives the option that merges some classes into another.
     """
     lines = {}
     for pair in pairs:
@@ -22,10 +23,9 @@ def warnings_on(
             (classes[i] for i in pair[::-1]), key=lambda c: len(holders[c])
         )
         if not {*holders[rare]} & {*holders[common]}:
-            rule = shlex.quote(f"classes.rename={rare}={common}")
             lines[frozenset((rare, common))] = (
                 f"{rare!r} at {min(holders[rare])} and {common!r} at "
                 f"{min(holders[common])} {sign}; if they are one class, "
-                f"use --set {rule}"
+                f"use {merging([rare], common)}"
             )
     return lines

@@ -1,5 +1,7 @@
 """As a task closes at a site with its own data: its verdicts, and its test."""
 
+from collections import Counter
+
 import numpy as np
 import scipy
 
@@ -13,7 +15,8 @@ from fedrnc.protocol.messages import (
 )
 from fedrnc.site.client.examining import SiteTest, luck_of
 from fedrnc.site.client.lifecycle import Lifecycle
-from fedrnc.site.store.ledger import Ledger
+from fedrnc.site.folder.own_data import OwnData
+from fedrnc.site.store.clusters import Clusters
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
@@ -46,7 +49,7 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
     live = live[~ledger.unlabelled[live]]
     habits = habits_of(site, method, live)
     return counts | {
-        "doubts": _doubts(ledger, live),
+        "doubts": _doubts(lifecycle),
         "habits": habits,
         "amiss": int(habits is not None),
     }
@@ -86,20 +89,25 @@ def habits_of(site: Site, method: Method, rows: Array) -> Habits | None:
     return Habits(misfiled=pairs) if pairs else None
 
 
-def _doubts(ledger: Ledger, rows: Array) -> Doubts:
-    """Count the labels by where they stand, as the review and the label table do."""
-    decided, trusted = ledger.decided[rows], ledger.trusted[rows]
-    other, none = (
-        (ledger.suggested != ledger.given)[rows],
-        ledger.suggested[rows] == NO_CLASS,
-    )
-    masks = {
-        "changed": ~decided & other & ~none,
-        "set_aside": ~decided & none,
-        "decided": decided & trusted,
-        "excluded": decided & ~trusted,
+def _doubts(lifecycle: Lifecycle) -> Doubts:
+    """Count the samples as the review does, each by the first kind that it is of."""
+    ledger, data = lifecycle.ledger, lifecycle.data
+    assert isinstance(data, OwnData)
+    unnamed = data.unnamed(Clusters.among(lifecycle.site.stored))
+    kinds = {
+        "gone": np.array([not sample.file for sample in data.samples], bool),
+        "decided": ledger.decided & ledger.trusted,
+        "excluded": ledger.decided,
+        "not scored": np.isnan(ledger.score) & ~ledger.unlabelled,
+        "unnamed": np.isin(np.arange(len(ledger.given)), unnamed),
+        "unlabelled": ledger.unlabelled,
+        "set_aside": ledger.suggested == NO_CLASS,
+        "changed": ledger.suggested != ledger.given,
+        "look": ledger.rival != NO_CLASS,
+        "spot_checks": ledger.asked,
     }
-    return Doubts(**{name: int(mask.sum()) for name, mask in masks.items()})
+    counts = Counter(np.select([*kinds.values()], [*kinds], "ok").tolist())
+    return Doubts(**{kind: counts[kind] for kind in Doubts.model_fields})
 
 
 def _test(lifecycle: Lifecycle, rows: Array, unseen: Array) -> dict[str, object]:

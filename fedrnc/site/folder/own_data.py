@@ -1,6 +1,7 @@
 """A site's own folder as the data of one run."""
 
 import math
+from collections.abc import Container
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,8 @@ from fedrnc.maths import Array
 from fedrnc.protocol.messages import Problem, SiteError
 from fedrnc.settings.naming import Naming
 from fedrnc.site.folder.gone import emptied
+from fedrnc.site.store.clusters import Clusters, is_dismissed
+from fedrnc.site.store.decisions import Files
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import Plan, RetainedSamples
 from fedrnc.site.store.samples import Sample
@@ -63,6 +66,20 @@ class OwnData:
     def withdraw(self, rows: Array) -> None:
         self.state.withdraw(rows)
         self.samples = self.state.samples
+
+    def unnamed(self, found: Clusters) -> list[int]:
+        """List the rows in candidates that no label fits, and nobody has dismissed."""
+        rows = list[int]()
+        for place in np.flatnonzero(found.scattered):
+            members = found.rows[found.places == place].tolist()
+            members = [row for row in members if self.samples[row].file]
+            rows += [] if is_dismissed(members, self._dismissed) else members
+        return rows
+
+    @cached_property
+    def _dismissed(self) -> Container[int]:
+        log = self.folders.decisions(self.plan.outline)
+        return Files(self.samples).in_force(log.read(), "cluster")
 
     def fingerprint(self, tasks: int) -> str:
         return ""  # the state itself says what its rows are

@@ -1,5 +1,6 @@
 """Which of a site's images belong to candidates for a class that nobody has named."""
 
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -31,3 +32,8 @@ class Clusters:
         """Keep the members among `rows`, which have become the rows `to`."""
         _, members, found = np.intersect1d(self.rows, rows, return_indices=True)
         return replace(self, rows=to[found], places=self.places[members])
+
+
+def is_dismissed(members: Collection[int], dismissed: Container[int]) -> bool:
+    """Whether a person has dismissed most of the rows that a candidate has here."""
+    return 2 * sum(row in dismissed for row in members) > len(members)
