@@ -3,8 +3,8 @@
     python benchmarks/recovery.py [VICTIM...]
 
 A server and two sites run on loopback, with TLS and secure sums. Whatever ends is
-started again after two seconds, as by a service manager. Each figure is the time from
-the kill to the end of the second round after it, which the victim must have served.
+started again after two seconds, as by a service manager. Times run from the kill
+until a site is let back in, and until two more rounds have ended.
 """
 
 import argparse
@@ -44,10 +44,13 @@ VICTIMS = {
     "supernode": ("site-1", "flower.supernode"),
     "worker": ("site-1", "flower.worker"),
     "serverapp": ("server", "flwr-serverapp"),
-    "superlink": ("server", "flower.guarded_link"),
+    "superlink": ("server", "guarded_link"),
     "fedrnc-server": ("server", ""),
     "fedrnc-run": ("run", ""),
 }
+# In a service's log, once it is back. A run goes on without `fedrnc run` until then.
+SIGNS = dict.fromkeys(["site", "fedrnc-site", "supernode"], "SuperNode ID")
+SIGNS["fedrnc-run"] = "Protection:"
 
 
 class Services(ExitStack):
@@ -108,22 +111,27 @@ class Services(ExitStack):
         if program is None:
             kill_tree(process.pid)
             return
-        for one in process.children(recursive=True) if program else [process]:
-            if any(word.endswith(program) for word in one.cmdline()[:4]):
-                one.kill()
+        if program:
+            [process] = [
+                one
+                for one in process.children(recursive=True)
+                if any(word.endswith(program) for word in one.cmdline()[:4])
+            ]
+        process.kill()
 
 
-def measure(services: Services, victim: str) -> float:
-    if victim == "fedrnc-run":  # its run goes on, until the next one takes over
-        log = services.folder / "run.log"
-        begun = log.read_text().count("Protection:")
-    killed = time.monotonic()
-    services.kill(*VICTIMS[victim])
-    if victim == "fedrnc-run":
-        services.wait_for(lambda: log.read_text().count("Protection:") > begun)
+def measure(services: Services, victim: str) -> tuple[float | None, float]:
+    """Return the seconds until a site is let back in, if one is killed, and in all."""
+    service, program = VICTIMS[victim]
+    log, words = services.folder / f"{service}.log", SIGNS.get(victim, "")
+    before, killed = log.read_text().count(words), time.monotonic()
+    services.kill(service, program)
+    if words:
+        services.wait_for(lambda: log.read_text().count(words) > before)
+    back = time.monotonic() - killed if words and service in SITES else None
     done = services.rounds()
     services.wait_for(lambda: services.rounds() >= done + 2)
-    return time.monotonic() - killed
+    return back, time.monotonic() - killed
 
 
 def main() -> None:
@@ -136,9 +144,13 @@ def main() -> None:
         for name in [*SITES, "run"]:
             services.start(name)
         services.wait_for(lambda: services.rounds() >= 1)
-        print("| Killed | Seconds |\n|---|---:|")
+        print("| Killed | Let back in, s | Two rounds later, s |\n|---|---:|---:|")
         for victim in victims:
-            print(f"| {victim} | {measure(services, victim):.0f} |", flush=True)
+            back, whole = measure(services, victim)
+            print(
+                f"| {victim} | {round(back) if back else ''} | {whole:.0f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
