@@ -13,10 +13,12 @@ import scipy
 
 from fedrnc.maths import Array
 from fedrnc.maths.class_sums import one_hot
+from fedrnc.maths.margins import least_sharpness
 
 SURE = 0.55  # the quantile of the margins, beyond which a class is ruled out
 CERTAIN = 10  # a margin in log-odds that is enough in any case
 SLIPS = 3  # a model may rule out the true class so many times as often as it expects
+BLUNDERS = 0.4  # or in this share of its misses, whatever it expects
 UNEVEN = 0.15  # how much the rate may differ between plain and hard images
 STEPS = 20  # of finding the rate and the sharpness in turn
 SHARPNESSES = np.geomspace(0.2, 5, 24)
@@ -59,16 +61,19 @@ class WrongLabels:
             kept[place] = chances[np.arange(count), given]
             moved[place] = np.einsum("ij,ij->i", chances, arrives)
             slips[place] = np.einsum("ij,ij->i", chances, far)
+        least = least_sharpness(logits, np.ones(count)) if classes > 1 else 0
+        allowed = min(least, SHARPNESSES[-1]) <= SHARPNESSES
         rate = min(found.sum() / exposed, 1)
         for _ in range(STEPS):
             likelihoods = kept * (1 - rate * leaves).clip(min=0.01) + rate * moved
-            belief = _softmax(np.log(likelihoods + 1e-9).sum(axis=1, dtype="f8"))
+            fits = np.log(likelihoods + 1e-9).sum(axis=1, dtype="f8")
+            belief = _softmax(np.where(allowed, fits, -np.inf))
             expected = belief @ slips.sum(axis=1) * (1 - rate)
             rate = _share(found.sum() - expected, exposed)
 
-        low, high = (
-            _share(found.sum() - times * expected, exposed) for times in (SLIPS, 0)
-        )
+        misses = max(np.sum(best != given) - rate * count, 0)
+        most = max(SLIPS * expected, BLUNDERS * misses)
+        low, high = (_share(found.sum() - slipped, exposed) for slipped in (most, 0))
         by_group = np.bincount(np.unique(groups, return_inverse=True)[1], found)
         hidden = max(1 - exposed / count, 0)
         variance = (by_group @ by_group + 0.5) * (1 - rate) * hidden + expected

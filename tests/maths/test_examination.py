@@ -69,6 +69,13 @@ def test_the_estimate_is_near_the_truth_whatever_the_labels_say(spoil):
     assert exam.noise.rate == pytest.approx(np.mean(exam.given != truth), abs=0.03)
 
 
+@pytest.mark.parametrize("spoil", [at_random, lookalikes])
+def test_wrong_labels_between_distinct_classes_do_not_pass_for_misses(spoil):
+    exam, _ = examined(spoil, apart=25)
+    unsure = softmax(np.log(exam.probabilities + 1e-300) / 200, axis=1)
+    assert estimate(replace(exam, probabilities=unsure)).value > 98
+
+
 def test_the_interval_allows_that_a_weak_model_blames_clean_labels():
     exam, truth = examined(clean, apart=1.2)
     assert true_accuracy(exam, truth) < 65

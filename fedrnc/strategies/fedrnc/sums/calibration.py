@@ -10,41 +10,20 @@ import numpy as np
 import scipy
 
 from fedrnc.maths import Array, Arrays
+from fedrnc.maths.margins import least_sharpness
 
 USUAL_SHARPNESS = 2.0  # which holds until labels say otherwise
 SHARPNESSES = np.geomspace(0.25, 16, 19)
 # The share of a site's labels that say something of their images, and its prior.
 RELIABILITIES = 1 - np.linspace(0, 1, 33) ** 2
 PRIOR = np.append(0.5, np.full(32, 0.5 / 32))
-UNCLUSTERED, SURE = 8, 16  # log-odds: the first is what any split of one cloud may give
 PULL = 4  # of a site's clusters on the sharpness, in log-likelihood per squared log
 LEEWAY, REFUTED = 8, 3  # places in SHARPNESSES, and a loss of log-likelihood
-TINY = 1e-6
 
 
 def softmax(logits: Array) -> Array:
     probabilities: Array = scipy.special.softmax(logits, axis=-1)
     return probabilities
-
-
-def least_sharpness(logits: Array, votes: Array) -> float:
-    """Return the sharpness needed to be sure of tight clusters, or else next to 0.
-
-    Labels cannot tell such classes with a tenth of them wrong from classes that overlap
-    by a tenth. The gap between the clusters can, since an overlap would fill it.
-    """
-    ranked, best = np.sort(logits, axis=1), logits.argmax(axis=1)
-    commonest = best == np.bincount(best, votes, minlength=1).argmax()
-    margins, least = ranked[:, -1] - ranked[:, -2], np.inf
-    for rows in (commonest, ~commonest):  # one cluster alone may be the site's camera
-        if (count := votes[rows].sum()) < 1:
-            return TINY
-        mean = votes[rows] @ margins[rows] / count + TINY
-        variance = votes[rows] @ np.square(margins[rows] - mean) / count
-        # Between two Gaussians, the log-odds at a mean are 2 (mean / deviation)².
-        odds = 2 * mean**2 / (variance + mean**2 / count) - UNCLUSTERED
-        least = min(least, np.clip(odds, TINY**2, SURE) / mean)
-    return float(least)
 
 
 def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array]:
