@@ -16,7 +16,7 @@ from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.margins import least_sharpness
 
 SURE = 0.55  # the quantile of the margins, beyond which a class is ruled out
-CERTAIN = 10  # a margin in log-odds that is enough in any case
+CERTAIN = 7  # a margin in log-odds that is enough in any case
 SLIPS = 3  # a model may rule out the true class so many times as often as it expects
 BLUNDERS = 0.4  # or in this share of its misses, whatever it expects
 UNEVEN = 0.15  # how much the rate may differ between plain and hard images
@@ -45,7 +45,8 @@ class WrongLabels:
         for _ in range(8):  # the site's own, which no label decides
             shares = np.log(_softmax(logits + shares).sum(axis=0) + 1)
         best = (logits + shares).argmax(axis=1)
-        far = _ruled_out(logits + shares) & own.any(axis=0)
+        least = least_sharpness(logits, np.ones(count)) if classes > 1 else 0
+        far = _ruled_out(max(least, 1) * (logits + shares)) & own.any(axis=0)
         found = far[np.arange(count), given]
         flips = _flips(one_hot(best, classes), far, own)
         exposed = max(
@@ -61,7 +62,6 @@ class WrongLabels:
             kept[place] = chances[np.arange(count), given]
             moved[place] = np.einsum("ij,ij->i", chances, arrives)
             slips[place] = np.einsum("ij,ij->i", chances, far)
-        least = least_sharpness(logits, np.ones(count)) if classes > 1 else 0
         allowed = min(least, SHARPNESSES[-1]) <= SHARPNESSES
         rate = min(found.sum() / exposed, 1)
         for _ in range(STEPS):

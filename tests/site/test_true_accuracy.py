@@ -60,5 +60,5 @@ def test_a_run_allows_for_wrong_labels_and_learns_from_a_spot_check(tmp_path, fr
     later = farm.train(tmp_path, frozen | SUMS, resume=True)
     assert (later["basis"]["untold"], later["accuracy"] > 95) == (0, True)
     gain = site_status(west)["gain"]
-    assert gain["checked"] >= 12 and gain["gain_interval"][0] > 0
+    assert gain["checked"] >= 12 and gain["gain"] > 5
     assert not any(verdict.asked for verdict in StoredSite(west).verdicts())
