@@ -7,6 +7,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.strategies.catalogue import build_method, built_in, specs_of
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES
+from fedrnc.strategies.fedrnc.sums.discovery.at_site import SLOTS
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 from fedrnc.strategies.fedrnc.sums.noise import BLENDS, RATES
 from fedrnc.strategies.interface.phase import CLOSING
@@ -70,7 +71,8 @@ def test_only_what_the_specs_declare_crosses_the_wire(whole, method):
                 classes, inputs = np.add(model["head.weight"], (0, 1))
                 grids = map(len, (SHARPNESSES, BLENDS, RATES))
                 fixed = {1, 2, 3, FOLDS, *grids, inputs, inputs * (inputs + 1) // 2}
-                assert axes <= {classes, *fixed}
+                clusters = down.get("centres", {}).get("sums", ())  # the server's
+                assert axes <= {classes, *fixed, inputs - 1, SLOTS, *clusters}
             elif not phase.ragged:  # no axis runs over the samples
                 assert axes <= {2, 3, *model["head.weight"]}
     declared = {"weights"}.union(*(spec.sends for spec in specs_of(method)))

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.site.store.clusters import Clusters
@@ -26,9 +28,9 @@ def federation(hosts, wolves=8, count=3, each=25, cameras=0, values=None):
     for number in range(count):
         rng = np.random.default_rng(number)
         truth = np.append(np.arange(KNOWN).repeat(each), np.full(wolves, WOLF))
-        given = np.where(truth == WOLF, rng.choice(hosts, len(truth)), truth)
+        labels = np.where(truth == WOLF, rng.choice(hosts, len(truth)), truth)
         features = features_of(truth, number) + cameras * rng.normal(size=WIDTH)
-        sites.append(sums_site(features, given, KNOWN + 1, values, private=True))
+        sites.append(sums_site(features, labels, KNOWN + 1, values, private=True))
         sites[-1].truth, sites[-1].secret = truth, bytes([number])
     return sites
 
@@ -118,6 +120,22 @@ def test_no_sum_rests_on_fewer_images_than_the_minimum():
         assert not records["clusters"]["sums"][sizes == 0].any()
     fit(sites)
     assert first_candidate(sites[-1:])[0] == 1  # a site with too few still sees its own
+
+
+@given(st.lists(st.integers(0, 24), min_size=1, max_size=3), st.integers(0, 999))
+def test_any_small_federation_gets_through_the_search_with_finite_sums(sizes, seed):
+    rng, sites = np.random.default_rng(seed), []
+    for size in sizes:
+        truth = rng.integers(3, size=size)
+        labels = np.where(rng.random(size) < 0.7, truth, rng.integers(-1, 3, size))
+        copies = rng.integers(max(size - seed % 4 * 6, 1), size=size)
+        site = sums_site(features_of(truth, seed)[copies], labels, 4, private=True)
+        site.ledger.decide(np.arange(size)[: seed % 7], np.full(min(size, seed % 7), 3))
+        site.groups = copies.__getitem__
+        sites.append(site)
+    for reply in exchanges(sites):
+        arrays = [a for record in reply.records.values() for a in record.values()]
+        assert all(np.isfinite(array).all() for array in arrays)
 
 
 def test_no_choice_of_sets_gives_an_image_without_noise():

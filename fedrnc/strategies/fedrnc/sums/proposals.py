@@ -18,6 +18,7 @@ from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import Calibration
 from fedrnc.strategies.fedrnc.sums.noise import normalized
+from fedrnc.strategies.fedrnc.sums.samples import names_of
 from fedrnc.strategies.fedrnc.sums.verdicts import FAR
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import least_samples
@@ -109,6 +110,10 @@ def for_review(site: Site, rows: Array, probabilities: Array) -> tuple[Array, Ar
     if "usual" in own:
         unknown = _distances(site, rows) >= learning.strangeness.HALF
         labels[unknown], chances[unknown] = NO_CLASS, 0
+    names = names_of(site, rows)
+    named = np.flatnonzero(names != NO_CLASS)
+    labels[named] = names[named]
+    chances[named] = probabilities[named, np.searchsorted(classes, names[named])]
     return labels, 1 - chances
 
 

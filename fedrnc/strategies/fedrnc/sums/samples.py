@@ -3,17 +3,26 @@
 import numpy as np
 
 from fedrnc.maths import Array
+from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import shareable
 
 
+def names_of(site: Site, rows: Array) -> Array:
+    """For each of `rows`, the name that it has from its cluster, or NO_CLASS."""
+    names = np.full(len(site.ledger.given), NO_CLASS)
+    if named := site.stored.get("named"):
+        names[named["rows"]] = named["names"]
+    found: Array = names[rows]
+    return found
+
+
 def restore_labels(site: Site) -> None:
     """Undo the last fit's verdicts. A cluster's name stands in for the given label."""
     ledger, rows = site.ledger, np.flatnonzero(~site.ledger.held_out)
-    ledger.correct(rows, ledger.given[rows])
-    if named := site.stored.get("named"):
-        ledger.correct(named["rows"], named["names"])
+    names = names_of(site, rows)
+    ledger.correct(rows, np.where(names == NO_CLASS, ledger.given[rows], names))
 
 
 def rows_to_fit(site: Site) -> Array:

@@ -10,6 +10,7 @@ from fedrnc.maths import Array
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.noise import normalized
+from fedrnc.strategies.fedrnc.sums.samples import names_of
 from fedrnc.strategies.interface.site import Site
 
 LOOK = 0.1  # the chance of a wrong label from which it is worth a look
@@ -67,15 +68,17 @@ def for_review(
     fitted = np.isin(rows, own["rows"])
     places = np.searchsorted(own["rows"], rows[fitted])
     verdict[fitted], score[fitted] = own["verdicts"][places], own["scores"][places]
-    named = site.stored.get("named") or {"rows": rows[:0], "names": rows[:0]}
-    _, ours, theirs = np.intersect1d(rows, named["rows"], return_indices=True)
-    names = np.searchsorted(own["classes"], named["names"][theirs])
-    verdict[ours] = np.where(fitted[ours], verdict[ours], names)
-    score[ours] = 1 - evidence[ours, given[ours]]  # the fit scored their cluster's name
+    names = names_of(site, rows)
+    named = np.flatnonzero(
+        names != NO_CLASS
+    )  # whose name the fit scored, not the label
+    places = np.searchsorted(own["classes"], names[named])
+    verdict[named] = np.where(fitted[named], verdict[named], places)
+    score[named] = 1 - evidence[named, given[named]]
     if "usual" in own:  # a class that nobody has named passes for the nearest one
         far = learning.strangeness.distances(own["measures"][rows], own["usual"]) > FAR
         doubted = (score >= LOOK) | (evidence.argmax(axis=1) != given)
-        verdict[far & doubted & ~np.isin(rows, named["rows"])] = NO_CLASS
+        verdict[far & doubted & (names == NO_CLASS)] = NO_CLASS
     return verdict, score
 
 

@@ -65,7 +65,7 @@ class View:
         rows = np.flatnonzero(places >= 0)
         keys = self.groups[rows] * len(sums) + places[rows]
         _, kin, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        members = scipy.sparse.coo_array(
+        members = scipy.sparse.csr_array(
             (np.ones(len(rows), "f4"), (kin, rows)), (len(sizes), len(points))
         )
         rest = sums[places[rows]] - (members @ points)[kin]
