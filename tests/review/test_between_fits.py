@@ -8,6 +8,7 @@ from fedrnc.review.labels import write_labels
 from fedrnc.review.verdicts import Status, StoredSite
 from tests import farm
 from tests.grid import DirectGrid
+from tests.review.pages import card, view
 
 QUICK = {"method": "fedrnc-sums", "fedrnc-sums.exchanges": 6, "fedrnc.min-samples": 3}
 RED = "1/red/red-1.png"
@@ -15,17 +16,17 @@ RED = "1/red/red-1.png"
 
 @pytest.fixture
 def fit(tmp_path, frozen):
-    """Runs or resumes, and returns north's verdicts after each of the messages."""
+    """Runs or resumes, and returns what `see` finds at north after each message."""
     farm.first_task(tmp_path / "sites")
     farm.add(tmp_path / "sites/north/2/grey", "grey", 8)
 
-    def run():
+    def run(see=farm.verdicts):
         resume, seen = (tmp_path / "run").exists(), []
 
         def look(message, answer):
             reply = answer()
             if resume:
-                seen.append(farm.verdicts(tmp_path / "run/sites/north"))
+                seen.append(see(tmp_path / "run/sites/north"))
             return reply
 
         grid = DirectGrid.simulating(2, intercept=look)
@@ -50,3 +51,19 @@ def test_the_last_verdicts_stand_in_but_never_a_withdrawn_decision(fit, tmp_path
     *during, after = (verdicts[RED] for verdicts in fit())
     assert "blue" not in {verdict.suggested for verdict in during}
     assert (after.status, after.suggested) == (Status.OK, "red")
+
+
+def test_a_page_that_is_loaded_during_a_fit_has_its_cards(fit, tmp_path, serve, tab):
+    def load(north):
+        header = StoredSite(north).state.header
+        if header.fit_number == first or not header.open or shown:
+            return
+        view(page := tab(address), "Best first")
+        shown.extend(card(page, file).count() for file in farm.PLANTED)
+
+    fit()
+    address, shown = serve(north := tmp_path / "run/sites/north"), []
+    first = StoredSite(north).state.header.fit_number
+    farm.decide(tmp_path, north, [f"{RED},exclude,"])
+    fit(load)
+    assert shown == [1] * len(farm.PLANTED)
