@@ -118,8 +118,7 @@ def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> 
     for site, rows in zip(sites, places, strict=True):
         site.received = records
         probabilities = softmax(training.logits(model, case.inputs[rows]), axis=1)
-        enter_verdicts(site, method, np.arange(len(rows)), probabilities)
-        unseen[rows] = method.out_of_sample(site, np.arange(len(rows)), probabilities)
+        unseen[rows] = enter_verdicts(site, method, np.arange(len(rows)), probabilities)
         suggested[rows], score[rows] = site.ledger.suggested, site.ledger.score
     named = [
         int(name)

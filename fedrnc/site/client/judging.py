@@ -22,6 +22,7 @@ from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
 
 CHUNK = 2048  # images in memory at once
+SURE = 0.8  # of another class, by a model that never saw the image
 
 
 def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
@@ -39,9 +40,8 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
     for start in range(0, len(live), CHUNK):
         rows, inputs = lifecycle.inputs(live[start : start + CHUNK])
         probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
-        enter_verdicts(site, method, rows, probabilities)
         if len(rows):
-            found = method.out_of_sample(site, rows, probabilities)
+            found = enter_verdicts(site, method, rows, probabilities)
             tested.append(rows[~np.isnan(found[:, 0])])
             unseen.append(found[~np.isnan(found[:, 0])])
 
@@ -57,18 +57,25 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
 
 def enter_verdicts(
     site: Site, method: Method, rows: Array, probabilities: Array
-) -> None:
-    """Judge these rows, given the final model's probabilities, (rows, classes)."""
-    ledger = site.ledger
+) -> Array:
+    """Judge these rows, given the final model's probabilities, (rows, classes).
+
+    Returns those of a model that never saw them. The final one may have learned a wrong
+    label, so it is not heard where that model is sure of another class.
+    """
+    ledger, unseen = site.ledger, method.out_of_sample(site, rows, probabilities)
     bare = ledger.unlabelled[rows]
     for part, call in ((bare, method.propose), (~bare, method.judge)):
         if len(some := rows[part]):
             found = call(site, some, probabilities[part])
             ledger.suggested[some], ledger.score[some] = found
     ledger.worth[rows] = method.worth(site, rows, probabilities)
+    sure = (unseen.max(axis=1) >= SURE) & (unseen.argmax(axis=1) != ledger.given[rows])
+    probabilities = np.where(sure[:, None], unseen, probabilities)
     rows, probabilities = rows[~bare], probabilities[~bare]
     unsure = ledger.score[rows] >= (method.worth_a_look or np.inf)
     ledger.rival[rows] = rivals(probabilities, ledger.given[rows], unsure)
+    return unseen
 
 
 def habits_of(site: Site, method: Method, rows: Array) -> Habits | None:

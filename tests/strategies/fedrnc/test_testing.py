@@ -5,6 +5,11 @@ import pytest
 from real.conditions import Case
 from real.federation import federate
 
+from fedrnc.maths.verdicts import NO_CLASS
+from fedrnc.site.client.judging import enter_verdicts
+from fedrnc.strategies.fedrnc.sums import FedRNCSums
+from tests.clouds import clouds, fit, sums_site
+
 SUMS = {"method": "fedrnc-sums", "fedrnc.min-samples": 3}
 
 
@@ -18,3 +23,14 @@ def test_a_model_that_only_memorises_bursts_scores_as_chance_does():
     assert outcome.accuracy > 80  # on its own training images
     assert outcome.unseen.sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert 0.35 < np.mean(outcome.unseen.argmax(axis=1) == labels) < 0.65
+
+
+def test_a_label_that_the_model_has_learned_is_still_worth_a_look():
+    truth = np.arange(90) % 3
+    given = np.where(np.arange(90) == 0, 1, truth)
+    site = sums_site(clouds(truth, spread=0.3), given, 3, {"privacy.blur": False})
+    fit([site])
+    site.stored["fit"]["verdicts"][0], site.stored["fit"]["scores"][0] = 1, 0
+    learned = np.eye(3)[given] * 0.97 + 0.01
+    enter_verdicts(site, site.method(FedRNCSums), np.arange(90), learned)
+    assert site.ledger.rival.tolist() == [0] + [NO_CLASS] * 89
