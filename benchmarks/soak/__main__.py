@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -114,13 +115,13 @@ def disk_of(federation: Federation) -> dict[str, int]:
 def growth(cycles: list[dict]) -> dict[str, float]:
     """Compare the last three cycles with the three that lie a third of all earlier.
 
-    Each side takes its least disk, since a database's log comes and goes. A kill
+    Each side takes its median disk, since a database's log comes and goes. A kill
     resets memory, so that is compared over each single process's life instead.
     """
     third = len(cycles) // 3
     windows, found = (cycles[-third - 3 : -third], cycles[-3:]), {}
     for name in cycles[-1]["disk"].keys() - {"audit"}:
-        before, after = (min(c["disk"][name] for c in window) for window in windows)
+        before, after = (median(c["disk"][name] for c in window) for window in windows)
         found[f"disk of {name}"] = after / before - 1
     lives: dict[tuple[str, int], list[float]] = {}
     for one in cycles:
@@ -187,7 +188,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--cycles", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--exchanges", type=int, default=6, help="of each fit")
+    parser.add_argument("--exchanges", type=int, default=4, help="of each fit")
     parser.add_argument("--delay", type=float, default=20, help="ms, each way")
     parser.add_argument("--loss", type=float, default=1, help="percent, each way")
     parser.add_argument("--idle", type=float, default=60, help="seconds to measure")

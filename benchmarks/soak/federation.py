@@ -52,7 +52,7 @@ class Federation(ExitStack):
         keys, state = self.folder / "keys/server", f"--state={self.states / 'server'}"
         self._serve("server", [*FEDRNC, "server", str(keys), state])
         save_backbone(self.backbone)
-        watch = [*self._fit, "--watch", "--every=3", f"--out={self.run}"]
+        watch = [*self._fit, "--watch", "--every=2", f"--out={self.run}"]
         self._serve("watcher", watch, self._operator)
 
     def add(self, name: str) -> None:

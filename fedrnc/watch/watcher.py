@@ -200,7 +200,8 @@ class Watcher:
         if not waiting:
             self._since.pop(what, None)
             return -math.inf
-        return time.monotonic() - self._since.setdefault(what, time.monotonic())
+        now = time.monotonic()
+        return now - self._since.setdefault(what, now)
 
     def _warn_of_untold(self, look: Look) -> None:
         for name in sorted(look.marks.keys() - self._untold):

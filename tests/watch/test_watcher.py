@@ -39,7 +39,11 @@ class Bench:
             for colour in ("red", "blue"):
                 farm.add(self.sites / site / colour, colour, 8, 8 * len(site + colour))
         monkeypatch.setattr(module, "fit", self.fit)
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=self.clock))
+
+    def clock(self):
+        self.now += 1e-6  # as a real one, it never shows the same time twice
+        return self.now
 
     def start(self, values=None, tell=None):
         job = Job(values=self.values | (values or {}), out=self.run, preset=self.preset)
