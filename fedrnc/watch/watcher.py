@@ -95,7 +95,7 @@ class Watcher:
 
         changed = look.differing(record.marks)
         wanted = bool(changed or look.copying or record.due or self._is_asked)
-        wanted |= not settings.privacy.epsilon and self._lacks_a_model(look)
+        wanted |= not settings.privacy.epsilon and bool(self._behind(look))
         moving = look.copying + look.differing(before.marks if before else {})
         if 0 <= self._waited("copy", wanted and bool(moving)) < LONGEST_COPY:
             return self._say(f"waiting for {_places(moving)} to stay unchanged")
@@ -126,13 +126,16 @@ class Watcher:
             self._fault("failed", ending.error, {*changed})
             return self._say("waiting to try again, as after any change")
         record.asked, record.marks, record.due = self.command, look.marks, False
-        self._report_on(ending, {*changed})
+        self._report_on(ending, {*changed}, self._behind(look))
         return self._say("watching for changes")
 
-    def _report_on(self, ending: Ending, changed: set[str]) -> None:
+    def _report_on(self, ending: Ending, changed: set[str], behind: list[str]) -> None:
         result, model = ending.result, ModelMade(**ending.result["model"])
         told, self.record.model = self.record.model, model.number
         facts = {"model": model.number, "accuracy": result["accuracy"]}
+        if model.number == told and behind:
+            text = f"the models have not reached {abridged(behind)}; see the log there"
+            return self._fault("failed", text, {*behind})
         if model.number == told:
             text = f"there was nothing to learn, and model {model.in_use} is in use"
             return self._report("unchanged", text, changed, **facts)
@@ -153,10 +156,10 @@ class Watcher:
         self._report("needs-budget", text, {*changed})
         self._say("watching for changes")
 
-    def _lacks_a_model(self, look: Look) -> bool:
-        """Whether a site missed a model, or the operator has gone back to another."""
+    def _behind(self, look: Look) -> list[str]:
+        """List the sites that missed a model, or the operator's return to another."""
         behind = ModelStore(self.run).catalogue().behind()
-        return any(look.marks.get(site, LEFT_OUT) != LEFT_OUT for site in behind)
+        return [site for site in behind if look.marks.get(site, LEFT_OUT) != LEFT_OUT]
 
     @property
     def _is_asked(self) -> bool:

@@ -258,3 +258,13 @@ def test_a_site_that_lacks_a_model_gets_another_offer(deployed):
         catalogue.told["north"] = catalogue.offer("north")
     deployed.look(100)
     assert len(deployed.jobs) == 2
+
+
+def test_a_site_that_cannot_take_a_model_is_told_of_once(deployed):
+    deployed.endings = [made(1, in_use=1)] * 99
+    with ModelStore(deployed.run).changing() as catalogue:
+        catalogue.told = {"north": None}
+    assert deployed.look(200) == ["failed"] and deployed.told[-1].sites == ["north"]
+    with ModelStore(deployed.run).changing() as catalogue:
+        catalogue.told["north"] = catalogue.offer("north")
+    assert deployed.look(5) == ["unchanged"]
