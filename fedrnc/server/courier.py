@@ -77,5 +77,5 @@ class Courier:
                 lacking = wire.read_header(reply, ModelReply).wanted
                 wanted[site] = {*lacking} & {*offers[site].digests}
             except NoAnswerError as reason:
-                warn(f"{site} gets its models at the next resume: {reason}")
+                warn(f"{site} gets its models at the next resume: {reason}", site)
         return wanted

@@ -17,7 +17,7 @@ from fedrnc.cli.models import listing
 from fedrnc.model_store.places import find_store
 from fedrnc.model_store.store import ModelStore
 from fedrnc.predict import Model
-from fedrnc.protocol import wire
+from fedrnc.protocol import events, wire
 from fedrnc.protocol.models import ModelRequest
 from fedrnc.results import numbering
 from fedrnc.runs.checkpoint import Checkpoint
@@ -134,7 +134,9 @@ def test_simulated_sites_follow_at_once(farm_copy, command):
 
 def test_a_site_that_missed_or_lost_a_model_gets_it_at_the_next_resume(sites):
     sites.fit()
-    grow(sites, intercept=losing_models(2))
+    with events.listening((heard := []).append):
+        grow(sites, intercept=losing_models(2))
+    assert {e.site for e in heard if "gets its models" in str(e)} == {"south"}
     assert (sites.models("south"), sites.models("west")) == (([1], 1), ([1, 2], 2))
     find_store(sites.state("west")).file(2).unlink()
     sites.fit()
