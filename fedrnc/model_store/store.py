@@ -66,14 +66,16 @@ class Catalogue(BaseModel):
 
         Two models from before its time would tell it what had changed at the others.
         So could one that an earlier release made, which has no `version`. A site that
-        is left out of the run gets no further model.
+        is left out of the run gets no further model, not even one that it has shaped.
         """
-        in_use = None if site in self.left_out else self.in_use
-        due = (
+        due = [
             one
             for one in self.models
-            if site in one.sites or (one.number == in_use and one.version)
-        )
+            if site in one.sites or (one.number == self.in_use and one.version)
+        ]
+        if site in self.left_out:
+            had = told.digests if (told := self.told.get(site)) else {}
+            due = [one for one in due if one.number in had and site in one.sites]
         digests = {model.number: model.digest() for model in due}
         return Offer(digests=digests, in_use=self.in_use, erased=self.erased)
 

@@ -188,6 +188,14 @@ def test_images_that_a_site_erases_take_the_earlier_models_with_them(
     assert sites.models("south") == ([2, 3], 3)
 
 
+def test_a_site_that_is_left_out_gets_no_further_model_of_its_shaping(farm_copy):
+    farm.add(farm_copy / "sites/north/2/grey", "grey", 8)
+    farm.train(farm_copy, {"federation.without": "south"}, resume=True)
+    assert "south" in listing(farm_copy / "run")["models"][-1]["sites"]
+    found = listing(farm_copy / "run/sites/south")
+    assert ([one["number"] for one in found["models"]], found["in_use"]) == ([1], 1)
+
+
 def test_a_store_stays_the_same_size_and_keeps_the_model_in_use(
     trained_farm, tmp_path, monkeypatch
 ):
