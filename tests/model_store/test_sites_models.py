@@ -21,6 +21,7 @@ from fedrnc.protocol import events, wire
 from fedrnc.protocol.models import ModelRequest
 from fedrnc.results import numbering
 from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.site.store.predictions import PREDICTIONS
 from tests import farm
 from tests.consortium import Consortium
 
@@ -186,6 +187,22 @@ def test_images_that_a_site_erases_take_the_earlier_models_with_them(
     sites.add("west", "green", "green", 6)
     sites.fit()
     assert sites.models("south") == ([2, 3], 3)
+
+
+def test_erased_images_take_along_a_model_that_an_earlier_release_made(sites, command):
+    farm.add(sites.data("north") / "2/grey", "grey", 6)
+    sites.fit()
+    for place in ("run/models", "state/*/*/models"):
+        for folder in [*sites.folder.glob(place)]:
+            shutil.rmtree(folder)
+    for file in [*sites.folder.glob(f"state/*/*/{PREDICTIONS}")]:
+        file.unlink()
+    shutil.rmtree(sites.data("north") / "2")
+    assert command("forget state/north 2") == 0
+    sites.fit()
+    assert sites.everywhere() == ([2], 2)
+    grow(sites)
+    assert sites.everywhere() == ([2, 3], 3)
 
 
 def test_a_site_that_is_left_out_gets_no_further_model_of_its_shaping(farm_copy):

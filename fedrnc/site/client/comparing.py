@@ -46,8 +46,10 @@ def compare_models(
     past.withdraw(test.keys)
     comparisons = [test.against(catalogue.find(n), store, past) for n in baselines]
     past.enter(weights_sha256(final_weights(site.received)), test.columns())
+    shaped = {one.weights_sha256 for one in catalogue.models if site.name in one.sites}
+    erased = past.has_erased(shaped)
     past.save(store.run)
-    return {"comparisons": comparisons, "erased": int(bool(past.losses.erased))}
+    return {"comparisons": comparisons, "erased": int(erased)}
 
 
 @dataclass

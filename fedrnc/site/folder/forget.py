@@ -99,7 +99,7 @@ def _erase(
     _retained_without(folders, lost).save(folders.run)
     rows = [row for row, sample in enumerate(state.samples) if sample[:2] in names]
     state.withdraw(np.array(rows, int))
-    if (predictions := Predictions.load(folders.run)).models:
+    if (predictions := Predictions.load(folders.run)).models or outline.refits:
         predictions.erase(np.setdiff1d(keys_of(lost), keys_of(state.samples)))
         predictions.save(folders.run)
     state.save(folders.run)

@@ -26,6 +26,7 @@ class Losses(BaseModel):
 
     deleted: set[str] = set()
     erased: set[str] = set()  # by `fedrnc forget`
+    unrecorded: bool = False  # whether so are all that the site has no record of
 
 
 def keys_of(samples: Iterable[Sample]) -> Array:
@@ -76,9 +77,18 @@ class Predictions:
 
     def erase(self, keys: Array) -> None:
         """Drop these images, and mark the models that they shaped for removal."""
+        self.losses.unrecorded |= bool(len(keys))
         for model, columns in self.models.items():
             if self._drop(model, np.isin(columns["keys"], keys)):
                 self.losses.erased.add(model)
+
+    def has_erased(self, shaped: set[str]) -> bool:
+        """Whether one of the models that the site shaped must go.
+
+        It has no record of one from an earlier release, or whose close it missed.
+        """
+        self.losses.unrecorded &= bool(shaped - self.models.keys())
+        return bool(self.losses.erased) or self.losses.unrecorded
 
     def _drop(self, model: str, gone: Array) -> bool:
         columns = self.models[model]
