@@ -17,6 +17,7 @@ from fedrnc.site.store.folders import StateFolders
 from tests import farm
 from tests.grid import DirectGrid, run, serve
 from tests.programs import result_in
+from tests.released import with_new_columns
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -98,7 +99,7 @@ def test_the_plugin_runs_from_the_start_and_with_a_method_of_ours(stored):
 def test_the_review_is_as_it_was(stored, command):
     assert command("review farm/run/sites/north --out again") == 0
     before, after = (stored / name / "review.csv" for name in ("review", "again"))
-    assert after.read_bytes() == before.read_bytes()
+    assert after.read_bytes().splitlines() == with_new_columns(before)
 
 
 @pytest.mark.parametrize("deployed", [False, True])

@@ -29,6 +29,7 @@ from tests import farm
 from tests.grid import DirectGrid, request_in, serve
 from tests.programs import result_in
 from tests.provisioned import NODES, Provisioned
+from tests.released import with_new_columns
 
 SITES = ["north", "south"]
 
@@ -187,7 +188,7 @@ def test_the_review_is_as_it_was(stored, command):
     before, after = (
         stored / name / "review.csv" for name in ("curated-review", "again")
     )
-    assert after.read_bytes() == before.read_bytes()
+    assert after.read_bytes().splitlines() == with_new_columns(before)
 
 
 def test_decisions_a_new_name_a_forgotten_site_and_a_gone_task_outlast_a_fit(stored):
