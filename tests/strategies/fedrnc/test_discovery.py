@@ -1,5 +1,7 @@
 """The search for classes that nobody has named, on clouds of features."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,8 +11,8 @@ from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.site.store.clusters import Clusters
 from fedrnc.strategies.fedrnc.sums import FedRNCSums
 from fedrnc.strategies.fedrnc.sums.blur import EACH_IMAGE, Blur
-from fedrnc.strategies.fedrnc.sums.discovery import phases
-from fedrnc.strategies.interface.sums import add_up
+from fedrnc.strategies.fedrnc.sums.discovery import at_site, phases
+from fedrnc.strategies.interface.sums import add_up, downweighted
 from tests.clouds import fit, predict, sums_site
 
 KNOWN, WOLF, WIDTH = 6, 6, 96
@@ -98,7 +100,44 @@ def test_a_name_for_unlike_images_or_for_a_known_class_does_not_spread(rows):
     assert not any(len(site.stored["named"].get("rows", ())) for site in sites)
 
 
-def exchanges(sites):
+def judged_wolves(site, probabilities):
+    rows = np.flatnonzero(site.truth == WOLF)
+    return site.method(FedRNCSums).judge(site, rows, probabilities(site.points[rows]))
+
+
+def test_a_name_is_proposed_for_images_whose_label_the_model_lacks():
+    *sites, last = federation([0, 1, 2])
+    labels = np.append(last.ledger.given[:-2], [KNOWN + 1] * 2)
+    rare = sums_site(last.points, labels, KNOWN + 2, private=True)
+    sites = [
+        sums_site(s.points, s.ledger.given, KNOWN + 2, private=True) for s in sites
+    ]
+    rare.truth = sites[0].truth = last.truth
+    name_wolves(sites[0])
+    records, _ = fit([*sites, rare])
+    found, scores = judged_wolves(rare, partial(predict, records))
+    assert (found == WOLF).all() and (scores > 0.9).all()
+
+
+def test_a_model_that_learned_a_proposed_name_has_no_say_in_its_score():
+    sites = federation([0, 1, 2])
+    name_wolves(sites[0])
+    records, _ = fit(sites)
+    _, scores = judged_wolves(sites[1], partial(predict, records))
+    _, blind = judged_wolves(sites[1], lambda x: np.full((len(x), KNOWN + 1), 1 / 7))
+    assert np.allclose(scores, blind)
+
+
+def test_a_site_that_is_held_to_its_share_counts_among_the_others():
+    sites = federation([0, 1, 2], count=2)
+    for _ in exchanges(sites, weights=[0.3, 1]):
+        pass
+    for site in sites:
+        at_site.adopt(site)
+        assert Clusters.among(site.stored).other_sites[0] == 1
+
+
+def exchanges(sites, weights=None):
     """Yield each reply of the search."""
     records = {"weights": sites[0].received["weights"]}
     for phase in phases.PHASES:
@@ -106,7 +145,11 @@ def exchanges(sites):
             for site in sites:
                 site.received = {n: records[n] for n in ("weights", *phase.receives)}
             yield from (replies := [*map(phase.step, sites)])
+            pairs = zip(replies, weights or [1] * len(sites), strict=True)
+            replies = [downweighted(reply, phase.sums, w) for reply, w in pairs]
             records |= phase.update(records, add_up(phase.sends, records, replies))
+    for site in sites:
+        site.received = records
 
 
 def test_no_sum_rests_on_fewer_images_than_the_minimum():

@@ -25,6 +25,7 @@ from fedrnc.strategies.fedrnc.sums.discovery import phases as search
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
 from fedrnc.strategies.fedrnc.sums.options import SumsOptions
 from fedrnc.strategies.fedrnc.sums.private_fit import PrivateFit
+from fedrnc.strategies.fedrnc.sums.samples import names_of
 from fedrnc.strategies.interface.method import Learner
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.site import Site
@@ -215,7 +216,9 @@ class FedRNCSums(Learner):
             return super().judge(site, rows, probabilities)
         suggested, score = site.ledger.given[rows], np.full(len(rows), np.nan)
         classes = np.flatnonzero(site.received["classifier"]["head.bias"] != NEVER)
-        known = np.isin(suggested, classes)  # nothing can be said of any other label
+        # Nothing can be said of any other label, unless a cluster's name stands in.
+        labels = np.where(np.isin(suggested, classes), suggested, names_of(site, rows))
+        known = np.isin(labels, classes)
         rows, probabilities = rows[known], probabilities[known]
         if "verdicts" not in site.stored["fit"] or not self.options.mend:
             suggested[known], score[known] = super().judge(site, rows, probabilities)
@@ -224,7 +227,7 @@ class FedRNCSums(Learner):
             site,
             rows,
             probabilities[:, classes] + 1e-12,
-            np.searchsorted(classes, suggested[known]),
+            np.searchsorted(classes, labels[known]),
             self.options.confidence,
         )
         suggested[known] = np.where(found == NO_CLASS, NO_CLASS, classes[found])

@@ -59,6 +59,8 @@ def for_review(
 
     Samples outside the fit have only the final model's `evidence`, which never saw
     them. Their prior is the mean of that of the fit's samples under the same label.
+    If the fit lacks a sample's label, `given` has its cluster's name, whose chance is
+    then its score.
     """
     own, labels = site.stored["fit"], np.eye(evidence.shape[1], dtype="f4")
     counts = labels[own["given"]].T @ own["prior"]
@@ -68,13 +70,14 @@ def for_review(
     fitted = np.isin(rows, own["rows"])
     places = np.searchsorted(own["rows"], rows[fitted])
     verdict[fitted], score[fitted] = own["verdicts"][places], own["scores"][places]
-    names = names_of(site, rows)
-    named = np.flatnonzero(
-        names != NO_CLASS
-    )  # whose name the fit scored, not the label
+    # Where a cluster's name stood in for the label, the fit has scored only the name.
+    names, chances = names_of(site, rows), evidence[np.arange(len(rows)), given]
+    named = np.flatnonzero(names != NO_CLASS)
+    if len(named):
+        chances[fitted] = own["evidence"][places, given[fitted]]
     places = np.searchsorted(own["classes"], names[named])
     verdict[named] = np.where(fitted[named], verdict[named], places)
-    score[named] = 1 - evidence[named, given[named]]
+    score[named] = np.where(given[named] == places, chances[named], 1 - chances[named])
     if "usual" in own:  # a class that nobody has named passes for the nearest one
         far = learning.strangeness.distances(own["measures"][rows], own["usual"]) > FAR
         doubted = (score >= LOOK) | (evidence.argmax(axis=1) != given)

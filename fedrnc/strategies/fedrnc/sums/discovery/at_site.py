@@ -121,7 +121,8 @@ def adopt(site: Site) -> None:
         ranks, names = found["ranks"][places], found["names"][places]
         ours = np.isin(np.arange(len(found["ranks"])), search.last_places)
         best = np.argsort(found["ranks"])[np.count_nonzero(found["ranks"] < 0) :]
-        others = np.maximum(found["sites"] - ours, 0).round().astype(int)
+        # Rounded up, since under `federation.max-share` a large site counts for less.
+        others = np.ceil(np.maximum(found["sites"] - ours, 0)).astype(int)
         site.stored[CLUSTERS] = vars(
             Clusters(
                 rows[ranks >= 0],
