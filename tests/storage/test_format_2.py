@@ -1,6 +1,7 @@
 """What format 2 stored opens, resumes, reviews and predicts, with its own framing."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -188,7 +189,14 @@ def test_the_review_is_as_it_was(stored, command):
     before, after = (
         stored / name / "review.csv" for name in ("curated-review", "again")
     )
-    assert after.read_bytes().splitlines() == with_new_columns(before)
+    # A decision that the model has learned has no score now, and so another place.
+    lines = [
+        re.sub(rb",[\d.]+,(decided|excluded),", rb",,\1,", line)
+        for line in with_new_columns(before)
+    ]
+    found = after.read_bytes().splitlines()
+    assert sorted(found) == sorted(lines)
+    assert [x for x in found if b",ok," in x] == [x for x in lines if b",ok," in x]
 
 
 def test_decisions_a_new_name_a_forgotten_site_and_a_gone_task_outlast_a_fit(stored):
