@@ -74,12 +74,12 @@ def test_deployed(tmp_path, values, monkeypatch):
             federation.start_site(name, tmp_path / "sites" / name)
         first = federation.start_run(*sets(values | {"fedrnc-sums.exchanges": 2}))
         text = first.stdout.read()
-        assert "Accuracy" in text, text
+        assert first.wait() == 0 and "Its model is number 1" in text, text
         verdicts = [v for n in names for v in farm.verdicts(tmp_path / n).values()]
         doubted = sum(verdict.doubted for verdict in verdicts)
         page = (tmp_path / "run/report.html").read_text()
         assert f"<th>(all)</th><td>{doubted}</td>" in page and doubted
-        assert "secure sums hide single sites" in page
+        assert "Protection: secure sums" in page and "<b>No. 1</b>" in page
         for said in (text, page):
             assert "fedrnc review STATE --serve" in said
             assert f"--out {tmp_path / 'run'} --superlink federation" in said
@@ -90,7 +90,7 @@ def test_deployed(tmp_path, values, monkeypatch):
             "--resume", *(f"--set={k}={v}" for k, v in later.items())
         )
         text = second.stdout.read()
-        assert "Accuracy" in text, text
+        assert second.wait() == 0 and "Its model is number 2" in text, text
 
     monkeypatch.setenv(SITES, str(tmp_path / "server/sites.json"))
     homes = tmp_path / "keys/sites", tmp_path / "sites", tmp_path
