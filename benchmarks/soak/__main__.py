@@ -20,11 +20,12 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+from safetensors.numpy import load_file
 
 from fedrnc.base.polling import poll
+from fedrnc.maths.head import weights_sha256
 from fedrnc.model_store.store import ModelStore
 from fedrnc.site.control.audit import LOG
-from fedrnc.site.store.folders import StateFolders
 from soak.federation import Federation
 from soak.network import Network, isolate
 from soak.supervisor import role_of
@@ -156,18 +157,22 @@ def idle_cost(federation: Federation, seconds: float) -> dict:
     }
 
 
+def models_in(run: Path) -> tuple[int | None, int, str]:
+    """Read the number of the model in use, and the last one's number and weights."""
+    catalogue = (store := ModelStore(run)).catalogue()
+    last = catalogue.models[-1].number
+    return catalogue.current, last, weights_sha256(load_file(store.file(last)))
+
+
 def check(federation: Federation) -> dict[str, bool]:
     """Hold the sites to the server, and the last fit to a new run's."""
-    ours, sites = ModelStore(federation.run), federation.sites
-    catalogue = ours.catalogue()
+    catalogue, sites = ModelStore(federation.run).catalogue(), federation.sites
     latest = catalogue.require(catalogue.latest)
-    stores = [ModelStore(StateFolders.find(federation.states / n).run) for n in sites]
     checks = {
         "every site has the last model, and uses the server's": all(
-            store.catalogue().current == catalogue.current
-            and store.file(latest.number).read_bytes()
-            == ours.file(latest.number).read_bytes()
-            for store in stores
+            models_in(federation.states / name / latest.run)
+            == models_in(federation.run)
+            for name in sites
         ),
         "the last model is of the present sites": {*latest.sites} == {*sites},
         "no decision is lost": all(
