@@ -117,7 +117,7 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result, Courier]:
 
     emit(Note(kind="notice", text=f"Protection: {protection_of(state)}."))
     dispatcher = Dispatcher(grid, settings.federation, state.simulated)
-    roster = Roster(dispatcher, state, job.out)
+    roster = Roster(dispatcher, state, job.out, job.excused)
     adopt(job.out, state)
     store, courier = ModelStore(job.out), Courier(roster, job.out)
     if store.exists() and not state.simulated:  # a missing site must not hold it up

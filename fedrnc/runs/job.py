@@ -86,6 +86,7 @@ class Job(BaseModel):
     gated: bool = (
         False  # whether a model that is worse than the one in use is kept aside
     )
+    excused: list[str] = []  # sites that are away, and that the run need not wait for
     preset: str | None = None
     fallback: str | None = None  # the preset if none is named, and the data is not own
 
@@ -129,7 +130,9 @@ class Job(BaseModel):
         """Refuse bad values, without a look at the data. A resumed run has its own."""
         if self.resume:
             self._check_folder()
-        return _checked(self._layers(self.stored(), simulated))
+        stored = self.stored()
+        forgotten = still_forgotten(stored, self.values)
+        return _checked(self._layers(stored, simulated) | forgotten)
 
     def check_stored(self, *, simulated: bool) -> None:
         """Refuse what the run in the folder forbids, without a change to it."""

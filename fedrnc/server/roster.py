@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -73,8 +73,14 @@ def _warn_of(node: int, what: str, reason: NoAnswerError) -> None:
 class Roster:
     """Asks new nodes to join, and enters their sites in the run's state."""
 
-    def __init__(self, dispatcher: Dispatcher, state: RunState, folder: Path) -> None:
-        self.dispatcher = dispatcher
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        state: RunState,
+        folder: Path,
+        excused: Collection[str] = (),
+    ) -> None:
+        self.dispatcher, self._excused = dispatcher, {*excused}
         self.state, self.lifecycle = state, lifecycle_of(state)
         self.simulated = simulated = state.simulated
         settings = state.settings
@@ -178,7 +184,7 @@ class Roster:
         if budget_of(state).may_repeat or not state.position.in_task:  # others can join
             sites |= {*self.request.own_sites}
             sites |= {site.name for site in (self.register or {}).values()}
-        return sites - rules.removed - rules.forgotten
+        return sites - rules.removed - rules.forgotten - self._excused
 
     def _await_everyone(self) -> None:
         """On own data, wait for all expected sites, or stop and name those missing."""

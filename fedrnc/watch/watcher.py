@@ -17,7 +17,7 @@ from fedrnc.base.names import abridged, printable
 from fedrnc.deploy import activity
 from fedrnc.model_store.store import ModelStore
 from fedrnc.protocol.events import ModelMade
-from fedrnc.runs.checkpoint import CHECKPOINT
+from fedrnc.runs.checkpoint import CHECKPOINT, stored_state
 from fedrnc.runs.job import LOCK, Job
 from fedrnc.settings.sections import Settings
 from fedrnc.strategies.catalogue import is_plugin
@@ -52,6 +52,8 @@ class Watcher:
         latest = ModelStore(self.run).catalogue().latest or None
         self.record = Record.load(self.run) or Record(model=latest)
         self._known: tuple[object, Settings] | None = None
+        self._members: set[str] = set()  # of the run, as of `_known`
+        self._away: dict[str, float] = {}  # since when
         self._before: Look | None = None
         self._since: dict[str, float] = {}  # when each kind of waiting began
         self._tried: dict[str, str] | None = None  # the marks of the last attempt
@@ -86,12 +88,15 @@ class Watcher:
         look = look_at(settings, self.run, self.server)
         before, self._before = self._before, look
         self._warn_of_untold(look)
-        if self._waited("away", bool(look.away)) >= PATIENCE:
-            text = f"no word from {abridged(look.away)} for {PATIENCE // 60} minutes"
-            self._fault("waiting", text, {*look.away} - {SERVER})
-        if look.away:
+        if overdue := self._overdue(look):
+            text = f"no word from {abridged(overdue)} for {PATIENCE // 60} minutes"
+            self._fault("waiting", text, {*overdue} - {SERVER})
+        excused = self._excused(look, overdue, settings)
+        needed = [name for name in look.away if name not in excused]
+        erasing = settings.federation.forgotten & self._members  # which needs no site
+        if SERVER in needed or (needed and not erasing):
             self._tried = None  # whatever failed, their return may have mended it
-            return self._say(f"waiting for {abridged(look.away)} to connect")
+            return self._say(f"waiting for {abridged(needed)} to connect")
 
         changed = look.differing(record.marks)
         wanted = bool(changed or look.copying or record.due or self._is_asked)
@@ -101,7 +106,7 @@ class Watcher:
             return self._say(f"waiting for {_places(moving)} to stay unchanged")
         if not wanted:
             self._tried = None
-            if record.faults:
+            if record.faults and not overdue:
                 self._report("unchanged", "all is well again, and nothing has changed")
             return self._say("watching for changes")
         if is_held(self.run / LOCK):
@@ -109,16 +114,38 @@ class Watcher:
         if settings.privacy.epsilon and not self._is_asked:
             return self._leave_to_a_person(look, changed)
         if look.marks != self._tried or time.monotonic() >= self._retry:
-            self._fit(look, changed)
+            self._fit(look, changed, excused)
         return None
 
-    def _fit(self, look: Look, changed: list[str]) -> None:
+    def _overdue(self, look: Look) -> list[str]:
+        """List those that have been away for longer than a restart takes."""
+        now = time.monotonic()
+        self._away = {name: self._away.get(name, now) for name in look.away}
+        return [name for name, since in self._away.items() if now - since >= PATIENCE]
+
+    def _excused(self, look: Look, overdue: list[str], settings: Settings) -> list[str]:
+        """List the sites that are away, and that a fit can do without.
+
+        A first fit needs all, and so does one that spends a budget.
+        """
+        if SERVER in look.away or not self._members or settings.privacy.epsilon:
+            return []
+        excused = {*look.away} - self._members
+        here = {name for name, mark in look.marks.items() if mark != LEFT_OUT}
+        here = (here | {*look.copying}) & self._members
+        share = len(here) / max(len(here | ({*look.away} - excused)), 1)
+        if share >= (settings.federation.quorum or 1):
+            excused |= {*overdue}
+        return sorted(excused)
+
+    def _fit(self, look: Look, changed: list[str], excused: list[str]) -> None:
         record, again = self.record, look.marks == self._tried
         record.due = True
         if not again:
             self._say("fitting")
         self._save()
-        ending = fit(self.order.model_copy(update={"job": self._job()}), again)
+        job = self._job().model_copy(update={"excused": excused})
+        ending = fit(self.order.model_copy(update={"job": job}), again)
         self._since.pop("copy", None)
         self._delay = min(2 * self._delay if again else self.every, LONGEST_RETRY)
         self._tried, self._retry = look.marks, time.monotonic() + self._delay
@@ -184,6 +211,8 @@ class Watcher:
         path = self.run / CHECKPOINT
         version = path.exists() and path.stat().st_mtime_ns, self._is_asked
         if not self._known or self._known[0] != version:
+            state = stored_state(self.run)
+            self._members = {*state.members} if state else set()
             self._known = version, self._job().check(simulated=not self.server)
         return self._known[1]
 
