@@ -82,11 +82,10 @@ def _introduction(info: ModelInfo) -> Iterator[str]:
 def _classes(info: ModelInfo) -> Iterator[str]:
     def row(output: int, name: str) -> list[str]:
         if not (figure := info.class_figures.get(name)):
-            return [str(output), _text(name), "no figure", "", ""]
-        images = "" if figure.images is None else f"{figure.images:,}"
-        return [str(output), _text(name), _percent(figure), _interval(figure), images]
+            return [str(output), _text(name), "no figure", ""]
+        return [str(output), _text(name), _percent(figure), _interval(figure)]
 
-    titles = ["Output", "Class", "Accuracy", "95% interval", "Images scored"]
+    titles = ["Output", "Class", "Accuracy", "95% interval"]
     return _table(titles, (row(*one) for one in enumerate(info.classes)))
 
 

@@ -32,7 +32,11 @@ def info_of(state: RunState, result: Result, number: int) -> ModelInfo:
         },
         rounded=state.own_data and bool(privacy.secure_sum or privacy.epsilon),
         figure=_figure(result),
-        class_figures={n: f for n, one in by_class.items() if (f := _figure(one))},
+        class_figures={  # a site could take its own images from a class's number
+            n: f
+            for n, one in by_class.items()
+            if (f := _figure(one | {"images": None}))
+        },
         tested_on=result["test_split"] or "",
         basis=result["basis"] and Basis.model_validate(result["basis"], extra="ignore"),
         protection=protection,

@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
+from fedrnc.cli.models import listing
 from fedrnc.learning.backbones import hub
 from fedrnc.model_store.card import render_card
 from fedrnc.protocol.models import Backbone, Contribution, Figure, ModelInfo
@@ -70,6 +71,8 @@ def test_a_run_has_its_card_with_its_figures(trained_farm):
     assert "| north | 52 | 2 |" in card.text and result["protection"] in card.text
     assert f"as they stand, it is {result['basis']['agreement']:.1f}%" in card.text
     assert str(folder) not in card.content
+    [model] = listing(folder / "run/sites/north")["models"]
+    assert {figure["images"] for figure in model["class_figures"].values()} == {None}
 
 
 @pytest.mark.parametrize(
