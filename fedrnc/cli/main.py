@@ -384,11 +384,21 @@ def models(
         int | None,
         typer.Option(min=1, metavar="N", help="At the server, delete this model."),
     ] = None,
+    hold: Annotated[
+        bool, typer.Option("--hold", help="At a site, use only this run's models.")
+    ] = False,
+    release: Annotated[
+        bool, typer.Option("--release", help="At a site, end --hold.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the numbered models, or go back to an earlier one."""
     from fedrnc.cli import models
 
+    if hold + release + bool(use or follow or remove) > 1:
+        raise UserError("give --hold or --release without the other options")
+    if hold or release:
+        models.hold_or_release(folder, hold)
     if use or follow or remove:
         models.change(folder, use, follow, remove)
     models.show(folder, as_json)

@@ -9,7 +9,7 @@ from typing import Any
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, natural, printable
 from fedrnc.model_store.card import card_beside
-from fedrnc.model_store.places import find_store
+from fedrnc.model_store.places import find_store, hold, remark_on_runs
 from fedrnc.model_store.store import ModelStore
 from fedrnc.runs.checkpoint import CHECKPOINT, stored_state
 from fedrnc.storage import write_atomically
@@ -21,8 +21,10 @@ def show(folder: Path, as_json: bool) -> None:
     found = listing(folder)
     if as_json:
         print(json.dumps(found, indent=2))
-    else:
-        print(*map(printable, _lines(found)), sep="\n")
+        return
+    print(*map(printable, _lines(found)), sep="\n")
+    if remark := remark_on_runs(folder, _store(folder)):
+        print(printable(f"Note: {remark}."))
 
 
 def listing(folder: Path) -> Listing:
@@ -34,6 +36,7 @@ def listing(folder: Path) -> Listing:
         "in_use": catalogue.current,
         "in_use_at_server": catalogue.in_use,
         "chosen_here": catalogue.chosen is not None,
+        "held_here": catalogue.held,
         "behind": sorted(catalogue.behind(), key=natural),
         "models": [
             info.model_dump(mode="json")
@@ -65,6 +68,18 @@ def change(folder: Path, use: int | None, follow: bool, remove: int | None) -> N
 
         (numbering.use if use else numbering.remove)(store.run, number or 0)
         _tell_simulated_sites(store)
+
+
+def hold_or_release(folder: Path, holding: bool) -> None:
+    """Hold a deployed site to the run that this folder leads to, or release it."""
+    store = _store(folder)
+    catalogue, run = store.catalogue(), store.run.resolve()
+    if catalogue.run != run.name:
+        option = "--hold" if holding else "--release"
+        raise UserError(f"{option}: {folder} is not the state of a deployed site")
+    if holding and not catalogue.current:
+        raise UserError(f"--hold: {folder} has no model in use; name another run")
+    hold(run.parent, run.name if holding else None)
 
 
 def _store(folder: Path) -> ModelStore:
@@ -131,6 +146,8 @@ def _use(found: Listing) -> Iterator[str]:
         yield f"The server uses {theirs}."
     else:
         yield f"Model {number} is in use{', as at the server' * bool(found['site'])}."
+    if found["held_here"]:
+        yield "The site holds to this run, until --release."
     if found["behind"]:
         yield (
             f"Yet to follow, at the next resume or as the watcher reaches them: "

@@ -5,6 +5,7 @@ deleted after it, so a kill leaves at most some that the next change sweeps away
 """
 
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class Catalogue(BaseModel):
     site: str | None = None
     run: str | None = None
     chosen: int | None = None  # by its operator, whatever the server uses
+    held: bool = False  # by its operator, whatever other runs there are
+    arrived: float = 0  # when a model last came, with one to use
 
     @property
     def current(self) -> int | None:
@@ -182,6 +185,8 @@ class ModelStore:
             wanted = {*offer.digests, catalogue.in_use, catalogue.chosen}
             catalogue.drop(lambda one: one.number not in wanted)
             catalogue.erase(offer.erased)
+            if arrival and catalogue.current:
+                catalogue.arrived = time.time()
         return sorted({*offer.digests} - here)
 
     def choose(self, number: int | None) -> None:

@@ -1,5 +1,6 @@
 """`model.safetensors`: the weights, with all that is needed to use them."""
 
+import logging
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +15,12 @@ from fedrnc.model_store.network import (
     predictor_of,
     with_backbone,
 )
-from fedrnc.model_store.places import find_store
+from fedrnc.model_store.places import find_store, remark_on_runs
 from fedrnc.model_store.store import ModelStore
 
 MODEL = "model.safetensors"
+
+log = logging.getLogger(__name__)
 
 
 def open_model(path: Path, device: str) -> tuple[ModelHeader, Predictor]:
@@ -41,6 +44,8 @@ def read_model(path: Path) -> tuple[ModelHeader, Arrays]:
             f"{path} holds no model; give a finished run's folder, or the state of a "
             "site that has been in one"
         )
+    if remark := remark_on_runs(path, store):
+        log.warning("Warning: %s", remark)
     catalogue = store.catalogue()
     if catalogue.current is None:
         choice = f"; or see `fedrnc models {shlex.quote(str(path))}`"

@@ -205,6 +205,58 @@ def test_erased_images_take_along_a_model_that_an_earlier_release_made(sites, co
     assert sites.everywhere() == ([2, 3], 3)
 
 
+def test_erased_images_take_along_a_model_that_never_reached_their_site(sites, command):
+    sites.fit()
+    farm.add(sites.data("north") / "2/grey", "grey", 6)
+    sites.fit(intercept=losing_models(1))
+    sites.add("west", "green", "green", 6)
+    sites.fit(intercept=losing_models(1))
+    shutil.rmtree(sites.data("north") / "2")
+    assert command("forget state/north 2") == 0
+    sites.fit(intercept=losing_models(1))
+    assert sites.models() == ([4], 4)
+    grow(sites)
+    assert sites.everywhere() == ([4, 5], 5)
+
+
+def test_erased_images_take_along_the_models_of_a_sites_other_runs(sites, command):
+    farm.add(sites.data("north") / "2/grey", "grey", 6)
+    sites.fit()
+    first = find_store(sites.state("north"))
+    sites.out = sites.folder / "second"
+    sites.fit()
+    shutil.rmtree(sites.data("north") / "2")
+    assert command("forget state/north 2") == 0
+    assert not first.file(1).exists() and sites.models("north") == ([1], 1)
+    sites.out = sites.folder / "run"
+    sites.fit()
+    assert sites.everywhere() == ([2], 2)
+
+
+def test_a_trial_run_never_takes_a_sites_model_away_unsaid(sites, command, caplog):
+    def all_but_the_model(message, answer):
+        lost = "model" in message.content.array_records
+        return Message(Error(0, "OTHER"), reply_to=message) if lost else answer()
+
+    def knows_green(site):
+        return "green" in Model(sites.state(site)).classes
+
+    sites.fit()
+    first = find_store(sites.state("west")).run
+    assert command("models state/north --hold") == 0
+    assert command("models state/south --use 1") == 0
+    assert "not the state of a deployed site" in command("models run --hold")
+    sites.out = sites.folder / "trial"
+    grow(sites, intercept=all_but_the_model)
+    assert not knows_green("west") and "--hold" not in caplog.text
+    sites.fit()
+    assert [*map(knows_green, sites.names)] == [False, False, True]
+    assert f"fedrnc models {first} --hold" in caplog.text
+    assert command(f"models {first} --hold") == 0
+    assert command("models state/north --release") == 0
+    assert [*map(knows_green, sites.names)] == [True, False, False]
+
+
 def test_a_site_that_is_left_out_gets_no_further_model_of_its_shaping(farm_copy):
     farm.add(farm_copy / "sites/north/2/grey", "grey", 8)
     farm.train(farm_copy, {"federation.without": "south"}, resume=True)

@@ -42,7 +42,7 @@ def compare_models(
     with failing_as(Problem.STATE_DAMAGED):
         catalogue, past = store.catalogue(), Predictions.load(store.run)
     test = _Test.of(lifecycle, refits(site.settings.method))
-    past.keep({info.weights_sha256 for info in catalogue.models})
+    past.keep({info.weights_sha256 for info in catalogue.models} | past.losses.awaited)
     past.withdraw(test.keys)
     comparisons = [test.against(catalogue.find(n), store, past) for n in baselines]
     past.enter(weights_sha256(final_weights(site.received)), test.columns())

@@ -9,6 +9,7 @@ from fedrnc.protocol.messages import Problem, Request, SiteError, failing_as
 from fedrnc.protocol.models import ModelInfo, ModelReply, ModelRequest
 from fedrnc.site.client.node import Node
 from fedrnc.site.store.plan import PLAN, PlanOutline
+from fedrnc.site.store.predictions import Predictions
 
 
 def take_models(node: Node, request: ModelRequest, received: Records) -> ModelReply:
@@ -25,7 +26,18 @@ def take_models(node: Node, request: ModelRequest, received: Records) -> ModelRe
         arrival = info, _checked(request, info, received["model"])
     with failing_as(Problem.STATE_DAMAGED):
         store = ModelStore(node.folders.run)
-        return ModelReply(wanted=store.follow(node.name, request.run, offer, arrival))
+        wanted = store.follow(node.name, request.run, offer, arrival)
+        if not wanted:
+            _await_no_model(node)
+    return ModelReply(wanted=wanted)
+
+
+def _await_no_model(node: Node) -> None:
+    """Let the next fit drop the records of all models that the site lacks now."""
+    with node.folders.locked():
+        if (past := Predictions.load(node.folders.run)).losses.awaited:
+            past.losses.awaited.clear()
+            past.save(node.folders.run)
 
 
 def drop_forgotten(node: Node, request: Request) -> None:

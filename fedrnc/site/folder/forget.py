@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged
 from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.readers.findings import Findings
+from fedrnc.model_store.places import find_store
+from fedrnc.model_store.store import ModelStore
 from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.folder.rescan import report, rescan
 from fedrnc.site.folder.snapshot import FolderSnapshot
@@ -27,7 +30,8 @@ def forget_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
 
     Returns how many samples this run had of them.
     """
-    return _in_all_runs(folders, tasks, _erase)
+    serving = find_store(folders.shared)
+    return _in_all_runs(folders, tasks, partial(_erase, serving))
 
 
 def keep_tasks(folders: StateFolders, tasks: Collection[str]) -> int:
@@ -84,10 +88,15 @@ def _keep(
 
 
 def _erase(
-    folders: StateFolders, state: SiteState, outline: PlanOutline, lost: list[Sample]
+    serving: ModelStore | None,
+    folders: StateFolders,
+    state: SiteState,
+    outline: PlanOutline,
+    lost: list[Sample],
 ) -> None:
     """Erase all that a run has of these samples.
 
+    The models of the run that is `serving` the site stay until its next fit ends.
     The state goes last, since it says what there is to erase.
     """
     files, names = {sample.file for sample in lost}, {sample[:2] for sample in lost}
@@ -101,7 +110,10 @@ def _erase(
     state.withdraw(np.array(rows, int))
     if (predictions := Predictions.load(folders.run)).models or outline.refits:
         predictions.erase(np.setdiff1d(keys_of(lost), keys_of(state.samples)))
+        predictions.losses.awaited |= {*predictions.models}
         predictions.save(folders.run)
+    if outline.refits and (store := ModelStore(folders.run)) != serving:
+        store.forget([state.header.site])
     state.save(folders.run)
 
 

@@ -27,6 +27,7 @@ class Losses(BaseModel):
     deleted: set[str] = set()
     erased: set[str] = set()  # by `fedrnc forget`
     unrecorded: bool = False  # whether so are all that the site has no record of
+    awaited: set[str] = set()  # that the site lacks, though the server may have them
 
 
 def keys_of(samples: Iterable[Sample]) -> Array:
@@ -62,6 +63,7 @@ class Predictions:
         rows = order[np.unique(columns["keys"][order], return_index=True)[1]]
         self.keep({*self.models} - {model})
         self.models[model] = {name: column[rows] for name, column in columns.items()}
+        self.losses.awaited.add(model)
 
     def keep(self, models: Collection[str]) -> None:
         """Drop all other models."""
