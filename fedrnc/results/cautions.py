@@ -97,8 +97,10 @@ def on_absence(state: RunState) -> list[str]:
     detail = state.history.scores[-1].breakdown
     if state.settings.data.test or not (detail and detail.absent):
         return []
+    if not detail.sites:
+        return [f"{abridged(detail.absent)} missed the closing round, and its test."]
     return [
-        f"The accuracy rests on the images of {abridged(detail.sites) or 'no site'} "
+        f"The accuracy rests on the images of {abridged(detail.sites)} "
         f"only, since {abridged(detail.absent)} missed the closing round. Do not "
         "compare it with a figure from all sites."
     ]

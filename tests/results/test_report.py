@@ -37,6 +37,7 @@ def south_missed_the_close(tmp_path, frozen):
 
     farm.first_task(tmp_path / "sites")
     farm.add(tmp_path / "sites/north/1/also red", "red", start=30)
+    farm.add(tmp_path / "sites/north/1" / farm.FORMULA, "green", 90)  # most labels hold
     values = frozen | {"method": "fedrnc-sums", "data.hold-out": 0.4}
     values |= {"federation.quorum": 0.5}
     grid = DirectGrid.simulating(2, intercept=drop)
@@ -52,7 +53,7 @@ def test_it_names_weak_classes_and_sites_and_whose_images_count(
     classes = rows(page, "classes")
     accuracies = {row[0]: detail["classes"][row[0]]["accuracy"] for row in classes}
     assert [*accuracies.values()] == sorted(accuracies.values())
-    assert accuracies[farm.FORMULA] == 100 and "red" in classes[0][0]
+    assert accuracies[farm.FORMULA] > 99 and "red" in classes[0][0]
     for name, accuracy, interval, images in classes:
         one = detail["classes"][name]
         assert images == str(one["images"])
@@ -64,7 +65,7 @@ def test_it_names_weak_classes_and_sites_and_whose_images_count(
         v.doubted for v in farm.verdicts(tmp_path / "run/sites/north").values()
     )
     assert [row[:2] for row in rows(page, "labels")] == [["north", str(doubted)]]
-    assert result["doubts"]["north"]["changed"] > 0
+    assert doubted >= len(farm.PLANTED)
     assert "decision, not counting south" in page.inner_text("body")
     assert [row[:2] for row in rows(page, "missed")] == [["south", "task 1, closing 1"]]
     assert "rests on the images of north only, since south missed" in page.inner_text(
@@ -159,6 +160,7 @@ def test_it_counts_what_the_reviews_show_and_names_the_next_step(
     monkeypatch.setattr(Clusters, "among", lambda _: Clusters(*arrays))
     farm.first_task(tmp_path / "sites")
     farm.add(tmp_path / "sites/north/1/also red", "red", start=30)
+    farm.add(tmp_path / "sites/north/1" / farm.FORMULA, "green", 90)  # most labels hold
     farm.add(tmp_path / "sites/south/1/unlabelled", "blue", 5, start=30)
     values = frozen | {"method": "fedrnc-sums", "privacy.secure-sum": secure}
     result, out = farm.train(tmp_path, values), tmp_path / "run"

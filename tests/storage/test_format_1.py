@@ -60,6 +60,8 @@ def test_a_finished_run_resumes_to_the_same_result(stored):
     for key, value in config.items():  # later releases may add settings
         found = after["config"][key]
         assert value.items() <= found.items() if type(value) is dict else value == found
+    for old, new in zip(before.pop("per_task"), after["per_task"], strict=True):
+        assert old.items() <= new.items()  # and figures
     assert before.items() <= after.items()
 
 
