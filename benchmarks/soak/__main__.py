@@ -117,7 +117,8 @@ def growth(cycles: list[dict]) -> dict[str, float]:
     """Compare the last three cycles with the three that lie a third of all earlier.
 
     Each side takes its median disk, since a database's log comes and goes. A kill
-    resets memory, so that is compared over each single process's life instead.
+    resets memory, so each process is compared with itself: the least of the later half
+    of its life with that of the earlier, since the SuperLink's goes up and down too.
     """
     third = len(cycles) // 3
     windows, found = (cycles[-third - 3 : -third], cycles[-3:]), {}
@@ -130,7 +131,8 @@ def growth(cycles: list[dict]) -> dict[str, float]:
             lives.setdefault((role, pid), []).append(size)
     for (role, _), sizes in lives.items():
         if len(sizes) >= 5:  # its first fit warms it up
-            name, grown = f"memory of {role}", sizes[-1] / sizes[1] - 1
+            half, name = (len(sizes) + 1) // 2, f"memory of {role}"
+            grown = min(sizes[half:]) / min(sizes[1:half]) - 1
             found[name] = max(grown, found.get(name, grown))
     return {name: round(found[name], 3) for name in sorted(found)}
 
