@@ -70,8 +70,8 @@ class Verdict:
         if self.status in (Status.EXCLUDED, Status.PENDING):
             return self
         member = replace(self, cluster=candidate.number)
-        if candidate.scattered:
-            return replace(member, suggested="", status=Status.UNKNOWN)
+        if candidate.scattered:  # the score knows only the named classes
+            return replace(member, suggested="", score=math.nan, status=Status.UNKNOWN)
         return member
 
     def urgency(self) -> tuple[bool, float, bool, float]:

@@ -41,8 +41,8 @@ def test_a_scattered_class_is_one_cluster_and_one_sites_name_spreads(tmp_path, f
     farm.train(tmp_path, frozen | SUMS)
     for site in SITES:
         violet, others = review(tmp_path, site)
-        assert [(r["cluster"], r["status"]) for r in violet] == 9 * [
-            ("1", "no known class")
+        assert [(r["cluster"], r["status"], r["score"]) for r in violet] == 9 * [
+            ("1", "no known class", "")
         ]
         assert "1" not in {row["cluster"] for row in others}
 
