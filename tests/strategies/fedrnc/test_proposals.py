@@ -8,7 +8,8 @@ from real.conditions import Case
 from real.federation import federate
 
 from fedrnc.maths.verdicts import NO_CLASS
-from tests.clouds import clouds
+from fedrnc.strategies.fedrnc.sums import proposals
+from tests.clouds import clouds, fit, sums_site
 
 SUMS = {"method": "fedrnc-sums", "fedrnc.min-samples": 3, "fedrnc-sums.discover": False}
 WITHOUT = SUMS | {"fedrnc-sums.proposals": False}
@@ -99,3 +100,13 @@ def test_a_decision_is_worth_most_where_the_fit_is_torn(noisy):
     for ledger in (site.ledger for site in noisy[1].sites):
         torn, sure = abs(ledger.score - 0.5) < 0.1, abs(ledger.score - 0.5) > 0.45
         assert ledger.worth[torn].min() > np.quantile(ledger.worth[sure], 0.9)
+
+
+def test_a_higher_limit_on_exchanges_gives_the_nudge_no_new_noise():
+    labels, nudges = np.arange(120) % 3, []
+    for exchanges in (60, 61):
+        given = np.where(np.arange(120) < 60, labels, -1)
+        values = {"fedrnc-sums.exchanges": exchanges}
+        fit([site := sums_site(clouds(labels), given, 3, values)])
+        nudges.append(proposals.nudge(site, wanted=True)[0]["sums"])
+    assert nudges[0].any() and np.array_equal(*nudges)

@@ -19,7 +19,7 @@ from fedrnc.strategies.fedrnc.sums.noise import (
     Labels,
     normalized,
 )
-from fedrnc.strategies.fedrnc.sums.options import WISHES, SumsOptions
+from fedrnc.strategies.fedrnc.sums.options import SumsOptions, mark_of
 from fedrnc.strategies.fedrnc.sums.verdicts import cautious_verdicts
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import least_samples
@@ -265,11 +265,7 @@ def _blur(site: Site) -> Blur | None:
 def _noise(site: Site, kind: str, key: str = "") -> tuple[Array, Array]:
     """The lasting and the fresh noise on each fold's sums, for the fit's classes."""
     if blur := _blur(site):
-        classes, own = (
-            site.stored["fit"]["classes"],
-            site.settings.section("fedrnc-sums"),
-        )
-        options = f"{own['mend']} {min(own['exchanges'], len(WISHES) + 1)}"
+        classes, options = site.stored["fit"]["classes"], mark_of(site.settings)
         fresh = blur.fresh(kind, f"{options} {site.phase} {site.round} {key}")
         return blur.lasting(kind, options)[:, classes], fresh[:, classes]
     return (none := np.zeros((FOLDS, 1, 1), "f4")), none

@@ -4,6 +4,7 @@ from collections import Counter
 
 from pydantic import Field
 
+from fedrnc.settings.sections import Settings
 from fedrnc.strategies.fedrnc.sums.discovery.phases import EXCHANGES as SEARCH
 from fedrnc.strategies.interface.spec import Options
 
@@ -48,3 +49,12 @@ class SumsOptions(Options):
     def rounds(self) -> Counter[str]:
         """The most rounds of each kind."""
         return Counter(WISHES[: self.exchanges - 1])
+
+
+def mark_of(settings: Settings) -> str:
+    """Name the options that change a fit's sums, for the key of their blur.
+
+    A limit that changes no round must give no new noise, which could be averaged away.
+    """
+    own = settings.section("fedrnc-sums")
+    return f"{own['mend']} {min(own['exchanges'], len(WISHES) + 1)}"

@@ -18,6 +18,7 @@ from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import Calibration
 from fedrnc.strategies.fedrnc.sums.noise import normalized
+from fedrnc.strategies.fedrnc.sums.options import mark_of
 from fedrnc.strategies.fedrnc.sums.samples import names_of
 from fedrnc.strategies.fedrnc.sums.verdicts import FAR
 from fedrnc.strategies.interface.site import Site
@@ -84,8 +85,7 @@ def _noise(site: Site, features: Array, labels: Array) -> Array:
     secret = labelled.key.tobytes() + b" proposals"
     blur = Blur.of(secret, features, classes[labels], site.classes)
     blur = replace(blur, spread=np.maximum(blur.spread, labelled.spread))
-    options = site.settings.section("fedrnc-sums")
-    noise = blur.fresh("soft", f"{options['mend']} {options['exchanges']}")
+    noise = blur.fresh("soft", mark_of(site.settings))
     total: Array = noise.sum(axis=0)[classes]
     return total
 
