@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from fedrnc.settings.sections import Precision, Settings
+from fedrnc.settings.sections import MAX_GRID, Precision, Settings
 
 FEATURE_LENGTH = 10  # from any pretrained backbone, so that one learning rate suits all
 Device = Literal["cpu", "cuda", "mps"]
@@ -25,11 +25,31 @@ class Pretrained(BaseModel, frozen=True):
     format_1: bool = False  # only a migration sets it, for features as they were then
     patch_means: bool = False  # whether two blocks' mean patches follow the class token
     framed: int | None = None  # `data.size`, if it takes pictures of any proportions
+    trunk: int = 0  # the blocks before those that may be adapted
+    grid: int = Field(default=0, ge=0, le=MAX_GRID)  # the side of their pooled patches
 
     @property
     def parts(self) -> int:
         """The number of parts in a feature, all of one width and one length."""
         return 3 if self.patch_means else 1
+
+    @property
+    def token(self) -> int:
+        """The width of one token."""
+        return self.width // self.parts
+
+    @property
+    def outputs(self) -> int:
+        """How many values a frozen pass gives for an image.
+
+        With a `grid`, the trunk's class token and pooled patches follow the feature.
+        """
+        return self.width + (1 + self.grid**2) * self.token * bool(self.grid)
+
+    @property
+    def dtype(self) -> str:
+        """The type in which those values are kept."""
+        return "float16" if self.grid else "float32"
 
 
 class Architecture(BaseModel, frozen=True):

@@ -215,6 +215,9 @@ class Noise(Section):
         return self
 
 
+MAX_GRID = 32
+
+
 class Model(Section):
     name: str = "cnn"
     frozen: bool | None = None  # unset, a pretrained backbone is
@@ -222,6 +225,8 @@ class Model(Section):
     revision: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
     precision: Precision | Literal["auto"] = "auto"
     patch_means: bool = False
+    adapt: int = Field(default=0, ge=0)
+    grid: int = Field(default=8, ge=1, le=MAX_GRID)
 
     @property
     def pretrained(self) -> bool:
@@ -247,6 +252,8 @@ class Model(Section):
                 f"model.frozen: {self.name} starts from random weights; name a "
                 "pretrained model, such as facebook/dinov2-small"
             )
+        if self.adapt and not self.fixed:
+            raise ValueError("model.adapt: it is for a frozen DINOv2; set it to 0")
         return self
 
 

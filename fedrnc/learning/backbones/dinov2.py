@@ -56,6 +56,7 @@ class Dinov2(nn.Module):
     """DINOv2, from pixels between -1 and 1 to features, like `pretrained.Backbone`."""
 
     first: Tensor  # the class token
+    rotation: Tensor | None  # of the tokens
     places: Tensor  # what is added to each patch, or the grid to draw that from
 
     def __init__(
@@ -66,8 +67,9 @@ class Dinov2(nn.Module):
         self.prepare = Preprocessor(spec)
         self.patch, self.eps = config["patch_size"], config["layer_norm_eps"]
         self.any_shape, self.averaged = bool(spec.framed), averaged_blocks(spec)
-        width = spec.width // spec.parts
+        self.trunk, self.grid, width = spec.trunk, spec.grid, spec.token
         parts = _Parts(weights, precision, width)
+        self.register_buffer("rotation", parts.rotation)
         weight, bias = parts.layer("embeddings.patch_embeddings.projection")
         self.embed = _Dense(*parts.writing((weight.flatten(1), bias)))
         first, places = _positions(weights)
@@ -85,22 +87,34 @@ class Dinov2(nn.Module):
         self.last = _Dense(*parts.reading("layernorm", same))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Turn (batch, 3, height, width) into (batch, features)."""
+        """Turn (batch, 3, height, width) into (batch, the spec's outputs)."""
         pixels, places = self.prepare(pixels), self.places
+        sides = [n // self.patch for n in pixels.shape[2:]]
         if self.any_shape:
-            places = _stretched(places, [n // self.patch for n in pixels.shape[2:]])
+            places = _stretched(places, sides)
         patches = functional.unfold(pixels, self.patch, stride=self.patch)
         tokens = self.embed(patches.mT.contiguous()) + places
         tokens = torch.cat([self.first.expand(tokens.shape[0], 1, -1), tokens], dim=1)
-        means = {}
+        means, pooled = {}, []
         for number, block in enumerate(self.blocks, 1):
             if number in self.averaged:
                 tokens = block(tokens, None)
                 means[number] = _normed(tokens[:, 1:], self.eps).mean(dim=1)
             else:
                 tokens = block(tokens, 1 if block is self.blocks[-1] else None)
+            if number == self.trunk:
+                pooled.append(self._pooled(tokens, sides))
         parts = [_normed(tokens[:, 0], self.eps), *(means[n] for n in self.averaged)]
-        return joined([self.last(part) for part in parts])
+        return torch.cat([joined([self.last(part) for part in parts]), *pooled], dim=1)
+
+    def _pooled(self, tokens: Tensor, sides: list[int]) -> Tensor:
+        """The class token, and the patches on a grid of one size, all in a row."""
+        patches = torch.unflatten(tokens[:, 1:].mT, 2, sides)
+        patches = functional.interpolate(patches, [self.grid] * 2, mode="bilinear")
+        tokens = torch.cat([tokens[:, :1], patches.flatten(2).mT], dim=1)
+        return (tokens if self.rotation is None else tokens @ self.rotation.T).flatten(
+            1
+        )
 
 
 class _Block(nn.Module):

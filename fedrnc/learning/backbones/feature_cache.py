@@ -35,7 +35,7 @@ def inputs_for(architecture: Architecture, images: Array, device: str) -> Array:
         _fetch(path, keys, known, at_once, lambda rows: way(images[rows]))
         trim_features()
     joined = bytearray().join(map(known.__getitem__, keys))
-    return np.frombuffer(joined, np.float32).reshape(len(keys), way.spec.width)
+    return np.frombuffer(joined, way.spec.dtype).reshape(len(keys), way.spec.outputs)
 
 
 @lru_cache(maxsize=1)

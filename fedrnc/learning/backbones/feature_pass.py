@@ -95,7 +95,8 @@ class FeaturePass:
         """
         spec = self.spec
         config = json.loads(spec.config)  # the rest changes with transformers' release
-        unused = {key for key in ("patch_means", "framed") if not getattr(spec, key)}
+        optional = "patch_means", "framed", "trunk", "grid"
+        unused = {key for key in optional if not getattr(spec, key)}
         recipe = spec.model_dump(exclude={"config", "revision", *unused})
         recipe |= {key: config.get(key) for key in dinov2.READS}
         digest = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
@@ -120,7 +121,7 @@ class FeaturePass:
         return checked_backbone(self.architecture)
 
     def __call__(self, images: Array) -> Array:
-        """Turn uint8 (samples, size, size, 3) into (samples, features).
+        """Turn uint8 (samples, size, size, 3) into (samples, the spec's outputs).
 
         Rounding depends on a batch's size, so the last one of a shape is filled up.
         """
@@ -153,7 +154,7 @@ class FeaturePass:
             parts = [*map(compute, batches)]
         _, firsts = np.unique(batches, return_index=True)
         features: Array = torch.cat(parts).cpu().numpy()[firsts]
-        return features
+        return features.astype(self.spec.dtype, copy=False)
 
 
 class _Format1Pass(FeaturePass):

@@ -16,7 +16,7 @@ from fedrnc.learning.backbones import dinov2, hub
 from fedrnc.learning.backbones.configs import check_config
 from fedrnc.learning.backbones.preprocessing import Preprocessor, joined, measured
 from fedrnc.settings.architecture import Architecture, Pretrained
-from fedrnc.settings.sections import Settings
+from fedrnc.settings.sections import Model, Settings
 
 UNUSED = ("_name_or_path", "id2label", "label2id", "label_names", "label_descriptions")
 _OPENING = Lock()  # a sweep's runs share a process
@@ -83,7 +83,22 @@ def describe_backbone(settings: Settings) -> Pretrained:
     model, data = settings.model, settings.data
     plain = open_backbone(model.name, model.size or data.size, model.revision).spec
     whole = model.fixed and data.crop == "whole"  # training takes batches of one shape
-    return _used(plain, model.patch_means, data.size if whole else None)
+    spec = _used(plain, model.patch_means, data.size if whole else None)
+    return _adaptable(spec, model) if model.adapt else spec
+
+
+def _adaptable(spec: Pretrained, model: Model) -> Pretrained:
+    """Return a spec whose frozen pass also gives the tokens before its last blocks."""
+    if not dinov2.is_plain(spec):
+        raise UserError(
+            f"model.name: {model.name} cannot be adapted; use a DINOv2 up to its large "
+            "size, or the preset photos"
+        )
+    config = json.loads(spec.config)
+    if model.adapt >= (depth := config["num_hidden_layers"]):
+        raise UserError(f"model.adapt: it must be below the model's {depth} blocks")
+    grid = max(min(model.grid, spec.size // config["patch_size"]), 1)
+    return spec.model_copy(update={"trunk": depth - model.adapt, "grid": grid})
 
 
 def checked_backbone(architecture: Architecture) -> Backbone:

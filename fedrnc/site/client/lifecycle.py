@@ -134,7 +134,7 @@ class Refit(Lifecycle):
     """
 
     def inputs(self, rows: Array) -> tuple[Array, Array]:
-        return rows, self.site.inputs(rows)
+        return rows, self.site.outputs(rows)
 
     def predict_alone(self, rows: Array) -> Array:
         alone = self.fit_alone()
@@ -164,7 +164,7 @@ class Refit(Lifecycle):
         self.ledger.held[rows] = False
         by_row, spec = self.state.by_row, self.site.architecture.pretrained
         assert spec
-        features = np.zeros((len(rows), spec.width), np.float32)
+        features = np.zeros((len(rows), spec.outputs), spec.dtype)
         missing = np.ones(len(rows), bool)
         for place, feature in self.data.known_features(rows).items():
             features[place], missing[place] = feature, False

@@ -95,8 +95,18 @@ class Site:
         That is uint8 (rows, size, size, 3), or frozen (rows, features).
         """
         if "features" in self._by_row:  # a method that refits has them for all rows
-            return self._by_row["features"][rows]
+            spec = self.architecture.pretrained
+            assert spec
+            features = self._by_row["features"][rows, : spec.width]
+            return features.astype(np.float32, copy=False)
         return self.encode(self._held(rows))
+
+    def outputs(self, rows: Array) -> Array:
+        """Return all that the frozen pass gave for `rows`, (rows,), in a refit.
+
+        That is (rows, outputs): each feature, and then any tokens for an adapter.
+        """
+        return self._by_row["features"][rows]
 
     def groups(self, rows: Array) -> Array:
         """A number for each of `rows`, (rows,), that shots of one scene share."""
