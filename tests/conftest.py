@@ -13,6 +13,7 @@ from fedrnc.base.folders import cache_folder
 from fedrnc.flower.environment import QUIET
 
 os.environ.update(QUIET)  # before anything imports Flower
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports to its makers
 # Tests that move the feature cache should not download their models again.
 os.environ.setdefault("HF_HOME", str(cache_folder().with_name("huggingface")))
 
