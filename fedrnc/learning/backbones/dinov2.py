@@ -8,12 +8,14 @@ and the last block computes the class token alone.
 import json
 import math
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fedrnc.learning.backbones import int8
+from fedrnc.learning.backbones.kernels import Dense, attention
 from fedrnc.learning.backbones.preprocessing import Preprocessor, joined
 from fedrnc.settings.architecture import Pretrained
 from fedrnc.settings.sections import Precision
@@ -65,47 +67,53 @@ class Dinov2(nn.Module):
         super().__init__()
         config = json.loads(spec.config)
         self.prepare = Preprocessor(spec)
-        self.patch, self.eps = config["patch_size"], config["layer_norm_eps"]
+        self.patch, heads = config["patch_size"], config["num_attention_heads"]
         self.any_shape, self.averaged = bool(spec.framed), averaged_blocks(spec)
         self.trunk, self.grid, width = spec.trunk, spec.grid, spec.token
+        # Its weights stay at 1 and 0. PyTorch's kernel is slower without any.
+        self.norm = nn.LayerNorm(width, config["layer_norm_eps"]).requires_grad_(False)
         parts = _Parts(weights, precision, width)
         self.register_buffer("rotation", parts.rotation)
         weight, bias = parts.layer("embeddings.patch_embeddings.projection")
-        self.embed = _Dense(*parts.writing((weight.flatten(1), bias)))
+        weight = weight.permute(0, 2, 3, 1).flatten(1)  # channels last, as pixels are
+        self.embed = Dense(*parts.writing((weight, bias)))
         first, places = _positions(weights)
         if not self.any_shape:
             places = _stretched(places, [spec.size // self.patch] * 2)
         self.register_buffer("first", parts.turned(first))
         self.register_buffer("places", parts.turned(places))
         self.blocks = nn.ModuleList(
-            _Block(
-                parts, f"encoder.layer.{i}.", config["num_attention_heads"], self.eps
-            )
+            _Block(parts, f"encoder.layer.{i}.", heads, self.norm)
             for i in range(config["num_hidden_layers"])
         )
         same = torch.eye(width), torch.zeros(width)
-        self.last = _Dense(*parts.reading("layernorm", same))
+        self.last = Dense(*parts.reading("layernorm", same))
 
     def forward(self, pixels: Tensor) -> Tensor:
         """Turn (batch, 3, height, width) into (batch, the spec's outputs)."""
         pixels, places = self.prepare(pixels), self.places
         sides = [n // self.patch for n in pixels.shape[2:]]
         if self.any_shape:
-            places = _stretched(places, sides)
-        patches = functional.unfold(pixels, self.patch, stride=self.patch)
-        tokens = self.embed(patches.mT.contiguous()) + places
+            places = self._places(*sides)
+        tokens = self.embed(_patches(pixels, sides, self.patch)) + places
         tokens = torch.cat([self.first.expand(tokens.shape[0], 1, -1), tokens], dim=1)
         means, pooled = {}, []
         for number, block in enumerate(self.blocks, 1):
             if number in self.averaged:
                 tokens = block(tokens, None)
-                means[number] = _normed(tokens[:, 1:], self.eps).mean(dim=1)
+                means[number] = self.norm(tokens[:, 1:]).mean(dim=1)
             else:
                 tokens = block(tokens, 1 if block is self.blocks[-1] else None)
             if number == self.trunk:
                 pooled.append(self._pooled(tokens, sides))
-        parts = [_normed(tokens[:, 0], self.eps), *(means[n] for n in self.averaged)]
+        parts = [self.norm(tokens[:, 0]), *(means[n] for n in self.averaged)]
         return torch.cat([joined([self.last(part) for part in parts]), *pooled], dim=1)
+
+    def _places(self, rows: int, columns: int) -> Tensor:
+        """The places of a grid, which are kept for the next picture of that shape."""
+        if torch.compiler.is_compiling():
+            return _stretched(self.places, [rows, columns])
+        return _remembered(self.places, rows, columns)
 
     def _pooled(self, tokens: Tensor, sides: list[int]) -> Tensor:
         """The class token, and the patches on a grid of one size, all in a row."""
@@ -118,41 +126,23 @@ class Dinov2(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, parts: "_Parts", at: str, heads: int, eps: float) -> None:
+    def __init__(self, parts: "_Parts", at: str, heads: int, norm: nn.Module) -> None:
         super().__init__()
-        self.heads, self.eps = heads, eps
+        self.heads, self.norm = heads, norm
         three = (QUERY.replace("query", name) for name in ("query", "key", "value"))
-        weights, biases = zip(*(parts.layer(at + name) for name in three), strict=True)
-        self.attend = parts.reader(
-            at + "norm1", (torch.cat(weights), torch.cat(biases))
-        )
+        query, key, value = (parts.layer(at + name) for name in three)
+        scale = (len(query[1]) // heads) ** -0.5
+        weight, bias = (torch.cat([query[i] * scale, key[i], value[i]]) for i in (0, 1))
+        self.attend = parts.reader(at + "norm1", (weight, bias))
         self.merge = parts.writer(at + "attention.output.dense", at + "layer_scale1")
-        self.widen = parts.reader(at + "norm2", parts.layer(at + "mlp.fc1"))
+        self.widen = parts.reader(at + "norm2", parts.layer(at + "mlp.fc1"), gelu=True)
         self.narrow = parts.writer(at + "mlp.fc2", at + "layer_scale2")
 
     def forward(self, tokens: Tensor, wanted: int | None) -> Tensor:
         """Transform (batch, tokens, width), for the first `wanted` tokens or all."""
-        three = self.attend(_normed(tokens, self.eps)).unflatten(2, (3, self.heads, -1))
-        query, key, value = three.permute(2, 0, 3, 1, 4)
-        seen = functional.scaled_dot_product_attention(query[:, :, :wanted], key, value)
-        tokens = tokens[:, :wanted].add(self.merge(seen.transpose(1, 2).flatten(2)))
-        hidden = functional.gelu(self.widen(_normed(tokens, self.eps)))
-        return tokens.add_(self.narrow(hidden))
-
-
-class _Dense(nn.Module):
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(
-        self, weight: Tensor, bias: Tensor, dtype: torch.dtype = torch.float32
-    ) -> None:
-        super().__init__()
-        self.register_buffer("weight", weight.to(dtype))
-        self.register_buffer("bias", bias.to(dtype))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return functional.linear(rows.to(self.weight.dtype), self.weight, self.bias)
+        three = self.attend(self.norm(tokens)).unflatten(2, (3, self.heads, -1))
+        tokens = tokens[:, :wanted].add(self.merge(attention(three, wanted)))
+        return tokens.add_(self.narrow(self.widen(self.norm(tokens))))
 
 
 class _Parts:
@@ -179,27 +169,39 @@ class _Parts:
     def writing(self, layer: Layer) -> Layer:
         return self.turned(layer[0].T).T.contiguous(), self.turned(layer[1])
 
-    def reader(self, norm: str, layer: Layer) -> nn.Module:
-        return self._built(int8.NormalisedLinear, self.reading(norm, layer))
+    def reader(self, norm: str, layer: Layer, gelu: bool = False) -> nn.Module:
+        return self._built(int8.NormalisedLinear, self.reading(norm, layer), gelu)
 
     def writer(self, name: str, scale: str) -> nn.Module:
         (weight, bias), by = self.layer(name), self.weights[f"{scale}.lambda1"].float()
         return self._built(int8.Linear, self.writing((by[:, None] * weight, by * bias)))
 
-    def _built(self, in_integers: type[int8.Linear], layer: Layer) -> nn.Module:
+    def _built(
+        self, in_integers: type[int8.Linear], layer: Layer, gelu: bool = False
+    ) -> nn.Module:
         if self.precision == "int8":
-            return in_integers(*layer)
-        return _Dense(*layer, getattr(torch, self.precision))
+            return in_integers(*layer, gelu)
+        weight, bias = (part.to(getattr(torch, self.precision)) for part in layer)
+        return Dense(weight, bias, gelu)
 
 
-def _normed(tokens: Tensor, eps: float) -> Tensor:
-    return functional.layer_norm(tokens, tokens.shape[-1:], eps=eps)
+def _patches(pixels: Tensor, sides: list[int], patch: int) -> Tensor:
+    """Cut (batch, 3, height, width) into (batch, patches, a patch's values)."""
+    rows, columns = sides
+    whole = pixels[:, :, : rows * patch, : columns * patch]
+    cells = whole.reshape(-1, 3, rows, patch, columns, patch).permute(0, 2, 4, 3, 5, 1)
+    return cells.reshape(-1, rows * columns, 3 * patch**2)
 
 
 def _positions(weights: Weights) -> tuple[Tensor, Tensor]:
     """The class token in its place, and the patches' places, (patches, width)."""
     [places] = weights["embeddings.position_embeddings"].float()
     return weights["embeddings.cls_token"].float() + places[0], places[1:]
+
+
+@lru_cache(maxsize=32)
+def _remembered(places: Tensor, rows: int, columns: int) -> Tensor:
+    return _stretched(places, [rows, columns]).contiguous()
 
 
 def _stretched(places: Tensor, sides: list[int]) -> Tensor:

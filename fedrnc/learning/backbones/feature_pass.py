@@ -19,7 +19,7 @@ from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import cache_folder
 from fedrnc.base.memory import keep_freed_memory
-from fedrnc.learning.backbones import dinov2, hub, int8
+from fedrnc.learning.backbones import dinov2, hub, int8, kernels
 from fedrnc.learning.backbones.preprocessing import alike, shown
 from fedrnc.learning.backbones.pretrained import checked_backbone
 from fedrnc.learning.devices import has_bfloat16, upload
@@ -32,6 +32,7 @@ CPU_BATCH, GPU_BATCH = 8, 256  # the first keeps a layer's values in the CPU's c
 GPU_PIXELS = GPU_BATCH * 112**2  # in a batch, so that larger images still fit
 GPU_SHAPED = 32  # of one shape, where pictures have many and each batch is filled up
 INT8_WIDTH = 384  # DINOv2-small's, for which the cost in accuracy has been measured
+ARITHMETIC = 2  # raise it with any change to how `Dinov2` rounds
 _OPENING = Lock()
 
 
@@ -48,8 +49,7 @@ def precision_on(architecture: Architecture, device: str) -> Precision:
     """Resolve `model.precision` for this machine's device."""
     spec = architecture.pretrained
     assert spec
-    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    integers = device == "cpu" and x86 and dinov2.is_plain(spec)
+    integers = device == "cpu" and kernels.on_x86() and dinov2.is_plain(spec)
     if architecture.precision != "auto" and (
         architecture.precision != "int8" or (integers and int8.works())
     ):
@@ -99,8 +99,18 @@ class FeaturePass:
         unused = {key for key in optional if not getattr(spec, key)}
         recipe = spec.model_dump(exclude={"config", "revision", *unused})
         recipe |= {key: config.get(key) for key in dinov2.READS}
+        if dinov2.is_plain(spec):
+            recipe["arithmetic"] = self._arithmetic()
         digest = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
         return f"2-{digest}-{self.device.partition(':')[0]}-{self.precision}"
+
+    def _arithmetic(self) -> list[object]:
+        """Tell apart what rounds differently at one precision, in our own DINOv2."""
+        if self.device != "cpu":
+            return [ARITHMETIC]
+        dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
+        instructions = torch.backends.cpu.get_cpu_capability(), _cpu_has_bfloat16()
+        return [ARITHMETIC, *instructions, kernels.works(dtype)]
 
     @property
     def batch(self) -> int:
@@ -174,7 +184,7 @@ class _Format1Pass(FeaturePass):
 
 @lru_cache(maxsize=1)
 def _network(way: FeaturePass) -> nn.Module:
-    return way.load().to(way.device)
+    return kernels.packed(way.load().to(way.device))
 
 
 def release() -> None:

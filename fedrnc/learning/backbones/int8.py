@@ -15,9 +15,9 @@ STEPS = 30  # in one standard deviation of a normalised input, so it is cut at 4
 class Linear(nn.Module):
     """An int8 linear layer that gives each row of its input a scale of its own."""
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, gelu: bool = False) -> None:
         super().__init__()
-        self.bias = bias
+        self.bias, self.gelu = bias, gelu
         # A CPU without VNNI adds each two neighbouring products in 16 bits.
         pairs = weight[:, ::2] + weight[:, 1::2]
         largest = torch.cat([weight, pairs], dim=1).abs().amax(1)
@@ -31,7 +31,10 @@ class Linear(nn.Module):
         low = rows.amin(-1, keepdim=True)
         step = ((rows.amax(-1, keepdim=True) - low) / 255).clamp(min=1e-20)
         product = self._times((rows - (low - step / 2)).div_(step), 1.0, 0, None)
-        return product.mul_(step).addcmul_(low, self.sums).add_(self.bias)
+        return self._ended(product.mul_(step).addcmul_(low, self.sums).add_(self.bias))
+
+    def _ended(self, product: Tensor) -> Tensor:
+        return nn.functional.gelu(product) if self.gelu else product
 
     def _times(
         self, levels: Tensor, step: float, zero: int, bias: Tensor | None
@@ -40,7 +43,7 @@ class Linear(nn.Module):
 
         `levels` lie from 0 to under 256, and are rounded down.
         """
-        inputs = levels.to(torch.int32).to(torch.uint8), step, zero
+        inputs = levels.to(torch.int16).to(torch.uint8), step, zero
         weights = self.packed, self.scales, self.zeros
         plain = 1.0, 0, torch.float32, "none", list[float](), ""
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
@@ -57,7 +60,7 @@ class NormalisedLinear(Linear):
 
     def forward(self, rows: Tensor) -> Tensor:
         levels = (rows * STEPS).add_(128.5).clamp_(0, 255)
-        return self._times(levels, 1 / STEPS, 128, self.bias)
+        return self._ended(self._times(levels, 1 / STEPS, 128, self.bias))
 
 
 @cache

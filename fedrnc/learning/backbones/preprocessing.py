@@ -63,7 +63,7 @@ class Preprocessor(nn.Module):
             step = self.framed * self.patch
             counts = ((n * self.size + step // 2) // step for n in pixels.shape[2:])
             sides: list[Any] = [torch.sym_max(n, 1) * self.patch for n in counts]
-            if torch.compiler.is_exporting() or sides != [*pixels.shape[2:]]:
+            if torch.compiler.is_compiling() or sides != [*pixels.shape[2:]]:
                 pixels = interpolate(pixels, sides, mode="bicubic")
         elif pixels.shape[-1] != self.size:
             pixels = interpolate(pixels, (self.size, self.size), mode="bicubic")
