@@ -7,6 +7,7 @@ only to join a run, and for a step that has yet to be done.
 import errno
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 from flwr.app import Context, Error, Message
@@ -37,10 +38,9 @@ def keep_details_here(
 ) -> Message:
     """Turn a failure into its code. Flower would send its text, file names and all."""
     try:
-        launched = (
-            simulated_nodes(context.node_config) and "events" in context.run_config
-        )
-        with events.listening(progress.forward if launched else progress.show):
+        with events.listening(
+            progress.forward if _launched(context) else progress.show
+        ):
             return handle(message, context)
     except Exception as error:
         log.exception("FedRNC could not answer %s", message.metadata.message_type)
@@ -65,6 +65,7 @@ def join(message: Message, context: Context) -> Message:
     """Tell the server the site's name and its tasks."""
     request = wire.read_header(message, JoinRequest)
     node = Node.from_config(context.node_config, request)
+    node = replace(node, scanned=_launched(context))
     try:
         admitted = guard.admitted(node, request)
         models.drop_forgotten(node, admitted)
@@ -116,6 +117,11 @@ def take_models(message: Message, context: Context) -> Message:
     request = guard.admitted(node, request)
     answer = models.take_models(node, request, wire.read_records(message.content))
     return Message(wire.content(answer, {}), reply_to=message)
+
+
+def _launched(context: Context) -> bool:
+    """Whether this node is one of a simulation that FedRNC itself has started."""
+    return bool(simulated_nodes(context.node_config)) and "events" in context.run_config
 
 
 @cache

@@ -23,14 +23,13 @@ from fedrnc.protocol.events import (
     Started,
     as_json_lines,
     emit,
-    warn,
 )
 from fedrnc.results.cautions import cautions_on
 from fedrnc.results.evaluation import examiner_for
 from fedrnc.results.gate import baselines
 from fedrnc.results.numbering import adopt, publish
 from fedrnc.results.outputs import write_log, write_report, write_result
-from fedrnc.results.protection import protection_of
+from fedrnc.results.protection import opening_notes
 from fedrnc.results.result import Result, build_result
 from fedrnc.results.summary import closing_lines
 from fedrnc.runs.checkpoint import Checkpoint
@@ -41,9 +40,8 @@ from fedrnc.server.courier import Courier
 from fedrnc.server.dispatcher import Dispatcher
 from fedrnc.server.roster import Roster, count_simulated_nodes
 from fedrnc.server.strategy import ContinualStrategy
-from fedrnc.strategies.catalogue import build_method, first_weights, generated_by
+from fedrnc.strategies.catalogue import build_method, first_weights
 from fedrnc.strategies.checks import check_benchmark, check_method, check_tasks
-from fedrnc.strategies.plugin_checks import unread_keys
 
 log = logging.getLogger("flwr")
 app = ServerApp()
@@ -112,10 +110,8 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result, Courier]:
     if not checkpoint.records:
         checkpoint.records["weights"] = first_weights(settings, state.architecture)
 
-    for what in generated_by(settings.method):
-        warn(f"{settings.method} sends {what}")
-
-    emit(Note(kind="notice", text=f"Protection: {protection_of(state)}."))
+    for note in opening_notes(state):
+        emit(note)
     dispatcher = Dispatcher(grid, settings.federation, state.simulated)
     roster = Roster(dispatcher, state, job.out, job.excused)
     adopt(job.out, state)
@@ -140,8 +136,6 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result, Courier]:
         checkpoint.save(job.out)
         write_log(job.out, state)
 
-    for key in unread_keys(settings):
-        warn(f"{key} is set, but no method of this run reads it")
     emit(Started(folder=job.out))
     method = build_method(settings, state.architecture)
     clean = partial(clean_data, state, job.out, examiner.images)

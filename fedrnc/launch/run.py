@@ -8,6 +8,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.launch import flower
 from fedrnc.launch.deployed import run_on
 from fedrnc.launch.stream import Stream, ignore
+from fedrnc.launch.unchanged import Receipt
 from fedrnc.protocol.events import Listener, Started
 from fedrnc.results.result import Result
 from fedrnc.runs.checkpoint import stored_state
@@ -15,6 +16,7 @@ from fedrnc.runs.job import Job
 from fedrnc.runs.plugins import look_for_plugins
 from fedrnc.runs.resume import is_idle
 from fedrnc.storage import write_atomically
+from fedrnc.strategies.catalogue import refits
 
 MOST_LOG = 2**21  # bytes
 
@@ -39,18 +41,27 @@ def run(
     look_for_plugins(plugins)
     if superlink:
         return run_on(superlink, job, listener)
+    receipt = Receipt.begin(settings := job.check(), job.out)
+    if job.resume and (result := receipt.replay(job, listener)):
+        return result
     with TemporaryDirectory(prefix="fedrnc-", ignore_cleanup_errors=True) as scratch:
-        return _simulate(job, Path(scratch), listener)
+        # The folder will hold the run, so the ServerApp picks it up from there.
+        opened = job.model_copy(update={"resume": True, "scanned": True})
+        config = {"job": opened.model_dump_json()}
+        flower.stage_app(Path(scratch), config, [settings.method], listener)
+        result = _simulate(job, Path(scratch), listener, receipt)
+    receipt.leave(job.out, result)
+    return result
 
 
-def _simulate(job: Job, scratch: Path, listener: Listener) -> Result:
-    # The folder will hold the run, so the ServerApp picks it up from there.
-    config = {"job": job.model_copy(update={"resume": True}).model_dump_json()}
-    flower.stage_app(scratch, config, [job.check().method], listener)
+def _simulate(job: Job, scratch: Path, listener: Listener, receipt: Receipt) -> Result:
     with job.locked():
         before = job.stored()
-        state = job.open(simulated=True).state
+        state = job.open(simulated=True, note=receipt.note).state
         idle = is_idle(state, before, job.out)
+        # What an incremental site plans, and warns of, depends on its state too.
+        stateful = state.settings.data.sites and not refits(state.settings.method)
+        receipt.lasting &= idle or not (job.resume and stateful)
         _shorten(job.out / "flower.log")
     listener(Started(folder=job.out))
     with (job.out / "flower.log").open("a", encoding="utf-8") as log:

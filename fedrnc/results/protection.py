@@ -1,7 +1,22 @@
 """Say which protection of the sites' data is in force in a run."""
 
+from collections.abc import Iterator
+
+from fedrnc.protocol.events import Note
 from fedrnc.runs.state import RunState
-from fedrnc.strategies.catalogue import specs_of
+from fedrnc.strategies.catalogue import generated_by, specs_of
+from fedrnc.strategies.plugin_checks import unread_keys
+
+
+def opening_notes(state: RunState) -> Iterator[Note]:
+    """Yield what a run says first, on each start and each resume."""
+    settings = state.settings
+    for what in generated_by(settings.method):
+        yield Note(kind="warning", text=f"{settings.method} sends {what}")
+    yield Note(kind="notice", text=f"Protection: {protection_of(state)}.")
+    for key in unread_keys(settings):
+        text = f"{key} is set, but no method of this run reads it"
+        yield Note(kind="warning", text=text)
 
 
 def protection_of(state: RunState) -> str:

@@ -10,6 +10,7 @@ from fedrnc.base.names import no_such_site, sites_in
 from fedrnc.model_store.store import ModelStore
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
+from fedrnc.runs.resume import RECEIPT
 from fedrnc.settings.sections import Federation
 from fedrnc.settings.values import Values
 from fedrnc.storage import sync_folder
@@ -22,6 +23,7 @@ OUTPUTS = (
     "report.html",
     "rounds.jsonl",
     "flower.log",
+    RECEIPT,
 )
 
 

@@ -1,6 +1,5 @@
 """A request for a run, and the rules for starting or resuming it in its folder."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,9 +15,8 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.benchmark.shards import site_name
 from fedrnc.data_prep.benchmark.split import owners_of, write_shards
 from fedrnc.data_prep.own.survey import site_folders
-from fedrnc.data_prep.readers.folders import site_folder
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.learning import backbones
-from fedrnc.protocol.messages import SiteError
 from fedrnc.runs import presets
 from fedrnc.runs.checkpoint import (
     CHECKPOINT,
@@ -36,6 +34,7 @@ from fedrnc.runs.resume import (
     refuse_changes,
     stored_values,
 )
+from fedrnc.runs.scan import scan_sites
 from fedrnc.runs.secure_default import follow_secure_sum, with_secure_default
 from fedrnc.runs.state import RunState
 from fedrnc.settings.architecture import Architecture, Pretrained
@@ -47,9 +46,6 @@ from fedrnc.settings.values import (
     read_values,
     values_of,
 )
-from fedrnc.site.client.sources import OwnFolder
-from fedrnc.site.folder.gone import TasksGoneError
-from fedrnc.site.store.folders import StateFolders
 from fedrnc.storage import PARTIAL, sync_folder, write_atomically
 from fedrnc.storage.migrations.settings import keeping_marks, refuse_retired
 from fedrnc.strategies.checks import build_settings, check_benchmark, check_method
@@ -87,6 +83,7 @@ class Job(BaseModel):
         False  # whether a model that is worse than the one in use is kept aside
     )
     excused: list[str] = []  # sites that are away, and that the run need not wait for
+    scanned: bool = False  # whether the launcher has just scanned the simulated sites
     preset: str | None = None
     fallback: str | None = None  # the preset if none is named, and the data is not own
 
@@ -123,8 +120,8 @@ class Job(BaseModel):
         return self.model_copy(update={"values": values, "out": out})
 
     def settings_in_simulation(self) -> Settings:
-        """Build the settings that a new simulated run would have."""
-        return self._settings({}, simulated=True)
+        """Build the settings that a simulated run would have, new or resumed."""
+        return self._settings(self.stored(), simulated=True)
 
     def check(self, *, simulated: bool = True) -> Settings:
         """Refuse bad values, without a look at the data. A resumed run has its own."""
@@ -174,8 +171,12 @@ class Job(BaseModel):
         simulated: bool,
         nodes: int | None = None,
         split: Callable[[Settings, Path], None] = write_shards,
+        note: Callable[[str, Findings], None] = lambda *_: None,
     ) -> Checkpoint:
-        """Resume the run, or start it. A simulation's data is split or scanned here."""
+        """Resume the run, or start it. A simulation's data is split or scanned here.
+
+        `note` is told what was found in each site's folder.
+        """
         self._check_folder()
         if self.resume:
             checkpoint = self._reopen(simulated)
@@ -212,7 +213,8 @@ class Job(BaseModel):
             self._begin(checkpoint)
         forget_sites(checkpoint, self.out, sites)
         if settings.data.sites:
-            _scan_sites(checkpoint.state, settings.data.sites, self.out)
+            for found in () if self.scanned else scan_sites(checkpoint.state, self.out):
+                note(*found)
         elif simulated and not (self.out / "data").exists():
             (self.out / "data").unlink(missing_ok=True)  # a link to deleted shards
             split(settings, self.out / "data")
@@ -340,29 +342,3 @@ def _backbone(settings: Settings) -> Pretrained | None:
     spec = backbones.pretrained.describe_backbone(settings)
     backbones.feature_pass.check_precision(Architecture.of(settings, spec))
     return spec
-
-
-def _scan_sites(state: RunState, root: Path, out: Path) -> None:
-    """Scan the simulated sites' folders now, so that errors come first.
-
-    They do the same when they are asked to join.
-    """
-    settings = state.settings
-    names = site_folders(root, settings.federation.forgotten)
-    lifecycle_of(state).check_folders(names)
-    elsewhere = os.environ.get("RAY_ADDRESS") or settings.simulation.gpu_share == 0
-    architecture = (
-        None if elsewhere else state.architecture
-    )  # whose features to start on
-    for name in names:
-        stored = out / "sites" / name
-        folder = OwnFolder(name, site_folder(root, name), StateFolders(stored, stored))
-        try:
-            folder.scan(settings, architecture, most_warnings=10)
-        except TasksGoneError:
-            if name not in settings.federation.removed:
-                raise
-        except SiteError as error:
-            raise UserError(f"{name}: {error}") from error
-    if architecture and architecture.frozen:
-        backbones.feature_pass.release()

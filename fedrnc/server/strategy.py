@@ -15,6 +15,7 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
 from fedrnc.runs.log import Score
 from fedrnc.runs.next_action import Action, next_action
+from fedrnc.runs.resume import NOTHING_TO_LEARN
 from fedrnc.server.aggregators import Exchange
 from fedrnc.server.roster import Roster
 from fedrnc.server.rounds import Rounds
@@ -112,7 +113,7 @@ class ContinualStrategy(Strategy):
     def _score_again(self) -> None:
         """Nothing is left to learn, but the server's test images may have changed."""
         state = self.state
-        warn("nothing has changed at any site, so there is nothing to learn")
+        warn(NOTHING_TO_LEARN)
         if state.task and state.own_data and state.settings.data.test:
             score = self.score()
             state.history.keep_scores(state.task - 1)

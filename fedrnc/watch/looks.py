@@ -48,7 +48,9 @@ def _simulated(settings: Settings, run: Path) -> Look:
         look.marks[name] = (
             LEFT_OUT
             if name in rules.removed
-            else site_stamp(site_folder(root, name), run / "sites" / name)
+            else site_stamp(
+                site_folder(root, name), run / "sites" / name, simulated=True
+            )
         )
     return look
 

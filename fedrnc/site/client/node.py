@@ -61,6 +61,7 @@ class Node:
     keys: Path | None = None  # its key folder from `fedrnc provision`
     policy: Policy | None = None  # a simulated site has none
     plugins: set[str] = field(default_factory=set)  # the modules that it has approved
+    scanned: bool = False  # whether a launcher has just looked at its folder
 
     @classmethod
     def from_config(cls, config: NodeConfig, request: Request) -> Self:
@@ -89,7 +90,7 @@ class Node:
     @cached_property
     def source(self) -> Source:
         """The source of the site's samples."""
-        return source_at(self.name, self.data, self.folders, self.device)
+        return source_at(self.name, self.data, self.folders, self.device, self.scanned)
 
     @property
     def participant(self) -> Participant:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fedrnc.data_prep.benchmark.shards import MANIFEST, Shard
 from fedrnc.data_prep.own.image_cache import Offer
+from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.learning import backbones
 from fedrnc.model_store.store import ModelStore
 from fedrnc.protocol.messages import (
@@ -70,12 +71,15 @@ class OwnFolder:
     path: Path
     folders: StateFolders
     device: str | None = None  # overrides the run's setting
+    scanned: bool = False  # whether the simulation's launcher has just looked at it
     own = True
 
     def describe(self, request: JoinRequest) -> JoinReply:
         """Look at the folder as it is now, and tell the server of its tasks."""
         try:
-            outline = self.scan(request.settings, request.architecture)
+            outline = Plan.load(self.folders.run).outline if self.scanned else None
+            if not outline or outline.waits:
+                outline = self.scan(request.settings, request.architecture)
         except TasksGoneError as error:
             raise SiteError(Problem.IMAGES_GONE) from error
         return JoinReply(name=self.site, tasks=outline.tasks, revision=outline.revision)
@@ -108,12 +112,17 @@ class OwnFolder:
         )
 
     def scan(
-        self,
-        settings: Settings,
-        architecture: Architecture | None,
-        most_warnings: int | None = None,
+        self, settings: Settings, architecture: Architecture | None
     ) -> PlanOutline:
-        """Bring the plan up to date with the folder, and log its problems.
+        """Look at the folder, and log its problems."""
+        outline, findings = self.look(settings, architecture)
+        report(findings, self.site)
+        return outline
+
+    def look(
+        self, settings: Settings, architecture: Architecture | None
+    ) -> tuple[PlanOutline, Findings]:
+        """Bring the plan up to date with the folder, unless that has errors.
 
         With an `architecture`, it starts on the new images' frozen features meanwhile.
         """
@@ -129,18 +138,16 @@ class OwnFolder:
             device = self.device or settings.device
             ahead = backbones.prefetch.prefetching(architecture, device)
         with self.folders.locked(), ahead as offer:
-            outline, findings = rescan(self.folders, wanted, offer)
-        report(findings, self.site, most_warnings)
-        return outline
+            return rescan(self.folders, wanted, offer)
 
 
 Source = BenchmarkShard | OwnFolder
 
 
 def source_at(
-    site: str, path: Path, folders: StateFolders, device: str | None
+    site: str, path: Path, folders: StateFolders, device: str | None, scanned: bool
 ) -> Source:
     """Open a folder as a benchmark's shard or as own data, by what it holds."""
     if (path / MANIFEST).exists():
         return BenchmarkShard(site, path)
-    return OwnFolder(site, path, folders, device)
+    return OwnFolder(site, path, folders, device, scanned)

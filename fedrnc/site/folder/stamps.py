@@ -15,16 +15,18 @@ from fedrnc.site.store.decisions import DecisionLog
 READ = "read.stamp"  # in a deployed site's state
 
 
-def folder_stamp(root: Path) -> str:
+def folder_stamp(root: Path, without: tuple[str, ...] = ()) -> str:
     """Digest the names, sizes and times of the files that a run would read.
 
     A folder that cannot be listed has a stamp too, and a run then names the fault.
+    Files whose names have one of the ends in `without` do not count.
     """
     try:
-        files = walk(root)[0]
+        files, passed = walk(root)
     except (UserError, OSError):
         return "unreadable"
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(ascii(passed).encode() if passed else b"")
+    files = [file for file in files if not file.endswith(without)]
     for path in [str(description.elsewhere(root)), *(f"{root}/{f}" for f in files)]:
         with suppress(OSError):
             status = os.stat(path)  # noqa: PTH116, since a Path for each costs more
@@ -33,11 +35,11 @@ def folder_stamp(root: Path) -> str:
     return digest.hexdigest()[:32]
 
 
-def site_stamp(data: Path, state: Path) -> str:
+def site_stamp(data: Path, state: Path, *, simulated: bool = False) -> str:
     """Digest a site's folder and its decisions. Running on them changes neither."""
     digest = hashlib.sha256(folder_stamp(data).encode())
     with suppress(UserError, OSError):
-        for entry in DecisionLog(state).read():
+        for entry in DecisionLog(state, data if simulated else None).read():
             digest.update(ascii((entry.at.timestamp(), entry.label)).encode())
     return digest.hexdigest()[:32]
 
