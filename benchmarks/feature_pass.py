@@ -1,152 +1,229 @@
-"""Images a second through a frozen backbone: ours, transformers and two runtimes.
+"""The feature pass of `photos`, beside transformers, two runtimes and its products.
 
-    python benchmarks/feature_pass.py --photos FOLDER
+    python benchmarks/feature_pass.py --photos FOLDER ...
 
-On a CPU each gets one core. ONNX Runtime, OpenVINO and its quantiser NNCF take part if
-they are installed. Without --photos the images are noise, and the cosines say little.
+Each contender has a process of its own, and they take turns, on a CPU on one core. ONNX
+Runtime, OpenVINO and its quantiser NNCF take part if they are installed. Without
+--photos the images are noise, and the cosines say little. To imitate a CPU without
+bfloat16, set ONEDNN_MAX_CPU_ISA, and for AVX2 also ATEN_CPU_CAPABILITY.
 """
 
 import argparse
-import importlib.util
 import os
+import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+import runtimes
 import torch
-from torch.nn.functional import cosine_similarity
+from runtimes import Pass
 
+from fedrnc.base.memory import keep_freed_memory
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.data_prep.readers.images import is_image, read_image
-from fedrnc.learning.backbones.feature_pass import FeaturePass
-from fedrnc.learning.backbones.pretrained import open_backbone
+from fedrnc.learning.backbones import kernels
+from fedrnc.learning.backbones.feature_pass import FeaturePass, precision_on
+from fedrnc.learning.backbones.preprocessing import shown
+from fedrnc.learning.backbones.pretrained import checked_backbone, describe_backbone
 from fedrnc.learning.devices import choose_device
 from fedrnc.learning.models import scaled
-from fedrnc.maths import Array
+from fedrnc.maths import Array, framing
 from fedrnc.settings.architecture import Architecture
-from fedrnc.settings.sections import Frame
+from fedrnc.settings.sections import Frame, Settings
+from fedrnc.settings.values import read_values
+from fedrnc.strategies.checks import build_settings
 
-Pass = Callable[[Array], Array]
-BATCH, GPU_BATCH = 16, 64
-PLAIN = "transformers, float32"
+BATCH, GPU_BATCH = 8, 64
+TURNS = 5
+PLAIN = "`transformers`, float32"
 
 
-def in_batches(compute: Pass, size: int = BATCH) -> Pass:
-    return lambda images: np.concatenate(
-        [compute(images[i : i + size]) for i in range(0, len(images), size)]
+def plain(architecture: Architecture, device: str) -> Pass:
+    backbone = checked_backbone(architecture).to(choose_device(device))
+    size = BATCH if device == "cpu" else GPU_BATCH
+
+    @torch.inference_mode()
+    def compute(images: Array) -> Array:
+        features = np.empty((len(images), backbone.spec.width), np.float32)
+        for group in framing.by_shape(images):
+            for rows in np.split(group, range(size, len(group), size)):
+                batch = torch.from_numpy(shown(images[rows], backbone.spec)).to(device)
+                features[rows] = backbone(scaled(batch)).cpu().numpy()
+        return features
+
+    return compute
+
+
+def ours(architecture: Architecture, device: str, precision: str) -> Pass:
+    chosen = architecture.model_copy(update={"precision": precision})
+    return FeaturePass.of(chosen, choose_device(device))
+
+
+def linear_layers(architecture: Architecture, precision: str) -> Pass:
+    """Every block's four products for every token, by our kernels, and nothing else."""
+    keep_freed_memory()
+    network = kernels.packed(ours(architecture, "cpu", precision).load())
+    layers = [m for m in network.blocks.modules() if isinstance(m, kernels.Dense)]
+    inputs = {}
+    for layer in layers:
+        layer.gelu, width = False, layer.weight.shape[1]
+        inputs[width] = torch.randn(4096, width, dtype=layer.weight.dtype)
+
+    @torch.inference_mode()
+    def compute(images: Array) -> Array:
+        for image in images:
+            tokens = 1 + framing.unpack(image).size // (3 * network.patch**2)
+            for layer in layers:
+                layer(inputs[layer.weight.shape[1]][:tokens])
+        return np.empty((len(images), 0))
+
+    return compute
+
+
+def export(architecture: Architecture, images: Array, file: Path) -> float:
+    """Export our own network, which both runtimes run faster than transformers'.
+
+    If all pictures have one shape, so has the graph, which is faster again.
+    """
+    began, network = time.perf_counter(), ours(architecture, "cpu", "float32").load()
+    example, free = torch.from_numpy(runtimes.pixels_of(images[0])), None
+    if len(framing.by_shape(images)) > 1:
+        example, free = torch.zeros(1, 3, 168, 280), ({2: "height", 3: "width"},)
+    program = torch.onnx.export(
+        network.eval(), (example,), dynamic_shapes=free, verbose=False
     )
+    program.save(file)
+    return time.perf_counter() - began
 
 
-def pixels_of(images: Array) -> Array:
-    return scaled(torch.tensor(images)).contiguous().numpy()
+def described(settings: Settings, device: str) -> tuple[Architecture, str, str]:
+    architecture = Architecture.of(settings, describe_backbone(settings))
+    device = choose_device(device)
+    return architecture, device, precision_on(architecture, device)
 
 
-def with_onnxruntime(file: Path) -> Iterator[tuple[str, Pass]]:
-    import onnxruntime
-    from onnxruntime.quantization import quantize_dynamic
-
-    small, options = file.with_name("int8.onnx"), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    quantize_dynamic(file, small, ["MatMul"], per_channel=True, reduce_range=True)
-    for name, model in {"float32": file, "int8": small}.items():
-        session = onnxruntime.InferenceSession(model, options)
-        yield (
-            f"ONNX Runtime, {name}",
-            in_batches(lambda x, s=session: s.run(None, {"pixels": pixels_of(x)})[0]),
-        )
+def images_for(folders: list[Path], count: int, size: int) -> Array:
+    rng = np.random.default_rng(0)
+    if not folders:
+        shapes = [framing.fitted(*sides, size) for sides in ((1, 1), (3, 4), (4, 3))]
+        noise = (rng.integers(0, 256, (*shapes[i % 3], 3), "u1") for i in range(count))
+        return np.stack([framing.pack(picture, size) for picture in noise])
+    files = [rng.permutation([*filter(is_image, files_below(f))]) for f in folders]
+    chosen = np.resize([*zip(*files, strict=False)], count)
+    return np.stack([read_image(file, Frame(size, "whole")) for file in chosen])
 
 
-def with_openvino(file: Path, samples: Array) -> Iterator[tuple[str, Pass]]:
-    os.environ["CI"] = os.environ["NNCF_CI"] = "true"  # which turn their telemetry off
-    import openvino
+class Contender:
+    """A pass in a forked process, so that its start and its memory are its own."""
 
-    core = openvino.Core()
-    models = {"its default": core.read_model(file)}
-    if importlib.util.find_spec("nncf"):
-        import nncf
+    compute: Pass  # these two are set in that process
+    before: float
+    images: Array  # and this one before the fork
 
-        models["int8, calibrated on these images"] = nncf.quantize(
-            core.read_model(file),
-            nncf.Dataset(np.split(pixels_of(samples), len(samples) // BATCH)),
-            model_type=nncf.ModelType.TRANSFORMER,
-        )
-    for name, model in models.items():
-        run = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": 1})
-        yield f"OpenVINO, {name}", in_batches(lambda x, r=run: r(pixels_of(x))[0])
+    def __init__(self, make: Callable[[], Pass]) -> None:
+        self.process = ProcessPoolExecutor(1, get_context("fork"))
+        self.start = self.process.submit(self.begin, make).result()
+        self.speeds: dict[int, list[float]] = {}
+        self.megabytes: dict[int, float] = {}
+
+    @classmethod
+    def begin(cls, make: Callable[[], Pass]) -> float:
+        cls.before, began = peak_megabytes(), time.perf_counter()
+        cls.compute = make()
+        cls.compute(cls.images[:1])
+        return time.perf_counter() - began
+
+    @classmethod
+    def timed(cls, count: int) -> tuple[Array, float, float]:
+        began, features = time.perf_counter(), cls.compute(cls.images[:count])
+        speed = count / (time.perf_counter() - began)
+        return features, speed, peak_megabytes() - cls.before
+
+    def take_turn(self, count: int) -> None:
+        turn = self.process.submit(self.timed, count)
+        self.features, speed, self.megabytes[count] = turn.result()
+        self.speeds.setdefault(count, []).append(speed)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Keep its imports, its memory and CUDA out of the process that forks."""
+    with ProcessPoolExecutor(1, get_context("fork")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def contenders(
-    name: str, images: Array, device: str, scratch: Path
-) -> Iterator[tuple[str, Pass]]:
-    size = images.shape[1]
-    backbone = open_backbone(name, size).to(device)
+    settings: Settings, args: argparse.Namespace, file: Path
+) -> dict[str, Callable[[], Pass]]:
+    architecture, device, auto = apart(described, settings, args.device)
+    found = {PLAIN: partial(plain, architecture, device)}
+    if device != "cpu" or args.alone:
+        return found | {f"FedRNC, {auto}": partial(ours, architecture, device, auto)}
+    seconds = apart(export, architecture, Contender.images, file)
+    print(f"The runtimes first need an export, which took {seconds:.0f} s.\n")
+    halves = auto == "bfloat16" and "ONEDNN_MAX_CPU_ISA" not in os.environ
+    for precision in args.precisions or ("float32", "bfloat16" if halves else "int8"):
+        found[f"FedRNC, {precision}"] = partial(ours, architecture, device, precision)
+        for name, make in runtimes.installed(precision).items():
+            samples = Contender.images[: args.images]
+            found[f"{name}, {precision}"] = partial(make, file, samples)
+        if precision != "int8":
+            alone = partial(linear_layers, architecture, precision)
+            found[f"*Linear layers, {precision}*"] = alone
+    return found
 
-    @torch.inference_mode()
-    def plain(batch: Array) -> Array:
-        return backbone(scaled(torch.tensor(batch, device=device))).cpu().numpy()
 
-    yield PLAIN, in_batches(plain, BATCH if device == "cpu" else GPU_BATCH)
-    architecture = Architecture(
-        model=name, size=size, pretrained=backbone.spec, frozen=True
+def print_table(field: dict[str, Contender], few: int, many: int) -> None:
+    exact = torch.tensor(field[PLAIN].features).double()
+    print(
+        f"| | Images/s, {few} | Over `transformers`' | Images/s, {many} | MB, {few} "
+        f"| MB, {many} | Start, s | Mean cosine | Least |\n|---" + "|---:" * 8 + "|"
     )
-    for precision in ("float32", "auto"):
-        way = FeaturePass.of(
-            architecture.model_copy(update={"precision": precision}), device
+    for name, one in field.items():
+        speed, cosines = median(one.speeds[few]), "|"
+        if one.features.size:
+            found = torch.cosine_similarity(torch.tensor(one.features).double(), exact)
+            cosines = f"{found.mean():.5f} | {found.min():.5f}"
+        print(
+            f"| {name} | {speed:.1f} | {speed / median(field[PLAIN].speeds[few]):.2f} "
+            f"| {one.speeds[many][0]:.1f} | {one.megabytes[few]:.0f} "
+            f"| {one.megabytes[many]:.0f} | {one.start:.1f} | {cosines} |"
         )
-        yield f"FedRNC, {way.precision}", way
-    if device == "cpu":
-        file, example = scratch / "model.onnx", torch.tensor(pixels_of(images[:BATCH]))
-        program = torch.onnx.export(backbone, (example,), verbose=False)
-        program.save(file)
-        if importlib.util.find_spec("onnxruntime"):
-            yield from with_onnxruntime(file)
-        if importlib.util.find_spec("openvino"):
-            yield from with_openvino(file, images)
-
-
-def images_for(args: argparse.Namespace) -> Array:
-    count = max(args.images // BATCH, 1) * BATCH
-    if not args.photos:
-        shape = (count, args.size, args.size, 3)
-        return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    files = [*filter(is_image, files_below(args.photos))]
-    chosen = np.linspace(0, len(files) - 1, count).astype(int)
-    return np.stack([read_image(files[i], Frame(args.size, 0.875)) for i in chosen])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--photos", type=Path)
+    parser.add_argument("--photos", type=Path, nargs="+", default=[])
     parser.add_argument("--model", default="facebook/dinov2-small")
-    parser.add_argument("--size", type=int, default=98)
-    parser.add_argument("--images", type=int, default=64)
+    parser.add_argument("--images", type=int, default=12, help="then ten times as many")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precisions", nargs="+", help="on a CPU")
+    parser.add_argument("--alone", action="store_true", help="as on a GPU: no runtimes")
     args = parser.parse_args()
-    images, device = images_for(args), choose_device(args.device)
-    if device == "cpu":
+    settings = build_settings(read_values("photos") | {"model.name": args.model})
+    if args.device == "cpu":
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        torch.set_num_threads(1)
+    torch.set_num_threads(1)
+    few, many = args.images, 10 * args.images
+    Contender.images = images_for(args.photos, many, settings.data.size)
     with TemporaryDirectory() as scratch:
-        passes = dict(contenders(args.model, images, device, Path(scratch)))
-        speeds, features = {name: [] for name in passes}, {}
-        for _ in range(6):
-            for name, compute in passes.items():
-                compute(images[:BATCH])  # it may have to load its weights
-                began = time.perf_counter()
-                features[name] = torch.tensor(compute(images))
-                speeds[name].append(len(images) / (time.perf_counter() - began))
-    print("| | Images/s | Over transformers' | Mean cosine | Least |")
-    print("|---" + "|---:" * 4 + "|")
-    for name, speed in speeds.items():
-        cosines = cosine_similarity(features[name], features[PLAIN])
-        ratio = median(speed) / median(speeds[PLAIN])
-        print(
-            f"| {name} | {median(speed):.0f} | {ratio:.2f} "
-            f"| {cosines.mean():.4f} | {cosines.min():.4f} |"
-        )
+        makers = contenders(settings, args, Path(scratch, "model.onnx"))
+        field = {name: Contender(make) for name, make in makers.items()}
+        for count in (*[few] * TURNS, many):
+            for contender in field.values():
+                contender.take_turn(count)
+    print_table(field, few, many)
 
 
 if __name__ == "__main__":

@@ -218,3 +218,18 @@ def test_a_pytorch_without_its_private_calls_gives_float32(dino, monkeypatch, ke
     monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", kernel, raising=False)
     for asked in ("auto", "int8"):
         assert precision_on(design_of(dino, asked, width=384), "cpu") == "float32"
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "other"),
+    [
+        (feature_pass, "ARITHMETIC", 0),
+        (feature_pass.kernels, "works", lambda _: None),
+        (torch.backends.cpu, "get_cpu_capability", lambda: "another"),
+    ],
+)
+def test_other_arithmetic_has_another_cache(dino, monkeypatch, owner, name, other):
+    way = FeaturePass.of(design_of(dino), "cpu")
+    before = way.name
+    monkeypatch.setattr(owner, name, other)
+    assert way.name != before

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedrnc.learning.backbones import int8
-from fedrnc.learning.backbones.kernels import Dense, attention
+from fedrnc.learning.backbones.kernels import Dense, attention, query_scale
 from fedrnc.learning.backbones.preprocessing import Preprocessor, joined
 from fedrnc.settings.architecture import Pretrained
 from fedrnc.settings.sections import Precision
@@ -131,7 +131,7 @@ class _Block(nn.Module):
         self.heads, self.norm = heads, norm
         three = (QUERY.replace("query", name) for name in ("query", "key", "value"))
         query, key, value = (parts.layer(at + name) for name in three)
-        scale = (len(query[1]) // heads) ** -0.5
+        scale = query_scale(len(query[1]) // heads)
         weight, bias = (torch.cat([query[i] * scale, key[i], value[i]]) for i in (0, 1))
         self.attend = parts.reader(at + "norm1", (weight, bias))
         self.merge = parts.writer(at + "attention.output.dense", at + "layer_scale1")

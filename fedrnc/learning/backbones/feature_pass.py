@@ -32,7 +32,7 @@ CPU_BATCH, GPU_BATCH = 8, 256  # the first keeps a layer's values in the CPU's c
 GPU_PIXELS = GPU_BATCH * 112**2  # in a batch, so that larger images still fit
 GPU_SHAPED = 32  # of one shape, where pictures have many and each batch is filled up
 INT8_WIDTH = 384  # DINOv2-small's, for which the cost in accuracy has been measured
-ARITHMETIC = 2  # raise it with any change to how `Dinov2` rounds
+ARITHMETIC = 3  # raise it with any change to how `Dinov2` rounds
 _OPENING = Lock()
 
 

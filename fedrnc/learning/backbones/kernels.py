@@ -5,6 +5,8 @@ which has half the speed or less on AMD's AVX-512. Other devices, and an export,
 PyTorch's usual functions.
 """
 
+import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.nn import functional
 
 USUAL_ROWS = 257  # for which weights are laid out: the tokens of 224 pixels
 MANY_TOKENS = 200  # with fewer, a call for each head costs more than it gains
+LARGEST = 2.0**110  # of a sum of weights, so that their product with values is finite
 
 
 class Dense(nn.Module):
@@ -44,44 +47,55 @@ def packed(network: nn.Module) -> nn.Module:
     return network
 
 
+def query_scale(width: int) -> float:
+    """What `attention` needs the queries multiplied by, for heads of this width."""
+    return 1 / (math.sqrt(width) * math.log(2))
+
+
 def attention(three: Tensor, wanted: int | None) -> Tensor:
-    """Attend from the first `wanted` tokens, or all, with queries that are scaled.
+    """Attend from the first `wanted` tokens, or from all.
 
     It turns (batch, tokens, 3, heads, width) into (batch, wanted, heads * width).
     """
-    three = three.permute(2, 0, 3, 1, 4)
-    if wanted or not _suits(three):
-        seen = _fused(three, wanted)
-    elif three.dtype == torch.bfloat16:
-        seen = _in_halves(three)
-    else:
-        seen = _by_head(three) if three.shape[3] >= MANY_TOKENS else _fused(three, None)
-    return seen.transpose(1, 2).flatten(2)
+    halves = three.dtype == torch.bfloat16
+    if wanted or not _suits(three) or not (halves or _pays_by_head(three.shape[1])):
+        query, key, value = three.permute(2, 0, 3, 1, 4)
+        seen = functional.scaled_dot_product_attention(
+            query[:, :, :wanted], key, value, scale=math.log(2)
+        )
+        return seen.transpose(1, 2).flatten(2)
+    seen = torch.empty_like(three[:, :, 0])
+    for image, out in zip(three, seen.transpose(1, 2), strict=True):
+        heads = image.permute(1, 2, 0, 3).contiguous()
+        heads[1].sub_(heads[1, :, ::8].mean(1, keepdim=True))
+        if halves:  # whose batched product PyTorch leaves to oneDNN
+            _attend(heads, lambda rows, others: rows @ others.mT, out)
+        else:
+            for head, part in zip(heads.unbind(1), out, strict=True):
+                _attend(head, _product, part)
+    return seen.flatten(2)
 
 
-def _fused(three: Tensor, wanted: int | None) -> Tensor:
-    query, key, value = three
-    query = query[:, :, :wanted]
-    return functional.scaled_dot_product_attention(query, key, value, scale=1.0)
+def _pays_by_head(tokens: int) -> bool:
+    return tokens >= MANY_TOKENS and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def _in_halves(three: Tensor) -> Tensor:
-    """Scores are rounded to bfloat16, so the keys are centred to keep them small.
+def _attend(
+    three: Tensor, dots: Callable[[Tensor, Tensor], Tensor], out: Tensor
+) -> None:
+    """Attend with a softmax in base 2, over keys that are centred on some of them.
 
-    That takes the same from all of a query's scores, which the softmax ignores.
+    Centring leaves the result as it is, and puts each query's scores around 0. So they
+    lose little in bfloat16, cannot all underflow, and seldom need the usual shift.
     """
-    query, key, value = three.contiguous()
-    return _softmax(query @ (key - key.mean(2, keepdim=True)).mT) @ value
-
-
-def _by_head(three: Tensor) -> Tensor:
-    heads = zip(*three.contiguous().flatten(1, 2), strict=True)
-    seen = [_product(_softmax(_product(q, k)), v.T) for q, k, v in heads]
-    return torch.stack(seen).view(three.shape[1:])
-
-
-def _softmax(scores: Tensor) -> Tensor:
-    return scores.to_mkldnn().softmax(-1).to_dense()
+    query, key, value = three
+    weights = dots(query, key).exp2_()
+    totals = weights.sum(-1, keepdim=True)
+    if totals.max() > LARGEST:
+        scores = dots(query, key)
+        weights = scores.sub_(scores.amax(-1, keepdim=True)).exp2_()
+        totals = weights.sum(-1, keepdim=True)
+    torch.div(dots(weights, value.mT), totals, out=out)
 
 
 def _product(
@@ -108,13 +122,13 @@ def on_x86() -> bool:
 
 @cache
 def works(dtype: torch.dtype) -> bool:
-    """Try oneDNN's kernels against float32. Two of them are private to PyTorch."""
+    """Try oneDNN's kernels against float32. They are private to PyTorch."""
     draws = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
     weight, rows = torch.from_numpy(draws / 3)
-    exact = functional.gelu(functional.linear(rows, weight, weight[0])).softmax(-1)
+    exact = functional.gelu(functional.linear(rows, weight, weight[0]))
     weight, rows = weight.to(dtype), rows.to(dtype)
     try:
-        found = _softmax(_product(rows, _laid_out(weight), weight[0], gelu=True))
+        found = _product(rows, _laid_out(weight), weight[0], gelu=True)
         return on_x86() and bool((found - exact).norm() < 0.05 * exact.norm())
     except (AttributeError, RuntimeError, TypeError):
         return False
