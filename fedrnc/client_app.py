@@ -20,6 +20,7 @@ from fedrnc.protocol.messages import (
     JoinReply,
     JoinRequest,
     Problem,
+    Request,
     Runtime,
     SecureSumRequest,
     SiteError,
@@ -27,7 +28,7 @@ from fedrnc.protocol.messages import (
     problem_of,
 )
 from fedrnc.protocol.models import ModelRequest
-from fedrnc.site.client import contents, filters, guard, models
+from fedrnc.site.client import contents, filters, guard, models, trials
 from fedrnc.site.client.node import Node, simulated_nodes
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ def join(message: Message, context: Context) -> Message:
     try:
         admitted = guard.admitted(node, request)
         models.drop_forgotten(node, admitted)
+        trials.make_room(node)
         answer = filters.introduction(node, admitted)
     except SiteError as error:
         log.error("FedRNC stays out of the run: %s", error.__cause__ or error)
@@ -117,6 +119,14 @@ def take_models(message: Message, context: Context) -> Message:
     request = guard.admitted(node, request)
     answer = models.take_models(node, request, wire.read_records(message.content))
     return Message(wire.content(answer, {}), reply_to=message)
+
+
+@app.query("tidy")
+def end_trial(message: Message, context: Context) -> Message:
+    """Erase the state of a trial that has ended."""
+    request = wire.read_header(message, Request)
+    trials.end(Node.from_config(context.node_config, request))
+    return Message(wire.content(None, {}), reply_to=message)
 
 
 def _launched(context: Context) -> bool:

@@ -40,6 +40,7 @@ from fedrnc.server.courier import Courier
 from fedrnc.server.dispatcher import Dispatcher
 from fedrnc.server.roster import Roster, count_simulated_nodes
 from fedrnc.server.strategy import ContinualStrategy
+from fedrnc.server.trials import end_trial
 from fedrnc.strategies.catalogue import build_method, first_weights
 from fedrnc.strategies.checks import check_benchmark, check_method, check_tasks
 
@@ -63,6 +64,9 @@ def main(grid: Grid, context: Context) -> None:
 def _single(grid: Grid, config: Mapping[str, bool | int | float | str]) -> None:
     try:
         job = Job.from_run_config(config)
+        if job.values.get("trial.of"):
+            _trial(grid, job)
+            return
         with job.locked(), activity.recorded(job.out):
             checkpoint, result, courier = _run(grid, job)
             result = publish(job.out, checkpoint, result)
@@ -74,6 +78,15 @@ def _single(grid: Grid, config: Mapping[str, bool | int | float | str]) -> None:
         raise
     for line in closing_lines(result, job.out):
         emit(Note(kind="done", text=line))
+    emit(Finished(result=result))
+
+
+def _trial(grid: Grid, job: Job) -> None:
+    """Fit one candidate of a comparison, which leaves no model and no report."""
+    with job.locked():
+        _, result, courier = _run(grid, job)
+        write_result(job.out, result)
+        end_trial(courier.roster)
     emit(Finished(result=result))
 
 
@@ -144,5 +157,6 @@ def _run(grid: Grid, job: Job) -> tuple[Checkpoint, Result, Courier]:
     ContinualStrategy(method, checkpoint, roster, score, save, clean, earlier).start(
         grid
     )
-    warnings = cautions_on(checkpoint, job.out, examiner.sketches)
+    trial = settings.trial.of
+    warnings = [] if trial else cautions_on(checkpoint, job.out, examiner.sketches)
     return checkpoint, build_result(checkpoint, examiner.test_split, warnings), courier

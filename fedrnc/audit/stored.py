@@ -25,6 +25,10 @@ KINDS = {
         "the file names, labels and tiny thumbnails of evaluated folders, with "
         "the model's verdicts and reviewers' decisions"
     ),
+    ("trials",): (
+        "for `fedrnc compare`: a digest of each image, with its label and each "
+        "candidate's answer, and all that a run has for an unfinished candidate"
+    ),
     (".flwr",): "the working files of Flower, which carries the messages",
     ("code.*",): "code from the server that was approved, refused or is running",
     ("images-*.sqlite*",): (

@@ -7,7 +7,7 @@ import shlex
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from rich.cells import cell_len
 from fedrnc.base.memory import without_gc
 from fedrnc.base.names import abridged, printable
 from fedrnc.cli.check import asked
+from fedrnc.cli.tables import aligned
 
 if TYPE_CHECKING:
     from fedrnc.evaluate.result import ClassFigures, Evaluation, Figure, Threshold
@@ -79,7 +80,7 @@ def _overall(found: Evaluation) -> Iterator[str]:
 
 
 def _classes(found: Evaluation) -> Iterator[str]:
-    return _table(
+    return aligned(
         ["Class", "Images", "Sensitivity", "Specificity", "Precision", "AUC"],
         (
             [name, f"{one.images:,}", *_rates(one), _shown(one.auc)]
@@ -93,7 +94,7 @@ def _confusion(found: Evaluation) -> Iterator[str]:
     answers = [name or "(unknown)" for name in found.confusion.answers]
     rows = [*zip(found.confusion.labels, found.confusion.counts, strict=True)]
     cells = ([label, *(f"{n:,}" for n in counts)] for label, counts in rows)
-    table = _table(["Label \\ answer", *answers], cells)
+    table = aligned(["Label \\ answer", *answers], cells)
     if len(answers) < WIDTH // 3 and cell_len((grid := [*table])[0]) <= WIDTH:
         yield from grid
         return
@@ -110,7 +111,7 @@ def _calibration(found: Evaluation) -> Iterator[str]:
         f"Calibration: the confidence is off by {100 * one.error:.1f} points on "
         f"average. Brier score {one.brier:.3f}, log loss {one.log_loss:.3f}."
     )
-    yield from _table(
+    yield from aligned(
         ["Confidence", "Images", "Mean", "Right"],
         (
             [
@@ -129,7 +130,7 @@ def _thresholds(found: Evaluation) -> Iterator[str]:
     if not each:
         return
     yield f"For a sensitivity of {100 * found.wanted_sensitivity:g}%, class by class:"
-    yield from _table(
+    yield from aligned(
         ["Class", "Threshold", "Sensitivity", "Specificity", "Precision"],
         ([name, str(one.value), *_rates(one)] for name, one in each.items()),
     )
@@ -200,11 +201,3 @@ def _shown(figure: Figure | None) -> str:
     return (
         f"{100 * figure.value:.1f} ({100 * figure.low:.1f} to {100 * figure.high:.1f})"
     )
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    lines = [header, *rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (n - cell_len(c)) for c, n in zip(line, widths, strict=True)]
-        yield "  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])])

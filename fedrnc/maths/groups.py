@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import scipy
 
 from fedrnc.maths import Array
 
@@ -35,3 +36,16 @@ def with_owners(groups: Array, owners: Array) -> Array:
     first: dict[int, int] = {}
     pairs = [(first.setdefault(o, i), i) for i, o in enumerate(owners.tolist()) if o]
     return joined(groups, pairs, lambda *_: True)
+
+
+def common_groups(one: Array, other: Array) -> Array:
+    """Join the samples that share a group in either grouping. All are (samples,)."""
+    count, (a, b) = (
+        len(one),
+        (np.unique(g, return_inverse=True)[1] for g in (one, other)),
+    )
+    links = scipy.sparse.coo_array(
+        (np.ones(count), (a, count + b)), (2 * count + 1,) * 2
+    )
+    groups: Array = scipy.sparse.csgraph.connected_components(links, False)[1][a]
+    return groups.astype(int)

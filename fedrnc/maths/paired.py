@@ -1,5 +1,6 @@
 """Compare two models on the same images, from counts that add up over sites."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -46,14 +47,31 @@ class Difference(NamedTuple):
 
 def difference(counts: Array) -> Difference | None:
     """Judge a sum of tallies by McNemar's test over groups. None if it has no image."""
+    if not (measured := _measured(counts)):
+        return None
+    gain, images, (by_groups, by_images, _) = measured
+    return Difference(gain, SLACK + min(by_groups, max(by_images, GROSS)), images)
+
+
+def interval(counts: Array) -> Difference | None:
+    """The same with a 95% interval as its margin, however large the groups are.
+
+    Two models that never differed may yet do so on one image in so many.
+    """
+    if not (measured := _measured(counts)):
+        return None
+    gain, images, (by_groups, _, unseen) = measured
+    return Difference(gain, math.hypot(by_groups, unseen), images)
+
+
+def _measured(counts: Array) -> tuple[float, int, list[float]] | None:
+    """The gain, the images, and chance's reach: by groups, images, and two images."""
     samples, gained, lost, squares = counts[counts[:, 0] > 0].T.astype(float)
     if not len(samples):
         return None
     weights = 100 / (samples * len(samples))
-    by_groups, by_images = (
-        Z * np.sqrt(weights**2 @ v) for v in (squares, gained + lost)
+    spreads = np.array(
+        [squares, gained + lost, np.full(len(samples), 2 / len(samples))]
     )
-    margin = SLACK + min(by_groups, max(by_images, GROSS))
-    return Difference(
-        float(weights @ (gained - lost)), float(margin), int(samples.sum())
-    )
+    reaches = Z * np.sqrt(spreads.clip(min=0) @ weights**2)
+    return float(weights @ (gained - lost)), int(samples.sum()), reaches.tolist()

@@ -87,6 +87,9 @@ class Problem(StrEnum):
     POLICY_GENERATORS = "its policy does not allow generators or generated images"
     POLICY_MODEL = "its policy does not let other sites have its model (share-model)"
     BUDGET_SPENT = "its privacy budget is spent, or too little of it is left"
+    BUDGET_AT_STAKE = (
+        "it has only replied under a budget, which a comparison would void"
+    )
     APP = "it cannot load the app; see its log"
     OTHER = "its step failed; see its log"
 

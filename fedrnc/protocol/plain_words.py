@@ -6,6 +6,11 @@ A method's records have their words in its `Spec.sends`. "It" is always the site
 from typing import NamedTuple
 
 WEIGHTS = "the weights of the model, after training on its images"
+PAIRED = (
+    "for each class, how many of its images a candidate of `fedrnc compare` got right, "
+    "on how many it is better or worse than each other one, and whether its data has "
+    "changed since that one"
+)
 TESTED = (
     "how many of its test images of each class the model got right, also allowing for "
     "wrong labels"
@@ -50,6 +55,7 @@ REPLIES = {
         FOR_SUMS, dict.fromkeys(("signature", "shares", "deal"), FOR_SUMS)
     ),
     "query.models": Words(WANTED, {"wanted": WANTED}),
+    "query.tidy": Words("that it has erased what a finished trial left", {}),
     "release": Words(RELEASE, {"version": RELEASE, "code": RELEASE}),
     "changes": Words(CHANGED, {"state": CHANGED, "mark": MARK}),
     "train": Words(

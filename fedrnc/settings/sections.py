@@ -21,6 +21,7 @@ from fedrnc.base.names import MAX_NAME, joined_sites, listed, sites_in
 DEFAULT_CLIENTS = 3
 DELTA = 1e-5
 HOLD_OUT = 0.1
+MAX_CANDIDATES = 16  # in one comparison
 BUILT_IN = (
     "cnn",
     "cnn-gn",
@@ -316,6 +317,13 @@ class Simulation(Section):
     gpu_share: Fraction | None = None
 
 
+class Trial(Section):
+    """Marks a run as one candidate's in `fedrnc compare`. It then makes no model."""
+
+    of: str | None = Field(default=None, pattern=r"^[0-9a-f]{16}$")  # the comparison
+    number: int = Field(default=0, ge=0, lt=MAX_CANDIDATES)
+
+
 class Settings(Section):
     """All of a run's settings. Each further section is a method's, checked by it."""
 
@@ -339,6 +347,7 @@ class Settings(Section):
     federation: Federation = Federation()
     privacy: Privacy = Privacy()
     simulation: Simulation = Simulation()
+    trial: Trial = Trial()
 
     @property
     def has_plugin(self) -> bool:

@@ -22,7 +22,7 @@ from fedrnc.strategies.interface.method import (
     options_of,
     spec_owner,
 )
-from fedrnc.strategies.interface.phase import CLOSING, Phase
+from fedrnc.strategies.interface.phase import CLOSING, PAIRING, Phase
 from fedrnc.strategies.interface.spec import Spec
 
 
@@ -128,7 +128,7 @@ def build_method(settings: Settings, architecture: Architecture) -> Method:
 def phases_of(method: Method) -> list[Phase]:
     """All phases of a task, the same at the server and at every site."""
     with seeded_for(method.settings, "phases"):
-        return [*method.phases(), CLOSING]
+        return [*method.phases(), PAIRING if method.settings.trial.of else CLOSING]
 
 
 def seeded_for(settings: Settings, *purpose: str | int) -> AbstractContextManager[None]:

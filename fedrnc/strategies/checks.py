@@ -23,6 +23,7 @@ from fedrnc.strategies.catalogue import (
     classes_of,
     inherited_specs,
     phases_of,
+    refits,
     sees_the_truth,
     specs_of,
 )
@@ -31,7 +32,7 @@ from fedrnc.strategies.interface.method import (
     options_of,
     section_of,
 )
-from fedrnc.strategies.interface.phase import Phase
+from fedrnc.strategies.interface.phase import PAIRING, Phase
 
 
 @cache
@@ -112,7 +113,23 @@ def check_method(settings: Settings, *, own_data: bool) -> None:
             "method: only a benchmark has the true labels that it needs; use another"
         )
     check_tasks(settings, settings.tasks or 1)
+    if settings.trial.of:
+        _check_trial(settings)
     _check_privacy(settings)
+
+
+def _check_trial(settings: Settings) -> None:
+    if settings.privacy.epsilon:
+        raise UserError(
+            "privacy.epsilon: a comparison sends exact counts of right answers, which "
+            "no budget covers; compare on public images like yours, or in a simulation "
+            "of one site's own"
+        )
+    if not refits(settings.method):
+        raise UserError(
+            f"method: {settings.method} has no out-of-sample answer for most images, "
+            "so it cannot be compared in this way; use the preset photos"
+        )
 
 
 def _check_privacy(settings: Settings) -> None:
@@ -172,7 +189,7 @@ def check_phases(method: str, phases: Sequence[Phase]) -> None:
         raise UserError("method: two of its phases have one name; rename one")
     declared = {"weights"}.union(*(spec.sends for spec in inherited_specs(method)))
     for phase in phases:
-        if extra := sorted({*phase.sends} - declared):
+        if phase is not PAIRING and (extra := sorted({*phase.sends} - declared)):
             raise UserError(
                 f"method: its phase {phase.name} sends {extra[0]!r}; declare that in "
                 "its spec's `sends`"

@@ -24,6 +24,7 @@ import uvicorn
 
 import fedrnc
 from fedrnc.cli.main import app
+from fedrnc.compare.candidates import candidates_of
 from fedrnc.data_prep.own import description
 from fedrnc.launch import flower
 from fedrnc.runs import budget
@@ -38,6 +39,7 @@ from tests.docs.pages import GUIDES, PAGES, ROOT, blocks_of, name_of
 from tests.grid import simulate_directly
 from tests.pictures import put
 
+ASKING = Job.asking
 CLI = typer.main.get_command(app)
 FOLDERS = {
     "sites/north/fox": "red",
@@ -65,10 +67,9 @@ ONLY_IN_A_SHELL = {".", "pip", "awk", "export", ".ci/run"}
 @contextmanager
 def in_miniature(backbone):
     """Shrink each new run, and keep it in this process."""
-    asking = Job.asking
 
     def shrunk(source, values, out, resume):
-        job = asking(source, values, out, resume)
+        job = ASKING(source, values, out, resume)
         if resume:
             return job
         tiny = {"split.samples": 10}
@@ -138,6 +139,10 @@ def parse(arguments):
         values = read_values(None, given["pairs"] or ())
         job = Job.asking(given["source"], values, Path("new"), False)
         job.check(simulated=not given["superlink"])
+    elif name == "compare":
+        asked = given["pairs"] or (), given["tried"] or (), given["superlink"]
+        with patch.object(Job, "asking", ASKING):  # in miniature, all would be alike
+            assert all(c.name for c in candidates_of(given["source"], *asked, Path()))
     elif name == "sweep":
         assert read_cells(Path(given["file"]), given["pairs"] or (), Path("new"))
     return given
@@ -154,7 +159,7 @@ def execute(arguments):
     if name in ("provision", "status") and {"--server", "/var/lib/fedrnc"} & {*rest}:
         parse(arguments)  # there is no such server
         return
-    if name in ("run", "sweep", "server", "site", "confirm", "audit"):
+    if name in ("run", "compare", "sweep", "server", "site", "confirm", "audit"):
         look_for_plugins([Path()])
         given = parse(arguments)
         if name != "run" or given["superlink"] or given["watch"]:

@@ -70,6 +70,35 @@ def run(
 
 
 @app.command()
+def compare(
+    source: Source = None,
+    pairs: Pairs = None,
+    tried: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--try",
+            metavar="CANDIDATE",
+            help="A size, a backbone, a preset or KEY=VALUE, or several in quotes. "
+            "Repeatable, and replaces the default candidates.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, or one to continue.")
+    ] = Path("runs/compare"),
+    superlink: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Compare at the sites of `fedrnc server`."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Rank sizes, backbones and adaptation on the sites' own images."""
+    from fedrnc.cli.compare import show
+
+    show(source, pairs or [], tried or [], out, superlink, yes, as_json)
+
+
+@app.command()
 def sweep(
     file: Annotated[
         Path, typer.Argument(metavar="FILE.toml", help="Settings and a grid.")

@@ -51,6 +51,21 @@ def checked_folder(architecture: Architecture) -> Path:
     return folder
 
 
+def download_size(name: str, revision: str | None) -> tuple[int | None, bool]:
+    """Return a model's size in bytes, if known, and whether this machine has it."""
+    folder = Path(name) if Path(name).is_absolute() else _cached(name, revision)
+    if folder:
+        return sum(f.stat().st_size for f in weight_files(folder) if f.exists()), True
+    from huggingface_hub import snapshot_download, utils
+
+    with suppress(Exception), utils.disable_progress_bars():  # the download says why
+        files = snapshot_download(
+            name, revision=revision, allow_patterns=FILES, dry_run=True
+        )
+        return sum(file.file_size for file in files), False
+    return None, False
+
+
 def revision_of(name: str, folder: Path) -> str | None:
     """Return a model's commit on the Hub, or None for a local folder.
 

@@ -21,6 +21,7 @@ from fedrnc.strategies.catalogue import (
     parts_of,
     phases_of,
 )
+from fedrnc.strategies.interface.phase import PAIRED
 
 
 def leave_in(context: Context, contents: Contents) -> None:
@@ -43,6 +44,7 @@ def of_step(node: Node, state: SiteState, outgoing: Outgoing) -> Contents:
     """Describe a step's reply, as the filters have left it."""
     request, reply = outgoing.request, outgoing.beneath or outgoing.reply
     settings, words = request.settings, {"weights": plain_words.WEIGHTS}
+    words[PAIRED] = plain_words.PAIRED
     for spec in reversed(inherited_specs(settings.method)):
         words |= spec.sends
     private = bool(settings.privacy.epsilon)

@@ -17,6 +17,7 @@ from fedrnc.protocol.messages import (
 )
 from fedrnc.settings.architecture import Architecture, Pretrained
 from fedrnc.settings.sections import BUILT_IN, Settings
+from fedrnc.site.client import trials
 from fedrnc.site.client.node import Node
 from fedrnc.site.control.policy import Policy
 from fedrnc.strategies.catalogue import (
@@ -34,6 +35,7 @@ Asked = TypeVar("Asked", bound=Request)
 
 def admitted(node: Node, asked: Asked) -> Asked:
     """Return the message without the server's paths, or raise a SiteError."""
+    trials.admit(node)
     if node.policy is None:
         return asked
     if problem := next(_objections(node.policy, node.plugins, asked), None):

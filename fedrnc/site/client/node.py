@@ -36,6 +36,7 @@ from fedrnc.site.control.policy import Policy
 from fedrnc.site.folder import stamps
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.state import STATE, SiteState
+from fedrnc.site.store.trials import TRIALS
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +62,13 @@ class Node:
     keys: Path | None = None  # its key folder from `fedrnc provision`
     policy: Policy | None = None  # a simulated site has none
     plugins: set[str] = field(default_factory=set)  # the modules that it has approved
+    comparison: Path | None = None  # in a trial, the folder of all candidates' answers
     scanned: bool = False  # whether a launcher has just looked at its folder
 
     @classmethod
     def from_config(cls, config: NodeConfig, request: Request) -> Self:
         """Find a simulated site by its partition, or a deployed one by its config."""
+        trial = request.settings.trial.of
         if simulated_nodes(config):
             partition, sites = int(config["partition-id"]), request.settings.data.sites
             name = request.own_sites[partition] if sites else site_name(partition)
@@ -74,6 +77,7 @@ class Node:
                 name,
                 site_folder(sites or request.folder / "data", name),
                 StateFolders(state, state),
+                comparison=request.folder.parent / TRIALS / name if trial else None,
             )
         name = composed(str(config.get("site", "")))
         if flaw_in_site_name(name) or not {"data", "state"} <= {*config}:
@@ -84,8 +88,9 @@ class Node:
         with failing_as(Problem.POLICY_FILE):
             policy = Policy.load(file) if file else Policy()
         plugins = {*listed(str(config.get("plugins", "")))}
-        folders = StateFolders(state, state / request.run)
-        return cls(name, data, folders, device, False, keys, policy, plugins)
+        apart = state / TRIALS / trial if trial else None
+        folders = StateFolders(state, (apart or state) / request.run)
+        return cls(name, data, folders, device, False, keys, policy, plugins, apart)
 
     @cached_property
     def source(self) -> Source:
@@ -180,7 +185,7 @@ class Node:
             return JoinReply(name=self.name, tasks=[])
         noted = stamps.reading(self.data, self.folders.shared)
         try:
-            with nullcontext() if self.simulated else noted:
+            with nullcontext() if self.simulated or self.comparison else noted:
                 return self.source.describe(request)
         except (UserError, OSError, SiteError) as error:
             log.error("FedRNC cannot use the site's data: %s", error.__cause__ or error)

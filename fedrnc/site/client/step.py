@@ -8,12 +8,13 @@ from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_a
 from fedrnc.site.client.inbound import check_received
 from fedrnc.site.client.lifecycle import lifecycle_for
 from fedrnc.site.client.node import Node
+from fedrnc.site.client.pairing import pair_answers
 from fedrnc.site.client.scorer import score_labels
 from fedrnc.site.store.plan import RetainedSamples
 from fedrnc.site.store.state import SiteState
 from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import check_method
-from fedrnc.strategies.interface.phase import CLOSING, Phase
+from fedrnc.strategies.interface.phase import CLOSING, PAIRING, Phase
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import SAMPLES
 
@@ -54,7 +55,10 @@ def take_step(
     if phase is CLOSING:
         counts = source.close_task(lifecycle) | source.compare(lifecycle, request)
     site.seed(request.task, request.phase, request.round)
-    reply = phase.step(site)
+    if node.comparison and phase is PAIRING:
+        reply = pair_answers(lifecycle, node.comparison)
+    else:
+        reply = phase.step(site)
     if not {*reply.records} <= {*phase.sends}:
         raise RuntimeError(f"{phase.name} would send a record it does not declare")
 

@@ -21,6 +21,7 @@ from fedrnc.site.store.plan import Plan, PlanOutline, RetainedSamples
 from fedrnc.site.store.predictions import Predictions, keys_of
 from fedrnc.site.store.samples import Sample
 from fedrnc.site.store.state import STATE, SiteState
+from fedrnc.site.store.trials import erase_comparisons
 
 Answer = Callable[[StateFolders, SiteState, PlanOutline, list[Sample]], None]
 
@@ -101,6 +102,7 @@ def _erase(
     """
     files, names = {sample.file for sample in lost}, {sample[:2] for sample in lost}
     folders.decisions(outline).erase(files)
+    erase_comparisons(folders.shared)
     erase_features([bytes.fromhex(sample.key) for sample in lost])
     cache = ImageCache(folders.shared, outline.root, outline.settings.data.frame)
     cache.forget_deleted(lambda file: file in files)

@@ -109,7 +109,9 @@ class FolderSnapshot:
     def _decide(self, folders: StateFolders) -> None:
         samples, overruled = self.samples, []
         files = Files(samples)
-        decided = files.in_force(folders.decisions(self.outline).follow(files))
+        log = folders.decisions(self.outline)
+        trial = self.outline.settings.trial.of  # whose pixels are not the run's
+        decided = files.in_force(log.read() if trial else log.follow(files))
         key = Naming(self.outline.settings).key
         spelling = {key(name): name for name in sorted({s.given for s in samples})}
         for row, entry in sorted(decided.items()):

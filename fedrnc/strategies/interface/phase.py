@@ -1,17 +1,21 @@
 """A phase: who takes part, what a site does, and what the server makes of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Self
 
-from fedrnc.maths import Records
+import numpy as np
+
+from fedrnc.maths import Arrays, Records
 from fedrnc.protocol.messages import Reply
+from fedrnc.settings.sections import MAX_CANDIDATES
 from fedrnc.strategies.interface.sampling import Draw, at_random
 from fedrnc.strategies.interface.server import Server
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import Sum, Template, Totals
 
 Update = Callable[[Records, Totals], Records]
+PAIRED = "paired-answers"
 
 
 def change_nothing(records: Records, totals: Totals) -> Records:
@@ -70,3 +74,19 @@ class Phase:
 
 CLOSING = Phase("closing", 1, send_nothing, receives=("classifier",), after_task=True)
 """Ends every task: the sites that took part trim their buffers."""
+
+
+def _pairs(records: Records) -> Arrays:
+    """For each candidate: a `paired.tally`, and whether the data has changed since."""
+    classes = len(records["weights"]["head.bias"])
+    counts = np.zeros((MAX_CANDIDATES, classes, 4))
+    return {"counts": counts, "changed": np.zeros(MAX_CANDIDATES)}
+
+
+PAIRING = replace(
+    CLOSING,
+    name="pairing",
+    sends={PAIRED: Sum(_pairs)},
+    update=lambda records, totals: totals.sums,
+)
+"""Takes its place in a trial of `fedrnc compare`, and the engine is the site's step."""

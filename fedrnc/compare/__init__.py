@@ -1,0 +1,1 @@
+"""`fedrnc compare`: a trial run for each candidate, and their ranking."""
