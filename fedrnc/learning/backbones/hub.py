@@ -56,13 +56,14 @@ def download_size(name: str, revision: str | None) -> tuple[int | None, bool]:
     folder = Path(name) if Path(name).is_absolute() else _cached(name, revision)
     if folder:
         return sum(f.stat().st_size for f in weight_files(folder) if f.exists()), True
-    from huggingface_hub import snapshot_download, utils
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    with suppress(Exception), utils.disable_progress_bars():  # the download says why
+    with suppress(Exception), disable_progress_bars():  # the download says why
         files = snapshot_download(
             name, revision=revision, allow_patterns=FILES, dry_run=True
         )
-        return sum(file.file_size for file in files), False
+        return sum(file.file_size or 0 for file in files), False
     return None, False
 
 

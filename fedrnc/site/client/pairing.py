@@ -58,8 +58,8 @@ def tally(ours: Answers, theirs: Answers, settings: Settings) -> Array:
 
 
 def _same_data(ours: Answers, theirs: Answers) -> bool:
-    labels = (np.array(one.classes, object)[one.labels] for one in (ours, theirs))
-    return np.array_equal(ours.keys, theirs.keys) and np.array_equal(*labels)
+    now, then = (np.array(one.classes, object)[one.labels] for one in (ours, theirs))
+    return np.array_equal(ours.keys, theirs.keys) and np.array_equal(now, then)
 
 
 def _answers(lifecycle: Lifecycle) -> Answers:
