@@ -27,7 +27,7 @@ from fedrnc.site.store.state import SiteState
 
 def pad(folder: Path, total: int) -> None:
     state, rng = SiteState.load(folder), np.random.default_rng(0)
-    classes, features = state.header.classes, state.by_row["features"]
+    classes, features = state.header.classes, state.by_row["features"][:]
     count = total - len(features)
     given = rng.integers(0, len(classes), count)
     rows = state.ledger.append(1, given)

@@ -26,7 +26,7 @@ def test_its_verdicts_are_those_of_a_run_on_the_same_folders(tmp_path, frozen):
     def joined(column):
         return np.concatenate([column(state) for state in states])
 
-    inputs = joined(lambda state: state.by_row["features"])
+    inputs = joined(lambda state: state.by_row["features"][:])
     given = joined(lambda state: state.ledger.given)
     site = np.repeat([0, 1], [len(state.samples) for state in states])
     sketches = joined(lambda state: sketch_all(pictures_of(state, tmp_path)))

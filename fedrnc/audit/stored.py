@@ -34,7 +34,7 @@ KINDS = {
     ("images-*.sqlite*",): (
         "file names, and a reduced copy or a thumbnail of each of the site's images"
     ),
-    (STATE, "tasks.safetensors", "plan.safetensors", "kept.safetensors"): (
+    (STATE, "tasks.safetensors", "plan.safetensors", "kept.safetensors", "*.parts"): (
         "for each run: file names, labels, marks for patients or other groups, the "
         "model's verdicts, features or reduced copies of images, and the last reply"
     ),

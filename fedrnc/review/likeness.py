@@ -20,6 +20,7 @@ class Likeness:
         features = site.state.by_row.get("features")
         if features is None:
             features = site.cache.sketches([sample.digest for sample in site.samples])
+        features = features[:]
         self._vectors, self._trusted = features, trusted
         self._gone = np.array([not sample.file for sample in site.samples], bool)
         some = features[:: len(features) // 5000 + 1]

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,16 +16,19 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from fedrnc.base.errors import UserError
-from fedrnc.maths import Arrays, Records
+from fedrnc.maths import Array, Arrays, Records
 from fedrnc.storage import migrations
 
 FORMAT = 3  # CHANGELOG.md lists what each one changed
 UNKNOWN = ("extra_forbidden", "literal_error", "model_type")  # a key, or a choice
 PARTIAL = ".partial"  # ends the name of a file while it is written
 Header = TypeVar("Header", bound=BaseModel)
+Value = TypeVar("Value")
 
 
-def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+def write_atomically(
+    path: Path, content: bytes | memoryview, *, private: bool = False
+) -> None:
     """Replace a file, so that a crash or a full disk leaves the old one whole."""
     new = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,32 +77,42 @@ def in_c_order(arrays: Arrays) -> Arrays:
 
 def load(path: Path, header: type[Header]) -> tuple[Header, Arrays]:
     """Read what `save` wrote, in this release or an earlier one."""
-    return _read(path, header)[1:]
+    return read(path, header)[1:]
 
 
 def save_records(
     path: Path, header: BaseModel, records: Records, *, private: bool = False
 ) -> None:
-    """Write named records as arrays `record/key`, with `%` and `/` escaped in both."""
-    arrays: Arrays = {}
+    """Write named records, as `flattened` names them."""
+    save(path, header, flattened(records), private=private)
+
+
+def flattened(records: Mapping[str, Mapping[str, Value]]) -> dict[str, Value | Array]:
+    """Name each array `record/key`, with `%` and `/` escaped in both."""
+    arrays: dict[str, Value | Array] = {}
     for name, record in records.items():
         start = _escaped(name)
         arrays |= {f"{start}/{_escaped(key)}": value for key, value in record.items()}
         if not record:
             arrays[start] = np.zeros(0)
-    save(path, header, arrays, private=private)
+    return arrays
 
 
 def load_records(path: Path, header: type[Header]) -> tuple[Header, Records]:
     """Undo `save_records`."""
-    version, found, arrays = _read(path, header)
-    records: Records = {}
-    for full, value in migrations.escape_record_names(version, arrays).items():
+    version, found, arrays = read(path, header)
+    return found, nested(migrations.escape_record_names(version, arrays))
+
+
+def nested(arrays: Mapping[str, Value]) -> dict[str, dict[str, Value]]:
+    """Undo `flattened`."""
+    records: dict[str, dict[str, Value]] = {}
+    for full, value in arrays.items():
         name, slash, key = full.rpartition("/")
         record = records.setdefault(unquote(name if slash else key), {})
         if slash:
             record[unquote(key)] = value
-    return found, records
+    return records
 
 
 def exists(path: Path, header: type[BaseModel]) -> bool:
@@ -141,7 +155,9 @@ def _kind(header: type[BaseModel]) -> str:
     return getattr(header, "KIND", "")
 
 
-def _read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
+def read(path: Path, header: type[Header]) -> tuple[int, Header, Arrays]:
+    """Return a file's format, and its header and arrays in today's."""
+
     def beside(name: str) -> dict[str, Any] | None:
         other = path.with_name(name)
         return json.loads(_checked(other)[1]) if other.exists() else None

@@ -135,7 +135,7 @@ def test_a_deleted_file_leaves_no_copy_feature_or_name(life):
     life.resume()
     site = StoredSite(life.state)
     [sample] = [s for s in site.samples if "secret" in s.file]
-    feature = site.state.features_by_key()[sample.key].tobytes()
+    feature = site.state.by_row["features"][site.samples.index(sample)].tobytes()
     traces = (feature, picture.tobytes()[:200], b"secret")
     assert all(has(life.out, trace) for trace in traces)
     assert has(feature_files()[0].parent, feature)

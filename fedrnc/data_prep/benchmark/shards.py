@@ -80,9 +80,6 @@ class Shard:
     def decisions(self) -> dict[int, str]:
         return {}
 
-    def known_features(self, rows: Array) -> dict[int, Array]:
-        return {}
-
     def chunks(self, places: Array) -> list[Array]:
         return [places]  # a task is one file, which is read whole
 

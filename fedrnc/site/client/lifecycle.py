@@ -2,17 +2,24 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import scipy
 
+from fedrnc import storage
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.maths import Array
+from fedrnc.maths.blocks import blocks, stacked
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.protocol.progress import counted, muted
 from fedrnc.site.folder.data import SiteData
-from fedrnc.site.store.state import SiteState
+from fedrnc.site.store.features import KnownFeatures
+from fedrnc.site.store.plan import RetainedSamples
+from fedrnc.site.store.state import STATE, SiteState
+from fedrnc.storage import Table
 from fedrnc.strategies.catalogue import build_method, refits
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.records import final_weights
@@ -24,8 +31,16 @@ class Lifecycle(ABC):
     """Keeps a site's ledger and its inputs in step with the federation's task."""
 
     def __init__(
-        self, state: SiteState, site: Site, data: SiteData, method: Method
+        self,
+        state: SiteState,
+        site: Site,
+        data: SiteData,
+        method: Method,
+        folder: Path | None = None,
+        last_fit: SiteState | None = None,
     ) -> None:
+        """The state is saved in `folder`, and may take the place of a `last_fit`."""
+        self.folder, self.last_fit = folder, last_fit
         self.state, self.header, self.ledger = state, state.header, state.ledger
         self.site, self.data, self.method = site, data, method
 
@@ -138,9 +153,14 @@ class Refit(Lifecycle):
 
     def predict_alone(self, rows: Array) -> Array:
         alone = self.fit_alone()
-        logits = alone.logits(alone.model(final_weights(alone.received)), rows)
-        probabilities = scipy.special.softmax(logits, axis=1)
-        return self.method.out_of_sample(alone, rows, probabilities)
+        model = alone.model(final_weights(alone.received))
+
+        def predicted(part: slice) -> Array:
+            logits = alone.logits(model, rows[part])
+            probabilities = scipy.special.softmax(logits, axis=1)
+            return self.method.out_of_sample(alone, rows[part], probabilities)
+
+        return stacked(predicted, blocks(len(rows)))
 
     def fit_alone(self) -> Site:
         """Return the site as it would end a fit without any other."""
@@ -164,21 +184,48 @@ class Refit(Lifecycle):
         self.ledger.held[rows] = False
         by_row, spec = self.state.by_row, self.site.architecture.pretrained
         assert spec
-        features = np.zeros((len(rows), spec.outputs), spec.dtype)
-        missing = np.ones(len(rows), bool)
-        for place, feature in self.data.known_features(rows).items():
-            features[place], missing[place] = feature, False
-        chunks = self.data.chunks(np.flatnonzero(missing))
+        none = np.zeros((0, spec.outputs), spec.dtype)
+        known, sources = self._known(rows)
+        tables, wanted = [Table.of(none) if known is None else known], sources < 0
+        made = [np.zeros(0, int)]
+
+        def new() -> Iterator[Array]:
+            yield none
+            for places, features in self._computed(rows[wanted]):
+                made.append(places)
+                yield features.astype(spec.dtype, copy=False)
+
+        folder = self.folder and storage.parts_folder(self.folder / STATE)
+        tables.append(Table.written(new(), folder))
+        places = np.flatnonzero(wanted)[np.concatenate(made)]
+        sources[places] = len(tables[0]) + np.arange(len(places))
+        before = Table.of(by_row.get("features", none))
+        by_row["features"] = Table.joined([before, Table.joined(tables).take(sources)])
+        if (sources < 0).any():
+            self.data.withdraw(rows[sources < 0])
+
+    def _known(self, rows: Array) -> tuple[Table | None, Array]:
+        """The features that earlier fits left, and each row's place there or -1."""
+        known = KnownFeatures()
+        with failing_as(Problem.STATE_DAMAGED):
+            if self.folder:
+                known |= RetainedSamples.load(self.folder).features
+            if self.last_fit:
+                known |= self.last_fit.features_by_key()
+            if not (known and known.table):
+                return None, np.full(len(rows), -1)
+            known.table.check()
+        return known.table, known.find(map(self.state.samples.__getitem__, rows))
+
+    def _computed(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield places in `rows`, with the features of those that still have a file."""
+        chunks = self.data.chunks(np.arange(len(rows)))
         for chunk in counted(chunks, len(chunks), "computing features"):
             with muted() if len(chunks) > 1 else nullcontext():
                 with failing_as(Problem.DATA):
                     images, found = self.data.images(rows[chunk])
-                features[chunk[found]] = self.site.encode(images)
-            missing[chunk[found]] = False
-        before = by_row.get("features", features[:0])
-        by_row["features"] = np.concatenate([before, features])
-        if missing.any():
-            self.data.withdraw(rows[missing])
+                features = self.site.encode(images)
+            yield chunk[found], features
 
 
 def lifecycle_for(method: str) -> type[Lifecycle]:

@@ -1,5 +1,7 @@
 """The site's half of a round: one step of the method."""
 
+from pathlib import Path
+
 import torch
 
 from fedrnc.learning.devices import choose_device
@@ -12,6 +14,7 @@ from fedrnc.site.client.pairing import pair_answers
 from fedrnc.site.client.scorer import score_labels
 from fedrnc.site.store.plan import RetainedSamples
 from fedrnc.site.store.state import SiteState
+from fedrnc.storage import Table
 from fedrnc.strategies.catalogue import build_method, phases_of
 from fedrnc.strategies.checks import check_method
 from fedrnc.strategies.interface.phase import CLOSING, PAIRING, Phase
@@ -35,8 +38,10 @@ def take_step(
         check_received(received, request, phase)
 
     last_fit = state if state.header.fit_number != request.fit_number else None
-    if last_fit:
-        state = _started_over(state, node, request)
+    if last_fit:  # only the features and the verdicts outlast a fit
+        state = SiteState.new(node.name, request.run, settings.data.size)
+    elif isinstance(features := state.by_row.get("features"), Table):
+        features.trust()  # they were checked as this fit took them up
     with failing_as(Problem.DATA):
         data = source.open(state, settings)
         truth = data.truth()
@@ -45,10 +50,13 @@ def take_step(
     site = Site(state, request, received, device, source.own, node.secret(settings))
     header = state.header
     (header.fit_number, header.step), header.classes = request.place, request.classes
-    lifecycle = lifecycle_for(settings.method)(state, site, data, method)
+    kind, run = lifecycle_for(settings.method), node.folders.run
+    lifecycle = kind(state, site, data, method, run, last_fit)
     lifecycle.reach(request.due)
     if last_fit and last_fit.samples:
+        _retain(last_fit, state, run)
         state.inherit_verdicts(last_fit)
+        last_fit.forget_samples()
     if phase.after_task:
         lifecycle.end()
     counts: dict[str, object] = {}
@@ -75,11 +83,13 @@ def take_step(
     return state
 
 
-def _started_over(state: SiteState, node: Node, request: TrainRequest) -> SiteState:
-    """Return an empty state. Only the features and the verdicts outlast a fit."""
-    if state.samples:
-        RetainedSamples.load(node.folders.run).including(state).save(node.folders.run)
-    return SiteState.new(node.name, request.run, request.settings.data.size)
+def _retain(last_fit: SiteState, state: SiteState, run: Path) -> None:
+    """Put aside what the last fit has of the tasks that are yet to be begun again."""
+    begun = {sample[:2] for sample in state.samples}
+    if any(one.file and one[:2] not in begun for one in last_fit.samples):
+        kept = RetainedSamples.load(run)
+        begun -= {sample[:2] for sample in kept.samples}
+        kept.including(last_fit).only(lambda one: one[:2] not in begun).save(run)
 
 
 def _weighs_by_samples(phase: Phase) -> bool:

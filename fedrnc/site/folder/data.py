@@ -30,9 +30,6 @@ class SiteData(Protocol):
     def decisions(self) -> dict[int, str]:
         """The labels that people chose, by row. An empty one means: do not use it."""
 
-    def known_features(self, rows: Array) -> dict[int, Array]:
-        """Return the frozen features that an earlier fit left, by place in `rows`."""
-
     def chunks(self, places: Array) -> list[Array]:
         """Cut a task's places into one or more parts, each to be read at once."""
 

@@ -14,7 +14,7 @@ from fedrnc.site.folder.gone import emptied
 from fedrnc.site.store.clusters import Clusters, is_dismissed
 from fedrnc.site.store.decisions import Files
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.site.store.plan import Plan, RetainedSamples
+from fedrnc.site.store.plan import Plan
 from fedrnc.site.store.samples import Sample
 from fedrnc.site.store.state import SiteState
 
@@ -54,11 +54,6 @@ class OwnData:
         if lacking and lacking & emptied(self.cache.root, self.samples):
             raise SiteError(Problem.IMAGES_GONE)  # since the last look at the folder
         return images, found
-
-    def known_features(self, rows: Array) -> dict[int, Array]:
-        known = RetainedSamples.load(self.folders.run).features
-        keys = enumerate(self.samples[row].key for row in rows)
-        return {place: known[key] for place, key in keys if key in known}
 
     def chunks(self, places: Array) -> list[Array]:
         return np.array_split(places, max(math.ceil(len(places) / CHUNK), 1))

@@ -105,7 +105,7 @@ def _source(snapshot: FolderSnapshot, state: SiteState | None) -> str:
     )
     if state:
         digest.update(f"{state.header.begun}".encode())
-        digest.update(state.by_row.get("samples", np.zeros(0)).data)
+        digest.update(state.by_row.get("samples", np.zeros(0))[:].data)
     return digest.hexdigest()
 
 
@@ -118,7 +118,7 @@ def _erase_deleted(
     """
     kept = RetainedSamples.load(folders.run)
     if kept.samples or snapshot.kept:
-        features = kept.features | (state.features_by_key() if state else {})
+        features = kept.features | state.features_by_key() if state else kept.features
         waiting = {sample[:2]: sample for sample in kept.samples}
         samples = [
             s if s.kept else waiting[s[:2]]._replace(kept=False)

@@ -10,11 +10,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from fedrnc import storage
 from fedrnc.data_prep.own.duplicates import Copies
-from fedrnc.maths import Array, Arrays
+from fedrnc.maths import Array
 from fedrnc.protocol.messages import TaskInfo
 from fedrnc.settings.sections import Settings
+from fedrnc.site.store.features import KnownFeatures
 from fedrnc.site.store.samples import Sample, packed, unpacked
 from fedrnc.site.store.state import SiteState
+from fedrnc.storage import Table
 
 PLAN = "tasks.safetensors"
 KEPT = "kept.safetensors"
@@ -47,7 +49,7 @@ class Plan:
     """The samples of each task that may yet be begun, and the duplicates."""
 
     outline: PlanOutline
-    arrays: Arrays = field(default_factory=dict)
+    arrays: dict[str, Array | Table] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -55,14 +57,15 @@ class Plan:
     ) -> Self:
         arrays = {str(task): packed(samples) for task, samples in tasks.items()}
         content = np.frombuffer(_COPIES.dump_json(copies), np.uint8)
-        return cls(outline, arrays | {"copies": content})
+        return cls(outline, {**arrays, "copies": content})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(*storage.load(folder / PLAN, PlanOutline))
+        return cls(*storage.load_parted(folder / PLAN, PlanOutline))
 
     def save(self, folder: Path) -> None:
-        storage.save(folder / PLAN, self.outline, self.arrays, private=True)
+        tables = {name: Table.of(array) for name, array in self.arrays.items()}
+        storage.save_parted(folder / PLAN, self.outline, tables)
 
     def samples(self, task: int) -> list[Sample]:
         return unpacked(self.arrays[str(task)]) if str(task) in self.arrays else []
@@ -70,7 +73,7 @@ class Plan:
     @property
     def copies(self) -> list[Copies]:
         content = self.arrays.get("copies")
-        return [] if content is None else _COPIES.validate_json(content.tobytes())
+        return [] if content is None else _COPIES.validate_json(content[:].tobytes())
 
 
 @dataclass
@@ -81,16 +84,15 @@ class RetainedSamples:
     """
 
     samples: list[Sample] = field(default_factory=list)
-    features: dict[str, Array] = field(default_factory=dict)  # by key
+    features: KnownFeatures = field(default_factory=KnownFeatures)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         if not storage.exists(folder / KEPT, _Nothing):
             return cls()
-        arrays = storage.load(folder / KEPT, _Nothing)[1]
+        arrays = storage.load_parted(folder / KEPT, _Nothing)[1]
         samples = unpacked(arrays["samples"])
-        keys = (sample.key for sample in samples)
-        return cls(samples, dict(zip(keys, arrays.get("features", ()), strict=False)))
+        return cls(samples, KnownFeatures.of(samples, arrays.get("features")))
 
     def including(self, state: SiteState) -> "RetainedSamples":
         """Return a copy that also has the state's samples and features."""
@@ -104,14 +106,14 @@ class RetainedSamples:
         return RetainedSamples([*filter(wanted, self.samples)], self.features)
 
     def save(self, folder: Path) -> None:
-        arrays = {"samples": packed(self.samples)}
-        if self.samples and self.features:
-            arrays["features"] = np.stack([self.features[s.key] for s in self.samples])
-        if self.samples:
-            storage.save(folder / KEPT, _Nothing(), arrays, private=True)
-        else:
-            (folder / KEPT).unlink(missing_ok=True)
-            storage.sync_folder(folder)
+        if not self.samples:
+            storage.remove_parted(folder / KEPT)
+            return
+        tables = {"samples": Table.of(packed(self.samples))}
+        if self.features and self.features.table:
+            rows = np.array([self.features.rows[one.key] for one in self.samples])
+            tables["features"] = self.features.table.take(rows)
+        storage.save_parted(folder / KEPT, _Nothing(), tables)
 
 
 class _Nothing(BaseModel):

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from fedrnc.maths import Array
+from fedrnc.base.memory import gc_paused
+from fedrnc.maths import Array, Arrays
+from fedrnc.storage import Table
 
 
 class Sample(NamedTuple):
@@ -36,7 +37,7 @@ class Sample(NamedTuple):
         return bool(self.file) and not self.given and self.decision is None
 
 
-_SAMPLES = TypeAdapter(list[Sample])
+CHUNK = 2**14  # samples that are copied at once
 
 
 def packed(samples: list[Sample]) -> Array:
@@ -44,11 +45,30 @@ def packed(samples: list[Sample]) -> Array:
 
     No owner takes no room, so that a stored run's digests of these bytes still hold.
     """
-    return np.frombuffer(to_json([s[: None if s.owner else -1] for s in samples]), "u1")
+    content = bytearray(b"[")
+    for start in range(0, len(samples), CHUNK):
+        some = [s[: None if s.owner else -1] for s in samples[start : start + CHUNK]]
+        content += b"," * bool(start) + to_json(some)[1:-1]
+    content += b"]"
+    return np.frombuffer(content, "u1")
 
 
-def unpacked(content: Array) -> list[Sample]:
-    return _SAMPLES.validate_json(content.tobytes() or b"[]")
+def unpacked(content: Array | Table) -> list[Sample]:
+    """Undo `packed`."""
+    with gc_paused():
+        samples: list[Any] = from_json(content[:].tobytes() or b"[]")
+        for row, fields in enumerate(samples):  # in place, since they may be many
+            samples[row] = Sample(*fields)
+    return samples
+
+
+def columns_of(samples: list[Sample]) -> Arrays:
+    """Return what a method may ask of the samples, each as (samples,)."""
+    return {
+        "groups": np.fromiter((one.group for one in samples), np.int64),
+        "owners": np.fromiter((one.owner for one in samples), np.int64),
+        "relabelled": np.fromiter((one.label != one.given for one in samples), bool),
+    }
 
 
 def tail(file: str) -> str:

@@ -1,8 +1,9 @@
 """What a site stores between two messages."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,8 +13,10 @@ from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary, TaskInfo
 from fedrnc.site.store.clusters import CLUSTERS, Clusters
+from fedrnc.site.store.features import KnownFeatures
 from fedrnc.site.store.ledger import Ledger
-from fedrnc.site.store.samples import Sample, packed, successors, unpacked
+from fedrnc.site.store.samples import Sample, columns_of, packed, successors, unpacked
+from fedrnc.storage import Table
 
 STATE = "state.safetensors"
 EVALUATION = "evaluation"  # the run of a state that only holds a test's verdicts
@@ -56,14 +59,16 @@ class SiteHeader(BaseModel):
 
 @dataclass
 class SiteState:
-    """A site's ledger, buffers, last reply and its method's records, in one file."""
+    """A site's ledger, buffers, last reply and its method's records, saved as one."""
 
     header: SiteHeader
     buffer: Array  # the images of the buffered rows
     ledger: Ledger = field(default_factory=Ledger)
     sent: Records = field(default_factory=dict)  # the last reply's records
     stored: Records = field(default_factory=dict)  # the method's own
-    by_row: Arrays = field(default_factory=dict)  # own `samples`; a refit's `features`
+    # Own `samples`, with their `columns_of`, and a refit's `features`.
+    by_row: dict[str, Array | Table] = field(default_factory=dict)
+    _samples: list[Sample] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def new(cls, site: str, run: str, size: int) -> Self:
@@ -76,7 +81,8 @@ class SiteState:
     def load(cls, folder: Path) -> Self:
         """Read the state in a folder, and refuse it unless it is whole."""
         path = folder / STATE
-        header, records = storage.load_records(path, SiteHeader)
+        header, contents = storage.load_parted(path, SiteHeader)
+        records: dict[str, Any] = storage.nested(contents)
         sent, stored = (
             {n.removeprefix(mark): r for n, r in records.items() if n.startswith(mark)}
             for mark in (_REPLY, _STORED)
@@ -85,29 +91,43 @@ class SiteState:
         buffer = records.get("buffer", {}).get("images")
         if buffer is None or len(buffer) != ledger.buffered.sum():
             raise storage.damaged(path, "since its buffer does not fit its ledger")
-        return cls(header, buffer, ledger, sent, stored, records.get("rows", {}))
+        state = cls(header, buffer, ledger, sent, stored, records.get("rows", {}))
+        if "samples" in state.by_row and "groups" not in state.by_row:
+            state.by_row |= columns_of(state.samples)
+        return state
 
     def save(self, folder: Path) -> None:
-        """Replace the state in a folder, atomically."""
-        records = {"buffer": {"images": self.buffer}, "ledger": vars(self.ledger)}
-        records |= {"rows": self.by_row} if self.by_row else {}
-        records |= {_REPLY + name: record for name, record in self.sent.items()}
+        """Replace the state in a folder, atomically. Only changes are written."""
+        records: dict[str, Mapping[str, Array | Table]] = {
+            "buffer": {"images": self.buffer},
+            "ledger": vars(self.ledger),
+        }
+        if self.by_row:
+            records["rows"] = {name: Table.of(a) for name, a in self.by_row.items()}
         records |= {_STORED + name: record for name, record in self.stored.items()}
-        storage.save_records(folder / STATE, self.header, records, private=True)
+        reply = storage.flattened({_REPLY + n: one for n, one in self.sent.items()})
+        contents = storage.flattened(records) | reply
+        storage.save_parted(folder / STATE, self.header, contents, whole=reply)
 
     @property
     def samples(self) -> list[Sample]:
         """The samples of own data, one for each of the ledger's rows."""
-        return unpacked(self.by_row.get("samples", np.zeros(0, np.uint8)))
+        if self._samples is None:
+            self._samples = unpacked(self.by_row.get("samples", np.zeros(0, np.uint8)))
+        return [*self._samples]
 
     @samples.setter
     def samples(self, samples: list[Sample]) -> None:
-        self.by_row["samples"] = packed(samples)
+        self._samples = [*samples]
+        self.by_row |= {"samples": packed(samples), **columns_of(samples)}
 
-    def features_by_key(self) -> dict[str, Array]:
+    def forget_samples(self) -> None:
+        """Free the memory of the unpacked samples, until they are next asked for."""
+        self._samples = None
+
+    def features_by_key(self) -> KnownFeatures:
         """The features that a refit has of the site's own images."""
-        pairs = zip(self.samples, self.by_row.get("features", ()), strict=False)
-        return {sample.key: feature for sample, feature in pairs if sample.file}
+        return KnownFeatures.of(self.samples, self.by_row.get("features"))
 
     def inherit_verdicts(self, last: "SiteState") -> None:
         """Show the last fit's verdicts on unchanged samples, until this one ends.
@@ -147,6 +167,8 @@ class SiteState:
 
     def withdraw(self, rows: Array) -> None:
         """Erase all that is kept of the samples at `rows`. Their rows remain, empty."""
+        if not len(rows):
+            return
         ledger, gone = self.ledger, np.isin(np.arange(len(self.ledger.task)), rows)
         self.buffer = self.buffer[~gone[ledger.buffered]]
         ledger.held[gone] = ledger.buffered[gone] = False
@@ -154,7 +176,9 @@ class SiteState:
         pairs = zip(self.samples, gone, strict=True)
         self.samples = [Sample() if erased else one for one, erased in pairs]
         if "features" in self.by_row:
-            self.by_row["features"][gone] = 0
+            features = Table.of(self.by_row["features"])
+            left = np.where(gone, -1, np.arange(len(gone)))
+            self.by_row["features"] = features.take(left)
 
     @property
     def reply(self) -> Reply:

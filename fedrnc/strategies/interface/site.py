@@ -14,7 +14,6 @@ from fedrnc.learning import backbones
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.head import only_classes
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
-from fedrnc.site.store.samples import unpacked
 from fedrnc.site.store.state import SiteState
 
 if TYPE_CHECKING:
@@ -112,21 +111,20 @@ class Site:
         """A number for each of `rows`, (rows,), that shots of one scene share."""
         if "samples" not in self._by_row:  # a benchmark's images are all apart
             return rows
-        return np.array([one.group for one in unpacked(self._by_row["samples"])])[rows]
+        return self._by_row["groups"][rows]
 
     def owners(self, rows: Array) -> Array:
         """A number for the patient or the like of each of `rows`, (rows,), or 0."""
         if "samples" not in self._by_row:
             return np.zeros(len(rows), int)
-        return np.array([one.owner for one in unpacked(self._by_row["samples"])])[rows]
+        return self._by_row["owners"][rows]
 
     def relabelled(self, rows: Array) -> Array:
         """Whether a person gave each of `rows`, (rows,), a new or a first label."""
         ledger = self.ledger
         if "samples" not in self._by_row:
             return np.asarray(ledger.decided & (ledger.label != ledger.given))[rows]
-        samples = unpacked(self._by_row["samples"])
-        return np.array([one.label != one.given for one in samples], bool)[rows]
+        return self._by_row["relabelled"][rows]
 
     def encode(self, images: Array) -> Array:
         """Turn any uint8 images, (samples, size, size, 3), into the model's inputs.
