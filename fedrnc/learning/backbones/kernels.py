@@ -77,7 +77,8 @@ def attention(three: Tensor, wanted: int | None) -> Tensor:
 
 
 def _pays_by_head(tokens: int) -> bool:
-    return tokens >= MANY_TOKENS and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return wide and tokens >= MANY_TOKENS and torch.get_num_threads() == 1
 
 
 def _attend(
