@@ -1,18 +1,23 @@
 ARG BASE_IMAGE=python:3.11-slim
 FROM ${BASE_IMAGE} AS dependencies
 
-# Where pip finds wheels. The default has PyTorch's CPU build, "" takes the CUDA build,
-# and "--no-index" uses only those in the folder wheels/.
-ARG WHEEL_SOURCE="--extra-index-url https://download.pytorch.org/whl/cpu"
+# "cpu" takes PyTorch's CPU build if its index can be reached. Anything else is options
+# for pip: "" takes the CUDA build, and "--no-index" uses only the folder wheels/.
+ARG WHEEL_SOURCE=cpu
+ARG FEDRNC_TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
 # The dependencies come first, so that a change to the code keeps their layer.
-COPY pyproject.toml constraints.txt wheel[s] /build/
+COPY pyproject.toml constraints.txt scripts/cpu-torch wheel[s] /build/
 RUN cd /build && python3 -m venv /opt/fedrnc \
  && python3 -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb')); \
 print(*p['project']['dependencies'], *p['project']['optional-dependencies']['pretrained'], \
 *p['project']['optional-dependencies']['formats'], \
 *p['build-system']['requires'], sep='\n')" > needs.txt \
- && /opt/fedrnc/bin/pip install --no-cache-dir --find-links . ${WHEEL_SOURCE} \
+ && export PIP_NO_CACHE_DIR=1 && options=${WHEEL_SOURCE} \
+ && if [ "$options" = cpu ]; then \
+        options= && bash cpu-torch /opt/fedrnc/bin/python constraints.txt; \
+    fi \
+ && /opt/fedrnc/bin/pip install --find-links . $options \
         --constraint constraints.txt --requirement needs.txt
 
 # A second stage leaves the wheels behind.

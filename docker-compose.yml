@@ -36,7 +36,7 @@ services:
     <<: *common
     build:
       context: .
-      args: [BASE_IMAGE, WHEEL_SOURCE]
+      args: [BASE_IMAGE, WHEEL_SOURCE, FEDRNC_TORCH_INDEX]
     command: server /keys --state /state
     # Only the gRPC port, and only to this machine. The control port stays inside.
     ports: ["${FEDRNC_PORT:-127.0.0.1:9092}:9092"]

@@ -3,12 +3,14 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from subprocess import PIPE
 from typing import TYPE_CHECKING, Any
 
 import fedrnc
 from fedrnc import learning
+from fedrnc.base.errors import UserError
 from fedrnc.base.processes import cause_of_death, running_module
 from fedrnc.flower import bundles
 from fedrnc.flower.commands import ACCEPTED
@@ -42,6 +44,11 @@ def simulate(
     if idle or not os.environ.get("RAY_ADDRESS"):
         _run_engine(scratch, demand, stream)
         return
+    if not find_spec("ray"):
+        raise UserError(
+            "RAY_ADDRESS is set, but Ray is not installed; unset it, or install "
+            "FedRNC's extra `ray`, as by `pip install '.[ray]'` in a clone"
+        )
     gpus = 0 if demand.device == "cpu" else learning.devices.count_gpus(demand.device)
     with private_superlink(scratch, stream.log) as environment:
         bundle = bundles.from_folder(scratch / "app")

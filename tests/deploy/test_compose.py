@@ -1,6 +1,6 @@
 """The compose federation on a real Docker engine: `pytest -m compose`.
 
-BASE_IMAGE and WHEEL_SOURCE in the environment reach the build.
+BASE_IMAGE, WHEEL_SOURCE and FEDRNC_TORCH_INDEX in the environment reach the build.
 """
 
 import os
@@ -32,6 +32,7 @@ def environment(engine, tmp_path):
     environment = os.environ | {
         "COMPOSE_PROJECT_NAME": project,
         "FEDRNC_IMAGE": "fedrnc-test",
+        "FEDRNC_TORCH_INDEX": os.environ.get("FEDRNC_TORCH_INDEX", ""),
         "FEDRNC_DIR": str(tmp_path / "federation"),
         "FEDRNC_PORT": f"127.0.0.1:{free_port()}",
     }

@@ -129,9 +129,12 @@ def test_only_a_resume_with_work_to_do_starts_ray(farm_copy, monkeypatch):
     farm.add(farm_copy / "sites/north/2/green", "green")
     with pytest.raises(UserError, match="Ray"):
         api.run(out=farm_copy / "run", resume=True)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(UserError, match=r"pip install '\.\[ray\]'"):
+        api.run(out=farm_copy / "run", resume=True)
 
 
-def test_the_wheel_runs_outside_the_checkout(tmp_path):
+def test_the_wheel_runs_outside_the_checkout_and_without_ray(tmp_path):
     build = [
         sys.executable,
         "-m",
@@ -145,6 +148,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     installed = tmp_path / "installed"
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), installed, "zip")
+    (installed / "sitecustomize.py").write_text("import sys; sys.modules['ray'] = None")
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(installed)}}
     where = [sys.executable, "-c", "import fedrnc; print(fedrnc.__file__)"]
     assert Path(subprocess.check_output(where, text=True, **options)).is_relative_to(
