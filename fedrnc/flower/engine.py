@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from pathlib import Path
 from queue import SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 
 from flwr.app import Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
@@ -24,10 +24,10 @@ from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID
 from flwr.supercore.object_store import ObjectStoreFactory
 from flwr.supercore.run import Run
 from flwr.superlink.federation import NoOpFederationManager
-from flwr.superlink.grid import InMemoryGrid
 
 from fedrnc.flower import patches
 from fedrnc.flower.commands import ACCEPTED
+from fedrnc.flower.prompt_grid import PromptGrid
 from fedrnc.flower.worker import Worker, enter_task
 
 RUN_ID = TASK_ID = 1
@@ -47,17 +47,16 @@ def simulate(
     enter_task(TASK_ID, RUN_ID, SUPERLINK_NODE_ID)
     engine, backend = patches.ENGINE.load(), _Backend(workers, node_run_config)
     patches.feed_every_worker(len(workers))
-    grid, stores = _grid()
+    grid, stores = _grid(len(workers))
     partitions = engine._register_nodes(nodes, stores)
     contexts = engine._register_node_info_stores(partitions, grid.run)
-    stop = patches.ShortWaitEvent(nodes)
     loop = (
         ClientApp,
         lambda: backend,
-        partitions,
+        grid.addressees,
         stores,
         contexts,
-        stop,
+        Event(),
         VceMetrics(),
     )
     Thread(target=engine.run_api, args=loop).start()
@@ -101,7 +100,7 @@ class _Backend(Backend):
             self._idle.put(worker)
 
 
-def _grid() -> tuple[InMemoryGrid, LinkStateFactory]:
+def _grid(workers: int) -> tuple[PromptGrid, LinkStateFactory]:
     """Make a store that holds one run and its task, and a grid over that store."""
     stores = LinkStateFactory(
         FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory()
@@ -111,6 +110,6 @@ def _grid() -> tuple[InMemoryGrid, LinkStateFactory]:
     run.primary_task_id, run.federation_id = TASK_ID, NOOP_FEDERATION_ID
     state.run_ids[RUN_ID] = RunRecord(run)
     state.task_store[TASK_ID] = Task(task_id=TASK_ID, run_id=RUN_ID)
-    grid = InMemoryGrid(stores)
+    grid = PromptGrid(stores, workers)
     grid.set_run(run)
     return grid, stores

@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from threading import Event
 from typing import Any, NamedTuple
 
 from flwr.app import Message
@@ -99,18 +98,6 @@ def skip_idle_nodes(grid: Grid) -> None:
 def feed_every_worker(workers: int) -> None:
     """Give the engine a thread for each worker. Its own pool stops at 32."""
     ENGINE.load().ThreadPoolExecutor = partial(ThreadPoolExecutor, workers)
-
-
-class ShortWaitEvent(Event):
-    """The engine's stop event, on which it waits 0.1 s between two looks for work."""
-
-    def __init__(self, nodes: int) -> None:
-        super().__init__()
-        ENGINE.load()
-        self.pause = min(0.005 + nodes * 5e-5, 0.1)  # each look asks for every node
-
-    def wait(self, timeout: float | None = None) -> bool:
-        return super().wait(self.pause)
 
 
 def lengthen_leases() -> None:

@@ -6,6 +6,7 @@ A simulation has one for each core, and a deployed site has one.
 import logging
 import multiprocessing
 import os
+import socket
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -26,6 +27,7 @@ from fedrnc.flower.codes import ErrorCode
 PROCESSES: Any = multiprocessing.get_context(
     "fork" if sys.platform == "linux" else "spawn"
 )
+PIPE_BYTES = 2**22
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ class Worker(ExitStack):
         super().__init__()
         self._pipe, theirs = multiprocessing.Pipe()
         self.enter_context(self._pipe)
+        _widen(self._pipe)
+        _widen(theirs)
         app, environment = (entry, str(folder)), {**os.environ, **(variables or {})}
         with theirs:
             if fork and PROCESSES.get_start_method() == "fork":
@@ -90,6 +94,12 @@ class Worker(ExitStack):
             reply, context = self._pipe.recv()
             return reply, context
         raise WorkerLostError("the app's process died")
+
+
+def _widen(pipe: Connection) -> None:
+    """Let a small model pass in one go, as far as the system allows."""
+    with suppress(OSError), socket.socket(fileno=os.dup(pipe.fileno())) as end:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, PIPE_BYTES)
 
 
 def enter_task(task_id: int, run_id: int, node_id: int) -> None:

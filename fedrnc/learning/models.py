@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from threading import RLock
 
 import torch
 from torch import Tensor, nn
 
 from fedrnc.learning.backbones.pretrained import blank_backbone, checked_backbone
+from fedrnc.learning.copies import filled
 from fedrnc.learning.devices import layout_on
 from fedrnc.learning.heads import Head, head_for
 from fedrnc.maths import Arrays, Rng
-from fedrnc.maths.head import HEAD, grow_head
+from fedrnc.maths.head import HEAD, Shapes, grow_head
 from fedrnc.settings.architecture import Architecture
 
 PIXEL_MEAN = PIXEL_STD = 127.5
@@ -160,6 +161,10 @@ def pretrained_weights(architecture: Architecture) -> Arrays:
 
 def load_model(architecture: Architecture, weights: Arrays, device: str) -> Classifier:
     """Build a model with its own copy of these weights."""
+    if not architecture.pretrained:  # a small site's step has no time to build one
+        blank, shapes = _blank(architecture, len(weights["head.bias"]))
+        if shapes == {key: value.shape for key, value in weights.items()}:
+            return filled(blank, weights, device, layout_on(torch.device(device)))
     # Some pretrained networks have buffers that are not among their weights.
     with GLOBAL_GENERATOR, torch.device("cpu" if architecture.tuned else "meta"):
         model = Classifier(architecture, classes=len(weights["head.bias"]))
@@ -171,6 +176,13 @@ def load_model(architecture: Architecture, weights: Arrays, device: str) -> Clas
     model.load_state_dict(tensors, assign=True)
     model.to(device, memory_format=layout_on(torch.device(device)))  # type: ignore[call-overload]
     return model
+
+
+@lru_cache(16)
+def _blank(architecture: Architecture, classes: int) -> tuple[Classifier, Shapes]:
+    with GLOBAL_GENERATOR, torch.device("meta"):
+        model = Classifier(architecture, classes)
+    return model, {key: (*value.shape,) for key, value in model.state_dict().items()}
 
 
 def weights_of(model: nn.Module) -> Arrays:

@@ -17,7 +17,10 @@ Built = TypeVar("Built")
 def seed_globals(rng: Rng) -> None:
     """Start PyTorch's, NumPy's and Python's own generators from this one."""
     seed = int(rng.integers(2**32))
-    torch.manual_seed(seed)
+    if torch.cuda.is_available() or torch.backends.mps.is_available():
+        torch.manual_seed(seed)
+    else:  # the other call records a traceback for each kind of absent device
+        torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
 

@@ -1,12 +1,16 @@
 """The backend that gives Flower's simulation engine our workers."""
 
 import io
+from itertools import islice
+from threading import Timer
+from flwr.common.constant import SUPERLINK_NODE_ID
+from fedrnc.flower import patches, prompt_grid
 
 import pytest
 from flwr.app import Context, Message, RecordDict
 
 from fedrnc.base.errors import WorkerLostError
-from fedrnc.flower.engine import _Backend
+from fedrnc.flower.engine import RUN_ID, TASK_ID, _Backend, _grid
 from fedrnc.flower.worker import Worker, enter_task
 from fedrnc.launch.stream import Stream
 from fedrnc.protocol.events import AS_JSON, Progress
@@ -48,3 +52,28 @@ def test_a_worker_has_its_gpu_tells_its_progress_and_is_missed(tmp_path, capfd):
     told = []
     Stream(io.StringIO(), told.append).follow(io.StringIO(capfd.readouterr().out))
     assert told == [Progress(doing="a site is reading", percent=5)]
+
+
+def test_the_grid_names_each_messages_node_and_waits_for_its_reply(monkeypatch):
+    monkeypatch.setattr(prompt_grid, "LONGEST_WAIT", 60)
+    enter_task(TASK_ID, RUN_ID, SUPERLINK_NODE_ID)
+    grid, stores = _grid(workers=1)
+    [node] = patches.ENGINE.load()._register_nodes(1, stores)
+    names = grid.push_messages(Message(RecordDict(), node, "query") for _ in range(5))
+
+    def answer(count):
+        for addressee in islice(grid.addressees.keys(), count):
+            [message] = grid.state.get_message_ins(addressee, limit=1)
+            reply = Message(RecordDict(), reply_to=message)
+            reply.metadata.__dict__["_message_id"] = f"re {message.metadata.message_id}"
+            grid.state.store_message_res(reply)
+
+    def pulled(names):
+        return [one.metadata.reply_to_message_id for one in grid.pull_messages(names)]
+
+    Timer(0.05, answer, [3]).start()  # two are left, to keep the worker busy
+    assert sorted(pulled(names)) == sorted(names[:3])
+    Timer(0.05, answer, [1]).start()
+    assert pulled(names[3:]) == [names[3]]
+    monkeypatch.setattr(prompt_grid, "LONGEST_WAIT", 0.01)
+    assert pulled(names[4:]) == []

@@ -42,7 +42,6 @@ def simulated_grid():
         (patches.retry_parts_soon, "inflatable_utils"),
         (lambda: patches.skip_idle_nodes(simulated_grid()), "in_memory_linkstate"),
         (lambda: patches.feed_every_worker(1), "vce_api"),
-        (lambda: patches.ShortWaitEvent(1), "vce_api"),
         (patches.lengthen_leases, "in_memory_corestate"),
         (patches.close_abandoned_tasks, "start_client_internal"),
         (patches.shorten_supernode_waits, "start_client_internal"),
@@ -102,13 +101,6 @@ def test_more_than_32_workers_are_fed_at_once():
     ENGINE.run_api(None, lambda: Mock(num_workers=40), {}, Mock(), {}, stop, None)
     rescue.cancel()
     assert not together.broken
-
-
-def test_the_engine_looks_for_work_more_often(monkeypatch):
-    waits, stop = [], patches.ShortWaitEvent(nodes=2)
-    monkeypatch.setattr(Event, "wait", lambda _, s: (waits.append(s), stop.set()))
-    ENGINE.add_messages_to_queue(None, None, {}, stop)
-    assert waits == [pytest.approx(0.0051)]
 
 
 @pytest.mark.parametrize("patched", [False, True])
