@@ -1,10 +1,11 @@
 """Work through many samples a block at a time, so that no temporary array is large."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import scipy
 
 from fedrnc.maths import Array
 
@@ -54,6 +55,12 @@ def summed(of: Callable[[slice], Array], parts: list[slice]) -> Array:
     return total
 
 
+def mean_of(features: Rows) -> Array:
+    """Return the mean of (samples, features), or zeros if there is no sample."""
+    total = summed(lambda part: features[part].sum(axis=0), blocks(len(features)))
+    return (total / max(len(features), 1)).astype("f4")
+
+
 def stacked(of: Callable[[slice], Array], parts: list[slice]) -> Array:
     """Put end to end the rows that each of the `blocks` gives."""
     last = of(parts[-1])
@@ -62,3 +69,30 @@ def stacked(of: Callable[[slice], Array], parts: list[slice]) -> Array:
     for part in parts[:-1]:
         whole[part] = of(part)
     return whole
+
+
+def whole_groups(groups: Array, classes: int | None = None) -> list[Array]:
+    """Cut the rows into blocks that split none of their `groups`, (samples,)."""
+    order = np.argsort(groups, kind="stable")
+    starts = [part.start for part in blocks(len(groups), classes)[1:]]
+    cuts = np.searchsorted(groups[order], groups[order[starts]])
+    return np.split(order, np.unique(cuts[cuts > 0]))
+
+
+def sums_by(keys: Array, count: int, values: Rows) -> Array:
+    """(count, columns): the rows' sum under each key. Those of -1 stay unread."""
+    rows = np.flatnonzero(keys >= 0)
+
+    def of(part: slice) -> Array:
+        ours = keys[rows[part]]
+        cells = np.ones(len(ours), "f4"), ours, np.arange(len(ours) + 1)
+        members = scipy.sparse.csc_array(cells, (count, len(ours)))
+        return np.asarray(members @ values[rows[part]])
+
+    return summed(of, blocks(len(rows)))
+
+
+def each(values: Rows) -> Iterator[Array]:
+    """Yield the rows one by one, and read them a block at a time."""
+    for part in blocks(len(values)):
+        yield from values[part]

@@ -5,12 +5,14 @@ that estimate's error, as in prediction-powered inference (Angelopoulos et al., 
 and corrects it as far as the sample is the surer of the two.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from fedrnc.maths import Array, intervals
+from fedrnc.maths.blocks import Index, Lazy, Rows, blocks, stacked, summed, whole_groups
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.intervals import FEWER, IMAGES, MORE, RIGHT, VARIANCE, Z
 from fedrnc.maths.spot_check import FEWEST, SpotCheck
@@ -27,7 +29,10 @@ LEARNING = 0.2  # the share of a fold's misses that the model of all folds may a
 
 @dataclass(frozen=True)
 class Examination:
-    """A site's test images. Arrays are (samples,) unless they say otherwise."""
+    """A site's test images. Arrays are (samples,) unless they say otherwise.
+
+    What is (samples, classes) is computed a block at a time, whenever it is needed.
+    """
 
     probabilities: Array  # (samples, classes), out of sample
     given: Array
@@ -51,7 +56,7 @@ class Examination:
     @cached_property
     def check(self) -> SpotCheck:
         """The spot check, which favours the labels that the accuracy hangs on."""
-        appeal = np.sqrt(self._moments(self._stakes(self._hits), self._wary)[1]) + 1e-9
+        appeal = np.sqrt(self._spread) + 1e-9
         new = np.isnan(self.earlier_appeal)
         appeal = np.where(new, appeal / appeal.mean(), self.earlier_appeal)
         return SpotCheck(self.luck, appeal)
@@ -83,9 +88,10 @@ class Examination:
     @cached_property
     def classes(self) -> Array:
         """The mask of the classes that the site has images of, (classes,)."""
-        counts = np.zeros((self._hits.shape[1], intervals.COLUMNS))
-        counts[:, IMAGES] = self._believed.sum(axis=0)
-        return intervals.present(counts, self._one_hot(self.labels).sum(axis=0))
+        counts = np.zeros((len(self._images), intervals.COLUMNS))
+        counts[:, IMAGES] = self._images
+        labelled = np.bincount(self.labels + 1, minlength=len(counts) + 1)[1:]
+        return intervals.present(counts, labelled)
 
     def tally(self, predicted: Array) -> Array:
         """Tally predictions for `intervals.accuracy`. One of -1 leaves a sample out."""
@@ -98,9 +104,8 @@ class Examination:
 
         Both must leave out the same samples.
         """
-        counts = self._tally(
-            self._one_hot(predicted) - self._one_hot(rival), rival >= 0
-        )
+        ours, theirs = self._one_hot(predicted), self._one_hot(rival)
+        counts = self._tally(self._lazy(lambda at: ours[at] - theirs[at]), rival >= 0)
         counts[:, MORE] += self._to_learn(predicted)
         counts[:, FEWER] -= self._to_learn(rival)
         return counts
@@ -108,33 +113,40 @@ class Examination:
     def wanted(self, most: int) -> Array:
         """The rows to check: the fewest that narrow the interval, if `most` can."""
         count, stakes = len(self.given), self._stakes(self._hits)
-        doubt = self._doubt(stakes)
+        doubt = self._doubt(self._shifts(stakes))
         sampling = self._sampling(stakes)
-        spread = self._moments(stakes, self._wary)[1]
         for size in SIZES:
             if (size := min(size, most, count)) < FEWEST:
                 break
-            check = spread @ (1 / self.check.chances(size) - 1)
+            check = self._spread @ (1 / self.check.chances(size) - 1)
             left = doubt * check / (doubt + check + 1e-18)
             if self.baffled or sampling + left < NARROWER**2 * (sampling + doubt):
                 return self.check.queue[:size][~self.decided[self.check.queue[:size]]]
         return self.check.queue[:0]
 
-    def _tally(self, hits: Array, rows: Array) -> Array:
-        counts = intervals.tally(self._believed[rows], hits[rows], self.groups[rows])
-        stakes = self._stakes(hits) * rows[:, None]
-        chance = self._chance(stakes)
+    def _tally(self, hits: Rows, rows: Array) -> Array:
+        places, all_stakes = np.flatnonzero(rows), self._stakes(hits)
+        parts = whole_groups(self.groups[places], len(self._images))
+        counts: Array = np.sum(
+            [
+                intervals.tally(self._believed[at], hits[at], self.groups[at])
+                for at in map(places.__getitem__, parts)
+            ],
+            axis=0,
+        )
+        stakes = self._lazy(lambda at: all_stakes[at] * rows[at, None])
+        shifts = self._shifts(stakes)
+        chance = self._chance(shifts)
         error, variance = self._measured(stakes)
         # A check that contradicts the assumptions refutes them.
-        doubt = max(self._doubt(stakes), error**2 - 2 * variance)
+        doubt = max(self._doubt(shifts), error**2 - 2 * variance)
         trust = 0.0
         if self.checked.any():
             trust = 1.0 if self.baffled else doubt / (doubt + variance + 1e-18)
-        for column, rate in zip((FEWER, MORE), self.noise.bounds, strict=True):
-            shifts = self._shifts(stakes, rate) / self._weights
-            counts[:, column] = (1 - trust) * shifts
+        counts[:, [FEWER, MORE]] = (1 - trust) * (shifts[:2] / self._weights).T
         # The classes share both as far as their labels are in doubt.
-        unsure = (self._wary * (1 - self._wary))[rows].sum(axis=0) + 1e-9
+        unsure = self._total(lambda at: (wary := self._wary[at]) * (1 - wary), rows)
+        unsure += 1e-9
         counts[:, RIGHT] += trust * error * unsure / (self._weights @ unsure)
         variance = trust**2 * variance + (1 - trust) ** 2 * chance
         counts[:, VARIANCE] = variance * unsure / (self._weights**2 @ unsure)
@@ -142,92 +154,139 @@ class Examination:
 
     def _to_learn(self, predicted: Array) -> Array:
         """(classes,): the misses that a model with all images might not have made."""
-        misses = self._believed * (1 - self._one_hot(predicted))
-        fewer: Array = LEARNING * misses[self.folded & (predicted >= 0)].sum(axis=0)
-        return fewer
+        hits, rows = self._one_hot(predicted), self.folded & (predicted >= 0)
+        return LEARNING * self._total(
+            lambda at: self._believed[at] * (1 - hits[at]), rows
+        )
 
-    def _measured(self, stakes: Array) -> tuple[float, float]:
+    def _measured(self, stakes: Rows) -> tuple[float, float]:
         """What the first estimate lacks by the spot check, and the variance of that."""
         if not self.checked.any():
             return 0, 0
         size = self.check.done(self.decided)
         chances = self.check.chances(size) * self.checked.sum() / size
         expected = self._moments(stakes, self._unchecked)[0]
-        errors = stakes[np.arange(len(stakes)), self.labels] - expected
+        errors = self._moments(stakes, self._one_hot(self.labels))[0] - expected
         seen = (self.checked * errors**2) @ ((1 - chances) / chances**2)
         foreseen = self._moments(stakes, self._wary)[1] @ (1 / chances - 1)
         error = errors @ (self.checked / chances - self.decided)
         return float(error), float(max(seen, foreseen))
 
-    def _doubt(self, stakes: Array) -> float:
+    @classmethod
+    def _doubt(cls, shifts: Array) -> float:
         """The variance that a spot check could take away."""
-        shifts = [self._shifts(stakes, rate).sum() for rate in self.noise.bounds]
-        return float(PEERS * np.mean(np.square(shifts)) / Z**2 + self._chance(stakes))
+        squares = np.square(shifts[:2].sum(axis=1))
+        return float(PEERS * squares.mean() / Z**2 + cls._chance(shifts))
 
-    def _chance(self, stakes: Array) -> float:
+    @staticmethod
+    def _chance(shifts: Array) -> float:
         """The variance from having counted the wrong labels on only some images."""
-        rate, error = self.noise.rate, self.noise.error
-        ends = [self._shifts(stakes, rate + step).sum() for step in (-error, error)]
-        return float(np.mean(np.square(ends)))
+        return float(np.square(shifts[2:].sum(axis=1)).mean())
 
-    def _sampling(self, stakes: Array) -> float:
+    def _sampling(self, stakes: Rows) -> float:
         mean, spread = self._moments(stakes, self._believed)
         sums = np.bincount(np.unique(self.groups, return_inverse=True)[1], mean)
         return float(sums @ sums + spread.sum() + np.mean(self._weights**2))
 
-    def _shifts(self, stakes: Array, rate: float) -> Array:
-        """(classes,): how the figure would move if this share of labels were wrong."""
-        moved = self._with_decisions(self.noise.classes_at(rate)) - self._believed
-        shifts: Array = (moved * stakes).sum(axis=0, dtype="f8")
-        return shifts
+    def _shifts(self, stakes: Rows) -> Array:
+        """(4, classes): how the figure would move under each of the `_alternatives`."""
 
-    def _stakes(self, hits: Array) -> Array:
+        def of(at: slice) -> Array:
+            believed, weights = self._believed[at], stakes[at]
+            moves = (chances[at] - believed for chances in self._alternatives)
+            return np.stack([np.einsum("ij,ij->j", one, weights) for one in moves])
+
+        return summed(of, self._blocks)
+
+    @cached_property
+    def _alternatives(self) -> list[Rows]:
+        """The chances at the rate's two bounds, and a standard error to either side."""
+        noise = self.noise
+        rates = *noise.bounds, noise.rate - noise.error, noise.rate + noise.error
+        return [self._with_decisions(noise.classes_at(rate)) for rate in rates]
+
+    def _stakes(self, hits: Rows) -> Rows:
         """(samples, classes): what a sample adds to the figure if it is of a class."""
-        right, images = (self._believed * hits).sum(axis=0), self._believed.sum(axis=0)
-        usual = (right + right.sum() / images.sum()) / (images + 1)
-        stakes: Array = (hits - usual) * self._weights.astype("f4")
-        return stakes
+        right = self._total(lambda at: self._believed[at] * hits[at])
+        usual = (right + right.sum() / self._images.sum()) / (self._images + 1)
+        usual, weights = usual.astype("f4"), self._weights.astype("f4")
+        return self._lazy(lambda at: (hits[at] - usual) * weights)
 
-    @staticmethod
-    def _moments(stakes: Array, chances: Array) -> tuple[Array, Array]:
+    def _moments(self, stakes: Rows, chances: Rows) -> tuple[Array, Array]:
         """Each sample's mean stake and its variance, both (samples,)."""
-        mean = (chances * stakes).sum(axis=1)
-        spread = (chances * np.square(stakes - mean[:, None])).sum(axis=1)
-        return mean.astype("f8"), spread.astype("f8")
+
+        def of(at: slice) -> Array:
+            weights, values = chances[at], stakes[at]
+            mean = np.einsum("ij,ij->i", weights, values)
+            spread = np.einsum("ij,ij->i", weights, np.square(values - mean[:, None]))
+            return np.column_stack([mean, spread])
+
+        mean, spread = stacked(of, self._blocks).T.astype("f8")
+        return mean, spread
+
+    @cached_property
+    def _spread(self) -> Array:
+        """The variance of each sample's stake in the model's own figure."""
+        return self._moments(self._stakes(self._hits), self._wary)[1]
+
+    @cached_property
+    def _images(self) -> Array:
+        """(classes,): how many images each class is believed to have."""
+        return self._total(self._believed.__getitem__)
 
     @cached_property
     def _weights(self) -> Array:
         """(classes,): about an image's part in the federation's mean."""
-        images, own = self._believed.sum(axis=0, dtype="f8"), self.classes
+        images, own = self._images, self.classes
         usual = len(self.given) / max(own.sum(), 1)
         return (
             1 / np.where(own, np.maximum(images, usual / 10), usual) / max(own.sum(), 1)
         )
 
     @cached_property
-    def _hits(self) -> Array:
+    def _hits(self) -> Rows:
         return self._one_hot(self.predicted)
 
     @cached_property
-    def _unchecked(self) -> Array:
+    def _unchecked(self) -> Rows:
         """(samples, classes): each true class's chance, by the given labels alone."""
         if self.baffled:  # only the spot check counts, so any guess will do
-            return self.probabilities.astype("f4")
+            return self._lazy(lambda at: self.probabilities[at].astype("f4"))
         return self.noise.classes_at(self.noise.rate)
 
     @cached_property
-    def _believed(self) -> Array:
+    def _believed(self) -> Rows:
         return self._with_decisions(self._unchecked)
 
     @cached_property
-    def _wary(self) -> Array:
+    def _wary(self) -> Rows:
         """The chances with room for surprises, so that any label may be checked."""
-        rivals = self._hits + self._one_hot(self.given) + self.noise.others
-        wary: Array = (1 - WARINESS) * self._unchecked + WARINESS * rivals / 3
-        return wary
+        given = self._one_hot(self.given)
 
-    def _with_decisions(self, chances: Array) -> Array:
-        return np.where(self.decided[:, None], self._one_hot(self.labels), chances)
+        def of(at: Index) -> Array:
+            rivals = self._hits[at] + given[at] + self.noise.others[at]
+            wary: Array = (1 - WARINESS) * self._unchecked[at] + WARINESS * rivals / 3
+            return wary
 
-    def _one_hot(self, classes: Array) -> Array:
-        return one_hot(classes, self.probabilities.shape[1])
+        return self._lazy(of)
+
+    def _with_decisions(self, chances: Rows) -> Rows:
+        if not self.decided.any():
+            return chances
+        sure, decided = self._one_hot(self.labels), self.decided[:, None]
+        return self._lazy(lambda at: np.where(decided[at], sure[at], chances[at]))
+
+    def _one_hot(self, classes: Array) -> Rows:
+        return self._lazy(lambda at: one_hot(classes[at], self.probabilities.shape[1]))
+
+    def _lazy(self, of: Callable[[Index], Array]) -> Rows:
+        return Lazy(of, len(self.given))
+
+    def _total(self, of: Callable[[slice], Array], rows: Array | None = None) -> Array:
+        """(classes,): the sum of (samples, classes) over all, or a mask of `rows`."""
+        weights = np.ones(len(self.given), "f4") if rows is None else rows.astype("f4")
+        return summed(lambda at: weights[at] @ of(at), self._blocks)
+
+    @property
+    def _blocks(self) -> list[slice]:
+        return blocks(*self.probabilities.shape)

@@ -12,8 +12,10 @@ import numpy as np
 import scipy
 
 from fedrnc.maths import Array
+from fedrnc.maths.blocks import Index, Lazy, Rows, blocks, stacked, summed, sums_by
 from fedrnc.maths.class_sums import one_hot
-from fedrnc.maths.margins import least_sharpness
+from fedrnc.maths.margins import leads, least_sharpness
+from fedrnc.maths.softmax import softmax
 
 SURE = 0.55  # the quantile of the margins, beyond which a class is ruled out
 CERTAIN = 7  # a margin in log-odds that is enough in any case
@@ -40,35 +42,42 @@ class WrongLabels:
     def of(cls, probabilities: Array, given: Array, groups: Array) -> Self:
         """Infer it from out-of-sample `probabilities`, (samples, classes)."""
         count, classes = probabilities.shape
-        logits, own = np.log(probabilities + 1e-12, dtype="f4"), one_hot(given, classes)
-        shares = np.zeros(classes, "f4")
-        for _ in range(8):  # the site's own, which no label decides
-            shares = np.log(_softmax(logits + shares).sum(axis=0) + 1)
-        best = (logits + shares).argmax(axis=1)
+        parts = blocks(count, classes)
+        logits = stacked(
+            lambda at: np.log(probabilities[at] + 1e-12, dtype="f4"), parts
+        )
+        shares, used = _shares(logits), np.isin(np.arange(classes), given)
+        shifted = Lazy(lambda at: logits[at] + shares, count)
         least = least_sharpness(logits, np.ones(count)) if classes > 1 else 0
-        far = _ruled_out(max(least, 1) * (logits + shares)) & own.any(axis=0)
+        best, far = _ruled_out(shifted, max(least, 1))
+        far &= used
         found = far[np.arange(count), given]
-        flips = _flips(one_hot(best, classes), far, own)
-        exposed = max(
-            (flips[best] * far).sum(), 1e-3
-        )  # how many would show if all were
+        flips = _flips(best, far, given)
+        # How many would show if all were wrong.
+        exposed = max(summed(lambda at: np.sum(flips[best[at]] * far[at]), parts), 1e-3)
 
         # For each sharpness: the labels' chances if all were right, and if all were
         # wrong, and how many true classes the model would rule out.
-        kept, moved, slips = np.zeros((3, len(SHARPNESSES), count), "f4")
-        arrives, leaves = flips.T[given], flips.sum(axis=1)[given]
-        for place, sharpness in enumerate(SHARPNESSES.tolist()):
-            chances = _softmax(sharpness * logits + shares)
-            kept[place] = chances[np.arange(count), given]
-            moved[place] = np.einsum("ij,ij->i", chances, arrives)
-            slips[place] = np.einsum("ij,ij->i", chances, far)
+        kept, moved = np.zeros((2, len(SHARPNESSES), count), "f4")
+        slips, leaves = np.zeros(len(SHARPNESSES)), flips.sum(axis=1)[given]
+        for at in parts:
+            own, out = (np.arange(len(given[at])), given[at]), far[at].astype("f4")
+            arrives = flips.T[given[at]]
+            for place, sharpness in enumerate(SHARPNESSES.tolist()):
+                chances = softmax(sharpness * logits[at] + shares)
+                kept[place, at] = chances[own]
+                moved[place, at] = np.einsum("ij,ij->i", chances, arrives)
+                slips[place] += np.vdot(chances, out)
         allowed = min(least, SHARPNESSES[-1]) <= SHARPNESSES
         rate = min(found.sum() / exposed, 1)
         for _ in range(STEPS):
-            likelihoods = kept * (1 - rate * leaves).clip(min=0.01) + rate * moved
-            fits = np.log(likelihoods + 1e-9).sum(axis=1, dtype="f8")
-            belief = _softmax(np.where(allowed, fits, -np.inf))
-            expected = belief @ slips.sum(axis=1) * (1 - rate)
+            stays = (1 - rate * leaves).clip(min=0.01).astype("f4")
+            fits = [
+                np.log(right * stays + float(rate) * wrong + 1e-9).sum(dtype="f8")
+                for right, wrong in zip(kept, moved, strict=True)
+            ]
+            belief = softmax(np.where(allowed, fits, -np.inf))
+            expected = belief @ slips * (1 - rate)
             rate = _share(found.sum() - expected, exposed)
 
         misses = max(np.sum(best != given) - rate * count, 0)
@@ -78,20 +87,27 @@ class WrongLabels:
         hidden = max(1 - exposed / count, 0)
         variance = (by_group @ by_group + 0.5) * (1 - rate) * hidden + expected
         some = max(rate, 1 / count)
-        weights = _softmax(float(belief @ SHARPNESSES) * logits + shares) + 1e-20
-        stands = weights[np.arange(count), given] * (1 - some * leaves).clip(min=0.01)
-        falls = weights * arrives + 1e-30 * (1 - own)
-        total = falls.sum(axis=1).clip(min=1e-35)
+        stays, odds = (1 - some * leaves).clip(min=0.01), np.zeros(count, "f4")
+        for at in parts:  # `others` takes the place of the logits
+            weights = softmax(float(belief @ SHARPNESSES) * logits[at] + shares) + 1e-20
+            stands = weights[np.arange(len(weights)), given[at]] * stays[at]
+            falls = weights * flips.T[given[at]]
+            falls += 1e-30 * (1 - one_hot(given[at], classes))
+            total = falls.sum(axis=1).clip(min=1e-35)
+            odds[at], logits[at] = (
+                np.log(total) - np.log(stands),
+                falls / total[:, None],
+            )
         return cls(
             rate=rate,
             error=float(np.sqrt(variance) / exposed),
             bounds=(low * (1 - UNEVEN), high * (1 + UNEVEN)),
             given=given,
-            odds=np.log(total) - np.log(stands),
-            others=falls / total[:, None],
+            odds=odds,
+            others=logits,
         )
 
-    def classes_at(self, rate: float) -> Array:
+    def classes_at(self, rate: float) -> Rows:
         """(samples, classes): each true class's chance, if this share were wrong."""
         wrong = np.zeros(len(self.given), "f4")
         if rate > 0 and self.others.shape[1] > 1:
@@ -99,26 +115,50 @@ class WrongLabels:
             for step in 100 * 0.5 ** np.arange(20):  # a bisection
                 wrong = scipy.special.expit(self.odds + shift)
                 shift += float(step if wrong.mean() < min(rate, 0.99) else -step)
-        chances: Array = self.others * wrong[:, None]
-        chances[np.arange(len(wrong)), self.given] = 1 - wrong
-        return chances
+
+        def of(at: Index) -> Array:
+            chances: Array = self.others[at] * wrong[at, None]
+            chances[np.arange(len(chances)), self.given[at]] = 1 - wrong[at]
+            return chances
+
+        return Lazy(of, len(wrong))
 
 
-def _ruled_out(logits: Array) -> Array:
-    """Mark the classes, (samples, classes), that lie far below a sample's first."""
-    gaps = logits.max(axis=1, keepdims=True) - logits
-    margins = np.sort(gaps, axis=1)[:, :2].max(axis=1)
-    far: Array = gaps >= np.clip(np.quantile(margins, SURE), 1e-3, CERTAIN)
-    return far
+def _shares(logits: Array) -> Array:
+    """(classes,): the logarithms of the site's own counts, which no label decides."""
+    shares = np.zeros(logits.shape[1], "f4")
+
+    def counts(at: slice) -> Array:
+        return np.asarray(softmax(logits[at] + shares).sum(axis=0))
+
+    for _ in range(8):
+        shares[:] = np.log(summed(counts, blocks(*logits.shape)) + 1)
+    return shares
 
 
-def _flips(best: Array, far: Array, own: Array) -> Array:
+def _ruled_out(logits: Rows, sharpness: float) -> tuple[Array, Array]:
+    """Each sample's first class, and the mask of those that lie far below that."""
+    sharp = Lazy(lambda at: sharpness * logits[at], len(logits))
+    best, margins = leads(sharp)
+    gap = np.clip(np.quantile(margins, SURE), 1e-3, CERTAIN)
+
+    def far(at: slice) -> Array:
+        some = sharp[at]
+        return np.asarray(some.max(axis=1, keepdims=True) - some >= gap)
+
+    return best, stacked(far, blocks(len(logits), logits[:0].shape[1]))
+
+
+def _flips(best: Array, far: Array, given: Array) -> Array:
     """(classes, classes): how likely a class is to get a label, if the mean rate is 1.
 
     Each pair's count is shrunk towards the others', as far as they look alike, by
-    empirical Bayes with a gamma prior. All arguments are masks of (samples, classes).
+    empirical Bayes with a gamma prior. `far` is a mask of (samples, classes).
     """
-    chances, seen = ((best.T @ a).astype("f8") for a in (far, far * own))
+    count, classes = far.shape
+    chances = sums_by(best, classes, Lazy(lambda at: far[at].astype("f4"), count))
+    seen, found = np.zeros_like(chances), far[np.arange(count), given] & (given >= 0)
+    np.add.at(seen, (best[found], given[found]), 1)
     usual = chances * (seen.sum() + 0.5) / max(chances.sum(), 1)
     gammaln = scipy.special.gammaln
     fits = [  # the negative binomial's log-likelihood
@@ -130,17 +170,13 @@ def _flips(best: Array, far: Array, own: Array) -> Array:
         )
         for k in EVENNESSES
     ]
-    shrunk = zip(_softmax(np.array(fits)), EVENNESSES, strict=True)
+    shrunk = zip(softmax(np.array(fits)), EVENNESSES, strict=True)
     flips = sum(weight * (seen + k) / (usual + k) for weight, k in shrunk)
-    flips = flips * own.any(axis=0) * (1 - np.eye(len(seen)))
-    scaled: Array = flips / max(best.mean(axis=0) @ flips.sum(axis=1), 1e-9)
+    flips = flips * np.isin(np.arange(classes), given) * (1 - np.eye(classes))
+    shares = np.bincount(best, minlength=classes) / count
+    scaled: Array = flips / max(shares @ flips.sum(axis=1), 1e-9)
     return scaled.astype("f4")
 
 
 def _share(part: float, whole: float) -> float:
     return float(np.clip(part / whole, 0, 1))
-
-
-def _softmax(logits: Array) -> Array:
-    chances: Array = scipy.special.softmax(logits, axis=-1)
-    return chances

@@ -39,7 +39,7 @@ class SiteTest:
         self.site, self._sizes = site, np.bincount(labels[used], minlength=site.classes)
         self.rows = kept = rows[used[rows]]
         self.exam = Examination(
-            probabilities[used[rows]],
+            probabilities if len(kept) == len(rows) else probabilities[used[rows]],
             given=ledger.given[kept],
             decided=ledger.decided[kept],
             labels=labels[kept],

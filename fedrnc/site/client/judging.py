@@ -30,22 +30,23 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
 
     Returns the counts that the server is told, as fields of a Summary.
     """
-    site, method, samples = lifecycle.site, lifecycle.method, lifecycle.state.samples
+    site, method = lifecycle.site, lifecycle.method
     if not site.classes:  # a later task brings some
         return {}
     ledger, model = site.ledger, site.model(final_weights(site.received))
-    live = np.flatnonzero([bool(sample.file) for sample in samples])
-    tested = [np.zeros(0, int)]
-    unseen = [np.zeros((0, site.classes), np.float32)]
+    live = np.flatnonzero([bool(sample.file) for sample in lifecycle.state.samples])
+    tested, count = np.empty(len(live), int), 0
+    unseen = np.empty((len(live), site.classes), np.float32)
     for start in range(0, len(live), CHUNK):
         rows, inputs = lifecycle.inputs(live[start : start + CHUNK])
         probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
         if len(rows):
             found = enter_verdicts(site, method, rows, probabilities)
-            tested.append(rows[~np.isnan(found[:, 0])])
-            unseen.append(found[~np.isnan(found[:, 0])])
+            some = np.flatnonzero(~np.isnan(found[:, 0]))
+            places, count = slice(count, count + len(some)), count + len(some)
+            tested[places], unseen[places] = rows[some], found[some]
 
-    counts = _test(lifecycle, np.concatenate(tested), np.concatenate(unseen))
+    counts = _test(lifecycle, tested[:count], unseen[:count])
     live = live[~ledger.unlabelled[live]]
     habits = habits_of(site, method, live)
     return counts | {
@@ -119,8 +120,9 @@ def _doubts(lifecycle: Lifecycle) -> Doubts:
 
 def _test(lifecycle: Lifecycle, rows: Array, unseen: Array) -> dict[str, object]:
     """Test the model, given these rows' out-of-sample probabilities."""
-    site, samples = lifecycle.site, lifecycle.state.samples
-    test = SiteTest(site, rows, unseen, luck_of(samples[row] for row in rows))
+    site, state = lifecycle.site, lifecycle.state
+    test = SiteTest(site, rows, unseen, luck_of(map(state.samples.__getitem__, rows)))
+    state.forget_samples()  # to make room for the fit alone
     lifecycle.header.gain, site.ledger.asked[:] = None, False
     if not len(test.rows):
         return {}

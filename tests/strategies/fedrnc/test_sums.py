@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums import FedRNCSums, folds
-from fedrnc.strategies.fedrnc.sums.at_site import send_moments
+from fedrnc.strategies.fedrnc.sums.at_site import send_moments, soft_labels
 from fedrnc.strategies.fedrnc.sums.ridge import triangle
 from fedrnc.strategies.fedrnc.sums.verdicts import verdicts
 from tests.clouds import accuracy, clouds, deal, fit, predict, sums_site
@@ -47,7 +47,7 @@ def test_no_evidence_rests_on_an_images_own_label_or_its_near_copies(copies):
     plain = fit([sums_site(features, labels, 2, {"fedrnc-sums.mend": False})])[0]
     fit([site := sums_site(features, labels, 2)])
     seen = predict(plain, features)[:, 1]
-    unseen = np.diff(site.stored["fit"]["logits"])[:, 0]
+    unseen = np.diff(np.log(site.stored["fit"]["evidence"]))[:, 0]
     assert roc_auc_score(labels, seen) > 0.85
     assert roc_auc_score(labels, unseen) < 0.6
 
@@ -131,7 +131,7 @@ def test_a_fit_owes_nothing_to_an_earlier_one_and_yields_to_a_person():
     np.testing.assert_equal(fit(twice)[0]["classifier"], fit(once)[0]["classifier"])
     own = twice[0].stored["fit"]
     assert 201 not in own["rows"]
-    assert own["soft"][200].tolist() == [1, 0, 0, 0]
+    assert soft_labels(own, 200).tolist() == [1, 0, 0, 0]
     assert twice[0].ledger.label[199:201].tolist() == [3, 0]
 
 
@@ -221,7 +221,7 @@ def test_copies_of_an_image_do_not_vouch_for_its_label():
     features = clouds(truth, spread=0.7).repeat(3, axis=0)
     [site] = sites = [sums_site(features, given.repeat(3), 5)]
     fit(sites)
-    soft = site.stored["fit"]["soft"]
+    soft = soft_labels(site.stored["fit"], slice(None))
     assert np.mean(soft.argmax(axis=1) == truth.repeat(3)) > 0.95
 
 

@@ -1,22 +1,44 @@
 """A site's half of each exchange. Between them it keeps its record `fit`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fedrnc import learning
 from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.blocks import (
+    Index,
+    Lazy,
+    Rows,
+    blocks,
+    picked,
+    stacked,
+    summed,
+    sums_by,
+)
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.groups import with_owners
+from fedrnc.maths.softmax import softmax_and_partition
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.fedrnc.sums import calibration, folds, proposals, ridge, samples
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES, Calibration
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS
+from fedrnc.strategies.fedrnc.sums.inputs import (
+    features_of,
+    gram_of,
+    logits_of,
+    shelved,
+    sums_of,
+    with_ones,
+)
 from fedrnc.strategies.fedrnc.sums.noise import (
     FIRST_BELIEF,
     Labels,
+    first_guess,
     normalized,
 )
 from fedrnc.strategies.fedrnc.sums.options import SumsOptions, mark_of
@@ -31,7 +53,7 @@ def send_moments(site: Site) -> Reply:
     """Fix the samples, labels and folds of this fit, and forget all of the last one."""
     samples.restore_labels(site)
     rows = samples.rows_to_fit(site)
-    labels, features = site.ledger.label[rows], site.inputs(rows)
+    labels, features = site.ledger.label[rows], features_of(site, rows)
     copies, groups = folds.near_copies(features, labels, site.groups(rows))
     salt = b""
     if blur := samples.blur_of(site, rows):
@@ -61,16 +83,19 @@ def _moments(site: Site) -> Records:
 
     Blurred, it has one Gram matrix: five would need five times the noise.
     """
-    own, inputs = site.stored["fit"], _inputs(site)
-    sums = _by_fold(own, one_hot(own["labels"], site.classes), inputs)
+    own, size = site.stored["fit"], FOLDS * site.classes
+    features = features_of(site, own["rows"])
+    inputs, cells = with_ones(features), own["folds"] * site.classes + own["labels"]
+    columns = sums_by(cells, size, features), np.bincount(cells, minlength=size)
+    sums = np.stack(np.split(np.column_stack(columns).astype("f4"), FOLDS))
     if blur := _blur(site):
         sums += blur.given()
         triangles = [
             ridge.triangle(blur.gram(inputs, sums.sum(axis=(0, 1)), site.summands))
         ]
     else:
-        parts = (inputs[own["folds"] == fold] for fold in range(FOLDS))
-        triangles = [ridge.triangle(part.T @ part) for part in parts]
+        parts = (np.flatnonzero(own["folds"] == fold) for fold in range(FOLDS))
+        triangles = [ridge.triangle(gram_of(picked(inputs, part))) for part in parts]
     return {"gram": {"triangles": np.stack(triangles)}, "labelled": {"sums": sums}}
 
 
@@ -84,17 +109,22 @@ def send_reliability(site: Site) -> Reply:
     own["given"] = np.searchsorted(fit["classes"], own["labels"])
     # Nothing speaks for or against a label that no other fold has.
     own["testable"] = fit["known"][own["folds"], own["given"]]
-    own["logits"] = _held_out(site, _inputs(site))
-    rows, votes = own["testable"], _labels(own).votes
+    heads, logits = site.received["trial"]["heads"], _no_logits(own)
+    own["measures"] = np.zeros((len(site.ledger.given), 2))
+    measure = partial(learning.strangeness.measures_of, site.received["strangeness"])
+    for fold, places, features in _by_fold(site):
+        logits[places] = logits_of(features, heads[fold])
+        own["measures"][own["rows"][places]] = measure(features)
+    others = np.delete(np.arange(len(site.ledger.given)), own["rows"])
+    for part in blocks(len(others)):
+        own["measures"][others[part]] = measure(site.inputs(others[part]))
+    own["logits"] = shelved(logits)
+    rows, votes = np.flatnonzero(own["testable"]), _labels(own).votes
     own["likelihoods"], own["reliabilities"] = calibration.reliability(
-        own["logits"][rows], own["given"][rows], votes[rows]
+        picked(logits, rows), own["given"][rows], votes[rows]
     )
     weights = np.stack(
         np.broadcast_arrays(own["weight"], _weight(own["reliabilities"]))
-    )
-    everything = site.inputs(np.arange(len(site.ledger.given)))
-    own["measures"] = learning.strangeness.measures_of(
-        site.received["strangeness"], everything
     )
     powers = own["measures"][own["rows"], None] ** np.arange(3)[:, None]
     records = {
@@ -142,43 +172,65 @@ def _weight(reliability: Array) -> Array:
 
 def send_noise(site: Site, options: SumsOptions) -> Reply:
     """Judge the labels by the held-out logits that the site has."""
-    return _reply(site, *_judged(site, options))
+    return _reply(site, *_judged(site, options, site.stored["fit"]["logits"]))
 
 
-def _judged(site: Site, options: SumsOptions) -> tuple[Records, Records]:
+def soft_labels(own: Arrays, places: Index) -> Array:
+    """(places, classes): the last soft labels of some of the samples in `fit`."""
+    return normalized(own["prior"][places] * own["evidence"][places])
+
+
+def _judged(site: Site, options: SumsOptions, logits: Rows) -> tuple[Records, Records]:
     """Make the soft labels and verdicts. Returns sums over samples, and over sites."""
     own, fit = site.stored["fit"], site.received["fit"]
     reliability, own["factor"] = _screened(site)
-    labels, scale = _labels(own), _calibration(site)
-    logits, testable, votes = own["logits"], own["testable"], labels.votes
-    evidence = scale.evidence(logits, fit["known"][own["folds"]], own["given"])
-    filed, decided = _as_filed(site), site.ledger.decided[own["rows"], None]
-    seen, prior = np.where(decided, labels.own + 1e-12, evidence), labels.own
+    scale, given, classes = _calibration(site), own["given"], len(own["classes"])
+    parts, mends = blocks(len(given), classes), options.mend and len(given)
+    rate = max(1 - float(reliability), 0.1)
+
+    def start(part: slice) -> Array:
+        if not mends:
+            return one_hot(given[part], classes)
+        if "prior" in own:
+            return soft_labels(own, part)
+        return first_guess(scale.probabilities(logits[part]) + 1e-12, given[part], rate)
+
+    def looks(part: slice) -> Array:
+        return scale.evidence(
+            logits[part], fit["known"][own["folds"][part]], given[part]
+        )
+
+    prior = stacked(start, parts)
+    for key in ("prior", "priors", "evidence"):  # to make room
+        own.pop(key, None)
+    evidence = stacked(looks, parts)
+    filed, decided = _as_filed(site), site.ledger.decided[own["rows"]]
     belief = {key: np.zeros_like(value) for key, value in FIRST_BELIEF.items()}
-    if options.mend and len(votes):
-        if "soft" not in own:
-            rate = max(1 - float(reliability), 0.1)
-            own["soft"] = labels.first_guess(scale.probabilities(logits) + 1e-12, rate)
-        prior, belief = filed.priors(own["soft"], seen, fit)
-        prior = np.where(decided | ~testable[:, None], labels.own, prior)
-    soft = normalized(prior * evidence)
-    found, own["scores"] = cautious_verdicts(
-        prior, evidence, own["given"], options.confidence
+    # To the noise model, an image looks like the class that a person has seen in it.
+    unaided, evidence[decided] = (
+        evidence[decided],
+        one_hot(given[decided], classes) + 1e-12,
     )
-    own |= {"prior": prior, "soft": soft, "verdicts": found, "usual": fit["usual"]}
-    own["evidence"] = evidence
-    own["counts"] = scale.counts
+    if mends:
+        prior, belief = filed.priors(prior, evidence, fit)
+        sure = decided | ~own["testable"]
+        prior[sure] = one_hot(given[sure], classes)
+    confusions = filed.table(evidence) * (1 - np.eye(classes, dtype="f4"))
+    evidence[decided] = unaided
+
+    found, own["scores"] = cautious_verdicts(prior, evidence, given, options.confidence)
+    own |= {"prior": shelved(prior), "evidence": shelved(evidence), "verdicts": found}
+    own |= {"usual": fit["usual"], "counts": scale.counts}
     site.ledger.enter(
         own["rows"], np.where(found == NO_CLASS, NO_CLASS, own["classes"][found])
     )
 
-    derivatives = scale.derivatives(logits[testable], soft[testable], votes[testable])
+    votes, untested = _labels(own).votes, ~own["testable"]
+    soft = Lazy(lambda part: normalized(prior[part] * evidence[part]), len(given))
+    derivatives = scale.derivatives(logits, soft, votes * own["testable"])
     for key in ("counts", "predicted"):
-        derivatives[key] += votes[~testable] @ soft[~testable]
-    sums = {
-        "confusions": {"counts": filed.table(seen * (1 - filed.own))},
-        "calibration": {key: a.astype("f8") for key, a in derivatives.items()},
-    }
+        derivatives[key] += votes[untested] @ soft[untested]
+    sums = {"confusions": {"counts": confusions}, "calibration": derivatives}
     return sums, {"belief": belief}
 
 
@@ -187,18 +239,22 @@ def send_fold_targets(site: Site) -> Reply:
 
     They come from the heads that saw neither that fold nor the sample's own.
     """
-    own, inputs, pairs = site.stored["fit"], _inputs(site), site.received["pairs"]
-    scale = _calibration(site)
-    trained = np.zeros((FOLDS, *pairs["heads"].shape[1:]), "f4")
-    for pair, head, known in zip(PAIRS, pairs["heads"], pairs["known"], strict=True):
-        for fold, other in (pair, pair[::-1]):
-            rows = own["folds"] == other
-            given, part = own["given"][rows], inputs[rows]
-            evidence = scale.evidence(part @ head.T, known, given)
-            soft = normalized(own["prior"][rows] * evidence)
-            soft = np.where(known[given, None], soft, one_hot(given, len(head)))
-            trained[fold] += soft.T @ part
-    tested = _by_fold(own, own["soft"], inputs)
+    own, pairs, scale = site.stored["fit"], site.received["pairs"], _calibration(site)
+    sums = np.zeros((FOLDS, FOLDS, *pairs["heads"].shape[1:]))  # by the samples' fold
+    for ours, places, features in _by_fold(site):
+        given, prior = own["given"][places], own["prior"][places]
+        chosen = [place for place, pair in enumerate(PAIRS) if ours in pair]
+        logits = logits_of(features, pairs["heads"][chosen]).swapaxes(0, 1)
+        shares = np.empty((len(places), FOLDS, prior.shape[1]), "f4")
+        shares[:, ours] = soft_labels(own, places)
+        for place, some in zip(chosen, logits, strict=True):
+            known = pairs["known"][place]
+            soft = normalized(prior * scale.evidence(some, known, given))
+            soft[~known[given]] = one_hot(given[~known[given]], len(known))
+            shares[:, sum(PAIRS[place]) - ours] = soft
+        sums[ours] += sums_of(shares, features)
+    tested = sums[range(FOLDS), range(FOLDS)]
+    trained, tested = (sums.sum(axis=0) - tested).astype("f4"), tested.astype("f4")
     trained += _of_other_folds(np.add(*_noise(site, "soft", "trained")))
     tested += np.add(*_noise(site, "soft", "tested"))
     return _reply(site, {"labelled": {"trained": trained, "tested": tested}})
@@ -206,19 +262,25 @@ def send_fold_targets(site: Site) -> Reply:
 
 def send_fold_gradients(site: Site, options: SumsOptions) -> Reply:
     """Try each fold's head on the other folds, and judge the fold's labels by it."""
-    own, inputs = site.stored["fit"], _inputs(site)
-    own["logits"] = _held_out(site, inputs)
-    parts = [own["folds"] != fold for fold in range(FOLDS)]
+    own, heads = site.stored["fit"], site.received["trial"]["heads"]
+    own.pop("logits", None)  # each of these rounds has its own
+    logits, gradients = _no_logits(own), _Gradients(site)
+    for fold, places, features in _by_fold(site):
+        logits[places] = logits_of(features, heads[fold])
+        gradients.add(features, np.delete(np.arange(FOLDS), fold))
     noise = [*map(_of_other_folds, _noise(site, "predicted"))]
-    sums, belief = _judged(site, options)
-    heads = site.received["trial"]["heads"]
+    sums, belief = _judged(site, options, logits)
     proposals.propose(site, heads.mean(axis=0), _calibration(site))
-    return _reply(site, sums | _gradients(site, inputs, parts, *noise), belief)
+    return _reply(site, sums | gradients.records(*noise), belief)
 
 
 def send_targets(site: Site) -> Reply:
     """The class sums for the final head, under the last soft labels, and its nudge."""
-    sums = site.stored["fit"]["soft"].T @ _inputs(site)
+    own = site.stored["fit"]
+    sums = summed(
+        lambda part: sums_of(soft_labels(own, part), site.inputs(own["rows"][part])),
+        blocks(len(own["rows"])),
+    ).astype("f4")
     sums += np.sum(_noise(site, "soft"), axis=(0, 1))
     wanted = site.settings.section("fedrnc-sums")["proposals"]
     nudge, images = proposals.nudge(site, wanted=wanted)
@@ -228,34 +290,44 @@ def send_targets(site: Site) -> Reply:
 
 def send_gradient(site: Site) -> Reply:
     """Try the final head on all samples."""
-    inputs = _inputs(site)
+    rows, gradients = site.stored["fit"]["rows"], _Gradients(site)
+    for part in blocks(len(rows)):
+        gradients.add(site.inputs(rows[part]), np.arange(1))
     noise = [part.sum(axis=0, keepdims=True) for part in _noise(site, "predicted")]
-    return _reply(site, _gradients(site, inputs, [np.ones(len(inputs), bool)], *noise))
+    return _reply(site, gradients.records(*noise))
 
 
-def _gradients(
-    site: Site, inputs: Array, parts: list[Array], lasting: Array, fresh: Array
-) -> Records:
-    """For each head on trial, the sums over its part of the samples.
+class _Gradients:
+    """For each head on trial, the sums over the samples that it has been tried on."""
 
-    The `lasting` noise is a linear term of the objective (Chaudhuri et al., 2011).
-    """
-    trial, found = site.received["trial"], []
-    for head, offset, rows in zip(trial["heads"], trial["offsets"], parts, strict=True):
-        part = inputs[rows]
-        logits = part @ head.T + offset
-        shares = calibration.softmax(logits)
-        partitions = logits.max(axis=1) - np.log(shares.max(axis=1))
-        spread = (shares * (1 - shares)).sum(axis=0, dtype="f8")
-        found.append((shares.T @ part, spread, partitions.sum(dtype="f8")))
-        site.work += len(part)
-    sums, curvature, partition = map(np.stack, zip(*found, strict=True))
-    pull = blur.pull(trial["heads"]) if (blur := _blur(site)) else 0
-    partition += (trial["heads"] * (lasting + pull / 2)).sum(axis=(1, 2), dtype="f8")
-    return {
-        "predicted": {"sums": sums + lasting + fresh + pull},
-        "curvature": {"sums": curvature, "partition": partition},
-    }
+    def __init__(self, site: Site) -> None:
+        self.site, trial = site, site.received["trial"]
+        self.heads, self.offsets = trial["heads"], trial["offsets"]
+        self.sums, self.curvature, self.partition = (
+            np.zeros(self.heads.shape[:axes]) for axes in (3, 2, 1)
+        )
+
+    def add(self, features: Array, heads: Array) -> None:
+        """Try some of the heads, by their places, on (samples, features)."""
+        logits = logits_of(features, self.heads[heads])
+        logits += self.offsets[heads]
+        shares, partitions = softmax_and_partition(logits)
+        self.sums[heads] += sums_of(shares, features)
+        self.curvature[heads] += np.einsum("ihc,ihc->hc", shares, 1 - shares)
+        self.partition[heads] += partitions.sum(axis=0, dtype="f8")
+        self.site.work += len(features) * len(heads)
+
+    def records(self, lasting: Array, fresh: Array) -> Records:
+        """Return the sums, with their noise.
+
+        The `lasting` part is a linear term of the objective (Chaudhuri et al., 2011).
+        """
+        pull = blur.pull(self.heads) if (blur := _blur(self.site)) else 0
+        term = (self.heads * (lasting + pull / 2)).sum(axis=(1, 2), dtype="f8")
+        return {
+            "predicted": {"sums": self.sums.astype("f4") + lasting + fresh + pull},
+            "curvature": {"sums": self.curvature, "partition": self.partition + term},
+        }
 
 
 def _blur(site: Site) -> Blur | None:
@@ -294,20 +366,15 @@ def _as_filed(site: Site) -> Labels:
     return replace(_labels(own), given=given)
 
 
-def _inputs(site: Site) -> Array:
-    features = site.inputs(site.stored["fit"]["rows"])
-    return np.column_stack([features, np.ones(len(features), "f4")])
+def _no_logits(own: Arrays) -> Array:
+    return np.zeros((len(own["rows"]), len(own["classes"])), "f4")
 
 
-def _held_out(site: Site, inputs: Array) -> Array:
-    heads = site.received["trial"]["heads"]
-    return folds.held_out_logits(heads, inputs, site.stored["fit"]["folds"])
-
-
-def _by_fold(own: Arrays, shares: Array, inputs: Array) -> Array:
-    """(folds, classes, inputs): each fold's class sums, under (samples, classes)."""
-    parts = (own["folds"] == fold for fold in range(FOLDS))
-    return np.stack([shares[rows].T @ inputs[rows] for rows in parts])
+def _by_fold(site: Site) -> Iterator[tuple[int, Array, Array]]:
+    """Yield a fold, the places of a block of its samples, and their features."""
+    own = site.stored["fit"]
+    for fold, places in folds.blocks_by_fold(own["folds"]):
+        yield fold, places, site.inputs(own["rows"][places])
 
 
 def _reply(site: Site, sums: Records, unweighted: Records | None = None) -> Reply:

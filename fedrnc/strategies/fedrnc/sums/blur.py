@@ -13,9 +13,10 @@ from typing import Self
 import numpy as np
 
 from fedrnc.maths import Array
-from fedrnc.maths.class_sums import one_hot
+from fedrnc.maths.blocks import Lazy, Rows, blocks, each, mean_of, summed, sums_by
 from fedrnc.privacy.noise import keyed_noise
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
+from fedrnc.strategies.fedrnc.sums.inputs import gram_of
 
 # The noise on a class's sum over all folds, in distances of an image from its class's
 # mean. Each kind of sum has that of the kinds before it too: what they share cannot be
@@ -57,12 +58,18 @@ class Blur:
     present: Array  # (classes,): whether it has the class
 
     @classmethod
-    def of(cls, secret: bytes, features: Array, labels: Array, classes: int) -> Self:
+    def of(cls, secret: bytes, features: Rows, labels: Array, classes: int) -> Self:
         """Make the noise for the fit's (samples, features) and their labels."""
         counts = np.bincount(labels, minlength=classes)
-        means = one_hot(labels, classes).T @ features / np.maximum(counts, 1)[:, None]
+        sums = sums_by(labels, classes, features)
+        means = (sums / np.maximum(counts, 1)[:, None]).astype("f4")
+
+        def squares(part: slice) -> Array:
+            rest = features[part] - means[labels[part]]
+            return np.asarray(np.einsum("ij,ij->j", rest, rest))
+
         freedom = max(len(labels) - np.count_nonzero(counts), 1)
-        spread = np.sqrt(np.square(features - means[labels]).sum(axis=0) / freedom)
+        spread = np.sqrt(summed(squares, blocks(len(labels))) / freedom)
         key = np.frombuffer(_key_of(secret, features, labels), np.uint8)
         return cls(key, spread.astype("f4"), counts > 0)
 
@@ -92,16 +99,16 @@ class Blur:
         """The mean squared length of noise of this size."""
         return float(size**2 * np.square(self.spread).sum())
 
-    def on_set(self, features: Array) -> Array:
+    def on_set(self, features: Rows) -> Array:
         """Draw the noise on the sum of any of its features, (samples, features).
 
         Each image brings its own into every set, so that no choice of sets averages it
         away. The set's is new with any other image, so that no difference is exact.
         """
-        marks = sorted(hashlib.sha256(row.data).hexdigest() for row in features)
-        each = sum(self._normal(mark, self.spread.shape) for mark in marks)
+        marks = sorted(hashlib.sha256(row.data).hexdigest() for row in each(features))
+        own = sum(self._normal(mark, self.spread.shape) for mark in marks)
         whole = self._normal(" ".join(["set", *marks]), self.spread.shape)
-        noise: Array = (EACH_IMAGE * each + EACH_SET * whole) * self.spread
+        noise: Array = (EACH_IMAGE * own + EACH_SET * whole) * self.spread
         return noise
 
     def pull(self, heads: Array) -> Array:
@@ -111,7 +118,7 @@ class Blur:
         gradient: Array = PULL * heads @ phantoms.T @ phantoms
         return gradient
 
-    def gram(self, inputs: Array, total: Array, sites: int) -> Array:
+    def gram(self, inputs: Rows, total: Array, sites: int) -> Array:
         """Blur the Gram matrix of (samples, inputs), whose blurred sum is `total`.
 
         It has its share of the noise, if it is seen only added up over so many `sites`.
@@ -122,8 +129,9 @@ class Blur:
         draws = self._normal(f"gram {sites}", (width, width))
         noise = np.triu(draws, 1) * norm * math.sqrt(width) / 2
         noise = noise + noise.T + np.diag(SQUARES * draws.diagonal())
-        centred = inputs - inputs.sum(axis=0) / samples
-        gram: Array = centred.T @ centred + np.outer(total, total) / samples
+        centre = mean_of(inputs)
+        gram = gram_of(Lazy(lambda part: inputs[part] - centre, len(inputs)))
+        gram += np.outer(total, total) / samples
         gram[:-1, :-1] += noise * np.outer(self.spread, self.spread)
         return gram
 
@@ -137,8 +145,8 @@ class Blur:
         return keyed_noise(self.key.tobytes() + purpose.encode(), shape)
 
 
-def _key_of(secret: bytes, features: Array, labels: Array) -> bytes:
+def _key_of(secret: bytes, features: Rows, labels: Array) -> bytes:
     """Derive the key of a site's noise. The samples' order does not matter."""
-    pairs = zip(features, labels.tolist(), strict=True)
+    pairs = zip(each(features), labels.tolist(), strict=True)
     marks = sorted(hashlib.sha256(b"%d %b" % (c, x.data)).digest() for x, c in pairs)
     return hashlib.sha256(b"".join([secret, *marks])).digest()

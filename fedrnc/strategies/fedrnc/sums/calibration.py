@@ -10,7 +10,9 @@ import numpy as np
 import scipy
 
 from fedrnc.maths import Array, Arrays
+from fedrnc.maths.blocks import Rows, blocks, summed
 from fedrnc.maths.margins import least_sharpness
+from fedrnc.maths.softmax import softmax
 
 USUAL_SHARPNESS = 2.0  # which holds until labels say otherwise
 SHARPNESSES = np.geomspace(0.25, 16, 19)
@@ -21,23 +23,27 @@ PULL = 4  # of a site's clusters on the sharpness, in log-likelihood per squared
 LEEWAY, REFUTED = 8, 3  # places in SHARPNESSES, and a loss of log-likelihood
 
 
-def softmax(logits: Array) -> Array:
-    probabilities: Array = scipy.special.softmax(logits, axis=-1)
-    return probabilities
-
-
-def reliability(logits: Array, given: Array, votes: Array) -> tuple[Array, Array]:
+def reliability(logits: Rows, given: Array, votes: Array) -> tuple[Array, Array]:
     """Return the labels' log-likelihood and the site's reliability, by SHARPNESSES.
 
     An unreliable label is drawn from the site's labels, whatever its image shows.
     """
     labels, places = np.unique(given, return_inverse=True)
     shares = (np.bincount(places, votes) / votes.sum()).astype("f4")
+    grid = np.stack([1 - RELIABILITIES, RELIABILITIES], dtype="f4")
+
+    def of(part: slice) -> Array:
+        some, own = logits[part][:, labels], places[part]
+        some = some - some.max(axis=1, keepdims=True)
+        lifts = np.ones((len(SHARPNESSES), len(some), 2), "f4")
+        for row, sharpness in enumerate(SHARPNESSES.tolist()):
+            odds = np.exp(sharpness * some)
+            lifts[row, :, 1] = odds[np.arange(len(own)), own] / (odds @ shares) + 1e-4
+        return np.asarray(votes[part] @ np.log(lifts @ grid))
+
     table = np.tile(np.log(PRIOR), (len(SHARPNESSES), 1))
-    for row, sharpness in enumerate(SHARPNESSES.tolist() if len(given) else ()):
-        predicted = softmax(sharpness * logits[:, labels] + np.log(shares))
-        lift = predicted[np.arange(len(given)), places] / shares[places] + 1e-4
-        table[row] += votes @ np.log1p(np.outer(lift - 1, RELIABILITIES))
+    if len(given):
+        table += summed(of, blocks(len(given), max(len(labels), 128)))
     short = np.log(least_sharpness(logits, votes) / SHARPNESSES).clip(min=0)
     likelihoods = scipy.special.logsumexp(table, axis=1) - PULL * short**2
     return likelihoods, softmax(table) @ RELIABILITIES
@@ -88,6 +94,8 @@ class Calibration:
         `known`, (samples, classes) or (classes,), marks the classes that its head has
         seen. No other is suggested, and under such a label all classes are alike.
         """
+        if known.all():
+            return softmax(self._balanced(logits)) + 1e-12
         known = np.broadcast_to(known, logits.shape)
         testable = np.take_along_axis(known, given[:, None], axis=1)
         among_known = np.where(known, self._balanced(logits), -np.inf)
@@ -105,24 +113,29 @@ class Calibration:
         balanced: Array = float(self.sharpness) * logits + self.bias.astype("f4")
         return balanced
 
-    def derivatives(self, logits: Array, soft: Array, votes: Array) -> Arrays:
+    def derivatives(self, logits: Rows, soft: Rows, votes: Array) -> Arrays:
         """A site's sums for a Newton step on the log-likelihood of its labels."""
-        predicted = self.probabilities(logits)
+
+        def of(part: slice) -> Array:
+            some, weights = logits[part], votes[part]
+            both = soft[part], self.probabilities(some)
+            some = float(self.sharpness) * some
+            means = [np.einsum("ij,ij->i", p, some) for p in both]
+            missing, complete = (
+                weights @ np.einsum("ij,ij->i", p, np.square(some - mean[:, None]))
+                for p, mean in zip(both, means, strict=True)
+            )
+            slope, spread = weights @ (means[0] - means[1]), both[1] * (1 - both[1])
+            by_class = (weights @ p for p in (*both, spread))
+            return np.concatenate([[slope, missing, complete], *by_class])
+
+        sums = summed(of, blocks(len(votes), len(self.bias)))
         short = max(float(np.log(least_sharpness(logits, votes) / self.sharpness)), 0)
         pull = 2 * PULL * np.array([short, 0, short > 0])
-        logits = float(self.sharpness) * logits
-        means = [(p * logits).sum(axis=1) for p in (soft, predicted)]
-        missing, complete = (
-            votes @ (p * np.square(logits - mean[:, None])).sum(axis=1)
-            for p, mean in zip((soft, predicted), means, strict=True)
+        by_class = zip(
+            ("counts", "predicted", "curvature"), np.split(sums[3:], 3), strict=True
         )
-        return {
-            "sharpness": pull
-            + np.array([votes @ (means[0] - means[1]), missing, complete]),
-            "counts": votes @ soft,
-            "predicted": votes @ predicted,
-            "curvature": votes @ (predicted * (1 - predicted)),
-        }
+        return {"sharpness": pull + sums[:3], **dict(by_class)}
 
     def improved(self, sums: Arrays) -> Self:
         """Take one damped Newton step, from the total of the `derivatives`."""

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from fedrnc.maths import Array
+from fedrnc.maths.blocks import Rows, blocks, each, mean_of, picked, stacked
 from fedrnc.maths.groups import joined
 
 FOLDS = 5
@@ -14,9 +15,10 @@ SINGLES, PAIRS = ([*combinations(range(FOLDS), size)] for size in (1, 2))
 NEIGHBOURS = 100  # and so about the most shots that a burst may have
 NEAR = 0.3  # of the usual squared distance
 BLOCK = 4096  # the most samples that are all compared with each other
+HELD = 8 * BLOCK  # the most whose features are in memory at once
 
 
-def near_copies(features: Array, labels: Array, scenes: Array) -> tuple[Array, Array]:
+def near_copies(features: Rows, labels: Array, scenes: Array) -> tuple[Array, Array]:
     """Group the images whose features all but coincide, alone and with their `scenes`.
 
     A scene is a loose guess that may hold much of a class. So it decides only which
@@ -24,44 +26,79 @@ def near_copies(features: Array, labels: Array, scenes: Array) -> tuple[Array, A
     of its class, since a small class unlike all others would pass for one burst.
     """
     rows, halves = np.arange(len(features)), np.bincount(labels)[labels] / 2
-    pairs = [(i, j) for _, i, j in sorted(_near_pairs(features, labels, rows))]
+    found = zip(*_near_pairs(features, labels, rows), strict=True)
+    apart, firsts, seconds = map(np.concatenate, found)
+    order = np.lexsort((seconds, firsts, apart))
+    pairs = np.column_stack([firsts, seconds])[order]
 
     def fits(i: int, j: int, size: int) -> bool:
         within = size <= max(halves[i], halves[j])
-        return within or np.array_equal(features[i], features[j])
+        return within or np.array_equal(*features[np.array([i, j])])
 
     scenes = np.unique(scenes, return_inverse=True)[1]
     return joined(rows, pairs, fits), joined(scenes, pairs, fits)
 
 
 def _near_pairs(
-    features: Array, labels: Array, rows: Array
-) -> Iterator[tuple[float, int, int]]:
-    """The squared distance and the rows of each pair of near-copies among `rows`.
+    features: Rows, labels: Array, rows: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """The squared distances and the two rows of the near-copies, in batches.
+
+    `features` and `labels` are those of the `rows`.
+    """
+    if len(rows) <= BLOCK:
+        apart, firsts, seconds = _compared(features[:], labels)
+        yield apart, rows[firsts], rows[seconds]
+        return
+    if len(rows) <= HELD:
+        features = features[:]
+    # Few near-copies lie on both sides of a cut along the spread.
+    for half in np.array_split(np.argsort(_along_spread(features), kind="stable"), 2):
+        yield from _near_pairs(picked(features, half), labels[half], rows[half])
+
+
+def _along_spread(features: Rows) -> Array:
+    """Where each sample lies on the line from the mean to the farthest one."""
+    parts, centre = blocks(len(features)), mean_of(features)
+
+    def squares(part: slice) -> Array:
+        points = features[part] - centre
+        return np.asarray(np.einsum("ij,ij->i", points, points))
+
+    [line] = features[stacked(squares, parts).argmax(keepdims=True)] - centre
+    return stacked(lambda part: (features[part] - centre) @ line, parts)
+
+
+def _compared(features: Array, labels: Array) -> tuple[Array, Array, Array]:
+    """The squared distance and the two places of each pair of near-copies.
 
     They are far closer than an image's neighbours, and than most pairs under a label.
     """
-    if len(rows) < 2:
-        return
-    points = features[rows] - features[rows].mean(axis=0)
-    if len(rows) > BLOCK:  # few near-copies lie on both sides of a cut along the spread
-        along = points @ points[np.square(points).sum(axis=1).argmax()]
-        for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
-            yield from _near_pairs(features, labels, half)
-        return
-    squares = np.square(points).sum(axis=1)
-    apart = squares[:, None] + squares - 2 * points @ points.T
-    last = min(NEIGHBOURS, len(rows) - 1)
-    alike = apart[np.triu(np.equal.outer(labels[rows], labels[rows]), 1)]
+    if len(features) < 2:
+        return np.zeros(0), np.zeros(0, int), np.zeros(0, int)
+    points = features - features.mean(axis=0)
+    squares, apart = np.einsum("ij,ij->i", points, points), points @ points.T
+    apart *= -2
+    apart += squares
+    apart += squares[:, None]
+    order = np.argsort(labels, kind="stable")
+    classes = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    alike = np.concatenate(
+        [apart[np.ix_(c, c)][~np.tri(len(c), dtype=bool)] for c in classes]
+    )
     usual = np.quantile(alike, 0.25) if len(alike) else 0
-    around = np.partition(apart, last, axis=1)[:, last].clip(max=usual)
-    reach = NEAR * around + 1e-5 * squares
-    for i, j in np.argwhere(np.triu(apart <= np.minimum.outer(reach, reach), 1)):
-        yield apart[i, j], rows[i], rows[j]
+    near = apart <= (NEAR * usual + 1e-5 * squares)[:, None]  # the most reach
+    i, j = np.divmod(np.flatnonzero(near), len(points))
+    i, j = i[i < j], j[i < j]
+    last, some = min(NEIGHBOURS, len(points) - 1), np.union1d(i, j)
+    reach = 1e-5 * squares
+    reach[some] += NEAR * np.partition(apart[some], last)[:, last].clip(max=usual)
+    near = apart[i, j] <= np.minimum(reach[i], reach[j])
+    return apart[i, j][near], i[near], j[near]
 
 
 def folds_of(
-    groups: Array, features: Array, labels: Array, least: int, salt: bytes = b""
+    groups: Array, features: Rows, labels: Array, least: int, salt: bytes = b""
 ) -> Array:
     """Each sample's fold, from the content of its group and not from any order.
 
@@ -69,8 +106,8 @@ def folds_of(
     Another `salt` gives other folds, so that two fits cannot be compared fold by fold.
     """
     marks = np.full(len(groups), 2**32)
-    own = (zlib.crc32(feature, zlib.crc32(salt)) for feature in features)
-    np.minimum.at(marks, groups, np.array([*own], int))
+    own = (zlib.crc32(feature, zlib.crc32(salt)) for feature in each(features))
+    np.minimum.at(marks, groups, np.fromiter(own, int))
     marks = marks[groups]
     while True:
         folds: Array = marks % FOLDS
@@ -90,12 +127,8 @@ def folds_of(
                 marks[np.isin(marks, leaving)] = staying.min()
 
 
-def held_out_logits(heads: Array, inputs: Array, folds: Array) -> Array:
-    """(samples, classes): what the head that was fitted without its fold says of each.
-
-    `heads` is (FOLDS, classes, inputs), and `inputs` is (samples, inputs).
-    """
-    logits = np.zeros((len(inputs), heads.shape[1]), np.float32)
-    for fold, head in enumerate(heads):
-        logits[folds == fold] = inputs[folds == fold] @ head.T
-    return logits
+def blocks_by_fold(folds: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each fold with the places of its samples, a block at a time."""
+    for fold in range(FOLDS):
+        places = np.flatnonzero(folds == fold)
+        yield from ((fold, places[part]) for part in blocks(len(places)))

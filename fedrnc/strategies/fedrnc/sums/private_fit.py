@@ -4,20 +4,23 @@ An image's part in a record depends only on the image and on what the server has
 so no step needs an earlier one at that site. docs/privacy.md explains the steps.
 """
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.blocks import blocks, each
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.settings.architecture import FEATURE_LENGTH
+from fedrnc.strategies.fedrnc.sums.inputs import features_of
 from fedrnc.strategies.fedrnc.sums.noisy_descent import (
     FIRST_RATE,
     Descent,
     census,
     posterior,
 )
-from fedrnc.strategies.fedrnc.sums.verdicts import verdicts
+from fedrnc.strategies.fedrnc.sums.verdicts import ruled, standing, verdicts
 from fedrnc.strategies.interface.phase import Phase
 from fedrnc.strategies.interface.records import like_head
 from fedrnc.strategies.interface.sampling import everyone
@@ -56,14 +59,18 @@ class PrivateFit:
 
     def _send_gradient(self, site: Site) -> Reply:
         ledger, rows = site.ledger, _rows(site)
-        units = _units(site, rows)
         received = site.received["descent"].items()
         descent = Descent(**{key: value.astype(np.float64) for key, value in received})
         labels, sure = ledger.label[rows], ledger.decided[rows] | (not self.mend)
-        record, soft = descent.gradient(units, labels, sure)
+        record, standings = Arrays(), []
+        for part in blocks(len(rows)):
+            units = _units(site, rows[part])
+            sums, soft = descent.gradient(units, labels[part], sure[part])
+            record = _added(record, sums)
+            standings.append(standing(soft, labels[part]))
         site.stored["fit"] = {"rate": descent.rate}
         site.work += len(rows)
-        verdict, _ = verdicts(soft, labels, self.confidence)
+        verdict, _ = ruled(np.concatenate(standings), labels, self.confidence)
         ledger.enter(rows, verdict)
         return Reply({"clipped": _single(record)}, Summary(samples=len(rows)))
 
@@ -82,7 +89,8 @@ def _rows(site: Site) -> Array:
     ledger, rows = site.ledger, np.arange(len(site.ledger.given))
     ledger.correct(rows, ledger.given)
     rows = rows[ledger.trusted]  # all but those that a person has excluded
-    keys = map(bytes, site.inputs(rows)), ledger.label[rows], ledger.decided[rows]
+    marks = (hashlib.sha256(x.data).digest() for x in each(features_of(site, rows)))
+    keys = marks, ledger.label[rows], ledger.decided[rows]
     distinct = dict(zip(zip(*keys, strict=True), rows, strict=True))
     return np.array(sorted(distinct.values()), int)
 
@@ -92,8 +100,10 @@ def _units(site: Site, rows: Array) -> Array:
 
 
 def _send_census(site: Site) -> Reply:
-    rows = _rows(site)
-    record = census(_units(site, rows), site.ledger.label[rows], site.classes)
+    rows, record = _rows(site), Arrays()
+    for some in (rows[part] for part in blocks(len(rows))):
+        sums = census(_units(site, some), site.ledger.label[some], site.classes)
+        record = _added(record, sums)
     return Reply({"census": _single(record)}, Summary(samples=len(rows)))
 
 
@@ -111,6 +121,10 @@ def _entered(descent: Descent) -> Records:
     weight, bias = descent.plain()
     head = {"head.weight": weight / FEATURE_LENGTH, "head.bias": bias}
     return {"descent": vars(descent), "weights": _single(head)}
+
+
+def _added(total: Arrays, more: Arrays) -> Arrays:
+    return {key: total.get(key, 0) + value for key, value in more.items()}
 
 
 def _single(record: Arrays) -> Arrays:

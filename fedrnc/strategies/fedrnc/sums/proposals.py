@@ -14,9 +14,11 @@ import numpy as np
 
 from fedrnc import learning
 from fedrnc.maths import Array, Arrays
+from fedrnc.maths.blocks import Rows, blocks, mean_of, stacked, summed
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.blur import Blur
 from fedrnc.strategies.fedrnc.sums.calibration import Calibration
+from fedrnc.strategies.fedrnc.sums.inputs import features_of, logits_of, shelved
 from fedrnc.strategies.fedrnc.sums.noise import normalized
 from fedrnc.strategies.fedrnc.sums.options import mark_of
 from fedrnc.strategies.fedrnc.sums.samples import names_of
@@ -35,8 +37,11 @@ SKEWS = 0.2, 0.35
 def propose(site: Site, head: Array, scale: Calibration) -> None:
     """Store the unlabelled samples' probabilities under a head of (classes, inputs)."""
     if len(rows := np.flatnonzero(site.ledger.unlabelled)):
-        logits = site.inputs(rows) @ head[:, :-1].T + head[:, -1]
-        site.stored["fit"] |= {"unlabelled": rows, "proposals": scale.balanced(logits)}
+        found = stacked(
+            lambda part: scale.balanced(logits_of(site.inputs(rows[part]), head)),
+            blocks(len(rows)),
+        )
+        site.stored["fit"] |= {"unlabelled": rows, "proposals": shelved(found)}
 
 
 def nudge(site: Site, *, wanted: bool) -> tuple[Arrays, int]:
@@ -53,13 +58,15 @@ def nudge(site: Site, *, wanted: bool) -> tuple[Arrays, int]:
     if not used.any() or np.mean(distances > FAR) >= FOREIGN:
         return nothing
     shares = normalized(own["counts"])
-    soft = normalized(own["proposals"][used] * shares)
-    labels, features = soft.argmax(axis=1), site.inputs(rows[used])
+    soft = normalized(own["proposals"][used] * shares.astype("f4"))
+    labels, features = soft.argmax(axis=1), features_of(site, rows[used])
     trust = np.interp(np.abs(soft.mean(axis=0) - shares).sum() / 2, SKEWS, (1, 0))
     common = np.bincount(labels, minlength=len(shares)) >= least_samples(site)
     if not (trust and common.any()):
         return nothing
-    sums[:, :-1] = (_sharpened(soft) - soft).T @ (features - features.mean(axis=0))
+    steps, parts = _sharpened(soft) - soft, blocks(len(soft))
+    centre = mean_of(features)
+    sums[:, :-1] = summed(lambda part: steps[part].T @ (features[part] - centre), parts)
     sums += _noise(site, features, labels)
     sums *= trust * common[:, None]
     return {"sums": sums, "images": np.array(len(labels), "f4")}, len(labels)
@@ -73,7 +80,7 @@ def _sharpened(soft: Array) -> Array:
     return sharp
 
 
-def _noise(site: Site, features: Array, labels: Array) -> Array:
+def _noise(site: Site, features: Rows, labels: Array) -> Array:
     """The blur of the nudge, which has a key of its own.
 
     A sample has at most about a third of the weight here that it has in a class's sum,

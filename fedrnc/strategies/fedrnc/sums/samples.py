@@ -5,6 +5,7 @@ import numpy as np
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.blur import Blur
+from fedrnc.strategies.fedrnc.sums.inputs import features_of
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import shareable
 
@@ -16,6 +17,14 @@ def names_of(site: Site, rows: Array) -> Array:
         names[named["rows"]] = named["names"]
     found: Array = names[rows]
     return found
+
+
+def in_fit(site: Site, rows: Array) -> tuple[Array, Array]:
+    """Mark those of `rows` that the fit has, and find their places in it."""
+    ours = site.stored["fit"]["rows"]
+    places = np.searchsorted(ours, rows)
+    fitted = places < np.searchsorted(ours, rows, side="right")
+    return fitted, places[fitted]
 
 
 def restore_labels(site: Site) -> None:
@@ -37,6 +46,5 @@ def blur_of(site: Site, rows: Array) -> Blur | None:
     ledger, decided = site.ledger, rows[site.ledger.decided[rows]]
     pairs = zip(ledger.given[decided].tolist(), site.inputs(decided), strict=True)
     decisions = b"".join(sorted(b" %d %b" % (given, x.data) for given, x in pairs))
-    return Blur.of(
-        site.secret + decisions, site.inputs(rows), ledger.label[rows], site.classes
-    )
+    features = features_of(site, rows)
+    return Blur.of(site.secret + decisions, features, ledger.label[rows], site.classes)

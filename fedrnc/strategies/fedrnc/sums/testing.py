@@ -4,6 +4,7 @@ import numpy as np
 
 from fedrnc.maths import Array
 from fedrnc.maths.head import NEVER
+from fedrnc.strategies.fedrnc.sums.samples import in_fit
 from fedrnc.strategies.interface.site import Site
 
 
@@ -15,12 +16,15 @@ def out_of_sample(site: Site, rows: Array, probabilities: Array) -> Array:
     """
     if np.count_nonzero(site.received["classifier"]["head.bias"] != NEVER) == 1:
         return probabilities  # no image has a say in them
-    own, groups = site.stored["fit"], site.groups(np.arange(len(site.ledger.given)))
-    seen = np.isin(groups[rows], groups[own["rows"]])
-    found = np.where(seen[:, None], np.nan, probabilities)
+    own, count = site.stored["fit"], len(site.ledger.given)
+    if len(own.get("seen", ())) != count:  # once for all the blocks that are tested
+        groups = site.groups(np.arange(count))
+        own["seen"] = np.isin(groups, groups[own["rows"]])
+    found = np.where(own["seen"][rows, None], np.nan, probabilities)
     if "evidence" in own:  # the shortest fits have none
-        tested = np.flatnonzero(np.isin(rows, own["rows"][own["testable"]]))
-        places = np.searchsorted(own["rows"], rows[tested])
+        fitted, places = in_fit(site, rows)
+        testable = own["testable"][places]
+        tested, places = np.flatnonzero(fitted)[testable], places[testable]
         found[tested] = 0
         found[tested[:, None], own["classes"]] = own["evidence"][places]
     return found

@@ -7,10 +7,11 @@ import numpy as np
 
 from fedrnc import learning
 from fedrnc.maths import Array
+from fedrnc.maths.blocks import blocks, stacked, summed, sums_by
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.noise import normalized
-from fedrnc.strategies.fedrnc.sums.samples import names_of
+from fedrnc.strategies.fedrnc.sums.samples import in_fit, names_of
 from fedrnc.strategies.interface.site import Site
 
 LOOK = 0.1  # the chance of a wrong label from which it is worth a look
@@ -26,8 +27,19 @@ def verdicts(soft: Array, given: Array, confidence: float) -> tuple[Array, Array
     the `confidence`. One that is wrong with that confidence, but of no class with it,
     gets NO_CLASS.
     """
-    doubt = 1 - soft[np.arange(len(given)), given]
-    best, sure = soft.argmax(axis=1), soft.max(axis=1)
+    return ruled(standing(soft, given), given, confidence)
+
+
+def standing(soft: Array, given: Array) -> Array:
+    """(samples, 3): the likeliest class, its chance, and that of a wrong label."""
+    rows, best = np.arange(len(given)), soft.argmax(axis=1)
+    columns = best.astype(soft.dtype), soft[rows, best], 1 - soft[rows, given]
+    return np.column_stack(columns)
+
+
+def ruled(standings: Array, given: Array, confidence: float) -> tuple[Array, Array]:
+    """Return the `verdicts`, from the samples' `standing`."""
+    best, sure, doubt = standings[:, 0].astype(int), *standings[:, 1:].T
     verdict = np.where((doubt >= confidence) & (sure < confidence), NO_CLASS, given)
     rows = np.flatnonzero((best != given) & (sure > 0.5))
     rows = rows[np.argsort(-sure[rows], kind="stable")]
@@ -44,12 +56,25 @@ def cautious_verdicts(
     A model that often confuses two classes is sometimes sure and wrong about them, and
     that looks just like a few wrong labels. Both arrays are (samples, classes).
     """
-    looks = normalized(evidence * (prior.sum(axis=0) + 1e-6))
-    allowance = SURPRISES * normalized(looks.T @ looks)[given]
-    soft, own = normalized(prior * evidence), one_hot(given, prior.shape[1])
-    kept = soft * prior**2 / (prior**2 + allowance**2 + 1e-30)
-    kept += own * (1 - kept.sum(axis=1, keepdims=True))
-    return verdicts(kept, given, confidence)[0], 1 - (soft * own).sum(axis=1)
+    parts = blocks(*prior.shape)
+    shares = summed(lambda part: prior[part].sum(axis=0), parts).astype("f4") + 1e-6
+
+    def overlap(part: slice) -> Array:
+        looks = normalized(evidence[part] * shares)
+        return np.asarray(looks.T @ looks)
+
+    allowances = np.square(SURPRISES * normalized(summed(overlap, parts)), dtype="f4")
+
+    def judged(part: slice) -> Array:
+        labels, squares = given[part], np.square(prior[part])
+        own, soft = (np.arange(len(labels)), labels), prior[part] * evidence[part]
+        soft = normalized(soft)
+        kept = soft * squares / (squares + allowances[labels] + 1e-30)
+        kept[own] += 1 - np.einsum("ij->i", kept)
+        return np.column_stack([standing(kept, labels), 1 - soft[own]])
+
+    found = stacked(judged, parts)
+    return ruled(found[:, :3], given, confidence)[0], found[:, 3].copy()
 
 
 def for_review(
@@ -63,18 +88,19 @@ def for_review(
     then its score.
     """
     own, labels = site.stored["fit"], np.eye(evidence.shape[1], dtype="f4")
-    counts = labels[own["given"]].T @ own["prior"]
+    if "priors" not in own:  # once for all the blocks that are judged
+        own["priors"] = sums_by(own["given"], len(labels), own["prior"]).astype("f4")
+    counts = own["priors"]
     rate = max(1 - np.trace(counts) / max(counts.sum(), 1), 0.01)
     prior = normalized(counts + (1 - rate) * labels + rate / len(labels))[given]
     verdict, score = cautious_verdicts(prior, evidence, given, confidence)
-    fitted = np.isin(rows, own["rows"])
-    places = np.searchsorted(own["rows"], rows[fitted])
+    fitted, places = in_fit(site, rows)
     verdict[fitted], score[fitted] = own["verdicts"][places], own["scores"][places]
     # Where a cluster's name stood in for the label, the fit has scored only the name.
     names, chances = names_of(site, rows), evidence[np.arange(len(rows)), given]
     named = np.flatnonzero(names != NO_CLASS)
     if len(named):
-        chances[fitted] = own["evidence"][places, given[fitted]]
+        chances[fitted] = own["evidence"][places][np.arange(len(places)), given[fitted]]
     places = np.searchsorted(own["classes"], names[named])
     verdict[named] = np.where(fitted[named], verdict[named], places)
     score[named] = np.where(given[named] == places, chances[named], 1 - chances[named])

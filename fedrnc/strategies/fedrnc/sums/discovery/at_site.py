@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from fedrnc.maths import Array, Arrays
+from fedrnc.maths.blocks import Lazy, blocks, stacked, summed, sums_by
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
@@ -20,7 +21,12 @@ from fedrnc.strategies.fedrnc.sums.discovery.centres import (
     Centres,
     Means,
 )
-from fedrnc.strategies.fedrnc.sums.discovery.view import View, shrinking
+from fedrnc.strategies.fedrnc.sums.discovery.view import (
+    View,
+    shrinking,
+    squared_lengths,
+)
+from fedrnc.strategies.fedrnc.sums.inputs import features_of
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import least_samples
 
@@ -42,21 +48,27 @@ def send_classes(site: Site) -> Reply:
     rows = np.flatnonzero((ledger.trusted | ledger.unlabelled) & ~ledger.held_out)
     labels = np.where(np.isin(rows, fitted), ledger.label[rows], NO_CLASS)
     site.stored["search"] = {"rows": rows, "labels": labels}
-    features, marks = site.inputs(fitted), one_hot(ledger.label[fitted], site.classes)
-    sums, noise = marks.T @ features, np.zeros(site.classes)
+    features, marks = features_of(site, fitted), ledger.label[fitted]
+    sums = sums_by(marks, site.classes, features).astype("f4")
+    sizes, noise = np.bincount(marks, minlength=site.classes), np.zeros(site.classes)
+
+    def squares(part: slice) -> Array:
+        some = features[part]
+        return np.asarray(np.einsum("ij,ij->i", some, some).sum(dtype="f8"))
+
     if blur := samples.blur_of(site, fitted):
         sums += blur.given().sum(axis=0)[:, :-1]
         noise = blur.present * blur.power(KINDS["given"])
     images = len(rows) * (len(rows) >= least_samples(site))
     counts = {
-        "named": site.relabelled(fitted) @ marks,
+        "named": np.bincount(marks, site.relabelled(fitted), site.classes),
         "noise": noise,
-        "squares": np.square(features, dtype="f8").sum(),
+        "squares": summed(squares, blocks(len(fitted))),
         "images": images,
         "sites": bool(images),
     }
     records = {
-        "labelled": {"sums": np.column_stack([sums, marks.sum(axis=0)])[None]},
+        "labelled": {"sums": np.column_stack([sums, sizes.astype("f4")])[None]},
         "naming": {key: np.asarray(count, "f8") for key, count in counts.items()},
     }
     return Reply(records, Summary(samples=images))
@@ -69,21 +81,24 @@ def send_seeds(site: Site) -> Reply:
     """
     own, usual = site.stored["search"], site.received["usual"]
     known, labels = Means(**site.received["known"]), own["labels"]
-    features, given = site.inputs(own["rows"]) - usual["centre"], labels != NO_CLASS
+    given = labels[labels != NO_CLASS]
     means = known.sums / np.maximum(known.sizes, 1)[:, None]
-    shift = (features[given] - means[labels[given]]).sum(axis=0) / (given.sum() + 10)
+    ours = sums_by(labels, site.classes, features_of(site, own["rows"])).sum(axis=0)
+    theirs = np.bincount(given, minlength=len(means)) @ (means + usual["centre"])
+    shift = (ours - theirs) / (len(given) + 10)
     own["centre"] = (usual["centre"] + shift).astype("f4")
-    own["directions"] = shrinking(features - shift)
-
     search = _Search(site)
+    own["directions"] = shrinking(search.centred)
+
     cosines = search.view.cosines(known, labels)
     cosines[:, known.sizes < 0.5] = -1
     count = np.clip(SEEDS // max(round(float(usual["sites"])), 1), 2, SEEDS // 2)
-    marks, free = one_hot(labels, site.classes), np.flatnonzero(~search.decided)
+    marks = Lazy(lambda some: one_hot(labels[some], site.classes), len(labels))
+    free = np.flatnonzero(~search.decided)
     compass = np.random.default_rng(0).standard_normal((SLOTS, len(shift)), "f4")
     places = np.full(len(labels), -1)
     for seed in search.view.seeds(free, cosines.max(axis=1), marks, count):
-        bearings = compass @ search.view.points[seed].sum(axis=0)
+        bearings = compass @ search.view.points(seed).sum(axis=0)
         bearings[places[places >= 0]] = -np.inf
         places[seed] = bearings.argmax()
     right = np.count_nonzero(cosines.argmax(axis=1) == labels)
@@ -95,12 +110,9 @@ def send_clusters(site: Site) -> Reply:
     search = _Search(site)
     places, gains, leads = search.assigned()
     names = site.received["centres"]["names"]
-    members = one_hot(search.shareable(places), len(names)).T
-    sums = {
-        "gains": members @ gains,
-        "leads": members @ leads,
-        "named": members @ (gains * search.founding(names).any(axis=1)),
-    }
+    members = search.shareable(places) + 1
+    values = {"gains": gains, "leads": leads, "named": gains * (search.founded >= 0)}
+    sums = {k: np.bincount(members, a, len(names) + 1)[1:] for k, a in values.items()}
     return search.reply(
         places, len(names), {k: a.astype("f8") for k, a in sums.items()}
     )
@@ -147,27 +159,52 @@ class _Search:
 
     @cached_property
     def view(self) -> View:
+        own = self.own
+        groups = np.unique(self.site.groups(own["rows"]), return_inverse=True)[1]
+        if "squares" not in own:
+            own["squares"] = squared_lengths(self.centred, own["directions"])
+        return View(self.centred, groups, own["directions"], own["squares"])
+
+    @property
+    def centred(self) -> Lazy:
+        features, centre = features_of(self.site, self.own["rows"]), self.own["centre"]
+        return Lazy(lambda part: features[part] - centre, len(features))
+
+    @property
+    def blur(self) -> Blur:
+        """The noise on its clusters, which is drawn up once for the whole search."""
         site, own = self.site, self.own
-        groups = np.unique(site.groups(own["rows"]), return_inverse=True)[1]
-        return View(site.inputs(own["rows"]) - own["centre"], groups, own["directions"])
+        if "key" not in own:
+            secret, features = (
+                site.secret + b" clusters",
+                features_of(site, own["rows"]),
+            )
+            own.update(
+                vars(Blur.of(secret, features, own["labels"] + 1, site.classes + 1))
+            )
+        return Blur(own["key"], own["spread"], own["present"])
 
     @property
     def decided(self) -> Array:
         mask: Array = self.site.ledger.decided[self.own["rows"]]
         return mask
 
-    def founding(self, names: Array) -> Array:
-        """(samples, clusters): whether an image's label is the cluster's name."""
-        mask: Array = (self.own["labels"][:, None] == names) & (names != NO_CLASS)
-        return mask
+    @cached_property
+    def founded(self) -> Array:
+        """The first cluster whose name is an image's label, or -1."""
+        names = self.site.received["centres"]["names"]
+        named = np.flatnonzero(names != NO_CLASS)[::-1]
+        places = np.full(self.site.classes + 1, -1)  # the last is for NO_CLASS
+        places[names[named]] = named
+        found: Array = places[self.own["labels"]]
+        return found
 
     @cached_property
     def last_places(self) -> Array:
         """The cluster whose sum has each image, or -1."""
         received = self.site.received
         places = np.append(received["usual"]["moves"], -1)[self.own["places"]]
-        founding = self.founding(received["centres"]["names"])
-        return np.where(founding.any(axis=1), founding.argmax(axis=1), places)
+        return np.where(self.founded >= 0, self.founded, places)
 
     def assigned(self) -> tuple[Array, Array, Array]:
         """Each image's likeliest cluster or -1, and how much more like that it is.
@@ -186,25 +223,40 @@ class _Search:
         classes[:, known.sizes < 0.5] = classes[:, centres.names[centres.named]] = -1
         clusters = self.view.cosines(centres, last)
 
-        marks, count = one_hot(labels, self.site.classes), self.site.classes
-        given = (labels != NO_CLASS)[:, None]
-        theirs = np.log(RIGHT * marks + (1 - RIGHT) / count)
-        alike = marks @ centres.filed.T - one_hot(last, len(centres.sizes))
-        ours = np.log(
-            (alike.clip(min=0) + 0.6 / count) / (centres.filed.sum(axis=1) + 0.6)
-        )
+        count, decided, filed = self.site.classes, self.decided, centres.filed
         sizes = np.log(np.minimum((centres.sizes + GROWTH) / usual["size"], 1))
-        odds = clusters + TEMPERATURE * (given * ours + sizes)
-        best = (classes + TEMPERATURE * given * theirs).max(axis=1)
-        founding = self.founding(centres.names)
-        places = np.where(founding, np.inf, odds).argmax(axis=1)
-        each = np.arange(len(places))
-        gains = clusters[each, places] - classes.max(axis=1)
-        leads = np.where(
-            given[:, 0], clusters[each, places] - classes[each, labels], gains
+        # What a label adds to the odds. The last row is for NO_CLASS.
+        theirs = TEMPERATURE * np.log(RIGHT * np.eye(count) + (1 - RIGHT) / count)
+        ours, without = (  # the second, for the cluster that has the image itself
+            TEMPERATURE
+            * np.log((alike.clip(min=0) + 0.6 / count) / (filed.sum(axis=1) + 0.6))
+            for alike in (filed.T, filed.T - 1)
         )
-        members = founding.any(axis=1) | (odds.max(axis=1) > best) & ~self.decided
-        return np.where(members, places, -1), gains, leads
+        theirs, ours, without = (
+            (np.pad(table, [(0, 1), (0, 0)]) + TEMPERATURE * more).astype("f4")
+            for table, more in ((theirs, 0), (ours, sizes), (without, sizes))
+        )
+
+        def of(part: slice) -> Array:
+            given, founded, near = labels[part], self.founded[part], classes[part]
+            each, odds = np.arange(len(given)), ours[given]
+            inside = np.flatnonzero(last[part] >= 0)
+            odds[inside, last[part][inside]] = without[
+                given[inside], last[part][inside]
+            ]
+            odds += clusters[part]
+            places = np.where(founded >= 0, founded, odds.argmax(axis=1))
+            like, best = (
+                clusters[part][each, places],
+                (near + theirs[given]).max(axis=1),
+            )
+            gains = like - near.max(axis=1)
+            leads = np.where(given != NO_CLASS, like - near[each, given], gains)
+            members = (founded >= 0) | (odds[each, places] > best) & ~decided[part]
+            return np.column_stack([np.where(members, places, -1), gains, leads])
+
+        places, gains, leads = stacked(of, blocks(len(labels), count)).T
+        return places.astype(int), gains, leads
 
     def shareable(self, places: Array) -> Array:
         """The places, less the clusters that have too few images here to be sent."""
@@ -213,21 +265,24 @@ class _Search:
 
     def reply(self, places: Array, count: int, more: Arrays) -> Reply:
         """Send the sums of so many clusters, each under noise of its own."""
-        site, own, features = self.site, self.own, self.view.features
+        site, own, classes = self.site, self.own, self.site.classes
         own["places"] = places = self.shareable(places)
-        members = one_hot(places, count).T
-        sums, sizes = members @ features, members.sum(axis=1, dtype="f8")
-        chance = UNRELATED * sizes * np.vdot(features, features) / max(len(places), 1)
+        sums = sums_by(places, count, self.centred).astype("f4")
+        sizes = np.bincount(places + 1, minlength=count + 1)[1:].astype("f8")
+        squares = self.view.squares[:, 0].sum(dtype="f8")
+        chance = UNRELATED * sizes * squares / max(len(places), 1)
+        labels = np.zeros((count + 1, classes + 1))  # the last of each is for -1
+        np.add.at(labels, (places, own["labels"]), 1)
         if site.settings.privacy.blur:
-            inputs, labels = site.inputs(own["rows"]), own["labels"] + 1
-            blur = Blur.of(site.secret + b" clusters", inputs, labels, site.classes + 1)
+            blur = self.blur
             for place in np.flatnonzero(sizes):
-                sums[place] += blur.on_set(inputs[places == place])
+                members = features_of(site, own["rows"][places == place])
+                sums[place] += blur.on_set(members)
             chance += sizes * blur.power(EACH_IMAGE) + (sizes > 0) * blur.power(
                 EACH_SET
             )
         counts = {
-            "labels": (members @ one_hot(own["labels"], site.classes)).astype("f8"),
+            "labels": labels[:-1, :-1].copy(),
             "chance": chance,
             "sizes": sizes,
             "sites": (sizes > 0).astype("f8"),
