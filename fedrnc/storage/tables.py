@@ -143,14 +143,17 @@ class Table:
             return row
         owners = np.where(slots < 0, -1, self._owners(slots))
         sizes = np.bincount(owners + 1, minlength=len(self.parts) + 1)[1:]
+
+        def read(owner: int) -> Array:
+            places = slots[owners == owner] - self._starts[owner]
+            return self.parts[owner].read((places, *rest) if rest else places)
+
+        if sizes.max() == len(slots):
+            return read(int(sizes.argmax()))
         like = self.parts[0].values[(slice(0), *rest)]
         found = np.zeros((len(slots), *like.shape[1:]), self.dtype)
-        for owner in np.flatnonzero(sizes):
-            ours = owners == owner
-            some = self.parts[owner].read((slots[ours] - self._starts[owner], *rest))
-            if len(some) == len(slots):
-                return some
-            found[ours] = some
+        for owner in np.flatnonzero(sizes).tolist():
+            found[owners == owner] = read(owner)
         return found
 
     def take(self, rows: Array) -> Self:

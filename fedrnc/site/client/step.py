@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from fedrnc.base.memory import gc_paused
 from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Records
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
@@ -83,6 +84,7 @@ def take_step(
     return state
 
 
+@gc_paused()
 def _retain(last_fit: SiteState, state: SiteState, run: Path) -> None:
     """Put aside what the last fit has of the tasks that are yet to be begun again."""
     begun = {sample[:2] for sample in state.samples}

@@ -40,6 +40,7 @@ class Sample(NamedTuple):
 CHUNK = 2**14  # samples that are copied at once
 
 
+@gc_paused()
 def packed(samples: list[Sample]) -> Array:
     """Pack samples as bytes, which a step that needs no file name can leave unread.
 

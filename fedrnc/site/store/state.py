@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedrnc import storage
+from fedrnc.base.memory import gc_paused
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary, TaskInfo
@@ -129,6 +130,7 @@ class SiteState:
         """The features that a refit has of the site's own images."""
         return KnownFeatures.of(self.samples, self.by_row.get("features"))
 
+    @gc_paused()
     def inherit_verdicts(self, last: "SiteState") -> None:
         """Show the last fit's verdicts on unchanged samples, until this one ends.
 
