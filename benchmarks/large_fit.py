@@ -155,20 +155,17 @@ def run(site: LargeSite, count: int, every_kind: bool) -> None:
     site.plan(count + 1)
     site.exchange(phases[0], records, "The first, after one new file")
 
-    print(
-        f"\n| {count:,} images | Rounds | Seconds | Products | Ratio | Written, MB | Peak, MB |"
-    )
-    print("|---" + "|---:" * 6 + "|")
-    for title, costs in [*site.costs.items(), ("The mean of the fit", fit)]:
-        seconds, products, written, _ = np.mean(costs, axis=0)
-        ratio = (
-            f"{products:.2f} | {seconds / products:.1f}" if products > 1e-3 else " | "
-        )
-        peak = np.max(costs, axis=0)[-1]
-        print(
-            f"| {title} | {len(costs)} | {seconds:.2f} | {ratio} | {written:,.0f} | {peak:,.0f} |",
-            flush=True,
-        )
+    report(count, {**site.costs, "The mean of the fit": [*fit]})
+
+
+def report(count: int, costs: dict[str, list]) -> None:
+    print(f"\n| {count:,} images | Rounds | Seconds | Products | Ratio |", end="")
+    print(" Written, MB | Peak, MB |\n|---" + "|---:" * 6 + "|")
+    for title, rounds in costs.items():
+        seconds, products, written, _ = np.mean(rounds, axis=0)
+        ratio = f"{products:.2f} | {seconds / products:.2f}" if products else " | "
+        sizes = f"{written:,.0f} | {np.max(rounds, axis=0)[-1]:,.0f}"
+        print(f"| {title} | {len(rounds)} | {seconds:.2f} | {ratio} | {sizes} |")
 
 
 def main() -> None:

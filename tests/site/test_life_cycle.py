@@ -5,15 +5,18 @@ import shutil
 import stat
 from itertools import count
 
+import numpy as np
 import pytest
 
+from fedrnc import storage
 from fedrnc.base.caches import feature_files
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.own import image_cache
 from fedrnc.predict import Model
 from fedrnc.review.status import site_status
 from fedrnc.review.verdicts import Status, StoredSite
-from fedrnc.site.store.state import SiteState
+from fedrnc.site.store.state import STATE, SiteState
+from fedrnc.storage import parted, tables
 from tests import farm
 from tests.grid import DirectGrid, request_in, run
 from tests.pictures import put
@@ -144,6 +147,41 @@ def test_a_deleted_file_leaves_no_copy_feature_or_name(life):
     life.resume()
     assert not any(has(life.out, trace) for trace in traces)
     assert not has(feature_files()[0].parent, feature)
+
+
+def test_features_in_parts_are_written_once_and_erased_with_their_file(
+    tmp_path, frozen, monkeypatch
+):
+    def parts():
+        table = SiteState.load(life.state).by_row["features"]
+        return {part.file.stat().st_ino: len(part.values) for part in table.parts}
+
+    for module in (tables, parted):
+        monkeypatch.setattr(module, "SMALL", 1)
+    life = Life(tmp_path, frozen)
+    first = parts()
+    put(life.north / "1/red/secret.png", farm.square("grey", 9876))
+    life.resume_as_fresh()
+    assert [size for _, size in parts().items() - first.items()] == [1]
+    assert sum(first.values()) == 28 and first.items() < parts().items()
+
+    state = SiteState.load(life.state)
+    feature = state.by_row["features"][0].tobytes()
+    (life.north / state.samples[0].file).unlink()
+    life.resume()
+    assert sum(parts().values()) == 28 and not has(life.out, feature)
+
+
+def test_a_state_with_all_its_arrays_in_one_file_goes_on(life):
+    state = SiteState.load(life.state)
+    rows = {name: state.by_row[name][:] for name in ("samples", "features")}
+    records = {"buffer": {"images": state.buffer}, "ledger": vars(state.ledger)}
+    storage.save_records(life.state / STATE, state.header, records | {"rows": rows})
+    np.testing.assert_equal(
+        SiteState.load(life.state).by_row["groups"], state.by_row["groups"][:]
+    )
+    farm.add(life.north / "1/red", "red", 1, start=200)
+    life.resume_as_fresh()
 
 
 def test_a_gone_task_stays_as_features_until_it_is_forgotten(life, command, capsys):

@@ -7,7 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums import FedRNCSums, folds
-from fedrnc.strategies.fedrnc.sums.at_site import send_moments, soft_labels
+from fedrnc.strategies.fedrnc.sums.at_site import send_moments
+from fedrnc.strategies.fedrnc.sums.mending import soft_labels
 from fedrnc.strategies.fedrnc.sums.ridge import triangle
 from fedrnc.strategies.fedrnc.sums.verdicts import verdicts
 from tests.clouds import accuracy, clouds, deal, fit, predict, sums_site

@@ -1,7 +1,6 @@
 """A site's half of each exchange. Between them it keeps its record `fit`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,23 +8,17 @@ import numpy as np
 from fedrnc import learning
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.maths.blocks import (
-    Index,
-    Lazy,
-    Rows,
     blocks,
     picked,
-    stacked,
     summed,
     sums_by,
 )
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.maths.groups import with_owners
 from fedrnc.maths.softmax import softmax_and_partition
-from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.fedrnc.sums import calibration, folds, proposals, ridge, samples
 from fedrnc.strategies.fedrnc.sums.blur import Blur
-from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES, Calibration
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS, PAIRS
 from fedrnc.strategies.fedrnc.sums.inputs import (
     features_of,
@@ -35,14 +28,17 @@ from fedrnc.strategies.fedrnc.sums.inputs import (
     sums_of,
     with_ones,
 )
+from fedrnc.strategies.fedrnc.sums.mending import (
+    judged,
+    labels_of,
+    scale_of,
+    screened,
+    soft_labels,
+)
 from fedrnc.strategies.fedrnc.sums.noise import (
-    FIRST_BELIEF,
-    Labels,
-    first_guess,
     normalized,
 )
 from fedrnc.strategies.fedrnc.sums.options import SumsOptions, mark_of
-from fedrnc.strategies.fedrnc.sums.verdicts import cautious_verdicts
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.shared.class_means import least_samples
 
@@ -74,7 +70,7 @@ def send_weighted_moments(site: Site) -> Reply:
 
     From now on, all its sums count as much as the site's labels are reliable.
     """
-    site.stored["fit"]["weight"] = _weight(_screened(site)[0]).astype("f4")
+    site.stored["fit"]["weight"] = _weight(screened(site)[0]).astype("f4")
     return _reply(site, _moments(site))
 
 
@@ -119,7 +115,7 @@ def send_reliability(site: Site) -> Reply:
     for part in blocks(len(others)):
         own["measures"][others[part]] = measure(site.inputs(others[part]))
     own["logits"] = shelved(logits)
-    rows, votes = np.flatnonzero(own["testable"]), _labels(own).votes
+    rows, votes = np.flatnonzero(own["testable"]), labels_of(own).votes
     own["likelihoods"], own["reliabilities"] = calibration.reliability(
         picked(logits, rows), own["given"][rows], votes[rows]
     )
@@ -139,25 +135,6 @@ def send_reliability(site: Site) -> Reply:
     return Reply(records, Summary(samples=len(votes)))
 
 
-def _screened(site: Site) -> tuple[Array, Array]:
-    """The site's reliability, and its own factor on the federation's sharpness."""
-    own, fit = site.stored["fit"], site.received["fit"]
-    if "leeway" not in own:  # once its sums count less, any site's images look strange
-        far = learning.strangeness.distances(own["measures"][own["rows"]], fit["usual"])
-        own["leeway"] = np.array(calibration.leeway(far))
-    chosen = int(fit["chosen"])
-    place = calibration.own_sharpness(
-        own["likelihoods"], own["reliabilities"], chosen, int(own["leeway"])
-    )
-    factor = SHARPNESSES[place] / SHARPNESSES[chosen]
-    return np.array(own["reliabilities"][place]), np.array(factor)
-
-
-def _calibration(site: Site) -> Calibration:
-    shared = Calibration(**site.received["calibration"])
-    return replace(shared, sharpness=shared.sharpness * site.stored["fit"]["factor"])
-
-
 def _weight(reliability: Array) -> Array:
     """Turn a site's reliability into the weight of its sums.
 
@@ -172,75 +149,16 @@ def _weight(reliability: Array) -> Array:
 
 def send_noise(site: Site, options: SumsOptions) -> Reply:
     """Judge the labels by the held-out logits that the site has."""
-    return _reply(site, *_judged(site, options, site.stored["fit"]["logits"]))
+    return _reply(site, *judged(site, options, site.stored["fit"]["logits"]))
 
 
-def soft_labels(own: Arrays, places: Index) -> Array:
-    """(places, classes): the last soft labels of some of the samples in `fit`."""
-    return normalized(own["prior"][places] * own["evidence"][places])
+def fold_labels(site: Site) -> Iterator[tuple[int, Array, Array, Array]]:
+    """Yield a fold, the places of a block of it, their features and their soft labels.
 
-
-def _judged(site: Site, options: SumsOptions, logits: Rows) -> tuple[Records, Records]:
-    """Make the soft labels and verdicts. Returns sums over samples, and over sites."""
-    own, fit = site.stored["fit"], site.received["fit"]
-    reliability, own["factor"] = _screened(site)
-    scale, given, classes = _calibration(site), own["given"], len(own["classes"])
-    parts, mends = blocks(len(given), classes), options.mend and len(given)
-    rate = max(1 - float(reliability), 0.1)
-
-    def start(part: slice) -> Array:
-        if not mends:
-            return one_hot(given[part], classes)
-        if "prior" in own:
-            return soft_labels(own, part)
-        return first_guess(scale.probabilities(logits[part]) + 1e-12, given[part], rate)
-
-    def looks(part: slice) -> Array:
-        return scale.evidence(
-            logits[part], fit["known"][own["folds"][part]], given[part]
-        )
-
-    prior = stacked(start, parts)
-    for key in ("prior", "priors", "evidence"):  # to make room
-        own.pop(key, None)
-    evidence = stacked(looks, parts)
-    filed, decided = _as_filed(site), site.ledger.decided[own["rows"]]
-    belief = {key: np.zeros_like(value) for key, value in FIRST_BELIEF.items()}
-    # To the noise model, an image looks like the class that a person has seen in it.
-    unaided, evidence[decided] = (
-        evidence[decided],
-        one_hot(given[decided], classes) + 1e-12,
-    )
-    if mends:
-        prior, belief = filed.priors(prior, evidence, fit)
-        sure = decided | ~own["testable"]
-        prior[sure] = one_hot(given[sure], classes)
-    confusions = filed.table(evidence) * (1 - np.eye(classes, dtype="f4"))
-    evidence[decided] = unaided
-
-    found, own["scores"] = cautious_verdicts(prior, evidence, given, options.confidence)
-    own |= {"prior": shelved(prior), "evidence": shelved(evidence), "verdicts": found}
-    own |= {"usual": fit["usual"], "counts": scale.counts}
-    site.ledger.enter(
-        own["rows"], np.where(found == NO_CLASS, NO_CLASS, own["classes"][found])
-    )
-
-    votes, untested = _labels(own).votes, ~own["testable"]
-    soft = Lazy(lambda part: normalized(prior[part] * evidence[part]), len(given))
-    derivatives = scale.derivatives(logits, soft, votes * own["testable"])
-    for key in ("counts", "predicted"):
-        derivatives[key] += votes[untested] @ soft[untested]
-    sums = {"confusions": {"counts": confusions}, "calibration": derivatives}
-    return sums, {"belief": belief}
-
-
-def send_fold_targets(site: Site) -> Reply:
-    """The class sums for each fold's head, under soft labels that owe it nothing.
-
-    They come from the heads that saw neither that fold nor the sample's own.
+    Those are (places, folds, classes). For each other fold, they come from the head
+    that saw neither it nor their own. For their own, they are the `soft_labels`.
     """
-    own, pairs, scale = site.stored["fit"], site.received["pairs"], _calibration(site)
-    sums = np.zeros((FOLDS, FOLDS, *pairs["heads"].shape[1:]))  # by the samples' fold
+    own, pairs, scale = site.stored["fit"], site.received["pairs"], scale_of(site)
     for ours, places, features in _by_fold(site):
         given, prior = own["given"][places], own["prior"][places]
         chosen = [place for place, pair in enumerate(PAIRS) if ours in pair]
@@ -252,7 +170,14 @@ def send_fold_targets(site: Site) -> Reply:
             soft = normalized(prior * scale.evidence(some, known, given))
             soft[~known[given]] = one_hot(given[~known[given]], len(known))
             shares[:, sum(PAIRS[place]) - ours] = soft
-        sums[ours] += sums_of(shares, features)
+        yield ours, places, features, shares
+
+
+def send_fold_targets(site: Site) -> Reply:
+    """The class sums for each fold's head, under soft labels that owe it nothing."""
+    sums = np.zeros((FOLDS, FOLDS, *site.received["pairs"]["heads"].shape[1:]))
+    for fold, _, features, shares in fold_labels(site):
+        sums[fold] += sums_of(shares, features)
     tested = sums[range(FOLDS), range(FOLDS)]
     trained, tested = (sums.sum(axis=0) - tested).astype("f4"), tested.astype("f4")
     trained += _of_other_folds(np.add(*_noise(site, "soft", "trained")))
@@ -269,8 +194,8 @@ def send_fold_gradients(site: Site, options: SumsOptions) -> Reply:
         logits[places] = logits_of(features, heads[fold])
         gradients.add(features, np.delete(np.arange(FOLDS), fold))
     noise = [*map(_of_other_folds, _noise(site, "predicted"))]
-    sums, belief = _judged(site, options, logits)
-    proposals.propose(site, heads.mean(axis=0), _calibration(site))
+    sums, belief = judged(site, options, logits)
+    proposals.propose(site, heads.mean(axis=0), scale_of(site))
     return _reply(site, sums | gradients.records(*noise), belief)
 
 
@@ -346,24 +271,6 @@ def _noise(site: Site, kind: str, key: str = "") -> tuple[Array, Array]:
 def _of_other_folds(noise: Array) -> Array:
     others: Array = noise.sum(axis=0) - noise
     return others
-
-
-def _labels(own: Arrays) -> Labels:
-    return Labels(own["given"], own["copies"], own["kin"], len(own["classes"]))
-
-
-def _as_filed(site: Site) -> Labels:
-    """The labels as they were before people's decisions, if the fit has their class.
-
-    People see the doubtful ones first. Taken as corrected, those would make the site
-    look cleaner than the rest of its labels is.
-    """
-    own = site.stored["fit"]
-    ledger, rows = site.ledger, own["rows"]
-    filed = np.where(ledger.decided[rows], ledger.given[rows], own["labels"])
-    places = np.searchsorted(own["classes"], filed)
-    given = np.where(np.isin(filed, own["classes"]), places, own["given"])
-    return replace(_labels(own), given=given)
 
 
 def _no_logits(own: Arrays) -> Array:
