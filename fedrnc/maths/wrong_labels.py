@@ -53,8 +53,8 @@ class WrongLabels:
         far &= used
         found = far[np.arange(count), given]
         flips = _flips(best, far, given)
-        # How many would show if all were wrong.
-        exposed = max(summed(lambda at: np.sum(flips[best[at]] * far[at]), parts), 1e-3)
+        shown = summed(lambda at: np.sum(flips[best[at]] * far[at]), parts)
+        exposed = max(float(shown), 1e-3)  # how many would show if all were wrong
 
         # For each sharpness: the labels' chances if all were right, and if all were
         # wrong, and how many true classes the model would rule out.

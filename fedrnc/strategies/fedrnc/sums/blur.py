@@ -148,5 +148,7 @@ class Blur:
 def _key_of(secret: bytes, features: Rows, labels: Array) -> bytes:
     """Derive the key of a site's noise. The samples' order does not matter."""
     pairs = zip(each(features), labels.tolist(), strict=True)
-    marks = sorted(hashlib.sha256(b"%d %b" % (c, x.data)).digest() for x, c in pairs)
+    marks = sorted(
+        hashlib.sha256(b"%d %b" % (c, x.tobytes())).digest() for x, c in pairs
+    )
     return hashlib.sha256(b"".join([secret, *marks])).digest()

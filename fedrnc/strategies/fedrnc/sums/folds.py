@@ -65,7 +65,7 @@ def _along_spread(features: Rows) -> Array:
         points = features[part] - centre
         return np.asarray(np.einsum("ij,ij->i", points, points))
 
-    [line] = features[stacked(squares, parts).argmax(keepdims=True)] - centre
+    [line] = features[np.array([stacked(squares, parts).argmax()])] - centre
     return stacked(lambda part: (features[part] - centre) @ line, parts)
 
 
@@ -106,7 +106,7 @@ def folds_of(
     Another `salt` gives other folds, so that two fits cannot be compared fold by fold.
     """
     marks = np.full(len(groups), 2**32)
-    own = (zlib.crc32(feature, zlib.crc32(salt)) for feature in each(features))
+    own = (zlib.crc32(feature.data, zlib.crc32(salt)) for feature in each(features))
     np.minimum.at(marks, groups, np.fromiter(own, int))
     marks = marks[groups]
     while True:
