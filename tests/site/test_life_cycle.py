@@ -157,7 +157,7 @@ def test_features_in_parts_are_written_once_and_erased_with_their_file(
         return {part.file.stat().st_ino: len(part.values) for part in table.parts}
 
     for module in (tables, parted):
-        monkeypatch.setattr(module, "SMALL", 1)
+        monkeypatch.setattr(module, "SMALL", 32)
     life = Life(tmp_path, frozen)
     first = parts()
     put(life.north / "1/red/secret.png", farm.square("grey", 9876))

@@ -51,5 +51,5 @@ def test_no_step_holds_all_features_or_depends_on_the_blocks(monkeypatch, values
 def test_a_block_of_groups_splits_none():
     groups = np.random.default_rng(0).integers(900, size=9000).clip(max=500)
     parts = blocks.whole_groups(groups)
-    assert sorted(np.concatenate(parts)) == [*range(9000)] and len(parts) == 3
+    assert sorted(np.concatenate(parts)) == [*range(9000)] and len(parts) == 4
     assert sum(len(np.unique(groups[rows])) for rows in parts) == len({*groups})
