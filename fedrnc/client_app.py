@@ -13,6 +13,7 @@ from functools import cache, partial
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from fedrnc.base.errors import describe, full_disk_in
 from fedrnc.base.memory import without_gc
 from fedrnc.flower.codes import ErrorCode
 from fedrnc.protocol import events, progress, wire
@@ -45,6 +46,8 @@ def keep_details_here(
             return handle(message, context)
     except Exception as error:
         log.exception("FedRNC could not answer %s", message.metadata.message_type)
+        if (full := full_disk_in(error)) and _launched(context):  # by its owner
+            events.print_json(events.Note(kind="warning", text=describe(full)))
         denied = getattr(error, "errno", 0) in (errno.EACCES, errno.EROFS)
         problem = problem_of(error, Problem.READ_ONLY if denied else Problem.OTHER)
         failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, problem.name)

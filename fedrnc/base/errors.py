@@ -1,6 +1,9 @@
 """The error that users see as one line, without a traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -29,10 +32,29 @@ class RemovedError(UserError):
         )
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Give an error this path if it has none, as after a write to an open file."""
+    try:
+        yield
+    except OSError as error:
+        if error.strerror and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+def full_disk_in(error: BaseException | None) -> OSError | None:
+    """Find the full disk that is the cause of an error, if one is."""
+    while error and not (isinstance(error, OSError) and error.errno in DISK_FULL):
+        error = error.__cause__
+    return error
+
+
 def describe(error: UserError | OSError) -> str:
     """Describe an error in the one line that a user gets."""
     if isinstance(error, UserError) or not error.strerror:
         return str(error)
     if error.errno in DISK_FULL:
-        return "the disk is full; free some space"
+        where = f" at {error.filename}" if error.filename else ""
+        return f"the disk is full{where}; free some space"
     return f"{error.filename or 'system error'}: {error.strerror}"

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from fedrnc.base.caches import LIMIT, cache_limit, feature_files
+from fedrnc.base.caches import LIMIT, cache_limit, check_files, feature_files
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import printable
 
 
 def show(folders: list[Path], clear: bool) -> None:
-    """List the machine's features and the folders' images, or delete them."""
-    files = feature_files()
+    """List the machine's caches and the folders' images, or delete them."""
+    files = feature_files() + check_files()
     for folder in folders:
         if not folder.is_dir():
             raise UserError(
@@ -27,6 +27,6 @@ def show(folders: list[Path], clear: bool) -> None:
         print(f"Deleted {total}. It is made anew when it is needed.")
     else:
         print(
-            f"{total} in all. The features, and each site's images, are limited to "
-            f"{cache_limit() / 1e9:g} GB by {LIMIT}."
+            f"{total} in all. The features, the checks and each site's images are "
+            f"limited to {cache_limit() / 1e9:g} GB by {LIMIT}."
         )

@@ -76,7 +76,14 @@ def _surveyed(root: Path, settings: Settings, asks: bool, write: bool) -> Survey
         return answers[-1]
 
     pixels = not refits(settings.method)
-    found = survey(root, settings, None, keeps_pixels=pixels, ask=ask if asks else None)
+    found = survey(
+        root,
+        settings,
+        None,
+        keeps_pixels=pixels,
+        ask=ask if asks else None,
+        checking=True,
+    )
     if not found.proposal or found.proposal.question:
         return found
     path = description.path_of(root)

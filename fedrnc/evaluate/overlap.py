@@ -8,7 +8,7 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged
-from fedrnc.data_prep.own.image_cache import CACHE, ImageCache, sketches_of
+from fedrnc.data_prep.own.image_cache import CACHE, ImageCache
 from fedrnc.data_prep.own.survey import proposed
 from fedrnc.data_prep.readers.folders import files_below
 from fedrnc.evaluate.origin import Origin
@@ -74,9 +74,9 @@ def _all_trained(origin: Origin) -> Iterator[Trained]:
         files = [
             path.relative_to(data.clean).as_posix() for path in files_below(data.clean)
         ]
-        pictures = ImageCache(None, data.clean, data.frame).scan(files)[0]
+        pictures = (cache := ImageCache(None, data.clean, data.frame)).scan(files)[0]
         samples = [Sample(file, "", "", *one[:2]) for file, one in pictures.items()]
-        yield Trained(SERVER, samples, sketches_of([*pictures.values()]))
+        yield Trained(SERVER, samples, cache.sketches([s.digest for s in samples]))
 
 
 def _at_site(folders: StateFolders) -> Trained:
@@ -96,10 +96,11 @@ def _at_site(folders: StateFolders) -> Trained:
             )
     # The cache may have been cleared, and an early release noted no digests.
     lacking = {samples[row].file: row for row in np.flatnonzero(~sketches.any(axis=1))}
-    for file, seen in ImageCache(None, outline.root, frame).scan([*lacking])[0].items():
+    cache = ImageCache(None, outline.root, frame)
+    for file, seen in cache.scan([*lacking])[0].items():
         if samples[row := lacking[file]].digest in ("", seen.digest):
             samples[row] = samples[row]._replace(digest=seen.digest, key=seen.key)
-            sketches[row] = sketches_of([seen])[0]
+            sketches[row] = cache.sketches([seen.digest])[0]
     withdrawn = np.array([not sample.file for sample in state.samples], bool)
     erased = int((withdrawn & ~state.ledger.held_out).sum())
     return Trained(state.header.site, samples, sketches, outline, erased)

@@ -11,7 +11,6 @@ import numpy as np
 from fedrnc.base.caches import image_key
 from fedrnc.base.errors import QuestionError, UserError
 from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
-from fedrnc.data_prep.own.image_cache import sketches_of
 from fedrnc.data_prep.own.proposer import Ask
 from fedrnc.data_prep.own.survey import Survey, survey
 from fedrnc.learning.strangeness import UNKNOWN
@@ -80,7 +79,7 @@ class Sitting:
 
     @cached_property
     def sketches(self) -> Array:
-        return sketches_of([self.found.pictures[s.file] for s in self.samples])
+        return self.found.sketches(sample.file for sample in self.samples)
 
     @cached_property
     def owners(self) -> list[set[str]]:

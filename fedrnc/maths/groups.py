@@ -18,6 +18,7 @@ def joined(
     `groups` and the result are (samples,), of numbers below the number of samples.
     """
     roots, sizes = [*range(len(groups))], np.bincount(groups).tolist()
+    given = groups.tolist()
 
     def root(group: int) -> int:
         while roots[group] != group:
@@ -25,10 +26,12 @@ def joined(
         return group
 
     for i, j in pairs:
-        small, large = sorted((root(groups[i]), root(groups[j])), key=sizes.__getitem__)
+        small, large = root(given[i]), root(given[j])
+        if sizes[small] > sizes[large]:
+            small, large = large, small
         if small != large and fits(i, j, size := sizes[small] + sizes[large]):
             roots[small], sizes[large] = large, size
-    return np.array([*map(root, groups)], int)
+    return np.array([*map(root, given)], int)
 
 
 def with_owners(groups: Array, owners: Array) -> Array:

@@ -16,6 +16,8 @@ def held_out(
     """
     trained, tested = (np.isin(groups, groups[fixed == side]) for side in (0, 1))
     held = np.where(fixed >= 0, fixed == 1, tested & ~trained)
+    if not share:
+        return held
     free, used = ~trained & ~tested, labels >= 0
     spare = (
         np.bincount(labels[used & ~held], minlength=labels.max(initial=0) + 1) - least

@@ -9,7 +9,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from fedrnc.base.errors import DISK_FULL, QuestionError, UserError
+from fedrnc.base.errors import QuestionError, UserError, full_disk_in
+from fedrnc.base.folders import cache_folder
 from fedrnc.base.names import MAX_NAME, flaw_in_site_name
 from fedrnc.maths import Records
 from fedrnc.maths.intervals import COLUMNS
@@ -58,6 +59,7 @@ class Problem(StrEnum):
     STATE_DAMAGED = "its stored state is damaged; restore it from a copy"
     STATE_AHEAD = "its stored state is ahead of the server's checkpoint"
     DISK_FULL = "its disk is full"
+    CACHE_FULL = "the disk of its cache is full; its log names the path"
     READ_ONLY = "it may not write to its state folder"
     DIVERGED = "its training diverged; lower train.lr, in a new run"
     UNSUITED = "the method and its settings do not suit its data; see its log"
@@ -333,7 +335,10 @@ def problem_of(error: Exception, otherwise: Problem) -> Problem:
         return error.problem
     if isinstance(error, QuestionError):
         return Problem.QUESTION
-    return Problem.DISK_FULL if getattr(error, "errno", 0) in DISK_FULL else otherwise
+    if not (full := full_disk_in(error)):
+        return otherwise
+    in_cache = Path(str(full.filename)).is_relative_to(cache_folder())
+    return Problem.CACHE_FULL if in_cache else Problem.DISK_FULL
 
 
 @contextmanager

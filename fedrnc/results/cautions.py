@@ -156,14 +156,15 @@ def on_classes(checkpoint: Checkpoint) -> list[str]:
 
 def on_overlap(state: RunState, folder: Path, test: Array | None) -> list[str]:
     """Warn of a simulation's test images that the model scoring them has seen too."""
-    data, parts = state.settings.data, [np.zeros((0, likeness.SKETCH), np.uint8)]
+    data, parts = state.settings.data, [np.zeros((0, likeness.THUMBNAIL), np.uint8)]
     sites: list[int] = []
     held_out: list[bool] = []
     for number, name in enumerate(state.active() if data.sites else ()):
         if ((home := folder / "sites" / name) / STATE).exists():
             samples = [one for one in SiteState.load(home).samples if one.label]
             cache = ImageCache(home, home, data.frame)
-            parts.append(cache.sketches([one.digest for one in samples]))
+            digests = [one.digest for one in samples]
+            parts.append(cache.sketches(digests, slice(likeness.THUMBNAIL)))
             sites += [number] * len(samples)
             held_out += [one.held_out for one in samples]
     sketches, site, spared = (
@@ -194,6 +195,7 @@ def on_overlap(state: RunState, folder: Path, test: Array | None) -> list[str]:
 def _at_two_sites(sketches: Array, site: Array) -> Array:
     """Mark the sketches, (samples, SKETCH), that are near one of another `site`."""
     found = np.zeros(len(site), bool)
-    for ours, theirs in likeness.near_pairs(sketches, sketches):
+    pairs = likeness.near_pairs(sketches, sketches) if np.unique(site)[1:].size else ()
+    for ours, theirs in pairs:
         found[ours[site[ours] != site[theirs]]] = True
     return found

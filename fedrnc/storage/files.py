@@ -15,7 +15,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from fedrnc.base.errors import UserError
+from fedrnc.base.errors import UserError, naming
 from fedrnc.maths import Array, Arrays, Records
 from fedrnc.storage import migrations
 
@@ -35,7 +35,7 @@ def write_atomically(
     partial = path.with_name(path.name + PARTIAL)
     try:
         partial.touch(0o600 if private else 0o666)
-        with partial.open("wb") as file:
+        with naming(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
 
-from fedrnc.maths import intervals, likeness, twins
+from fedrnc.maths import intervals, likeness, range_search, twins
 from fedrnc.maths.hold_out import held_out
 
 
@@ -44,7 +44,7 @@ def test_grey_images_are_no_scene_for_their_colours():
 def test_the_search_by_blocks_finds_what_one_block_does(monkeypatch):
     images = [scene(seed % 20, shift=seed // 40) for seed in range(120)]
     whole = groups_of(images)
-    monkeypatch.setattr(likeness, "BLOCK", 7)
+    monkeypatch.setattr(range_search, "BLOCK", 7)
     assert groups_of(images) == whole
     assert 20 <= len({*whole}) <= 60
 

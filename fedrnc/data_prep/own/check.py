@@ -1,7 +1,7 @@
 """`fedrnc check`: what training would make of one site's folder, or of all sites'."""
 
 from collections import Counter, defaultdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged, natural
-from fedrnc.data_prep.own import description, duplicates, lookalikes, words
-from fedrnc.data_prep.own.image_cache import ImageCache, Picture, sketches_of
+from fedrnc.data_prep.own import description, duplicates, lookalikes, searches, words
+from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.own.server_folders import no_samples
 from fedrnc.data_prep.own.survey import Survey
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.folders import entries, files_below
 from fedrnc.data_prep.readers.label_table import SUFFIXES
-from fedrnc.maths import likeness, twins
+from fedrnc.maths import Array, likeness, twins
 from fedrnc.settings.naming import Naming
 from fedrnc.settings.sections import Settings
 
@@ -51,7 +51,7 @@ def of_one_site(found: Survey, settings: Settings, guessed: bool) -> Report:
     """
     report = _of_site(found, Naming(settings))
     report["warnings"] += Naming(settings).unused({*found.labels.values()})
-    report["warnings"] += _on_test_images(found.pictures, settings)
+    report["warnings"] += _on_test_images({"": found}, settings)
     if (
         guessed
         and len(found.tasks) > 1
@@ -62,11 +62,12 @@ def of_one_site(found: Survey, settings: Settings, guessed: bool) -> Report:
 
 
 def _of_site(found: Survey, naming: Naming) -> Report:
-    labels = {file: naming(name) for file, name in found.labels.items()}
-    groups = likeness.near_groups(sketches_of([found.pictures[f] for f in labels]))
+    renamed = cache(naming)
+    labels = {file: renamed(name) for file, name in found.labels.items()}
+    groups = searches.near_groups(found.cache, [found.pictures[f] for f in labels])
     sets = duplicates.sets_of_copies(labels, found.pictures, groups)
     counts = {
-        task: Counter(filter(None, map(naming, files.values())))
+        task: Counter(filter(None, map(renamed, files.values())))
         for task, files in found.tasks.items()
     }
     proposal, question = found.proposal, None
@@ -75,7 +76,7 @@ def _of_site(found: Survey, naming: Naming) -> Report:
             {"meaning": text, "lines": lines} for text, lines in proposal.choices
         ]
         question = {"text": proposal.question, "choices": choices}
-    grouped = [found.groups[file] for file in labels if file in found.groups]
+    grouped = [own for file, own in found.groups.items() if file in labels]
     return {
         "description": proposal.description.lines() if proposal else [],
         "question": question,
@@ -118,25 +119,30 @@ def of_sites(found: dict[str, Survey], settings: Settings) -> Report:
         ).values()
     ]
     warnings += naming.unused(own)
-    pictures = {
-        f"{site}/{file}": picture
-        for site, one in found.items()
-        for file, picture in one.pictures.items()
-    }
-    warnings += _on_copies_between(pictures) + _on_test_images(pictures, settings)
+    below = {f"{site}/": one for site, one in found.items()}
+    warnings += _on_copies_between(below) + _on_test_images(below, settings)
     table = {name: dict(classes[name]) for name in ordered}
     return {"sites": sites, "classes": table, "errors": errors, "warnings": warnings}
 
 
-def _on_copies_between(pictures: dict[str, Picture]) -> list[str]:
+def _thumbnails(sites: dict[str, Survey]) -> tuple[list[str], Array]:
+    """List all files, each after its site's prefix, and stack their thumbnails."""
+    parts = [one.sketches(one.pictures, searches.THUMBNAIL) for one in sites.values()]
+    files = [site + file for site, one in sites.items() for file in one.pictures]
+    return files, np.vstack([np.zeros((0, likeness.THUMBNAIL), np.uint8), *parts])
+
+
+def _on_copies_between(sites: dict[str, Survey]) -> list[str]:
     """Warn of pictures that are at several sites.
 
     A site cannot know that what it holds out is trained on at another.
     """
-    members = defaultdict(list)
-    groups = likeness.near_groups(sketches_of([*pictures.values()]))
-    for file, group in zip(pictures, groups.tolist(), strict=True):
-        members[group].append(file)
+    if len(sites) < 2:
+        return []
+    members, (names, thumbnails) = defaultdict(list), _thumbnails(sites)
+    groups = likeness.near_groups(thumbnails)
+    for row in np.flatnonzero(np.bincount(groups)[groups] > 1):
+        members[groups[row]].append(names[row])
     by_site = ({f.partition("/")[0]: f for f in files} for files in members.values())
     shared = [" and ".join(one.values()) for one in by_site if len(one) > 1]
     if not shared:
@@ -144,7 +150,7 @@ def _on_copies_between(pictures: dict[str, Picture]) -> list[str]:
     return [f"{len(shared):,} picture(s) are at several sites: {abridged(shared)}"]
 
 
-def _on_test_images(training: dict[str, Picture], settings: Settings) -> list[str]:
+def _on_test_images(sites: dict[str, Survey], settings: Settings) -> list[str]:
     if (root := settings.data.test) is None:
         return []
     if not root.is_dir():
@@ -152,11 +158,10 @@ def _on_test_images(training: dict[str, Picture], settings: Settings) -> list[st
     files = [file.relative_to(root).as_posix() for file in files_below(root)]
     aside = no_samples(root)
     files = [file for file in files if file not in aside]
-    test = ImageCache(None, root, settings.data.frame).scan(files)[0]
-    found = likeness.also_in(
-        *(sketches_of([*one.values()]) for one in (test, training))
-    )
-    tested, trained = [*test], [*training]
+    test = (images := ImageCache(None, root, settings.data.frame)).scan(files)[0]
+    tested, (trained, thumbnails) = [*test], _thumbnails(sites)
+    sketches = images.sketches([one.digest for one in test.values()])
+    found = likeness.also_in(sketches, thumbnails)
     remarks = [
         (
             f"the test image {tested[i]}",

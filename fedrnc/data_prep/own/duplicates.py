@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fedrnc.base.names import abridged
 from fedrnc.data_prep.own.image_cache import Picture
 from fedrnc.maths import Array
@@ -27,8 +29,9 @@ def sets_of_copies(
 ) -> list[Copies]:
     """The `groups` that have several labelled files, those that conflict first."""
     members: dict[int, dict[str, str]] = defaultdict(dict)
+    sizes = np.bincount(groups).tolist()
     for (file, label), group in zip(labels.items(), groups.tolist(), strict=True):
-        if label:
+        if label and sizes[group] > 1:
             members[group][file] = label
     sets = [
         Copies(files, len({pictures[file].key for file in files}) == 1)

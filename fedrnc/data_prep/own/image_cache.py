@@ -1,17 +1,30 @@
 """A site's images by their content, so that a moved file is not decoded again."""
 
 import hashlib
+import os
 import sqlite3
-from collections.abc import Callable, Sequence
+import time
+import weakref
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from fedrnc.base.caches import cache_limit, database, erase_features, image_key
+from fedrnc.base.caches import (
+    cache_limit,
+    check_file,
+    database,
+    erase_features,
+    image_key,
+    selected,
+)
 from fedrnc.base.cores import count_cores
+from fedrnc.base.errors import UserError
 from fedrnc.data_prep.readers.dataset import empty_images
 from fedrnc.data_prep.readers.images import UnreadableImageError, opened, read_image
 from fedrnc.maths import Array, likeness
@@ -23,34 +36,39 @@ CACHE = "images-2.sqlite"  # the number is the format
 TABLES = (
     "files (file PRIMARY KEY, stamp, digest)",
     "images (digest, frame, key, sketch, notes, pixels, PRIMARY KEY (digest, frame))",
+    "searches (name PRIMARY KEY, keys, found)",
 )
-CHUNK = 64
+CHUNK = 64  # files that are decoded together
+UNSAVED_BYTES, UNSAVED_SECONDS = 32 * 2**20, 10  # the most between two writes
 Offer = Callable[[list[Array]], None]
 
 
 class Picture(NamedTuple):
-    """What is known of a readable file."""
+    """What is known of a readable file, apart from its sketch."""
 
     digest: str  # of its bytes
     key: str  # of its pixels, which names its feature
-    sketch: bytes
     notes: str  # from decoding it, one on each line
 
 
-def sketches_of(pictures: Sequence[Picture]) -> Array:
-    """Stack the pictures' sketches as (pictures, likeness.SKETCH)."""
-    joined = b"".join(picture.sketch for picture in pictures)
-    return np.frombuffer(joined, np.uint8).reshape(-1, likeness.SKETCH)
+class Seen(NamedTuple):
+    """A file that was read just now. It has no sketch if it was not decoded."""
+
+    stamp: str
+    picture: Picture
+    sketch: bytes = b""
+    pixels: bytes = b""
 
 
 class ImageCache:
     """Decodes a site's images, and keeps them by their content.
 
-    Files are named by their paths from `root`. With no `folder`, nothing is kept.
+    Files are named by their paths from `root`. With no `folder`, it keeps no pixels,
+    and the rest only in memory.
     """
 
     def __init__(self, folder: Path | None, root: Path, frame: Frame) -> None:
-        self.path = folder / CACHE if folder else None
+        self.path, self._keeps_pixels = folder and folder / CACHE, bool(folder)
         self.root, self.frame = root, frame
         crop = frame.crop if frame.crop == "whole" else f"{frame.crop:g}"
         self._frame = f"{frame.size} {crop} {cached_as(frame.bits)}"
@@ -62,116 +80,220 @@ class ImageCache:
 
         It decodes what is new, and hands those images to `offer` as it goes.
         """
-        pictures, problems = {}, {}
-        pool = ThreadPoolExecutor(min(count_cores() + 2, 32))
-        with database(self.path, *TABLES) as db, pool:
-            rows = db.execute("SELECT * FROM files")
-            digests = {(file, stamp): digest for file, stamp, digest in rows}
-            known = self._known(db)
+        with self._database() as db:
+            pictures, problems = self._unchanged(db, files), {}
+            new = [file for file in files if file not in pictures]
+            unsaved, size, saved = dict[str, Seen](), 0, time.monotonic()
+            chunks = self._looks(db, new) if new else iter(())
+            try:
+                doing = f"reading {self.root.name}"
+                for chunk in counted(chunks, -(-len(new) // CHUNK), doing):
+                    good = {f: one for f, one in chunk.items() if isinstance(one, Seen)}
+                    problems |= {f: w for f, w in chunk.items() if isinstance(w, str)}
+                    pictures |= {file: one.picture for file, one in good.items()}
+                    unsaved |= good
+                    if offer:
+                        offer(
+                            [self._image(s.pixels) for s in good.values() if s.sketch]
+                        )
+                    size += sum(len(s.sketch) + len(s.pixels) for s in good.values())
+                    late = time.monotonic() - saved > UNSAVED_SECONDS
+                    if late or size > UNSAVED_BYTES:
+                        self._store(db, unsaved)
+                        unsaved, size, saved = {}, 0, time.monotonic()
+            finally:  # an interrupted scan keeps what it has finished
+                self._store(db, unsaved)
+        return {file: pictures[file] for file in files if file in pictures}, problems
 
-            def look(file: str) -> tuple[str, Picture, bytes] | str:
-                try:
-                    stamp = self._stamp(file)
-                    digest = digests.get((file, stamp)) or self._digest(file)
-                    if digest in known:
-                        return stamp, known[digest], b""
-                    return stamp, *self._decode(file, digest)
-                except UnreadableImageError as error:
-                    return str(error)
-                except OSError as error:
-                    return f"it cannot be read ({error.strerror})"
+    def sketches(
+        self,
+        digests: Sequence[str],
+        part: slice = slice(None),
+        *,
+        required: bool = False,
+    ) -> Array:
+        """This `part` of each file's sketch, or zeros unless the last scan saw it."""
+        unseen = b"" if required else bytes(likeness.SKETCH)
+        width = len(range(likeness.SKETCH)[part])
+        sketches = np.empty((len(digests), width), np.uint8)
+        query = "SELECT digest, sketch FROM images WHERE frame = ? AND digest IN ({})"
+        with self._database() as db:
+            for rows, found in selected(db, query, digests, self._frame):
+                known = dict(found)
+                parts = [known.get(digest, unseen)[part] for digest in digests[rows]]
+                if not all(parts):
+                    raise UserError(f"{self.path} was changed while in use; try again")
+                sketches[rows].reshape(-1)[:] = np.frombuffer(b"".join(parts), np.uint8)
+        return sketches
 
-            starts = range(0, len(files), CHUNK)
-            for start in counted(starts, len(starts), f"reading {self.root.name}"):
-                chunk, new = files[start : start + CHUNK], []
-                with db:  # an interrupted scan keeps the chunks that it finished
-                    for file, seen in zip(chunk, pool.map(look, chunk), strict=True):
-                        if isinstance(seen, str):
-                            problems[file] = seen
-                            continue
-                        pictures[file] = seen[1]
-                        if seen[2] or (file, seen[0]) not in digests:
-                            self._store(db, file, *seen)
-                        new += [np.frombuffer(seen[2], np.uint8)] if seen[2] else []
-                if offer:
-                    offer([one.reshape(self.frame.size, -1, 3) for one in new])
-        return pictures, problems
+    def search(self, name: str, width: int) -> tuple[Array, Array]:
+        """What `keep_search` was given last: integers (rows,) and (rows, `width`)."""
+        with self._database() as db:
+            row = db.execute("SELECT keys, found FROM searches WHERE name = ?", [name])
+            keys, found = (np.frombuffer(b, "<i8") for b in row.fetchone() or [b""] * 2)
+        return keys, found.reshape(-1, width)
 
-    def sketches(self, digests: Sequence[str]) -> Array:
-        """A sketch for each file. It is all zeros unless the last scan saw the file."""
-        with database(self.path, *TABLES) as db:
-            known = self._known(db)
-        unseen = Picture("", "", bytes(likeness.SKETCH), "")
-        return sketches_of([known.get(digest, unseen) for digest in digests])
+    def keep_search(self, name: str, keys: Array, found: Array) -> None:
+        """Keep what a search has `found` for each of the pictures with these `keys`."""
+        row = [name, *(array.astype("<i8").tobytes() for array in (keys, found))]
+        with self._database() as db, db:
+            db.execute("REPLACE INTO searches VALUES (?, ?, ?)", row)
+
+    def drop_searches(self, but: Container[str]) -> None:
+        with self._database() as db, db:
+            names = db.execute("SELECT name FROM searches").fetchall()
+            stale = [row for row in names if row[0] not in but]
+            db.executemany("DELETE FROM searches WHERE name = ?", stale)
 
     def is_unchanged(self, file: str, digest: str) -> bool:
         """Whether a file still has these bytes, as far as they were noted."""
         with suppress(UnreadableImageError, OSError):
-            return digest in ("", self._digest(file))
+            return digest in ("", _digest(self.root / file))
         return False
 
     def forget_deleted(self, among: Callable[[str], bool] = bool) -> None:
-        """Erase the copies of files that are gone, and their cached features."""
-        with database(self.path, *TABLES) as db, db:
-            rows = [row for row in db.execute("SELECT file FROM files") if among(*row)]
-            gone = [row for row in rows if not (self.root / row[0]).is_file()]
-            db.executemany("DELETE FROM files WHERE file = ?", gone)
-            unused = "FROM images WHERE digest NOT IN (SELECT digest FROM files)"
-            keys = db.execute(f"SELECT key {unused}").fetchall()
-            erase_features([bytes.fromhex(key) for (key,) in keys])
-            db.execute(f"DELETE {unused}")
+        """Erase the copies of files that are gone, and their cached features.
+
+        That includes what `fedrnc check` has kept of them.
+        """
+        with self._database() as db:
+            self._forget(db, among)
+        checked = check_file(self.root)
+        if checked != self.path and os.access(checked, os.W_OK):
+            with database(checked, *TABLES) as db:
+                self._forget(db, among)
 
     def read(self, files: Sequence[tuple[str, str]]) -> tuple[Array, Array]:
         """The images of (file, digest) pairs that still exist, and which those are."""
         images = empty_images(len(files), self.frame.size)
         found, count = np.zeros(len(files), bool), 0
-        query = "SELECT pixels FROM images WHERE digest = ? AND frame = ?"
-        with database(self.path, *TABLES) as db:
-            each = counted(files, len(files), f"reading {self.root.name}")
-            for i, (file, digest) in enumerate(each):
-                [pixels] = db.execute(query, [digest, self._frame]).fetchone() or [b""]
-                with suppress(UnreadableImageError, OSError):
-                    if not pixels and self.is_unchanged(file, digest):
-                        pixels = read_image(self.root / file, self.frame).tobytes()
-                if pixels:
-                    images[count].reshape(-1)[:] = np.frombuffer(pixels, np.uint8)
-                    found[i], count = True, count + 1
+        query = "SELECT digest, pixels FROM images WHERE frame = ? AND digest IN ({})"
+        starts = range(0, len(files), CHUNK)
+        with self._database() as db, _threads() as pool:
+            for start in counted(starts, len(starts), f"reading {self.root.name}"):
+                chunk = files[start : start + CHUNK]
+                [(_, rows)] = selected(db, query, [d for _, d in chunk], self._frame)
+                kept = dict(rows)
+                anew = pool.map(self._anew, [p for p in chunk if not kept.get(p[1])])
+                for place, (_, digest) in enumerate(chunk, start):
+                    if pixels := kept.get(digest) or next(anew):
+                        images[count] = self._image(pixels)
+                        found[place], count = True, count + 1
         return images[:count], found
 
-    def _known(self, db: sqlite3.Connection) -> dict[str, Picture]:
-        query = "SELECT digest, key, sketch, notes FROM images WHERE frame = ?"
-        return {row[0]: Picture(*row) for row in db.execute(query, [self._frame])}
+    def _anew(self, pair: tuple[str, str]) -> bytes:
+        with suppress(UnreadableImageError, OSError):
+            if self.is_unchanged(*pair):
+                return read_image(self.root / pair[0], self.frame).tobytes()
+        return b""
 
-    def _store(
-        self,
-        db: sqlite3.Connection,
-        file: str,
-        stamp: str,
-        picture: Picture,
-        pixels: bytes,
-    ) -> None:
-        db.execute("REPLACE INTO files VALUES (?, ?, ?)", [file, stamp, picture.digest])
-        if pixels and self.path:
-            query = (
-                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    def _image(self, pixels: bytes) -> Array:
+        return np.frombuffer(pixels, np.uint8).reshape(self.frame.size, -1, 3)
+
+    def _database(self) -> AbstractContextManager[sqlite3.Connection]:
+        return database(self.path, *TABLES) if self.path else nullcontext(self._memory)
+
+    @cached_property
+    def _memory(self) -> sqlite3.Connection:
+        weakref.finalize(self, (stack := ExitStack()).close)
+        return stack.enter_context(database(None, *TABLES))
+
+    def _unchanged(
+        self, db: sqlite3.Connection, files: Sequence[str]
+    ) -> dict[str, Picture]:
+        query = (
+            "SELECT file, stamp, digest, key, notes FROM files CROSS JOIN images "
+            "USING (digest) WHERE frame = ? AND file IN ({})"
+        )
+        pictures, root = {}, f"{self.root}/"
+        for rows, found in selected(db, query, files, self._frame):
+            known = {row[0]: row for row in found}
+            for file in files[rows]:
+                try:
+                    if (row := known.get(file)) and row[1] == _stamp(root + file):
+                        pictures[file] = Picture._make(row[2:])
+                except OSError:  # the closer look says why
+                    continue
+        return pictures
+
+    def _looks(
+        self, db: sqlite3.Connection, files: Sequence[str]
+    ) -> Iterator[dict[str, Seen | str]]:
+        """Look at files a CHUNK at a time, one chunk ahead of the caller."""
+        query = "SELECT digest FROM images WHERE frame = ?"
+        known = {*chain.from_iterable(db.execute(query, [self._frame]))}
+        one = partial(look, self.root, self.frame, known)
+        query = "SELECT digest, key, notes FROM images WHERE digest = ? AND frame = ?"
+        with _threads() as pool:
+            ahead = pool.map(one, files[:CHUNK])
+            for start in range(0, len(files), CHUNK):
+                chunk = dict(zip(files[start : start + CHUNK], ahead, strict=True))
+                ahead = pool.map(one, files[start + CHUNK : start + 2 * CHUNK])
+                for file, seen in chunk.items():
+                    if isinstance(seen, Seen) and not seen.sketch:
+                        row = db.execute(query, [seen.picture.digest, self._frame])
+                        if picture := row.fetchone():
+                            chunk[file] = Seen(seen.stamp, Picture(*picture))
+                        else:  # a review has just erased it
+                            chunk[file] = look(self.root, self.frame, (), file)
+                yield chunk
+
+    def _store(self, db: sqlite3.Connection, files: dict[str, Seen]) -> None:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        room = self._keeps_pixels and cache_limit() - db.execute(query).fetchone()[0]
+        images = []
+        for _, (digest, key, notes), sketch, pixels in files.values():
+            if sketch:
+                room -= len(pixels) + len(sketch)
+                kept = pixels if room >= 0 else b""
+                images.append([digest, self._frame, key, sketch, notes, kept])
+        rows = [(file, one.stamp, one.picture.digest) for file, one in files.items()]
+        with db:
+            db.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows)
+            db.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?)", images)
+
+    def _forget(self, db: sqlite3.Connection, among: Callable[[str], bool]) -> None:
+        rows = [row for row in db.execute("SELECT file FROM files") if among(*row)]
+        gone = [row for row in rows if not (self.root / row[0]).is_file()]
+        with db:
+            db.executemany("DELETE FROM files WHERE file = ?", gone)
+            unused = (
+                "FROM images WHERE digest IN "
+                "(SELECT digest FROM images EXCEPT SELECT digest FROM files)"
             )
-            fits = db.execute(query).fetchone()[0] + len(pixels) <= cache_limit()
-            row = [picture.digest, self._frame, *picture[1:], pixels if fits else b""]
-            db.execute("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?)", row)
+            if keys := db.execute(f"SELECT key {unused}").fetchall():
+                erase_features([bytes.fromhex(key) for (key,) in keys])
+                db.execute(f"DELETE {unused}")
 
-    def _stamp(self, file: str) -> str:
-        status = (self.root / file).stat()
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    def _digest(self, file: str) -> str:
-        digest = hashlib.sha256()
-        with opened(self.root / file) as content:  # a long video is refused unread
-            while block := content.read(2**20):
-                digest.update(block)
-        return digest.hexdigest()[:32]
+def look(root: Path, frame: Frame, known: Collection[str], file: str) -> Seen | str:
+    """Read a file, or say why it is bad. It is decoded unless its digest is `known`."""
+    path, notes = root / file, list[str]()
+    try:
+        stamp, digest = _stamp(path), _digest(path)
+        if digest in known:
+            return Seen(stamp, Picture(digest, "", ""))
+        pixels = read_image(path, frame, notes)
+    except UnreadableImageError as error:
+        return str(error)
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    picture = Picture(digest, image_key(pixels).hex(), "\n".join(notes))
+    return Seen(stamp, picture, likeness.sketch(pixels).tobytes(), pixels.tobytes())
 
-    def _decode(self, file: str, digest: str) -> tuple[Picture, bytes]:
-        notes: list[str] = []
-        pixels = read_image(self.root / file, self.frame, notes)
-        key, sketch = image_key(pixels).hex(), likeness.sketch(pixels).tobytes()
-        return Picture(digest, key, sketch, "\n".join(notes)), pixels.tobytes()
+
+def _stamp(path: str | Path) -> str:
+    status = os.stat(path)  # noqa: PTH116, since a Path for each costs more
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with opened(path) as content:  # a long video is refused unread
+        while block := content.read(2**16):
+            digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(count_cores() + 2, 32))

@@ -1,13 +1,14 @@
 """Go through a site's folder: its usable samples, and everything that is wrong."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import composed, flaw_in_site_name, natural
 from fedrnc.data_prep.own import description
+from fedrnc.data_prep.own.check_cache import CheckCache
 from fedrnc.data_prep.own.class_names import NO_LABEL, UNLABELLED, read_names
 from fedrnc.data_prep.own.image_cache import ImageCache, Offer, Picture
 from fedrnc.data_prep.own.listing import Listing
@@ -17,9 +18,10 @@ from fedrnc.data_prep.own.reader import ONLY_TASK, Labels, Tasks
 from fedrnc.data_prep.readers.dataset import MAX_BYTES
 from fedrnc.data_prep.readers.findings import Findings, by_kind
 from fedrnc.data_prep.readers.folders import entries
+from fedrnc.maths import Array
 from fedrnc.protocol.messages import MAX_CLASSES
 from fedrnc.settings.naming import Naming
-from fedrnc.settings.sections import Data, Settings
+from fedrnc.settings.sections import Data, Frame, Settings
 
 
 @dataclass
@@ -31,6 +33,14 @@ class Survey:
     pictures: dict[str, Picture] = field(default_factory=dict)
     proposal: Proposal | None = None  # unless the folder or its description is faulty
     unlabelled: dict[str, str] = field(default_factory=dict)  # each file's task
+    cache: ImageCache = field(
+        default_factory=lambda: ImageCache(None, Path(), Frame(1))
+    )
+
+    def sketches(self, files: Iterable[str], part: slice = slice(None)) -> Array:
+        """This part of each of these files' sketches."""
+        digests = [self.pictures[file].digest for file in files]
+        return self.cache.sketches(digests, part, required=True)
 
     @property
     def groups(self) -> dict[str, set[str]]:
@@ -71,6 +81,7 @@ def survey(
     learned: Labels | None = None,
     ask: Ask | None = None,
     testing: bool = False,
+    checking: bool = False,
 ) -> Survey:
     """Look at the folder as it is now.
 
@@ -78,6 +89,7 @@ def survey(
     A method that `keeps_pixels` holds a whole task's in memory, which limits its size.
     The labels that a run has `learned` answer questions, or else `ask` does.
     For `testing` a model, a folder with a part for testing gives that part alone.
+    In `checking` it, which has no `cache` of a site's, the machine's is used.
     """
     if not root.is_dir():
         return Survey(Findings(errors=[f"{root} is not a folder"]))
@@ -111,11 +123,16 @@ def survey(
         return Survey(findings)
 
     files = [*Survey(findings, tasks).labels | gaps]
-    pictures, problems = ImageCache(cache, root, data.frame).scan(files, offer)
+    images = ImageCache(cache, root, data.frame)
+    if checking:
+        images = CheckCache(root, data.frame, findings)
+    pictures, problems = images.scan(files, offer)
     findings.skipped = problems | findings.skipped
-    notes = {file: one.notes.splitlines() for file, one in pictures.items()}
+    notes = {
+        file: one.notes.splitlines() for file, one in pictures.items() if one.notes
+    }
     findings.remark_on(notes, may_ask=not testing)
-    found = Survey(findings, pictures=pictures, proposal=proposal)
+    found = Survey(findings, pictures=pictures, proposal=proposal, cache=images)
     for name, labels in tasks.items():
         if usable := {f: label for f, label in labels.items() if f in pictures}:
             found.tasks[name] = usable

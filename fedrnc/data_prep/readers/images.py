@@ -116,9 +116,14 @@ def read_image(
     if frame.crop not in ("whole", 0) and sides[1] > 2 * sides[0]:
         lost = 1 - float(frame.crop) ** 2 * sides[0] / sides[1]
         notes.append(f"data.crop cuts away {lost:.0%} of it; data.crop=whole keeps all")
-    if max(np.ptp(pixels[..., band]) for band in range(3)) < 8 or pixels.max() < 16:
+    if _is_blank(pixels[::16, ::16]) and _is_blank(pixels):  # a glance mostly tells
         notes.append(BLANK)
     return framing.pack(pixels, frame.size)
+
+
+def _is_blank(pixels: Array) -> bool:
+    low, high = pixels.min(axis=0).min(axis=0), pixels.max(axis=0).max(axis=0)
+    return bool(max(high - low) < 8 or max(high) < 16)
 
 
 def read_whole(file: Path, frame: Frame) -> Image.Image:
@@ -354,7 +359,8 @@ def _plain(image: Image.Image) -> Image.Image:
 
 def _framed_upright(image: Image.Image, frame: Frame) -> Array:
     turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
-    framed = _framed(_plain(image), frame).convert("RGB")
+    framed = _framed(_plain(image), frame)
+    framed = framed if framed.mode == "RGB" else framed.convert("RGB")
     return np.asarray(framed if turn is None else framed.transpose(turn))
 
 

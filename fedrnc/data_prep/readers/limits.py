@@ -1,6 +1,7 @@
 """What an image may cost: each alone, and all that threads decode at the same time."""
 
 import importlib.util
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ SHARED_BYTES = 300_000_000  # an image that needs more memory is decoded alone
 
 _reserved: dict[int, int] = {}  # by thread
 _freed = threading.Condition()
+_most = math.inf  # that this process may reserve for one image
 
 
 class UnreadableImageError(Exception):
@@ -33,6 +35,8 @@ def reserve(pixels: int, bytes_each: int) -> None:
     """
     check_size(pixels, bytes_each)
     wanted = pixels * (2 * bytes_each + 4)
+    if wanted > _most:
+        raise UnreadableImageError("it needs more than this process's share of memory")
     with _freed:
         if _reserved.get(threading.get_ident(), 0) >= wanted:
             return
@@ -50,6 +54,17 @@ def decoding() -> Iterator[None]:
         yield
     finally:
         _release()
+
+
+@contextmanager
+def as_one_of(processes: int) -> Iterator[None]:
+    """Refuse images beyond an even share of SHARED_BYTES, since no lock spans these."""
+    global _most
+    _most = SHARED_BYTES / processes
+    try:
+        yield
+    finally:
+        _most = math.inf
 
 
 def need(package: str, kind: str) -> None:

@@ -128,10 +128,11 @@ def _erase_deleted(
         if samples != kept.samples:
             RetainedSamples(samples, features).save(folders.run)
     root, frame = snapshot.outline.root, snapshot.outline.settings.data.frame
-    ImageCache(folders.shared, root, frame).forget_deleted()
+    seen = snapshot.found.pictures
+    ImageCache(folders.shared, root, frame).forget_deleted(lambda f: f not in seen)
     # The image cache may have been cleared, and with it its own record of these.
     keys = {sample.key for sample in state.samples} if state else set()
-    keys -= {"", *(sample.key for sample in snapshot.samples)}
+    keys.difference_update([""], (sample.key for sample in snapshot.samples))
     erase_features([*map(bytes.fromhex, keys)])
 
 

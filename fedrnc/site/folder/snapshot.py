@@ -3,17 +3,19 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from fedrnc.base.names import abridged, loose, natural
+from fedrnc.data_prep.own import searches
 from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
-from fedrnc.data_prep.own.image_cache import Offer, sketches_of
+from fedrnc.data_prep.own.image_cache import Offer
 from fedrnc.data_prep.own.survey import Survey, survey
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.data_prep.readers.findings import Findings
-from fedrnc.maths import Array, likeness
+from fedrnc.maths import Array
 from fedrnc.maths.groups import joined
 from fedrnc.maths.hold_out import held_out
 from fedrnc.settings.naming import Naming
@@ -47,12 +49,11 @@ class FolderSnapshot:
     ) -> Self:
         """Look at the folder. If the findings have errors, there are no samples."""
         kept = RetainedSamples.load(folders.run)
-        live = (
-            [s._replace(kept=False) for s in state.samples if s.file] if state else []
-        )
+        stored = state.samples if state else []
+        live = [s._replace(kept=False) if s.kept else s for s in stored if s.file]
         before = [*{sample[:2]: sample for sample in live + kept.samples}.values()]
         # The empty name stands for tasks that were begun, and have been erased.
-        root, begun = outline.root, {s.task for s in state.samples} if state else set()
+        root, begun = outline.root, {sample.task for sample in stored}
         names = set() if outline.refits else {sample.given for sample in before}
         begun |= {sample.task for sample in before}
         found = survey(
@@ -79,7 +80,8 @@ class FolderSnapshot:
             for file, task in found.unlabelled.items()
         ]
         samples += (gone := of_gone_tasks(before, samples))
-        samples.sort(key=lambda sample: natural(sample.task))
+        order = cache(natural)
+        samples.sort(key=lambda sample: order(sample.task))
         snapshot = cls(outline, found, samples, gone)
         snapshot._decide(folders)
         return snapshot
@@ -140,12 +142,19 @@ class FolderSnapshot:
             (s.label for s in files), sorted({s.label for s in files} - {""})
         )
 
-        sketches = sketches_of([self.found.pictures[sample.file] for sample in files])
-        near = likeness.near_groups(sketches)
-        owners = [self.found.groups.get(sample.file, set()) for sample in files]
-        groups = likeness.with_scenes(joined_by_owner(near, owners), sketches, labels)
+        found, nobody = self.found, set[str]()
+        pictures = [found.pictures[sample.file] for sample in files]
+        near = searches.near_groups(found.cache, pictures)
+        declares = found.groups.get
+        owners = [declares(sample.file, nobody) for sample in files]
+        groups = searches.with_scenes(
+            found.cache,
+            joined_by_owner(near, owners),
+            pictures,
+            [sample.label for sample in files],
+        )
         names = _named(groups, owners)
-        earlier = {sample.group: sample.held_out for sample in before}
+        earlier = {sample.group: sample.held_out for sample in before if names}
         for row, group in zip(rows, groups.tolist(), strict=True):
             if names.get(group) in earlier:  # a patient's new images join the others
                 sides.setdefault(row, earlier[names[group]])
@@ -168,13 +177,14 @@ class FolderSnapshot:
                 "no image is held out, since each group is too large a part of its "
                 "class; raise data.hold-out, or give data.test"
             )
-        for row, side, group in zip(rows, held.tolist(), groups.tolist(), strict=True):
-            name = names.setdefault(group, int(samples[row].digest[:12], 16))
-            samples[row] = samples[row]._replace(held_out=side, group=name)
         declared = joined_by_owner(np.arange(len(rows)), owners)
         numbers = _named(declared, owners)
-        for row, group in zip(rows, declared.tolist(), strict=True):
-            samples[row] = samples[row]._replace(owner=numbers.get(group, 0))
+        columns = map(np.ndarray.tolist, (held, groups, declared))
+        for row, side, group, own in zip(rows, *columns, strict=True):
+            name = names.setdefault(group, int(samples[row].digest[:12], 16))
+            samples[row] = samples[row]._replace(
+                held_out=side, group=name, owner=numbers.get(own, 0)
+            )
         places = {sample.file: i for i, sample in enumerate(files)}
         by_file = {file: files[i].label for file, i in places.items()}
         return samples, sets_of_copies(
@@ -186,7 +196,7 @@ def joined_by_owner(groups: Array, owners: list[set[str]]) -> Array:
     """Join the groups, (samples,), whose samples share a patient or the like."""
     first: dict[str, int] = {}
     pairs = [(first.setdefault(o, i), i) for i, own in enumerate(owners) for o in own]
-    return joined(groups, sorted(pairs), lambda *_: True)
+    return joined(groups, sorted(pairs), lambda *_: True) if pairs else groups
 
 
 def _named(groups: Array, owners: list[set[str]]) -> dict[int, int]:
