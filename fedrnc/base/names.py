@@ -10,12 +10,14 @@ MAX_NAME = 200  # of a class
 MAX_SITE_NAME, MAX_SITE_BYTES = 64, 240  # a file's name holds 255 bytes
 # Control codes, line breaks, marks that turn text round, and bytes that are not UTF-8.
 UNSAFE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_NUMBER = re.compile(r"(\d+)")
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `2` before `10`."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+    parts = _NUMBER.split(name.casefold())
+    parts[1::2] = map(int, parts[1::2])
+    return parts, name
 
 
 def tidy(name: str) -> str:

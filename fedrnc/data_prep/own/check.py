@@ -14,7 +14,7 @@ from fedrnc.data_prep.own.image_cache import ImageCache
 from fedrnc.data_prep.own.server_folders import no_samples
 from fedrnc.data_prep.own.survey import Survey
 from fedrnc.data_prep.readers.findings import Findings
-from fedrnc.data_prep.readers.folders import entries, files_below
+from fedrnc.data_prep.readers.folders import entries, files_below, subfolders
 from fedrnc.data_prep.readers.label_table import SUFFIXES
 from fedrnc.maths import Array, likeness, twins
 from fedrnc.settings.naming import Naming
@@ -28,14 +28,14 @@ def looks_like_sites(root: Path) -> bool:
     """Whether a folder is named like all sites', or holds folders of tasks."""
     if not root.is_dir() or description.path_of(root).exists():
         return False
-    tops = [path for path in entries(root) if path.is_dir()]
+    tops = subfolders(root)
     if any(words.TRAIN.fullmatch(top.name) for top in tops):
         return False
     if any(description.path_of(top).exists() for top in tops):
         return True
     if root.resolve().name.lower().endswith("sites") and any(map(_holds_a_task, tops)):
         return True
-    seconds = [path for top in tops for path in entries(top) if path.is_dir()]
+    seconds = [path for top in tops for path in subfolders(top)]
     tasks = [p for p in seconds if words.TASK.fullmatch(p.name) and _holds_a_task(p)]
     return 2 * len(tasks) > len(seconds)
 

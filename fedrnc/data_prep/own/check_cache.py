@@ -9,6 +9,7 @@ from fedrnc.base.caches import cache_limit, check_file, trim_checks
 from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError, describe
 from fedrnc.base.folders import keep_private
+from fedrnc.base.memory import keep_freed_memory
 from fedrnc.data_prep.own.image_cache import (
     CHUNK,
     ImageCache,
@@ -75,6 +76,7 @@ def _look_at(
     root: Path, frame: Frame, files: Sequence[str], processes: int
 ) -> dict[str, Seen | None]:
     """Look at files in a worker. Those that are bad or large are left to its parent."""
+    keep_freed_memory()
     with limits.as_one_of(processes):
         seen = ((file, look(root, frame, (), file)) for file in files)
         return {

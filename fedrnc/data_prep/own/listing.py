@@ -9,7 +9,7 @@ from fedrnc.data_prep.own import words
 from fedrnc.data_prep.own.description import NAME
 from fedrnc.data_prep.readers.file_index import FileIndex
 from fedrnc.data_prep.readers.folders import walk
-from fedrnc.data_prep.readers.images import is_image, patient_of
+from fedrnc.data_prep.readers.images import NO_DICOM, SUFFIXES, is_image, patient_of
 from fedrnc.data_prep.readers.label_table import Column, LabelTable, read_label_table
 
 
@@ -25,8 +25,10 @@ class Listing:
         self.root, self.headings = root, headings
         files, self.passed = walk(root)
         self.files = [file for file in files if file != NAME]
-        self._names = {*self.files}
-        self.images = dict.fromkeys(f for f in self.files if is_image(root / f))
+        self.images = dict.fromkeys(
+            f for f in self.files if words.suffix(f) in SUFFIXES or is_image(root / f)
+        )
+        self.others = dict.fromkeys(f for f in self.files if f not in self.images)
         self._tables: dict[str, LabelTable | UserError] = {}
         self._fits: dict[tuple[Column, ...], list[list[str]]] = {}
 
@@ -35,7 +37,8 @@ class Listing:
         if name not in self._tables:
             try:
                 path = self.root / name
-                if name not in self._names or not path.is_file():  # a pipe would block
+                listed = name in self.others or name in self.images
+                if not (listed and path.is_file()):  # a pipe would block
                     raise UserError(f"{name} is no file in the site's folder")
                 self._tables[name] = read_label_table(path, self.headings)
             except UserError as error:
@@ -82,7 +85,8 @@ class Listing:
     @cached_property
     def patients(self) -> dict[str, str]:
         """The PatientID of each DICOM file that has one, and no mere placeholder."""
-        found = ((file, patient_of(self.root / file)) for file in self.images)
+        files = (f for f in self.images if words.suffix(f) not in NO_DICOM)
+        found = ((file, patient_of(self.root / file)) for file in files)
         return {file: name for file, name in found if not words.NOBODY.fullmatch(name)}
 
     @cached_property

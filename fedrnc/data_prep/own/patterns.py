@@ -30,7 +30,7 @@ class Patterns:
                 self._wild.append(_compiled(pattern, anywhere))
 
     def __contains__(self, path: str) -> bool:
-        return self.match(path) is not None
+        return bool(self._wild or self._exact) and self.match(path) is not None
 
     def match(self, path: str) -> Fields | None:
         """The fields of the first pattern that fits."""
@@ -39,8 +39,10 @@ class Patterns:
             if start in self._exact:
                 return {}
             start = start.rpartition("/")[0] if self._anywhere else ""
-        found = (pattern.fullmatch(path) for pattern in self._wild)
-        return next((match.groupdict() for match in found if match), None)
+        for pattern in self._wild:
+            if match := pattern.fullmatch(path):
+                return match.groupdict()
+        return None
 
 
 def only(file: str) -> str:

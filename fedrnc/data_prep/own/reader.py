@@ -151,10 +151,8 @@ def tables_of(listing: Listing, description: Description) -> dict[str, str]:
     ignored = Patterns(description.ignore)
     return {
         file: fields.get("task") or listing.task_of(file)
-        for file in listing.files
-        if file not in listing.images
-        and (fields := patterns.match(file)) is not None
-        and file not in ignored
+        for file in listing.others
+        if (fields := patterns.match(file)) is not None and file not in ignored
     }
 
 

@@ -78,7 +78,8 @@ def stem(file: str) -> str:
 
 def suffix(file: str) -> str:
     """A file's extension in lower case, with its dot."""
-    return file.rpartition("/")[2].removeprefix(stem(file)).lower()
+    start, dot, end = file.rpartition("/")[2].rpartition(".")
+    return dot + end.lower() if start else ""
 
 
 def folder(file: str) -> str:

@@ -31,12 +31,19 @@ def entries(folder: Path) -> list[Path]:
     return [folder / entry.name for entry in _entries(folder)]
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def subfolders(folder: Path) -> list[Path]:
+    """The folders among the `entries`, without the cost of sorting the files."""
+    paths = (folder / entry.name for entry in _entries(folder, files=False))
+    return [path for path in paths if path.is_dir()]
+
+
+def _entries(folder: Path, *, files: bool = True) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as inside:
         found = [
             entry
             for entry in inside
-            if not entry.name.startswith((".", "~$"))
+            if (files or entry.is_symlink() or entry.is_dir())
+            and not entry.name.startswith((".", "~$"))
             and entry.name.lower() not in CLUTTER
         ]
     return sorted(found, key=lambda entry: natural(entry.name))

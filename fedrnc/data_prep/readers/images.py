@@ -19,6 +19,8 @@ from fedrnc.settings.sections import Frame
 from fedrnc.storage.migrations.settings import FORMAT_1_BITS, unmarked
 
 __all__ = [
+    "NO_DICOM",
+    "SUFFIXES",
     "UnreadableImageError",
     "is_image",
     "is_named_like_an_image",
@@ -35,6 +37,7 @@ SUFFIXES = {
     *(".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif"),
     *(".dcm", ".dicom"),
 }
+NO_DICOM = SUFFIXES - {".dcm", ".dicom"}
 TEXTS = {".txt", ".csv", ".tsv", ".json", ".xml", ".toml", ".yaml", ".yml", ".md"}
 SIGNATURES = {
     # Without its preamble, a file starts with a tag of group 2 or 8. Then comes the
@@ -91,7 +94,7 @@ def is_image(file: Path) -> bool:
 
 def patient_of(file: Path) -> str:
     """The PatientID of a DICOM file. Any other file, or a damaged one, has none."""
-    if file.suffix.lower() in SUFFIXES - {".dcm", ".dicom"}:
+    if file.suffix.lower() in NO_DICOM:
         return ""
     with suppress(UnreadableImageError), opened(file) as content:
         if _kind_of(content) == "DICOM":

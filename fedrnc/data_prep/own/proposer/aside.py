@@ -3,6 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import groupby
 
 import numpy as np
 
@@ -20,13 +22,17 @@ from fedrnc.settings.sections import Frame
 FLAT = 0.75  # the least share of a mask's pixels that its four main colours have
 MISPLACED = re.compile(r"(?i)(.*/)?fedrnc\.(toml(\.txt)?|txt)")
 MARK = re.compile(r"(?<=\d)[^\W\d_]+$|[ _.-]+[^\W_]$|[ _.-]+\d+$")
+WORD = re.compile(r"[^\W\d_]+")
+GAP = re.compile(r"[ _.-]+(?=[^\W\d_]{2})")  # before a word
+FIRST_WORD = re.compile(r"[^\W\d_]{2,}[ _.-]+")
+NUMBERED_WORD = re.compile(r"([^\W\d_]{2,}[ _.-]*)\d+([ _.-]+)(?=\D)")
 PREFIXED = re.compile(r"(?i)(train(?:ing)?|test|val|valid|validation)([ _.-])")
 
 
 def propose(draft: Draft) -> None:
     """Set aside what is plainly not for training, and ask about what may not be."""
     _test_folders(draft)
-    if names := draft.open(filter(MISPLACED.fullmatch, draft.listing.files)):
+    if names := draft.open(filter(MISPLACED.fullmatch, draft.listing.others)):
         raise UserError(
             f"{names[0]} is not read; a description is named {NAME}, and lies at the "
             "top of the site's folder"
@@ -46,10 +52,11 @@ def by_products(draft: Draft) -> None:
 
 def _below(files: list[str]) -> dict[str, list[str]]:
     """The files in and below each folder. A folder comes before those in it."""
-    below = defaultdict(list)
-    for file in files:
-        for slash in re.finditer("/", file):
-            below[file[: slash.start()]].append(file)
+    below: dict[str, list[str]] = defaultdict(list)
+    for folder, run in groupby(files, words.folder):
+        inside = [*run]
+        for slash in re.finditer("/", folder and f"{folder}/"):
+            below[folder[: slash.start()]] += inside
     return below
 
 
@@ -62,7 +69,7 @@ def _test_folders(draft: Draft) -> None:
     below, siblings = _below(images), defaultdict(list)
     for folder in below:
         siblings[words.folder(folder)].append(folder)
-    tables = [f for f in draft.listing.files if words.suffix(f) in SUFFIXES]
+    tables = [f for f in draft.listing.others if words.suffix(f) in SUFFIXES]
     with_table = {*map(words.folder, tables)}
     by_table = {words.folder(f) for f in tables if TRAIN.fullmatch(words.stem(f))}
     tests, lone = [], []
@@ -139,20 +146,20 @@ def _mask_folders(draft: Draft) -> None:
 
 def _twins(draft: Draft) -> None:
     """Files that are named after another image in their folder."""
-    images, stems = draft.open(draft.images), defaultdict(list)
-    for file in images:
-        stems[words.folder(file), words.stem(file)].append(file)
+    images = draft.open(draft.images)
     kinds: dict[str, dict[str, str]] = defaultdict(dict)  # each twin's original
-    for (folder, stem), files in stems.items():
-        for file in files if files[1:] else ():
-            kinds[f"*{words.suffix(file)}"][file] = files[file == files[0]]
-        for pattern, rest in _affixes(stem):
-            if (folder, rest) in stems:
-                kinds[pattern] |= dict.fromkeys(files, stems[folder, rest][0])
-                break
-        else:  # such as 7_mask.png beside 7_photo.png
-            for part in filter(MASK.fullmatch, re.findall(r"[^\W\d_]+", stem)):
-                kinds[f"*{part}*.*"] |= dict.fromkeys(files, "")
+    is_mask = lru_cache(1000)(MASK.fullmatch)
+    for stems in _stems_by_folder(images):
+        for stem, files in stems.items():
+            for file in files if files[1:] else ():
+                kinds[f"*{words.suffix(file)}"][file] = files[file == files[0]]
+            for pattern, rest in _affixes(stem):
+                if rest in stems:
+                    kinds[pattern] |= dict.fromkeys(files, stems[rest][0])
+                    break
+            else:  # such as 7_mask.png beside 7_photo.png
+                for part in filter(is_mask, WORD.findall(stem)):
+                    kinds[f"*{part}*.*"] |= dict.fromkeys(files, "")
 
     unsure = []
     for pattern, twins in kinds.items():
@@ -179,13 +186,25 @@ def _twins(draft: Draft) -> None:
             )
 
 
+def _stems_by_folder(files: list[str]) -> Iterator[dict[str, list[str]]]:
+    """Yield one folder's files at a time, by their names without the extension."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for folder, run in groupby(files, words.folder):
+        folders[folder] += run
+    for inside in folders.values():
+        stems = defaultdict(list)
+        for file in inside:
+            stems[words.stem(file)].append(file)
+        yield stems
+
+
 def _affixes(stem: str) -> Iterator[tuple[str, str]]:
     """Each word at either end of a name, as a pattern, and the name without it."""
-    for gap in re.finditer(r"[ _.-]+(?=[^\W\d_]{2})", stem):
+    for gap in GAP.finditer(stem):
         yield f"*{stem[gap.start() :]}.*", stem[: gap.start()]
-    if start := re.match(r"[^\W\d_]{2,}[ _.-]+", stem):
+    if start := FIRST_WORD.match(stem):
         yield f"{start[0]}*.*", stem[start.end() :]
-    if start := re.match(r"([^\W\d_]{2,}[ _.-]*)\d+([ _.-]+)(?=\D)", stem):
+    if start := NUMBERED_WORD.match(stem):
         yield f"{start[1]}{{number}}{start[2]}*.*", stem[start.end() :]
 
 
@@ -195,13 +214,13 @@ def _masks_by_a_mark(draft: Draft) -> None:
     Examples are 7m.png or 7_1.png beside 7.png.
     """
     images = draft.open(draft.images)
-    stems = {(words.folder(file), words.stem(file)): file for file in images}
     kinds: dict[str, dict[str, str]] = defaultdict(dict)  # each twin's original
-    for (folder, stem), file in stems.items():
-        mark = MARK.search(stem)
-        if mark and (original := stems.get((folder, stem[: mark.start()]))):
-            digit = "{number}" * mark[0][0].isalpha()
-            kinds[f"*{digit}{mark[0]}{words.suffix(file)}"][file] = original
+    for stems in _stems_by_folder(images):
+        for stem, files in stems.items():
+            mark, file = MARK.search(stem), files[-1]
+            if mark and (originals := stems.get(stem[: mark.start()])):
+                digit = "{number}" * mark[0][0].isalpha()
+                kinds[f"*{digit}{mark[0]}{words.suffix(file)}"][file] = originals[-1]
     for pattern, twins in kinds.items():
         files, common = [*twins], len(twins) >= max(3, len(images) / 10)
         if (
@@ -237,16 +256,24 @@ def _twin_question(
 def _spare_folders(draft: Draft) -> None:
     """Folders that are named as spare, or repeat the names of the images above them."""
     images = draft.open(draft.images)
-    names = {(words.folder(file), words.stem(file)) for file in images}
-    for folder, files in (below := _below(images)).items():
+    below = _below(images)
+
+    @cache
+    def names_in(folder: str) -> set[str]:
+        return {words.stem(f) for f in below[folder] if words.folder(f) == folder}
+
+    for folder, files in below.items():
         name, above = _name(folder), words.folder(folder)
         if SPARE.fullmatch(name) and len(files) < len(images):
             raise _twin_question(f"**/{name}/**", files, f"are in a folder {name!r}")
-        twins = sum((above, words.stem(file)) in names for file in files)
-        if above and twins >= max(3, 0.8 * len(files)):
+        if not above:
+            continue
+        names = names_in(above)
+        twins = sum(words.stem(file) in names for file in files) if names else 0
+        if twins >= max(3, 0.8 * len(files)):
             raise _twin_question(f"**/{name}/**", files, f"are named as in {above}")
-        inside = {words.folder(file) for file in files} - {folder}
-        if inside and name == _name(above) and len(files) < len(below[above]):
+        within = name == _name(above) and len(files) < len(below[above])
+        if within and any(words.folder(file) != folder for file in files):
             raise _twin_question(f"{folder}/**", files, f"may be a copy of {above}")
 
 
@@ -258,12 +285,13 @@ def _echoes(draft: Draft) -> None:
             stems = siblings[words.folder(folder)].setdefault(folder, {})
             stems[words.stem(file)] = file
     for folders in siblings.values():
-        homes = defaultdict(list)
+        counts = Counter(stem for stems in folders.values() for stem in stems)
+        homes = defaultdict(list)  # of the names that are in two folders
         for folder, stems in folders.items():
-            for stem in stems:
+            for stem in (stem for stem in stems if counts[stem] == 2):
                 homes[stem].append(folder)
-        for folder, stems in folders.items():
-            pairs = [homes[stem] for stem in stems if len(homes[stem]) == 2]
+        for folder, stems in folders.items() if homes else ():
+            pairs = [homes[stem] for stem in stems if stem in homes]
             others = sorted({home for pair in pairs for home in pair} - {folder})
             files = draft.open(stems.values())
             if not files or len(pairs) < max(FEW + 1, 0.8 * len(stems)):

@@ -72,6 +72,8 @@ def _check_patterns(draft: Draft) -> None:
 
 def _unread_splits(draft: Draft, reading: Reading, labels: Labels) -> None:
     """Ask about a file that may split or label the images by patient or by number."""
+    if not draft.unread:
+        return
     groups = {group for file in labels for group in reading.groups.get(file, ())}
     owners = _names(group.partition("/")[2] for group in groups)
     classes = _names(labels[file] for file in labels if file in reading.by_path)
@@ -122,9 +124,9 @@ def _unread_files(
     images = [*by_path] if labels else draft.images
     used = {*draft.findings.skipped, *reading.tables}
     files = draft.open(
-        f for f in listing.files if words.suffix(f) in KINDS and f not in used
+        f for f in listing.others if words.suffix(f) in KINDS and f not in used
     )
-    if not images:
+    if not (images and files):
         return
     dubious = len(classes) < 2 or any(is_any(c, PLACE, STORE) for c in classes)
     stems = {*map(words.stem, images)}

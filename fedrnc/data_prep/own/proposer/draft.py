@@ -69,7 +69,8 @@ class Draft:
 
     def open(self, files: Iterable[str]) -> list[str]:
         """Select the files of which nothing has been said."""
-        return [f for f in files if f not in self.aside and f not in self.kept]
+        files = [file for file in files if file not in self.aside]
+        return [f for f in files if f not in self.kept] if self.given.keep else files
 
 
 def without_labels(files: Iterable[str]) -> Choice:

@@ -92,7 +92,7 @@ def _readable(draft: Draft, named: dict[str, str]) -> Iterator[tuple[str, LabelT
         *map(words.stem, listing.images),
         *(f.rpartition("/")[2] for f in listing.images),
     }
-    files = [f for f in listing.files if words.suffix(f) in SUFFIXES]
+    files = [f for f in listing.others if words.suffix(f) in SUFFIXES]
     spoken_for = {*draft.aside, *named, *lists_of(draft.given)}
     files = [file for file in files if file not in spoken_for]
     sidecars = {file for file in files if words.stem(file) in stems and "/" in file}
