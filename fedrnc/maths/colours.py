@@ -17,8 +17,10 @@ ROWS, COLUMNS = 1024, 4096  # that are compared at once
 
 def histogram(pixels: Array) -> Array:
     """255 times the square root of each colour's share of uint8 (height, width, 3)."""
-    levels = (pixels // (256 // LEVELS)).reshape(-1, 3).astype(np.float32)
-    colours = (levels @ np.array([LEVELS**2, LEVELS, 1], np.float32)).astype(np.intp)
+    levels = pixels.reshape(-1) // (256 // LEVELS)
+    # It is quicker to join every three values in a row, than only each pixel's.
+    two = (levels[:-2] * LEVELS + levels[1:-1]).astype(np.uint16)
+    colours = (two * LEVELS + levels[2:])[::3]
     return 255 * np.sqrt(np.bincount(colours, minlength=LEVELS**3) / len(colours))
 
 

@@ -25,23 +25,22 @@ LARGEST_SCENE = 20
 def sketch(pixels: Array) -> Array:
     """Sketch uint8 (size, size, 3) as uint8 (SKETCH,): thumbnail, then histogram."""
     pixels = unpack(pixels)
-    (rows, heights), (columns, widths) = map(_cells, pixels.shape[:2])
-    bands = rows @ pixels.reshape(len(pixels), -1).astype(np.float32)
-    sums = columns @ bands.reshape(SIDE, -1, 3)
+    (tops, heights), (lefts, widths) = map(_cells, pixels.shape[:2])
+    bands = [
+        np.add.reduce(pixels[top : top + height], dtype=np.uint32)
+        for top, height in zip(tops, heights.tolist(), strict=True)
+    ]
+    sums = np.add.reduceat(np.array(bands), lefts, axis=1)
     thumbnail = sums / (heights[:, None] * widths)[..., None]
     values: Array = np.rint(np.append(thumbnail, colours.histogram(pixels)))
     return values.astype(np.uint8)
 
 
 @cache
-def _cells(length: int) -> tuple[Array, Array]:
-    """Mark the pixels in each cell along a side, (SIDE, length), and count them.
-
-    On a side of under SIDE pixels, some are taken twice.
-    """
+def _cells(length: int) -> tuple[list[int], Array]:
+    """Each cell's start and length. A side of under SIDE pixels gives some twice."""
     ends = np.linspace(0, length, SIDE + 1).astype(int)
-    counts, offsets = np.diff(ends).clip(1), np.arange(length) - ends[:-1, None]
-    return ((offsets >= 0) & (offsets < counts[:, None])).astype(np.float32), counts
+    return ends[:-1].tolist(), np.diff(ends).clip(1)
 
 
 def sketch_all(images: Array) -> Array:
