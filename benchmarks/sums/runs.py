@@ -9,8 +9,6 @@ from sklearn.metrics import average_precision_score
 
 from fedrnc.data_prep.benchmark.shards import Shard
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.learning.backbones.feature_cache import inputs_for
-from fedrnc.learning.devices import server_device
 from fedrnc.results.evaluation import TestSet
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.site.store.state import SiteState
@@ -39,10 +37,9 @@ class Run:
             np.concatenate, zip(*parts, strict=True)
         )
         self.wrong = self.given != true
-        test = TestSet(state, out).test
-        self.test_labels = test.labels_in(self.classes)
-        device = server_device(state.settings.device)
-        self.test_features = inputs_for(state.architecture, test.images, device)
+        test = TestSet(state, out)
+        self.test_labels = test.test.labels_in(self.classes)
+        self.test_features = test.inputs(np.arange(len(self.test_labels)))
 
     def figures(self) -> dict[str, float]:
         tasks = [one.task for one in self.checkpoint.state.history.rounds]

@@ -1,6 +1,7 @@
 """Score the global model on test images, which steer nothing."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedrnc.maths import Array, intervals, likeness, metrics
 from fedrnc.maths.class_sums import one_hot
 from fedrnc.protocol.messages import Checks, Summary
 from fedrnc.results.result import SITES_OWN
+from fedrnc.results.streamed import StreamedFolder
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.log import Basis, Breakdown, Score, Tested
 from fedrnc.runs.state import RunState
@@ -26,6 +28,7 @@ from fedrnc.settings.sections import Data
 from fedrnc.strategies.interface.records import final_weights
 
 CONFUSIONS = 15  # the commonest, which a result lists
+FOLDERS = "the class folders of data.test"
 Pair = tuple[int, int]
 
 
@@ -66,10 +69,25 @@ class TestSet:
 
     def __init__(self, state: RunState, run_folder: Path) -> None:
         self.settings = settings = state.settings
-        self.test, self.test_split = _load_test(settings.data, run_folder)
-        self.images = self.test.images
-        if (size := self.images.shape[1]) != settings.data.size:
-            raise UserError(f"data.size: the test shard was split at {size}; set that")
+        self._architecture, self._device = (
+            state.architecture,
+            server_device(settings.device),
+        )
+        self.images: Iterable[Array]
+        folder, sketches = settings.data.test, None
+        if folder and self._architecture.frozen and not (folder / shards.TEST).exists():
+            self.images, self.test_split = (
+                StreamedFolder(folder, settings.data.frame),
+                FOLDERS,
+            )
+            self.test, sketches = self.images.encoded(self._architecture, self._device)
+        else:
+            self.test, self.test_split = _load_test(settings.data, run_folder)
+            self.images = self.test.images
+            if (size := self.images.shape[1]) != settings.data.size:
+                raise UserError(
+                    f"data.size: the test shard was split at {size}; set that"
+                )
         tasks = (task for member in state.members.values() for task in member.tasks)
         names = list({*state.classes_of(tasks)})
         self.sketches: Array | None = None
@@ -77,7 +95,9 @@ class TestSet:
         if state.own_data:
             renamed = [*map(Naming(settings), self.test.names())]
             self.test = LabelledImages.named(self.test.images, renamed)
-            self.sketches = sketches = likeness.sketch_all(self.test.images)
+            if sketches is None:
+                sketches = likeness.sketch_all(self.test.images)
+            self.sketches = sketches
             near = likeness.near_groups(sketches)
             self.groups = likeness.with_scenes(near, sketches, self.test.labels)
         if (self.test.labels_in(names, loosely=state.merges_case) < 0).all():
@@ -86,17 +106,23 @@ class TestSet:
                 "class folders, or the `test` folder that was split with the shards"
             )
 
+    def inputs(self, rows: Array) -> Array:
+        """The model's inputs for these test images."""
+        held: Array = self.test.images[rows]
+        if isinstance(self.images, StreamedFolder):
+            return held
+        return inputs_for(self._architecture, held, self._device)
+
     def score(self, checkpoint: Checkpoint) -> Score:
         """The accuracy on each class that has been visible, choosing among those."""
         state = checkpoint.state
         labels = self.test.labels_in(state.classes.visible, loosely=state.merges_case)
         if not len(rows := np.flatnonzero(labels >= 0)):
             return Score(accuracy={}, labels=state.label_counts())
-        device = server_device(self.settings.device)
         model = load_model(
-            state.architecture, final_weights(checkpoint.records), device
+            state.architecture, final_weights(checkpoint.records), self._device
         )
-        inputs = inputs_for(state.architecture, self.test.images[rows], device)
+        inputs = self.inputs(rows)
         visible = indices(state.classes.visible, state.classes.names)
         predicted = training.logits(model, inputs)[:, visible].argmax(axis=1)
         truth, hits = (one_hot(one, len(visible)) for one in (labels[rows], predicted))
@@ -172,6 +198,6 @@ def _load_test(data: Data, run_folder: Path) -> tuple[LabelledImages, str]:
         return shards.read_test_shard(folder)
     if data.test:
         images = read_samples(data.test, data.frame)
-        return images, "the class folders of data.test"
+        return images, FOLDERS
     dataset = load_dataset(data)
     return dataset.test, dataset.test_split

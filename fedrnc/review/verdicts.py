@@ -34,7 +34,7 @@ class Status(StrEnum):
     PENDING = "not scored yet"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Verdict:
     """Holds the review's line for one sample. A higher `score` is more suspect.
 
@@ -188,7 +188,8 @@ class StoredSite:
                     worth=worths[row],
                 )
             )
-        return [v.drawn() if ledger.asked[v.row] else v for v in verdicts]
+        asked = ledger.asked.tolist()
+        return [v.drawn() if asked[v.row] else v for v in verdicts]
 
     def verdicts(self) -> list[Verdict]:
         """List every sample's verdict, with people's decisions, by their urgency."""

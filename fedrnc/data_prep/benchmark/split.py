@@ -25,7 +25,7 @@ from fedrnc.data_prep.benchmark.streams import (
     clean_streams,
     fit_to_data,
 )
-from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages
+from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, check_room
 from fedrnc.data_prep.readers.sources import load_dataset
 from fedrnc.maths import Array
 from fedrnc.protocol.messages import TaskInfo
@@ -58,6 +58,8 @@ def write_shards(
     train = dataset.train
     settings = fit_to_data(settings, len(train.classes), len(train.labels))
     streams = deal(settings, train)
+    sizes = (len(task.rows) for stream in streams for task in stream)
+    check_room(max(len(dataset.test.labels), *sizes), settings.data.size)
     if copies := _count_copies(dataset):
         log.warning(
             "Warning: %d test image(s) are also among the training ones", copies

@@ -7,14 +7,16 @@ from fedrnc.data_prep.own import description
 from fedrnc.data_prep.own.listing import Listing
 from fedrnc.data_prep.own.proposer.aside import by_products
 from fedrnc.data_prep.own.proposer.draft import Draft, Question
-from fedrnc.data_prep.readers.dataset import LabelledImages
-from fedrnc.data_prep.readers.folders import read_class_folders
+from fedrnc.data_prep.readers.dataset import LabelledImages, check_room, decode
+from fedrnc.data_prep.readers.folders import class_files
 from fedrnc.settings.sections import Frame
 
 
 def read_samples(root: Path, frame: Frame) -> LabelledImages:
     """Read `<class>/<image>`, and name what is left out."""
-    return read_class_folders(root, frame, no_samples(root))
+    files = class_files(root, no_samples(root))
+    check_room(len(files), frame.size)
+    return decode(files, len(files), frame)
 
 
 def no_samples(root: Path) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """Labelled images in memory, which is what every data source turns into."""
 
-from collections.abc import Iterable, Sequence
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.folders import cache_folder
 from fedrnc.base.names import loose, natural
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.data_prep.readers.images import UnreadableImageError, read_image
@@ -16,7 +19,9 @@ from fedrnc.maths import Array
 from fedrnc.protocol.progress import counted
 from fedrnc.settings.sections import Frame
 
-MAX_BYTES = 8 * 2**30
+MAX_BYTES = 8 * 2**30  # of images that must be in memory together
+IN_MEMORY = 4 * 2**30  # of those that need not be
+Entry = tuple[object, Path | BytesIO, str]  # where an image is, its file and its class
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,10 @@ class LabelledImages:
 
     def select(self, rows: Array) -> "LabelledImages":
         """Take some of the images, and keep the whole table of classes."""
-        return LabelledImages(self.images[rows], self.labels[rows], self.classes)
+        rows = np.arange(len(self.labels))[rows]
+        images = room_for(len(rows), self.images.shape[1])
+        self.images.take(rows, axis=0, out=images, mode="clip")  # without a buffer
+        return LabelledImages(images, self.labels[rows], self.classes)
 
     def labels_in(self, table: Sequence[str], *, loosely: bool = False) -> Array:
         """The labels as indices into another table of classes; -1 where it has none."""
@@ -67,33 +75,55 @@ def indices(
     return np.array([found[name] for name in names], dtype=np.int64)
 
 
-def empty_images(count: int, size: int) -> Array:
-    """Room for `count` images, unless that is more than a process should hold."""
+def check_room(count: int, size: int) -> None:
+    """Refuse `count` images at once, if that is more than a process should hold."""
     if count * size * size * 3 > MAX_BYTES:
         raise UserError(
             f"data.size: {count:,} images of {size} x {size} pixels exceed the limit "
             f"of {MAX_BYTES >> 30} GB in memory; lower data.size or use fewer images"
         )
+
+
+def empty_images(count: int, size: int) -> Array:
+    """Room in memory for `count` images."""
+    check_room(count, size)
     return np.empty((count, size, size, 3), dtype=np.uint8)
 
 
-def decode(
-    files: Iterable[tuple[object, Path | BytesIO, str]], count: int, frame: Frame
-) -> LabelledImages:
-    """Decode up to `count` (where, file, class) entries. Name and skip bad ones."""
-    images = empty_images(count, frame.size)
-    names: list[str] = []
+def room_for(count: int, size: int) -> Array:
+    """Room for any number of images. Many lie in a nameless file beside the caches."""
+    if (needed := count * size * size * 3) <= IN_MEMORY:
+        return empty_images(count, size)
+    (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(folder).free < needed:  # a map would die of a signal instead
+        raise UserError(
+            f"data.size: {count:,} images of {size} x {size} pixels need "
+            f"{needed / 1e9:,.0f} GB at {folder}; free some space, or lower data.size"
+        )
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, np.uint8, "w+", shape=(count, size, size, 3))
+
+
+def decoded(
+    files: Iterable[Entry], count: int, frame: Frame
+) -> Iterator[tuple[Array, str]]:
+    """Yield the pixels and class of up to `count` entries. Name and skip bad ones."""
     findings, notes = Findings(), dict[str, list[str]]()
     for where, file, name in counted(files, count, "reading images"):
         try:
-            images[len(names)] = read_image(
-                file, frame, notes.setdefault(str(where), [])
-            )
-            names.append(name)
+            yield read_image(file, frame, notes.setdefault(str(where), [])), name
         except UnreadableImageError as error:
             findings.skip(str(where), str(error))
     findings.remark_on(notes)
     findings.log()
     if findings.errors:
         raise UserError(findings.errors[0])
+
+
+def decode(files: Iterable[Entry], count: int, frame: Frame) -> LabelledImages:
+    """Gather what is `decoded`."""
+    images, names = room_for(count, frame.size), []
+    for row, (pixels, name) in enumerate(decoded(files, count, frame)):
+        images[row] = pixels
+        names.append(name)
     return LabelledImages.named(images[: len(names)], names)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import composed, loose, natural, tidy
-from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, decode
+from fedrnc.data_prep.readers.dataset import Dataset, Entry, LabelledImages, decode
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.settings.sections import Frame
 
@@ -112,15 +112,19 @@ def site_folder(root: Path, name: str) -> Path:
     return next((path for path in others if composed(path.name) == name), root / name)
 
 
-def read_class_folders(
-    folder: Path, frame: Frame, aside: Mapping[str, str] | None = None
-) -> LabelledImages:
-    """Read `<class>/<image>`. A folder without a readable image makes no class.
+def read_class_folders(folder: Path, frame: Frame) -> LabelledImages:
+    """Read `<class>/<image>`. A folder without a readable image makes no class."""
+    files = class_files(folder, {})
+    return decode(files, len(files), frame)
+
+
+def class_files(folder: Path, aside: Mapping[str, str]) -> list[Entry]:
+    """List `<class>/<image>`, and name what is not that.
 
     `aside` says why some files, by their paths from the folder, are left out.
     """
-    left_out = {str(folder / file): why for file, why in (aside or {}).items()}
-    files, findings = [], Findings(skipped={**left_out})
+    left_out = {str(folder / file): why for file, why in aside.items()}
+    files, findings = list[Entry](), Findings(skipped={**left_out})
     for path in entries(folder):
         if not path.is_dir():
             if path.name != "fedrnc.toml":
@@ -130,7 +134,7 @@ def read_class_folders(
         else:
             findings.skip(str(path), "the folder is empty")
     findings.log()
-    return decode(files, len(files), frame)
+    return files
 
 
 def read_tiny_imagenet(root: Path, frame: Frame) -> Dataset:

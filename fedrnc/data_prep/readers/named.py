@@ -8,7 +8,7 @@ from PIL import Image
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import cache_folder
-from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, empty_images
+from fedrnc.data_prep.readers.dataset import Dataset, LabelledImages, room_for
 from fedrnc.data_prep.readers.images import to_pixels
 from fedrnc.maths import Array
 from fedrnc.settings.sections import Data, Frame
@@ -53,7 +53,7 @@ def _split(name: str, root: Path, train: bool, frame: Frame) -> LabelledImages:
 def _convert(
     pixels: Array, labels: Sequence[int], classes: list[str], frame: Frame
 ) -> LabelledImages:
-    images = empty_images(len(pixels), frame.size)
+    images = room_for(len(pixels), frame.size)
     for row, picture in enumerate(pixels):
         images[row] = to_pixels(Image.fromarray(picture), frame)
     return LabelledImages.named(images, [classes[label] for label in labels])

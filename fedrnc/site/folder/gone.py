@@ -35,9 +35,11 @@ def of_gone_tasks(before: list[Sample], now: list[Sample]) -> list[Sample]:
     A task whose files have mostly turned up elsewhere is renamed, and not gone. One
     that was kept stays so until some of its own files are back.
     """
-    moved, telling = successors(before, now), _telling(before)
     labelled = {sample.task for sample in before if sample.given}
     present = {s.task for s in now if s.given or s.task not in labelled}
+    if all(sample.task in present and not sample.kept for sample in before):
+        return []
+    moved, telling = successors(before, now), _telling(before)
     sizes = Counter(before[row].task for row in telling)
     found = Counter(before[row].task for row in telling if row in moved)
     gone = {task for task in sizes.keys() - present if 2 * found[task] <= sizes[task]}

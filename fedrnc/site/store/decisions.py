@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -58,43 +59,50 @@ class LogHeader(BaseModel):
     KIND: ClassVar[str] = "decisions"
 
 
+class _Rows:
+    """The rows that have each name. Nearly all names have one, which needs no list."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._first, self._more = dict[str, int](), defaultdict[str, list[int]](list)
+        for row, name in enumerate(names):
+            if name and self._first.setdefault(name, row) != row:
+                self._more[name].append(row)
+
+    def __getitem__(self, name: str) -> list[int]:
+        first = self._first.get(name)
+        return [] if first is None else [first, *self._more.get(name, ())]
+
+    def has_several(self, name: str) -> bool:
+        return name in self._more
+
+
 class Files:
     """Finds the samples that decisions are about."""
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self.samples = samples
-        self._rows, self._copies, self._tails = (
-            defaultdict(list),
-            defaultdict(list),
-            defaultdict(list),
-        )
-        for row, sample in enumerate(samples):
-            if sample.file:
-                self._rows[sample.file].append(row)
-                self._copies[sample.digest].append(sample.file)
-                self._tails[tail(sample.file)].append(sample.file)
 
     def rows_of(self, entry: Decision) -> list[int]:
         """Find the rows of an entry's file: several, if several tables list it."""
-        rows = self._rows.get(entry.file)
+        rows = self._rows[entry.file]
         if rows and _is_same(entry, self.samples[rows[0]]):
             return rows
         if entry.digest:
-            return self._rows.get(_moved(entry, self._copies.get(entry.digest, [])), [])
-        alike = self._tails.get(tail(entry.file), [])
-        return self._rows[alike[0]] if len(alike) == 1 else []
+            return self._rows[_moved(entry, self._copies(entry.digest))]
+        alike = self._tails[tail(entry.file)]
+        return self._rows[self.samples[alike[0]].file] if len(alike) == 1 else []
 
     def named(self, file: str) -> int | None:
         """The row of the sample with this path, if the site has one."""
-        return self._rows[file][0] if file in self._rows else None
+        return next(iter(self._rows[file]), None)
 
     def has_copies(self, digest: str) -> bool:
-        return bool(digest) and len(self._copies[digest]) > 1
+        return self._digests.has_several(digest)
 
     def tied(self, entry: Decision, row: int) -> Decision:
         """The entry, with all that identifies this sample's file."""
         file, _, _, digest, key, *_ = self.samples[row]
-        twins = tuple(sorted({*self._copies[digest]} - {file})) if digest else ()
+        twins = tuple(sorted({*self._copies(digest)} - {file}))
         known = {"file": file, "digest": digest, "key": key, "twins": twins}
         return entry.model_copy(update=known)
 
@@ -110,6 +118,21 @@ class Files:
         """The `latest` entries by row, without the withdrawals."""
         latest = self.latest(entries, topic)
         return {row: entry for row, entry in latest.items() if entry.label is not None}
+
+    def _copies(self, digest: str) -> list[str]:
+        return [self.samples[row].file for row in self._digests[digest]]
+
+    @cached_property
+    def _rows(self) -> _Rows:
+        return _Rows(sample.file for sample in self.samples)
+
+    @cached_property
+    def _digests(self) -> _Rows:
+        return _Rows(sample.file and sample.digest for sample in self.samples)
+
+    @cached_property
+    def _tails(self) -> _Rows:
+        return _Rows(sample.file and tail(sample.file) for sample in self.samples)
 
 
 class DecisionLog:

@@ -79,24 +79,33 @@ def tail(file: str) -> str:
 
 def successors(before: Sequence[Sample], now: Sequence[Sample]) -> dict[int, int]:
     """Find the new place of each earlier sample whose file is still there or moved."""
-    places = {(s.file, s.task): i for i, s in enumerate(now)}
-    found = {}
+    if not before:
+        return {}
+    places, found = defaultdict[str, dict[str, int]](dict), {}
+    for i, new in enumerate(now):
+        places[new.task][new.file] = i
     for row, old in enumerate(before):
-        place = places.get((old.file, old.task))
+        place = places[old.task].get(old.file)
         if place is not None and old.digest in ("", now[place].digest):
             found[row] = place
-    free, taken = defaultdict(list), {*found.values()}
-    for place, new in reversed([*enumerate(now)]):
+    lost = [row for row, old in enumerate(before) if old.file and row not in found]
+    free: dict[str, list[int]] = {_mark(before[row]): [] for row in lost}
+    taken = {*found.values()} if lost else set()
+    for place in reversed(range(len(now) if lost else 0)):
         if place not in taken:
-            free[new.digest].append(place)
-            free[tail(new.file)].append(place)
-    for row, old in enumerate(before):
-        others = free[old.digest or tail(old.file)] if old.file else []
+            for mark in free.keys() & {now[place].digest, tail(now[place].file)}:
+                free[mark].append(place)
+    for row in lost:
+        others = free[_mark(before[row])]
         while row not in found and others:
             if (place := others.pop()) not in taken:
                 found[row] = place
                 taken.add(place)
     return found
+
+
+def _mark(sample: Sample) -> str:
+    return sample.digest or tail(sample.file)
 
 
 class Changes(NamedTuple):
