@@ -62,3 +62,9 @@ def put(path, content):
     else:
         content.save(path)
     return path
+
+
+def partition(groups):
+    """Name each member's group by its first member, so that groupings compare."""
+    first = {}
+    return [first.setdefault(group, row) for row, group in enumerate(groups.tolist())]
