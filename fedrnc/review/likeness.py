@@ -6,11 +6,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from fedrnc.maths import Array
+from fedrnc.maths.blocks import blocks
 from fedrnc.maths.clusters import clusters
 from fedrnc.maths.exemplars import normalize
 from fedrnc.review.verdicts import StoredSite
 
-CHUNK = 4096  # vectors that are copied at once
+AT_HAND = 40_000  # examples whose vectors stay in memory
 
 
 class Likeness:
@@ -20,12 +21,10 @@ class Likeness:
         features = site.state.by_row.get("features")
         if features is None:
             features = site.cache.sketches([sample.digest for sample in site.samples])
-        features = features[:]
         self._vectors, self._trusted = features, trusted
         self._gone = np.array([not sample.file for sample in site.samples], bool)
-        some = features[:: len(features) // 5000 + 1]
-        self._centre = some.sum(axis=0, dtype=np.float32) / max(len(some), 1)
-        self._points_of = lru_cache(100)(lambda name: self._points(trusted[name]))
+        classes = AT_HAND // max([1, *map(len, trusted.values())])
+        self._points_of = lru_cache(classes)(lambda name: self._points(trusted[name]))
 
     def examples(self, row: int, label: str, count: int) -> list[int]:
         """The rows of the trusted images of a class that are most like this one."""
@@ -45,7 +44,8 @@ class Likeness:
 
     def clusters(self, rows: Sequence[int]) -> dict[int, int]:
         """A cluster's number for each of these rows, or -1 if it is in none."""
-        return dict(zip(rows, clusters(self._points(rows)).tolist(), strict=True))
+        found = clusters(self._points(rows)).tolist() if rows else []
+        return dict(zip(rows, found, strict=True))
 
     def compressed(self, rows: Sequence[int], width: int) -> Array:
         """Unit vectors times 127, on their main axes: (rows, `width` at most), int8."""
@@ -56,16 +56,24 @@ class Likeness:
         return scaled.astype(np.int8)
 
     def _nearest(self, points: Array, count: int) -> Iterator[list[int]]:
-        for point, products in zip(points, points @ self._vectors.T, strict=True):
-            cosines = (products - point @ self._centre) / self._lengths
-            order = np.argsort(-cosines)
-            yield order[~self._gone[order]][:count].tolist()
+        """Go through all vectors once, and keep each point's best so far."""
+        best, rows = np.zeros((len(points), 0)), np.zeros((len(points), 0), int)
+        for block in blocks(len(self._vectors)) if len(points) else ():
+            here = np.flatnonzero(~self._gone[block])
+            centred = self._vectors[block] - self._centre
+            lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred)).clip(min=1e-12)
+            best = np.hstack([best, -(points @ centred.T / lengths)[:, here]])
+            rows = np.hstack([rows, np.tile(block.start + here, (len(points), 1))])
+            if best.shape[1] > count:
+                kept = np.argpartition(best, count)[:, :count]
+                best, rows = (np.take_along_axis(a, kept, 1) for a in (best, rows))
+        return iter(np.take_along_axis(rows, np.lexsort((rows, best)), 1).tolist())
 
     @cached_property
-    def _lengths(self) -> Array:
-        parts = np.array_split(self._vectors, len(self._vectors) // CHUNK + 1)
-        lengths = [np.linalg.norm(part - self._centre, axis=1) for part in parts]
-        return np.concatenate(lengths).clip(min=1e-12)
+    def _centre(self) -> Array:
+        some = self._vectors[:: len(self._vectors) // 5000 + 1]
+        centre: Array = some.sum(axis=0, dtype=np.float32) / max(len(some), 1)
+        return centre
 
     def _points(self, rows: Sequence[int]) -> Array:
-        return normalize(self._vectors[[*rows]] - self._centre)
+        return normalize(self._vectors[np.array(rows, int)] - self._centre)

@@ -34,7 +34,9 @@ def shot(scene, light=0, turns=0):
 def grouped(cache, files):
     pictures = [*cache.scan(files)[0].values()]
     near, labels = searches.near_groups(cache, pictures), [file[0] for file in files]
-    return partition(near), partition(searches.with_scenes(cache, near, pictures, labels))
+    return partition(near), partition(
+        searches.with_scenes(cache, near, pictures, labels)
+    )
 
 
 def test_after_any_changes_the_groups_are_those_of_a_whole_search(tmp_path):
@@ -144,7 +146,10 @@ def test_processes_find_what_threads_do_and_leave_them_large_images(site, monkey
     monkeypatch.setattr(check_cache, "MANY", 1)
     monkeypatch.setattr(check_cache, "count_cores", lambda: 2)
     found = checked(site)
-    assert (found.pictures, found.findings) == (by_threads.pictures, by_threads.findings)
+    assert (found.pictures, found.findings) == (
+        by_threads.pictures,
+        by_threads.findings,
+    )
     assert sorted(read) == ["broken.png", "large.png"]
 
 

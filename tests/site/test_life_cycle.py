@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import stat
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -12,7 +14,11 @@ from fedrnc import storage
 from fedrnc.base.caches import feature_files
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.own import image_cache
+from fedrnc.data_prep.readers import dataset
+from fedrnc.learning.backbones.feature_pass import FeaturePass
+from fedrnc.maths import likeness
 from fedrnc.predict import Model
+from fedrnc.results import streamed
 from fedrnc.review.status import site_status
 from fedrnc.review.verdicts import Status, StoredSite
 from fedrnc.site.store.state import STATE, SiteState
@@ -104,6 +110,58 @@ def test_only_changed_files_are_decoded_and_a_change_costs_one_fit(life, monkeyp
     assert decoded == ["red-200.png"]
     phases = [order.phase for order in map(request_in, life.grid.sent) if order]
     assert phases.count("moments") == 3
+
+
+def test_one_new_file_is_read_once_even_if_the_cache_is_full(life, monkeypatch):
+    size = (life.state / image_cache.CACHE).stat().st_size
+    monkeypatch.setattr(image_cache, "cache_limit", lambda: size)
+    calls = []
+    for owner, name in (
+        *((image_cache, "_digest"), (image_cache, "read_image")),
+        *((likeness, "sketch"), (FeaturePass, "__call__")),
+    ):
+        spy = partial(
+            lambda f, *a: calls.append(f.__name__) or f(*a), vars(owner)[name]
+        )
+        monkeypatch.setattr(owner, name, lambda *a, spy=spy: spy(*a))
+    farm.add(life.north / "1/red", "red", 1, start=201)
+    life.resume()
+    assert calls == ["_digest", "read_image", "sketch", "__call__"]
+    assert not has(life.state, farm.square("blue", 100).tobytes()[:200])  # made way
+
+    calls.clear()  # A new run without pixels finds the features by their keys.
+    monkeypatch.setattr(image_cache, "cache_limit", lambda: 0)
+    life.fresh()
+    assert calls.count("read_image") == len([*life.sites.rglob("*.png")])
+
+
+def test_a_frozen_run_holds_no_pixels_of_its_test_folder(life, monkeypatch):
+    for colour in ("red", "blue"):
+        farm.add(life.folder / "test" / colour, colour, 5, start=300)
+    monkeypatch.setattr(dataset, "MAX_BYTES", 9 * 16 * 16 * 3)
+    monkeypatch.setattr(streamed, "CHUNK", 4)
+    monkeypatch.setattr("fedrnc.site.folder.own_data.CHUNK", 4)
+    result = life.fresh({"data.test": str(life.folder / "test")})
+    assert result["test_split"] == "the class folders of data.test"
+    model, files = Model(life.folder / "fresh-0"), [*life.folder.glob("test/*/*")]
+    found = zip(model.predict(files), files, strict=True)
+    assert result["accuracy"] == 10 * sum(p.label == f.parent.name for p, f in found)
+
+
+def test_a_full_cache_is_named_and_the_server_hears_no_path(life, monkeypatch, capsys):
+    def connect(path, connect=sqlite3.connect, **options):
+        db = connect(path, **options)
+        if "features-" in str(path):
+            db.execute("PRAGMA max_page_count = 3")
+        return db
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(life.folder / "full"))
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    monkeypatch.setattr("fedrnc.client_app._launched", lambda _: True)
+    with pytest.raises(UserError, match="the disk of its cache is full") as error:
+        life.fresh()
+    assert f"the disk is full at {feature_files()[0]};" in capsys.readouterr().out
+    assert "features-" not in str(error.value)
 
 
 def test_decisions_take_effect_outlive_the_run_and_can_be_withdrawn(life):

@@ -80,6 +80,9 @@ class Shard:
     def decisions(self) -> dict[int, str]:
         return {}
 
+    def keys(self, rows: Array) -> list[bytes]:
+        return []
+
     def chunks(self, places: Array) -> list[Array]:
         return [places]  # a task is one file, which is read whole
 

@@ -41,6 +41,7 @@ TABLES = (
 CHUNK = 64  # files that are decoded together
 UNSAVED_BYTES, UNSAVED_SECONDS = 32 * 2**20, 10  # the most between two writes
 Offer = Callable[[list[Array]], None]
+Sizes = Iterator[tuple[int, int]]  # rows of the cache, each with its bytes of pixels
 
 
 class Picture(NamedTuple):
@@ -85,6 +86,8 @@ class ImageCache:
             new = [file for file in files if file not in pictures]
             unsaved, size, saved = dict[str, Seen](), 0, time.monotonic()
             chunks = self._looks(db, new) if new else iter(())
+            [(last,)] = db.execute("SELECT ifnull(max(rowid), 0) FROM images")
+            old = _with_pixels(db, last)
             try:
                 doing = f"reading {self.root.name}"
                 for chunk in counted(chunks, -(-len(new) // CHUNK), doing):
@@ -99,10 +102,10 @@ class ImageCache:
                     size += sum(len(s.sketch) + len(s.pixels) for s in good.values())
                     late = time.monotonic() - saved > UNSAVED_SECONDS
                     if late or size > UNSAVED_BYTES:
-                        self._store(db, unsaved)
+                        self._store(db, unsaved, old)
                         unsaved, size, saved = {}, 0, time.monotonic()
             finally:  # an interrupted scan keeps what it has finished
-                self._store(db, unsaved)
+                self._store(db, unsaved, old)
         return {file: pictures[file] for file in files if file in pictures}, problems
 
     def sketches(
@@ -238,19 +241,20 @@ class ImageCache:
                             chunk[file] = look(self.root, self.frame, (), file)
                 yield chunk
 
-    def _store(self, db: sqlite3.Connection, files: dict[str, Seen]) -> None:
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        room = self._keeps_pixels and cache_limit() - db.execute(query).fetchone()[0]
-        images = []
-        for _, (digest, key, notes), sketch, pixels in files.values():
-            if sketch:
-                room -= len(pixels) + len(sketch)
-                kept = pixels if room >= 0 else b""
-                images.append([digest, self._frame, key, sketch, notes, kept])
+    def _store(
+        self, db: sqlite3.Connection, files: dict[str, Seen], old: Sizes
+    ) -> None:
+        """Enter these files. Their pixels may take the place of `old` ones."""
+        decoded = [one for one in files.values() if one.sketch]
         rows = [(file, one.stamp, one.picture.digest) for file, one in files.items()]
         with db:
             db.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows)
-            db.executemany("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?)", images)
+            wanted = sum(len(one.pixels) for one in decoded)
+            room = _make_room(db, wanted, old) if self._keeps_pixels else 0
+            for _, (digest, key, notes), sketch, pixels in decoded:
+                kept = pixels if (room := room - len(pixels)) >= 0 else b""
+                row = digest, self._frame, key, sketch, notes, kept
+                db.execute("REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def _forget(self, db: sqlite3.Connection, among: Callable[[str], bool]) -> None:
         rows = [row for row in db.execute("SELECT file FROM files") if among(*row)]
@@ -280,6 +284,27 @@ def look(root: Path, frame: Frame, known: Collection[str], file: str) -> Seen | 
         return f"it cannot be read ({error.strerror})"
     picture = Picture(digest, image_key(pixels).hex(), "\n".join(notes))
     return Seen(stamp, picture, likeness.sketch(pixels).tobytes(), pixels.tobytes())
+
+
+def _with_pixels(db: sqlite3.Connection, last: int) -> Sizes:
+    query = "SELECT rowid, length(pixels) AS n FROM images WHERE rowid <= ? AND n"
+    yield from db.execute(query, [last]).fetchall()
+
+
+def _make_room(db: sqlite3.Connection, wanted: int, old: Sizes) -> int:
+    """Return the bytes of pixels that may be added, once the oldest have given way.
+
+    New images are about to be needed, and `old` ones mostly are not.
+    """
+    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    room: int = max(cache_limit() - db.execute(query).fetchone()[0], 0)
+    dropped = []
+    for row, size in old if room < wanted else ():
+        dropped.append([row])
+        if (room := room + size) >= wanted:
+            break
+    db.executemany("UPDATE images SET pixels = x'' WHERE rowid = ?", dropped)
+    return room
 
 
 def _stamp(path: str | Path) -> str:

@@ -11,6 +11,7 @@ import scipy
 
 from fedrnc import storage
 from fedrnc.data_prep.readers.dataset import indices
+from fedrnc.learning import backbones
 from fedrnc.maths import Array
 from fedrnc.maths.blocks import blocks, stacked
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
@@ -218,9 +219,19 @@ class Refit(Lifecycle):
         return known.table, known.find(map(self.state.samples.__getitem__, rows))
 
     def _computed(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield places in `rows`, with the features of those that still have a file."""
+        """Yield places in `rows`, with the features of those that still have a file.
+
+        An image is not read if the machine's cache has its feature.
+        """
         chunks = self.data.chunks(np.arange(len(rows)))
         for chunk in counted(chunks, len(chunks), "computing features"):
+            if keys := self.data.keys(rows[chunk]):
+                with failing_as(Problem.MODEL):
+                    features, found = backbones.feature_cache.cached(
+                        self.site.architecture, keys, self.site.device
+                    )
+                yield chunk[found], features
+                chunk = chunk[~found]
             with muted() if len(chunks) > 1 else nullcontext():
                 with failing_as(Problem.DATA):
                     images, found = self.data.images(rows[chunk])

@@ -21,6 +21,9 @@ class SiteData(Protocol):
     def images(self, rows: Array) -> tuple[Array, Array]:
         """The images that still exist of these ascending rows, and which those are."""
 
+    def keys(self, rows: Array) -> list[bytes]:
+        """Each row's `image_key`, or none at all if only its pixels could tell."""
+
     def fingerprint(self, tasks: int) -> str:
         """Return a digest that changes if the first tasks' rows mean other samples."""
 

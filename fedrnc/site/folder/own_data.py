@@ -55,6 +55,9 @@ class OwnData:
             raise SiteError(Problem.IMAGES_GONE)  # since the last look at the folder
         return images, found
 
+    def keys(self, rows: Array) -> list[bytes]:
+        return [bytes.fromhex(self.samples[row].key) for row in rows]
+
     def chunks(self, places: Array) -> list[Array]:
         return np.array_split(places, max(math.ceil(len(places) / CHUNK), 1))
 
