@@ -25,7 +25,7 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def shot(scene, light=0, turns=0):
-    """Steps of `light` make a chain of near-duplicates, and `turns` keep the colours."""
+    """Steps of `light` chain near-duplicates, and `turns` keep the colours."""
     rng = np.random.default_rng(scene)
     pixels = 32 * rng.integers(0, 8, (4, 4, 3)) + 7 * light
     return Image.fromarray(np.rot90(pixels, turns).astype(np.uint8)).resize((16, 16), 0)

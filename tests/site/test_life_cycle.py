@@ -124,7 +124,7 @@ def test_one_new_file_is_read_once_even_if_the_cache_is_full(life, monkeypatch):
             lambda f, *a: calls.append(f.__name__) or f(*a), vars(owner)[name]
         )
         monkeypatch.setattr(owner, name, lambda *a, spy=spy: spy(*a))
-    farm.add(life.north / "1/red", "red", 1, start=201)
+    farm.add(life.north / "1/red", "red", 1, start=977)
     life.resume()
     assert calls == ["_digest", "read_image", "sketch", "__call__"]
     assert not has(life.state, farm.square("blue", 100).tobytes()[:200])  # made way
