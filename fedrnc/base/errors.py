@@ -45,9 +45,9 @@ def naming(path: Path) -> Iterator[None]:
 
 def full_disk_in(error: BaseException | None) -> OSError | None:
     """Find the full disk that is the cause of an error, if one is."""
-    while error and not (isinstance(error, OSError) and error.errno in DISK_FULL):
-        error = error.__cause__
-    return error
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
+        return error
+    return full_disk_in(error.__cause__) if error else None
 
 
 def describe(error: UserError | OSError) -> str:

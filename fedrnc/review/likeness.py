@@ -67,7 +67,7 @@ class Likeness:
             if best.shape[1] > count:
                 kept = np.argpartition(best, count)[:, :count]
                 best, rows = (np.take_along_axis(a, kept, 1) for a in (best, rows))
-        return iter(np.take_along_axis(rows, np.lexsort((rows, best)), 1).tolist())
+        yield from np.take_along_axis(rows, np.lexsort((rows, best)), 1).tolist()
 
     @cached_property
     def _centre(self) -> Array:

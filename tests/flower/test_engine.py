@@ -3,13 +3,13 @@
 import io
 from itertools import islice
 from threading import Timer
-from flwr.common.constant import SUPERLINK_NODE_ID
-from fedrnc.flower import patches, prompt_grid
 
 import pytest
 from flwr.app import Context, Message, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID
 
 from fedrnc.base.errors import WorkerLostError
+from fedrnc.flower import patches, prompt_grid
 from fedrnc.flower.engine import RUN_ID, TASK_ID, _Backend, _grid
 from fedrnc.flower.worker import Worker, enter_task
 from fedrnc.launch.stream import Stream

@@ -12,7 +12,9 @@ from fedrnc.strategies.checks import build_settings
 
 @pytest.mark.parametrize("name", ["cnn", "cnn-gn", "lenet", "resnet18"])
 def test_a_loaded_model_is_whole_and_its_own(name):
-    architecture = Architecture.of(build_settings({"model.name": name, "data.size": 16}))
+    architecture = Architecture.of(
+        build_settings({"model.name": name, "data.size": 16})
+    )
     weights = grow_head(models.initial_weights(architecture, 0), 3)
     weights["head.weight"] += 0.1
     before = {key: value.copy() for key, value in weights.items()}
@@ -32,4 +34,6 @@ def test_a_loaded_model_is_whole_and_its_own(name):
     np.testing.assert_equal(weights, before)
     second(images)
     with pytest.raises(RuntimeError, match="size mismatch"):
-        models.load_model(architecture, before | {"head.weight": np.zeros((3, 1))}, "cpu")
+        models.load_model(
+            architecture, before | {"head.weight": np.zeros((3, 1))}, "cpu"
+        )

@@ -82,7 +82,7 @@ class ImageCache:
         It decodes what is new, and hands those images to `offer` as it goes.
         """
         with self._database() as db:
-            pictures, problems = self._unchanged(db, files), {}
+            pictures, problems = self._unchanged(db, files), dict[str, str]()
             new = [file for file in files if file not in pictures]
             unsaved, size, saved = dict[str, Seen](), 0, time.monotonic()
             chunks = self._looks(db, new) if new else iter(())

@@ -1,6 +1,7 @@
 """A site's own folder as the data of one run."""
 
 import math
+import os
 from collections.abc import Container
 from functools import cached_property
 
@@ -56,7 +57,12 @@ class OwnData:
         return images, found
 
     def keys(self, rows: Array) -> list[bytes]:
-        return [bytes.fromhex(self.samples[row].key) for row in rows]
+        """A file that has gone gets an empty key, so that `images` decides on it."""
+        samples, root = (self.samples[row] for row in rows), self.cache.root
+        return [
+            bytes.fromhex(s.key) if os.access(root / s.file, os.F_OK) else b""
+            for s in samples
+        ]
 
     def chunks(self, places: Array) -> list[Array]:
         return np.array_split(places, max(math.ceil(len(places) / CHUNK), 1))
