@@ -14,6 +14,7 @@ from fedrnc.model_store.network import (
     Predictor,
     predictor_of,
     with_backbone,
+    without_backbone,
 )
 from fedrnc.model_store.places import find_store, remark_on_runs
 from fedrnc.model_store.store import ModelStore
@@ -72,10 +73,24 @@ def write_model_in_use(folder: Path) -> None:
                 stale.unlink(missing_ok=True)
             return
         write_card(path, info)
+        last, held = None, Arrays()
         with suppress(UserError, FileNotFoundError):
-            if storage.load(path, ModelHeader)[0].info == info:
-                return
-        save_whole(path, *_read(store.file(info.number)))
+            last, held = storage.load(path, ModelHeader)
+        if last and last.info == info:
+            return
+        header, arrays = _read(store.file(info.number))
+        if header.frozen and last and _has_same_backbone(last, header):
+            # Opening the checkpoint anew would import transformers, for seconds.
+            arrays |= {key: held[key] for key in held.keys() - without_backbone(held)}
+            header = header.model_copy(update={"frozen": False})
+        save_whole(path, header, arrays)
+
+
+def _has_same_backbone(whole: ModelHeader, new: ModelHeader) -> bool:
+    """Whether a whole model of this run holds the frozen backbone that `new` lacks."""
+    if whole.frozen or not (whole.info and new.info):
+        return False
+    return (whole.info.run, whole.pretrained) == (new.info.run, new.pretrained)
 
 
 def _read(file: Path) -> tuple[ModelHeader, Arrays]:

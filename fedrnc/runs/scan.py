@@ -1,6 +1,7 @@
 """Scan a simulation's folders before its sites join, so that errors come first."""
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,5 +42,5 @@ def scan_sites(state: RunState, out: Path) -> Iterator[tuple[str, Findings]]:
         else:
             report(findings, name, MOST_WARNINGS)
             yield name, findings
-    if ahead and ahead.frozen:
+    if ahead and ahead.frozen and "torch" in sys.modules:
         backbones.feature_pass.release()

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 from fedrnc.base.errors import UserError
@@ -12,6 +13,7 @@ from fedrnc.launch import flower
 from fedrnc.launch import run as launch
 from fedrnc.launch.unchanged import Receipt
 from fedrnc.results import numbering
+from fedrnc.results.model_file import MODEL, read_model
 from fedrnc.runs.job import Job
 from fedrnc.runs.resume import RECEIPT
 from fedrnc.site.store.decisions import Decision, DecisionLog
@@ -38,6 +40,12 @@ def is_answered_at_once(folder, values=None):
         except LongWay:
             return False
     return True
+
+
+def backbone_in(run):
+    header, arrays = read_model(run / MODEL)
+    assert not header.frozen
+    return {key: a for key, a in arrays.items() if key.startswith("backbone.")}
 
 
 def start(folder, values=QUICK):
@@ -82,7 +90,9 @@ def test_it_loads_neither_pytorch_nor_flower(trained):
     assert loaded & {"torch", "flwr", "matplotlib", "sklearn"} == set()
 
 
-def test_it_prints_what_the_long_way_prints(tmp_path, frozen, command, capsys, caplog):
+def test_it_prints_what_the_long_way_prints(
+    tmp_path, frozen, command, capsys, caplog, monkeypatch
+):
     def printed():
         caplog.clear()
         capsys.readouterr()
@@ -93,7 +103,12 @@ def test_it_prints_what_the_long_way_prints(tmp_path, frozen, command, capsys, c
 
     start(tmp_path, QUICK | frozen | {"method": "fedrnc-sums", "data.size": 32})
     farm.add(tmp_path / "sites/south/1/red", "red", 1, start=9)
-    assert "number 2" in str(printed()[0])
+    backbone = backbone_in(tmp_path / "run")
+    with monkeypatch.context() as patch:  # the last model's file has it
+        patch.delattr("fedrnc.learning.models.pretrained_weights")
+        assert "number 2" in str(printed()[0])
+    assert backbone
+    np.testing.assert_equal(backbone_in(tmp_path / "run"), backbone)
     assert is_answered_at_once(tmp_path)
     quick = printed()
     (tmp_path / "run" / RECEIPT).unlink()
