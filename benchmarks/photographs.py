@@ -2,8 +2,8 @@
 
     python benchmarks/photographs.py FOLDER_OF_CLASS_FOLDERS
 
-One site runs the preset `photos` from an empty cache, resumes with nothing changed, and
-predicts. The folder needs 2,000 images. Run it on an idle Linux machine.
+One site runs the preset `photos` from an empty cache, and predicts. The folder needs
+2,000 images. Run it on an idle Linux machine.
 """
 
 import argparse
@@ -45,7 +45,6 @@ def costs(files: list[Path], scratch: Path) -> dict[str, Cost]:
     sites = f"--set=data.sites={scratch / 'sites'}"
     return {
         "First run": measure("run", "photos", sites, *SMALL, f"--out={out}"),
-        "Unchanged resume": measure("run", "--resume", f"--out={out}"),
         "`predict` on half of them": measure("predict", out, *asked),
         "A plain transformers script on those": measure_command(
             [sys.executable, "-c", PLAIN, *map(str, asked)]

@@ -82,9 +82,10 @@ def measure(data: Dataset, clients: int, args: argparse.Namespace) -> dict[str, 
         values = {"clients": clients, "train.rounds": args.rounds + 1}
         work = Workload.create(Path(scratch, "work"), data, args.images, values)
         environment = os.environ | {"TMPDIR": scratch}
-        return race(
-            contenders(work, args.extra), args.rounds, environment, Path(scratch)
-        )
+        field = contenders(work, args.extra or args.rivals is not None)
+        wanted = field if args.rivals is None else {"floor", "fedrnc", *args.rivals}
+        field = {name: command for name, command in field.items() if name in wanted}
+        return race(field, args.rounds, environment, Path(scratch))
 
 
 def unlike_the_floor(timings: dict[str, Timing], classes: int) -> list[str]:
@@ -123,6 +124,10 @@ def main() -> None:
         action="store_true",
         help="add pfl and Flower with our loop, and two with more processes than cores",
     )
+    parser.add_argument("--clients", type=int, help="another number, for --only")
+    parser.add_argument(
+        "--rivals", nargs="*", metavar="NAME", help="run only these, fedrnc and floor"
+    )
     args = parser.parse_args()
     if args.rounds < 5:
         parser.error("--rounds: a median needs at least 5")
@@ -134,9 +139,11 @@ def main() -> None:
     figures: dict[str, dict] = {"machine": {"cores": count_cores()}, "details": {}}
     unlike = []
     for case in [args.only] if args.only else CLIENTS:
-        timings = measure(data, CLIENTS[case], args)
-        print_table(f"{CLIENTS[case]} {case} clients", timings)
-        figures[case] = {name: timings[name].seconds for name in MAIN}
+        timings = measure(data, clients := args.clients or CLIENTS[case], args)
+        print_table(f"{clients} {case} clients", timings)
+        figures[case] = {
+            name: timings[name].seconds for name in MAIN if name in timings
+        }
         figures["details"][case] = {n: t.details() for n, t in timings.items()}
         unlike += unlike_the_floor(timings, len(data.train.classes))
         if args.json:

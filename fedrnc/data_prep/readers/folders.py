@@ -1,8 +1,9 @@
 """Images in folders: one folder per class, or Tiny-ImageNet's own layout."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import composed, loose, natural, tidy
@@ -22,6 +23,7 @@ CLUTTER = {
     ),
 }
 MAX_DEPTH = 50
+Order = Callable[[str], Any]  # a sort key for names
 EMPTY, BROKEN = "it is empty", "it is a link to something that is missing"
 READ_ANYWAY = "it is a link to a folder that is read under its own name"
 
@@ -37,7 +39,9 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_dir()]
 
 
-def _entries(folder: Path, *, files: bool = True) -> list[os.DirEntry[str]]:
+def _entries(
+    folder: Path, order: Order = natural, *, files: bool = True
+) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as inside:
         found = [
             entry
@@ -46,10 +50,10 @@ def _entries(folder: Path, *, files: bool = True) -> list[os.DirEntry[str]]:
             and not entry.name.startswith((".", "~$"))
             and entry.name.lower() not in CLUTTER
         ]
-    return sorted(found, key=lambda entry: natural(entry.name))
+    return sorted(found, key=lambda entry: order(entry.name))
 
 
-def walk(root: Path) -> tuple[list[str], dict[str, str]]:
+def walk(root: Path, order: Order = natural) -> tuple[list[str], dict[str, str]]:
     """Every file's path from `root`, and why some folders and links give none.
 
     A link is not followed upward, or to a folder that is read anyway.
@@ -65,7 +69,7 @@ def walk(root: Path) -> tuple[list[str], dict[str, str]]:
                 f"{root / start.partition('/')[0]} is over the limit of {MAX_DEPTH} "
                 "folders within each other; move its images up"
             )
-        inside = _entries(root / start)
+        inside = _entries(root / start, order)
         if start and not inside:
             passed[start[:-1]] = EMPTY
         for entry in inside:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from fedrnc import storage
@@ -22,12 +23,13 @@ def folder_stamp(root: Path, without: tuple[str, ...] = ()) -> str:
     Files whose names have one of the ends in `without` do not count.
     """
     try:
-        files, passed = walk(root)
+        files, passed = walk(root, order=str)  # the natural one takes longer
     except (UserError, OSError):
         return "unreadable"
     digest = hashlib.sha256(ascii(passed).encode() if passed else b"")
-    files = [file for file in files if not file.endswith(without)]
-    for path in [str(description.elsewhere(root)), *(f"{root}/{f}" for f in files)]:
+    start = f"{root}/"
+    paths = (start + file for file in files if not file.endswith(without))
+    for path in chain([str(description.elsewhere(root))], paths):
         with suppress(OSError):
             status = os.stat(path)  # noqa: PTH116, since a Path for each costs more
             facts = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
