@@ -16,7 +16,7 @@ from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Array, Rng
 from fedrnc.maths.likeness import sketch_all
 from fedrnc.settings.architecture import Architecture
-from fedrnc.settings.values import read_values
+from fedrnc.settings.values import Values, read_values
 from fedrnc.strategies.checks import build_settings
 from real.conditions import SHOTS, Images, burst_rows, nearest_classes
 from real.sets import SETS, Picture
@@ -32,7 +32,7 @@ MADE_UP_CAMERAS = ("steel", "smears")
 def images_of(name: str, preset: str, data: Path, out: Path) -> Images:
     path = out / "inputs" / f"{name}-{preset}.npz"
     if not path.exists():
-        arrays = _arrays(name, [*SETS[name](data)], _encoder(preset))
+        arrays = _arrays(name, [*SETS[name](data)], encoder(read_values(preset)))
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, **arrays)
     arrays = dict(np.load(path))
@@ -44,10 +44,10 @@ def images_of(name: str, preset: str, data: Path, out: Path) -> Images:
 def _arrays(name: str, pictures: list[Picture], encode: Callable) -> dict[str, Array]:
     classes, truth = np.unique([p.name for p in pictures], return_inverse=True)
     test, rng = np.array([p.test for p in pictures]), np.random.default_rng(0)
-    inputs, sketches = encode(map(_opened, pictures))
+    inputs, sketches = encode(map(opened, pictures))
     arrays = {"inputs": inputs, "sketches": sketches, "truth": truth, "test": test}
     bursts = [
-        encode(_another_shot(_opened(pictures[row]), rng) for _ in range(SHOTS))
+        encode(_another_shot(opened(pictures[row]), rng) for _ in range(SHOTS))
         for row in burst_rows(test)
     ]
     arrays["shots"], arrays["shot_sketches"] = map(np.stack, zip(*bursts, strict=True))
@@ -58,12 +58,12 @@ def _arrays(name: str, pictures: list[Picture], encode: Callable) -> dict[str, A
         arrays |= {"camera": camera, "cameras": arrays["inputs"]}
     elif name in MADE_UP_CAMERAS:
         camera = rng.integers(len(CAMERAS), size=len(pictures))
-        taken = (CAMERAS[c](_opened(p)) for c, p in zip(camera, pictures, strict=True))
+        taken = (CAMERAS[c](opened(p)) for c, p in zip(camera, pictures, strict=True))
         arrays |= {"camera": camera, "cameras": encode(taken)[0]}
     return arrays
 
 
-def _opened(picture: Picture) -> Image.Image:
+def opened(picture: Picture) -> Image.Image:
     source = picture.source
     with Image.open(BytesIO(source) if isinstance(source, bytes) else source) as image:
         return image.convert("RGB")
@@ -77,9 +77,9 @@ def _another_shot(image: Image.Image, rng: Rng) -> Image.Image:
     return ImageEnhance.Brightness(moved).enhance(rng.uniform(0.9, 1.1))
 
 
-def _encoder(preset: str) -> Callable:
+def encoder(values: Values) -> Callable:
     """From images to their inputs and their sketches."""
-    settings = build_settings(read_values(preset))
+    settings = build_settings(values)
     backbone = describe_backbone(settings) if settings.model.pretrained else None
     inputs = partial(inputs_for, Architecture.of(settings, backbone))
 

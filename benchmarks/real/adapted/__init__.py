@@ -1,0 +1,1 @@
+"""Adaptation on real images, beside the frozen fit and other ways to tune."""
