@@ -135,6 +135,16 @@ def vit(tmp_path_factory):
     return save_vit(tmp_path_factory.mktemp("vit"))
 
 
+@pytest.fixture(scope="session")
+def adaptable(tmp_path_factory):
+    """The settings for `fedrnc-adapted` on a tiny DINOv2."""
+    from tests.backbones import save_dinov2
+
+    name = save_dinov2(tmp_path_factory.mktemp("adaptable"), num_hidden_layers=3)
+    values = {"method": "fedrnc-adapted", "fedrnc-adapted.rank": 4}
+    return values | {"model.name": name, "model.adapt": 2}
+
+
 @pytest.fixture
 def frozen(vit, tmp_path_factory, monkeypatch):
     """The settings for a frozen backbone, whose features the tests share."""

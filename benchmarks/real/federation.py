@@ -12,7 +12,8 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.metrics import recall_score
 
-from fedrnc.learning import training
+from fedrnc.learning import adapting, training
+from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Array, Records
 from fedrnc.maths.head import grow_head
 from fedrnc.maths.likeness import near_groups, with_scenes
@@ -60,10 +61,17 @@ class _Site(Site):
             state.ledger.decide(rows[case.decided], case.truth[case.decided])
             state.ledger.adopt(rows[case.decided & (case.given == NO_CLASS)])
         secret = f"{order.settings.seed} {name}".encode()
-        super().__init__(state, order, {}, "cpu", own_data=True, secret=secret)
+        super().__init__(
+            state, order, {}, choose_device("auto"), own_data=True, secret=secret
+        )
         self._case, self.state, self.heard = case, state, True
 
     def inputs(self, rows: Array) -> Array:
+        if (spec := self.architecture.pretrained) and spec.grid:
+            return self._case.inputs[rows, : spec.width].astype("f4")
+        return self._case.inputs[rows]
+
+    def outputs(self, rows: Array) -> Array:
         return self._case.inputs[rows]
 
     def owners(self, rows: Array) -> Array:
@@ -81,9 +89,17 @@ class _Site(Site):
         return with_scenes(near_groups(sketches), sketches, self._case.given)
 
 
-def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> Outcome:
-    """Run the method that these settings name. Inputs of two axes are features."""
-    order, names = _order(case, values), np.unique(case.site)
+def federate(
+    case: Case,
+    values: Values,
+    listen: Listener = lambda *_: None,
+    backbone: Pretrained | None = None,
+) -> Outcome:
+    """Run the method that these settings name. Inputs of two axes are features.
+
+    Only a method that adapts the `backbone` needs to know it.
+    """
+    order, names = _order(case, values, backbone), np.unique(case.site)
     method = build_method(order.settings, order.architecture)
     places = [np.flatnonzero(case.site == name) for name in names]
     sites = [
@@ -113,12 +129,16 @@ def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> 
             exchanges += 1
 
     model = sites[0].model(final_weights(records))
+    if model.adapter:  # as at the sites, which is quicker
+        model.adapter.round_to(adapting.dtype_on(order.architecture, sites[0].device))
     suggested, score = np.zeros(len(case.given), int), np.zeros(len(case.given))
     unseen = np.zeros((len(case.given), len(order.classes)), "f4")
     for site, rows in zip(sites, places, strict=True):
         site.received = records
-        probabilities = softmax(training.logits(model, case.inputs[rows]), axis=1)
-        unseen[rows] = enter_verdicts(site, method, np.arange(len(rows)), probabilities)
+        probabilities = method.final_probabilities(site, own := np.arange(len(rows)))
+        if probabilities is None:
+            probabilities = softmax(training.logits(model, site.inputs(own)), axis=1)
+        unseen[rows] = enter_verdicts(site, method, own, probabilities)
         suggested[rows], score[rows] = site.ledger.suggested, site.ledger.score
     named = [
         int(name)
@@ -130,9 +150,9 @@ def federate(case: Case, values: Values, listen: Listener = lambda *_: None) -> 
     return Outcome(accuracy, suggested, score, exchanges, named, records, sites, unseen)
 
 
-def _order(case: Case, values: Values) -> TrainRequest:
+def _order(case: Case, values: Values, backbone: Pretrained | None) -> TrainRequest:
     width = case.inputs.shape[1]
-    backbone = Pretrained(
+    backbone = backbone or Pretrained(
         config="", size=16, mean=(), std=(), pooled=True, width=width, digest=""
     )
     return TrainRequest(

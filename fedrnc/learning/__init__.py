@@ -10,8 +10,10 @@ from fedrnc.base.lazy import submodules_of
 
 if TYPE_CHECKING:
     from . import adam as adam
+    from . import adapting as adapting
     from . import augment as augment
     from . import autoencoders as autoencoders
+    from . import backbones as backbones
     from . import contrastive as contrastive
     from . import devices as devices
     from . import draws as draws

@@ -8,12 +8,13 @@ from threading import RLock
 import torch
 from torch import Tensor, nn
 
+from fedrnc.learning.backbones.adapter import Adapter, Weights, blank_adapter, tokens_in
 from fedrnc.learning.backbones.pretrained import blank_backbone, checked_backbone
 from fedrnc.learning.copies import filled
 from fedrnc.learning.devices import layout_on
 from fedrnc.learning.heads import Head, head_for
 from fedrnc.maths import Arrays, Rng
-from fedrnc.maths.head import HEAD, Shapes, grow_head
+from fedrnc.maths.head import HEAD, Shapes, adapts, grow_head
 from fedrnc.settings.architecture import Architecture
 
 PIXEL_MEAN = PIXEL_STD = 127.5
@@ -24,7 +25,8 @@ GLOBAL_GENERATOR = RLock()  # layers draw from it, and a sweep's runs share a pr
 class Classifier(nn.Module):
     """A backbone and a head, over uint8 images of (batch, size, size, 3).
 
-    If the architecture is frozen, it is the head alone, and its inputs are features.
+    If the architecture is frozen, it is the head and any adapter, and its inputs are
+    what the frozen pass gives.
     """
 
     def __init__(self, architecture: Architecture, classes: int) -> None:
@@ -32,6 +34,7 @@ class Classifier(nn.Module):
         self.architecture = architecture
         self.backbone, width = _backbone(architecture)
         self.head: nn.Linear | Head = nn.Linear(width, classes)
+        self.adapter: Adapter | None = None
         self.mixed_precision = False  # for the backbone, and only while it trains
 
     @property
@@ -40,8 +43,11 @@ class Classifier(nn.Module):
 
     def features(self, inputs: Tensor) -> Tensor:
         """Return the features that the head sees, (batch, features)."""
-        if self.architecture.frozen:
-            return inputs
+        if self.architecture.frozen and (spec := self.architecture.pretrained):
+            frozen = inputs[:, : spec.width].float() if spec.grid else inputs
+            if self.adapter is None:
+                return frozen
+            return torch.cat([frozen, self.adapter(tokens_in(inputs, spec))], dim=1)
         halved = self.mixed_precision and self.training
         with (
             torch.autocast(self.device.type, torch.bfloat16)
@@ -159,8 +165,16 @@ def pretrained_weights(architecture: Architecture) -> Arrays:
     return {f"backbone.{key}": value for key, value in weights.items()}
 
 
-def load_model(architecture: Architecture, weights: Arrays, device: str) -> Classifier:
-    """Build a model with its own copy of these weights."""
+def load_model(
+    architecture: Architecture,
+    weights: Arrays,
+    device: str,
+    base: Weights | None = None,
+) -> Classifier:
+    """Build a model with its own copy of these weights.
+
+    An adapter changes the checkpoint `base`, or else this machine's copy of that.
+    """
     if not architecture.pretrained:  # a small site's step has no time to build one
         blank, shapes = _blank(architecture, len(weights["head.bias"]))
         if shapes == {key: value.shape for key, value in weights.items()}:
@@ -172,6 +186,10 @@ def load_model(architecture: Architecture, weights: Arrays, device: str) -> Clas
             model.head = head_for(weights)
         if "head.proxies" in weights and isinstance(model.backbone, nn.Sequential):
             model.backbone[-1] = nn.Identity()  # a ReLU's zeros would have no cosine
+        if adapts(weights):
+            model.head = nn.Linear(*weights["head.weight"].shape[::-1])
+    if adapts(weights):
+        model.adapter = blank_adapter(architecture, weights, base)
     tensors = {key: torch.tensor(value) for key, value in weights.items()}
     model.load_state_dict(tensors, assign=True)
     model.to(device, memory_format=layout_on(torch.device(device)))  # type: ignore[call-overload]

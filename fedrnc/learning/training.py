@@ -18,7 +18,7 @@ from fedrnc.learning.sgd import SGD
 from fedrnc.maths import Array, Rng
 from fedrnc.settings.sections import Train
 
-INFERENCE_BATCH = 128
+INFERENCE_BATCH, ADAPTED_BATCH = 128, 8
 
 
 class Optimizer(Protocol):
@@ -222,6 +222,7 @@ def _infer(
     count = len(inputs)
     if count == 0:  # some pretrained networks fail on an empty batch
         inputs = np.zeros((1, *inputs.shape[1:]), inputs.dtype)
-    parts = torch.split(torch.from_numpy(inputs), INFERENCE_BATCH)
+    size = ADAPTED_BATCH if model.adapter else INFERENCE_BATCH
+    parts = torch.split(torch.from_numpy(inputs), size)
     outputs = [layers(upload(part, model.device)) for part in parts]
     return torch.cat(outputs)[:count].cpu()

@@ -8,9 +8,11 @@ import hashlib
 
 import numpy as np
 
-from fedrnc.maths import Array, Arrays
+from fedrnc.maths import Array, Arrays, Records
 
 HEAD = ("head.weight", "head.bias")
+ADAPTER = "adapter."  # starts the names of changes to a frozen backbone's last blocks
+LESSON = "lesson"  # the record of how an adapter came about, at a site or the server
 NEVER = -1e4  # the bias of a class that must not be predicted
 Shapes = dict[str, tuple[int, ...]]
 
@@ -18,6 +20,16 @@ Shapes = dict[str, tuple[int, ...]]
 def head_of(weights: Arrays) -> Arrays:
     """The head's arrays, each (classes, ...)."""
     return {key: value for key, value in weights.items() if key.startswith("head.")}
+
+
+def adapts(weights: Arrays) -> bool:
+    """Whether a model has an adapter. Its feature then follows the frozen one."""
+    return any(key.startswith(ADAPTER) for key in weights)
+
+
+def lasting(records: Records) -> Records:
+    """Return those of a method's records that outlast a fit."""
+    return {name: record for name, record in records.items() if name == LESSON}
 
 
 def with_head(weights: Arrays, head: Arrays) -> Arrays:

@@ -83,7 +83,8 @@ class Predictor(nn.Module):
         logits = self.classifier.head(features)
         if self.judge is None:
             return (logits.softmax(1),)
-        return judged(logits, self.judge(features))
+        frozen = features[:, : len(self.judge.centre)]  # an adapter's would follow
+        return judged(logits, self.judge(frozen))
 
 
 def parted(arrays: Arrays) -> tuple[Arrays, Arrays]:
@@ -110,13 +111,18 @@ def with_backbone(header: ModelHeader, arrays: Arrays) -> tuple[ModelHeader, Arr
 def predictor_of(header: ModelHeader, arrays: Arrays, device: str) -> Predictor:
     """Build a model. A backbone that the file leaves out is this machine's copy."""
     (weights, judge), architecture = parted(arrays), header.architecture
-    backbone = _local(architecture) if header.frozen else _own(header, weights)
+    named = {
+        key.removeprefix(NETWORK): torch.from_numpy(value)
+        for key, value in weights.items()
+        if key.startswith(NETWORK)
+    }
+    backbone = _local(architecture) if header.frozen else _own(header, named)
     if backbone:
         architecture = architecture.model_copy(update={"frozen": True})
         weights = {k: v for k, v in weights.items() if not k.startswith(NETWORK)}
     weights = weight_names.in_memory(architecture, {"": weights})[""]
     weight_names.check_names(architecture, weights)
-    classifier = models.load_model(architecture, weights, device)
+    classifier = models.load_model(architecture, weights, device, named)
     distance = Distance(judge) if judge else None
     return Predictor(classifier, distance, backbone).to(device).eval()
 
@@ -128,7 +134,7 @@ def is_sound(header: ModelHeader, arrays: Arrays) -> bool:
         return False
     blank = torch.zeros((1, header.size, header.size, 3), dtype=torch.uint8)
     if header.frozen and header.pretrained:
-        blank = torch.zeros((1, header.pretrained.width))
+        blank = torch.zeros((1, header.pretrained.outputs))
     try:
         weights = weight_names.in_memory(architecture, {"": weights})[""]
         classifier = models.load_model(architecture, weights, "cpu")
@@ -146,15 +152,10 @@ def _local(architecture: Architecture) -> nn.Module:
     return FeaturePass(architecture, architecture.pretrained, "cpu", "float32").load()
 
 
-def _own(header: ModelHeader, weights: Arrays) -> nn.Module | None:
+def _own(header: ModelHeader, named: dinov2.Weights) -> nn.Module | None:
     """Build the backbone from our own DINOv2, if that can run these weights.
 
     It needs no transformers, whose import takes longer than 100 images do.
     """
-    named = {
-        key.removeprefix(NETWORK): torch.from_numpy(value)
-        for key, value in weights.items()
-        if key.startswith(NETWORK)
-    }
     spec = header.pretrained
     return dinov2.Dinov2(spec, named) if spec and dinov2.can_run(spec, named) else None

@@ -167,6 +167,11 @@ def say(text: str) -> None:
     emit(Note(kind="status", text=text))
 
 
+def notify(text: str) -> None:
+    """Tell whoever started the run something that stays on the screen."""
+    emit(Note(kind="notice", text=text))
+
+
 def warn(text: str, site: str | None = None) -> None:
     """Tell whoever started the run of a problem that does not end it."""
     emit(Note(kind="warning", text=text, site=site))

@@ -26,7 +26,9 @@ def info_of(state: RunState, result: Result, number: int) -> ModelInfo:
         method=state.settings.method,
         weights_sha256=result["weights_sha256"],
         classes=result["classes"],
-        backbone=backbone_of(state.architecture),
+        backbone=backbone_of(
+            state.architecture, result.get("adapter", {}).get("kept", False)
+        ),
         sites={
             n: c for n, c in contributions(state).items() if state.members[n].last_step
         },
@@ -69,7 +71,7 @@ def _figure(scored: Result) -> Figure | None:
     return Figure.model_validate(scored, extra="ignore")
 
 
-def backbone_of(architecture: Architecture) -> Backbone:
+def backbone_of(architecture: Architecture, adapted: bool = False) -> Backbone:
     """Name a network, with the licence that this machine's copy states."""
     name, spec = architecture.model, architecture.pretrained
     if spec is None:
@@ -78,7 +80,7 @@ def backbone_of(architecture: Architecture) -> Backbone:
     return Backbone(
         name=Path(name).name if Path(name).is_absolute() else name,
         pretrained=True,
-        frozen=architecture.frozen,
+        frozen=architecture.frozen and not adapted,
         revision=spec.revision,
         licence=licence and licence[:MAX_NAME],
     )

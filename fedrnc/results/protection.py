@@ -36,6 +36,8 @@ def protection_of(state: RunState) -> str:
         )
     elif privacy.blur and any(spec.blurs for spec in specs_of(state.settings.method)):
         parts.append("blurred sums but no privacy budget, so no guarantee")
+        if state.settings.model.adapt:
+            parts.append("no blur on the adapter's changes")
     else:
         parts.append("no privacy budget")
     if state.simulated:

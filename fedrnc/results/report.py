@@ -23,6 +23,7 @@ from fedrnc.results.next_steps import (
 from fedrnc.results.report_page import PAGE
 from fedrnc.results.result import Result
 from fedrnc.results.summary import (
+    adapter_story,
     basis_story,
     drift,
     fall_story,
@@ -48,7 +49,11 @@ def render_report(
         result=result,
         own=is_own_data(result),
         doubts=all_doubts(result),
-        stories=[*filter(None, [basis_story(result), label_story(result)])],
+        stories=[
+            *filter(
+                None, [basis_story(result), adapter_story(result), label_story(result)]
+            )
+        ],
         uncounted=uncounted(result),
         fall=fall_story(result),
         steps=next_steps(result, folder),

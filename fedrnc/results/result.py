@@ -8,8 +8,8 @@ import numpy as np
 from fedrnc import __version__
 from fedrnc.base.names import loose
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.maths import Array, metrics
-from fedrnc.maths.head import weights_sha256
+from fedrnc.maths import Array, Records, metrics
+from fedrnc.maths.head import adapts, weights_sha256
 from fedrnc.privacy.noise import epsilon_of
 from fedrnc.protocol.messages import LabelCounts
 from fedrnc.results.protection import protection_of
@@ -77,6 +77,7 @@ def build_result(
         "warnings": warnings,
         "weights_sha256": weights_sha256(final_weights(checkpoint.records)),
         **_backbone(state),
+        **_adapter(checkpoint.records),
         "devices": Counter(
             str(one) for member in state.members.values() for one in member.hardware
         ),
@@ -128,6 +129,17 @@ def _config(state: RunState) -> dict[str, Any]:
 def _backbone(state: RunState) -> dict[str, Any]:
     spec = state.pretrained
     return {"backbone": spec.model_dump(include={"revision", "digest"})} if spec else {}
+
+
+def _adapter(records: Records) -> dict[str, Any]:
+    """Tell whether an adapter was kept, if one was tested, and on how many images."""
+    if "blend" not in records:
+        return {}
+    images, kept = (
+        round(float(records["blend"]["images"])),
+        adapts(final_weights(records)),
+    )
+    return {"adapter": {"kept": kept, "tested_on": images}}
 
 
 def _doubts(state: RunState) -> dict[str, dict[str, int]]:

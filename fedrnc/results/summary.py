@@ -79,6 +79,20 @@ def basis_story(result: Result) -> str | None:
     return story
 
 
+def adapter_story(result: Result) -> str | None:
+    """Whether the model has the adapter that the run trained, and why."""
+    if not (adapter := result.get("adapter")):
+        return None
+    test = (
+        f"the frozen backbone on the {adapter['tested_on']:,} images that it never saw"
+    )
+    if adapter["kept"]:
+        return f"The model keeps the adapter, which did better than {test}."
+    return (
+        f"The model goes without the adapter, which was not surely better than {test}."
+    )
+
+
 def closing_lines(result: Result, folder: Path) -> list[str]:
     """Put a result into the lines that end a run's output."""
     last = result["per_task"][-1]
@@ -97,8 +111,7 @@ def closing_lines(result: Result, folder: Path) -> list[str]:
             f"Its 95% interval is {percent(ends[0])} to {percent(ends[1])}, on "
             f"{result['test_split']}."
         )
-    if story := basis_story(result):
-        lines.append(story)
+    lines += filter(None, [basis_story(result), adapter_story(result)])
     if result["untested"] and result["accuracy"] is not None:
         lines.append(f"{len(result['untested'])} more class(es) have no test image.")
     if story := label_story(result):

@@ -20,6 +20,10 @@ def used_settings(result: Result) -> Values:
     values = flatten(result["config"])
     method, own = values["method"], "noise.kind" not in values
     unused = {*built_in()} - {spec.name for spec in specs_of(method)}
+    if values.get("model.adapt"):
+        unused.remove("fedrnc-sums")  # whose fit comes first
+    else:
+        unused |= {"model.adapt", "model.grid"}
     if refits(method):
         unused |= {"train", "buffer", "federation.per-round"}
     if "/" in values["model.name"] and values["model.frozen"] is not False:

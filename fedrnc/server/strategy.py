@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedrnc.base.errors import UserError
-from fedrnc.maths.head import grow_head, head_of, only_classes
+from fedrnc.maths.head import grow_head, head_of, lasting, only_classes
 from fedrnc.protocol.events import say, warn
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
@@ -85,8 +85,9 @@ class ContinualStrategy(Strategy):
         say("fitting anew, on what the sites hold now")
         self.state.start_over()
         headless = head_of(only_classes(self.records["weights"], slice(0)))
+        kept = lasting(self.records)
         self.records.clear()
-        self.records["weights"] = headless
+        self.records |= kept | {"weights": headless}
 
     def _begin_task(self) -> None:
         self._check_budget(new_fit=not self.state.classes.names)

@@ -227,7 +227,7 @@ class Model(Section):
     precision: Precision | Literal["auto"] = "auto"
     patch_means: bool = False
     adapt: int = Field(default=0, ge=0)
-    grid: int = Field(default=8, ge=1, le=MAX_GRID)
+    grid: int = Field(default=16, ge=1, le=MAX_GRID)
 
     @property
     def pretrained(self) -> bool:

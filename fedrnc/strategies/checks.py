@@ -108,6 +108,11 @@ def check_method(settings: Settings, *, own_data: bool) -> None:
             )
         if objection := spec.check(options_of(kind, settings), settings, own_data):
             raise UserError(objection)
+    if settings.model.adapt and not any(s.adapts for s in specs_of(settings.method)):
+        raise UserError(
+            f"model.adapt: {settings.method} trains no adapter; set it to 0, or use "
+            "the preset photos-adapted"
+        )
     if own_data and sees_the_truth(settings.method):
         raise UserError(
             "method: only a benchmark has the true labels that it needs; use another"

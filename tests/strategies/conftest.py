@@ -37,7 +37,7 @@ def outline(message, reply):
 
 
 @pytest.fixture(scope="session")
-def whole(tmp_path_factory, vit):
+def whole(tmp_path_factory, vit, adaptable):
     """A case's folder, result and exchanges, from one unbroken run for all tests."""
 
     @cache
@@ -46,6 +46,8 @@ def whole(tmp_path_factory, vit):
         values = values_for(case)
         if specs_of(values["method"])[0].frozen_only:
             values |= {"model.name": vit, "model.precision": "float32"}
+        if case == "fedrnc-adapted":
+            values |= adaptable | {"tasks": 1, "fedrnc-adapted.rounds": 1}
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("XDG_CACHE_HOME", str(out.parent / "cache"))
             result = run(out, values, grid)

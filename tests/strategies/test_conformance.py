@@ -6,6 +6,8 @@ import pytest
 from fedrnc.base.errors import UserError
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.strategies.catalogue import build_method, built_in, specs_of
+from fedrnc.strategies.fedrnc.adapted import blend
+from fedrnc.strategies.fedrnc.adapted.tuning import DURATIONS
 from fedrnc.strategies.fedrnc.sums.calibration import SHARPNESSES
 from fedrnc.strategies.fedrnc.sums.discovery.at_site import SLOTS
 from fedrnc.strategies.fedrnc.sums.folds import FOLDS
@@ -67,9 +69,11 @@ def test_only_what_the_specs_declare_crosses_the_wire(whole, method):
                 assert shapes.items() <= model.items()
             elif method == "mr":
                 assert shapes == {"counts": (100,)}
-            elif method == "fedrnc-sums":  # no axis runs over the samples
+            elif name == "adapter":
+                assert shapes == down["tuning"] | {"weight": ()}
+            elif method in ("fedrnc-sums", "fedrnc-adapted"):  # none over the samples
                 classes, inputs = np.add(model["head.weight"], (0, 1))
-                grids = map(len, (SHARPNESSES, BLENDS, RATES))
+                grids = map(len, (SHARPNESSES, BLENDS, RATES, DURATIONS, blend.BLENDS))
                 fixed = {1, 2, 3, FOLDS, *grids, inputs, inputs * (inputs + 1) // 2}
                 clusters = down.get("centres", {}).get("sums", ())  # the server's
                 assert axes <= {classes, *fixed, inputs - 1, SLOTS, *clusters}

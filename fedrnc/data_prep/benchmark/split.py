@@ -140,6 +140,8 @@ def _class_means(settings: Settings, train: LabelledImages) -> Array:
             server_device(settings.device),
         )
         groups = [inputs_for(architecture, group, device) for group in groups]
+        if spec:  # tokens for an adapter may follow
+            groups = [group[:, : spec.width] for group in groups]
     return np.stack([group.mean(axis=0).ravel() for group in groups])
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fedrnc.base.lazy import submodules_of
 
 if TYPE_CHECKING:
+    from . import adapter as adapter
     from . import dinov2 as dinov2
     from . import feature_cache as feature_cache
     from . import feature_pass as feature_pass

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from fedrnc.learning.backbones import hub
 from fedrnc.maths import Arrays, Rng
+from fedrnc.maths.head import ADAPTER
 from fedrnc.settings.architecture import FEATURE_LENGTH, Architecture, Pretrained
 
 Weights = Mapping[str, Tensor]
@@ -25,8 +26,12 @@ Layer = tuple[Tensor, Tensor]  # a weight and a bias
 class Adapter(nn.Module):
     """From tokens, (batch, tokens, width), to features, (batch, width).
 
-    Its state is the changes alone. `base` is the checkpoint, by the Hub's names.
+    Its state is the changes alone, without which it gives the frozen class token.
+    `base` is the checkpoint, by the Hub's names.
     """
+
+    scale: Tensor  # of the last norm
+    shift: Tensor
 
     def __init__(self, spec: Pretrained, base: Weights, rank: int) -> None:
         super().__init__()
@@ -36,21 +41,18 @@ class Adapter(nn.Module):
             _Block(base, f"encoder.layer.{i}.", heads, self.eps, rank)
             for i in range(spec.trunk, config["num_hidden_layers"])
         )
+        for name, value in zip(
+            ("scale", "shift"), _layer(base, "layernorm"), strict=True
+        ):
+            self.register_buffer(name, value, persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         for block in self.blocks:
             tokens = block(tokens, 1 if block is self.blocks[-1] else None)
-        normed = functional.layer_norm(tokens[:, 0], tokens.shape[2:], eps=self.eps)
+        normed = functional.layer_norm(
+            tokens[:, 0], self.scale.shape, self.scale, self.shift, self.eps
+        )
         return FEATURE_LENGTH * functional.normalize(normed, dim=1)
-
-    def unchanged(self, rng: Rng) -> Arrays:
-        """Draw a state that changes nothing yet, in the shapes of its own."""
-        return {
-            key: (
-                rng.normal(0, value.shape[1] ** -0.5, value.shape) * key.endswith("down")
-            ).astype(np.float32)
-            for key, value in self.state_dict().items()
-        }
 
     def round_to(self, dtype: torch.dtype) -> None:
         """Multiply in this type. The changes and the tokens stay in float32."""
@@ -60,7 +62,9 @@ class Adapter(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, base: Weights, at: str, heads: int, eps: float, rank: int) -> None:
+    def __init__(
+        self, base: Weights, at: str, heads: int, eps: float, rank: int
+    ) -> None:
         super().__init__()
         self.heads, self.eps = heads, eps
 
@@ -120,13 +124,48 @@ def _layer(base: Weights, name: str) -> Layer:
     return base[f"{name}.weight"].float(), base[f"{name}.bias"].float()
 
 
+def blank_adapter(
+    architecture: Architecture, weights: Arrays, base: Weights | None = None
+) -> Adapter:
+    """Build an adapter in the shapes of a model's `adapter.*`, without their values.
+
+    By default, its base is this machine's copy of the backbone.
+    """
+    assert architecture.pretrained
+    rank = len(weights[f"{ADAPTER}blocks.0.attend.down"])
+    return Adapter(architecture.pretrained, base or _base_of(architecture), rank)
+
+
+def adapter_of(architecture: Architecture, weights: Arrays) -> Adapter:
+    """Build the adapter whose changes are among these weights."""
+    adapter = blank_adapter(architecture, weights)
+    state = adapter.state_dict()
+    adapter.load_state_dict(
+        {key: torch.tensor(weights[ADAPTER + key]) for key in state}
+    )
+    return adapter
+
+
+def unchanged(architecture: Architecture, rank: int, rng: Rng) -> Arrays:
+    """Draw the weights of an adapter that changes nothing yet."""
+    assert architecture.pretrained
+    adapter, weights = (
+        Adapter(architecture.pretrained, _base_of(architecture), rank),
+        {},
+    )
+    for key, value in adapter.state_dict(prefix=ADAPTER).items():
+        spread = value.shape[1] ** -0.5 if key.endswith("down") else 0
+        weights[key] = rng.normal(0, spread, value.shape).astype(np.float32)
+    return weights
+
+
 def tokens_in(outputs: Tensor, spec: Pretrained) -> Tensor:
     """Take (batch, tokens, width) from the frozen pass's (batch, outputs)."""
     return outputs[:, spec.width :].unflatten(1, (-1, spec.token)).float()
 
 
 @lru_cache(maxsize=1)
-def base_of(architecture: Architecture) -> Weights:
+def _base_of(architecture: Architecture) -> Weights:
     """Read the weights of the adapted blocks from this machine's checkpoint."""
     assert architecture.pretrained
     first, weights = architecture.pretrained.trunk, {}
@@ -134,6 +173,6 @@ def base_of(architecture: Architecture) -> Weights:
         with safetensors.safe_open(path, "pt") as file:
             for key in file.keys():  # noqa: SIM118
                 block = key.partition("encoder.layer.")[2].partition(".")[0]
-                if block and int(block) >= first:
+                if int(block) >= first if block else "embeddings" not in key:
                     weights[key.removeprefix("dinov2.")] = file.get_tensor(key)
     return weights

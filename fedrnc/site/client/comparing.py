@@ -6,12 +6,10 @@ Both are out of sample, and are scored by today's given labels and decisions.
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 
 from fedrnc import storage
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.learning import training
 from fedrnc.learning.backbones import weight_names
 from fedrnc.maths import Array, Arrays, paired
 from fedrnc.maths.head import weights_sha256
@@ -25,7 +23,6 @@ from fedrnc.site.store.predictions import Predictions, keys_of
 from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.interface.records import final_weights
 
-CHUNK = 2048  # images in memory at once
 NONE = -1
 
 
@@ -70,7 +67,7 @@ class _Test:
         rows = np.flatnonzero(live & (ledger.held_out | refitting))
         labels = np.where(ledger.decided, ledger.label, ledger.given)
         labels[ledger.decided & ~ledger.trusted] = NONE
-        final = _probabilities(lifecycle, final_weights(site.received), rows)
+        final = lifecycle.probabilities(rows)
         probabilities = lifecycle.method.out_of_sample(site, rows, final)
         keys = keys_of(samples[row] for row in rows)
         return cls(lifecycle, refitting, rows, keys, labels[rows], probabilities)
@@ -101,9 +98,11 @@ class _Test:
         except (UserError, FileNotFoundError):
             return Comparison(deleted=deleted)
         weights = weight_names.in_memory(site.architecture, {"": parted(arrays)[0]})[""]
-        predicted = _best(_probabilities(self.lifecycle, weights, self.rows))
-        labelled = np.full(len(self.rows), NONE)
+        predicted, labelled = np.full((2, len(self.rows)), NONE)
         seen = np.isin(self.keys, then["keys"] if then else [])
+        predicted[~seen] = _best(
+            self.lifecycle.probabilities(self.rows[~seen], weights)
+        )
         if then:
             places, groups = np.searchsorted(then["keys"], self.keys[seen]), self.groups
             predicted[np.isin(groups, groups[seen][then["trained"][places]])] = NONE
@@ -151,17 +150,6 @@ class _Test:
         )
         counts[counts[:, 0] < site.settings.min_samples] = 0
         return [tuple(row) for row in counts.tolist()]
-
-
-def _probabilities(lifecycle: Lifecycle, weights: Arrays, rows: Array) -> Array:
-    """Return a model's (rows, its classes), with NaN for an image that is gone."""
-    model = lifecycle.site.model(weights)
-    found = np.full((len(rows), len(weights["head.bias"])), np.nan, np.float32)
-    for start in range(0, len(rows), CHUNK):
-        shown, inputs = lifecycle.inputs(rows[start : start + CHUNK])
-        logits = training.logits(model, inputs)
-        found[np.searchsorted(rows, shown)] = scipy.special.softmax(logits, axis=1)
-    return found
 
 
 def _best(probabilities: Array) -> Array:

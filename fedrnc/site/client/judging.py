@@ -3,9 +3,7 @@
 from collections import Counter
 
 import numpy as np
-import scipy
 
-from fedrnc.learning import training
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS, misfiled, mostly_doubted, rivals
 from fedrnc.protocol.messages import (
@@ -18,7 +16,6 @@ from fedrnc.site.client.lifecycle import Lifecycle
 from fedrnc.site.folder.own_data import OwnData
 from fedrnc.site.store.clusters import Clusters
 from fedrnc.strategies.interface.method import Method
-from fedrnc.strategies.interface.records import final_weights
 from fedrnc.strategies.interface.site import Site
 
 CHUNK = 2048  # images in memory at once
@@ -33,15 +30,16 @@ def judge_all(lifecycle: Lifecycle) -> dict[str, object]:
     site, method = lifecycle.site, lifecycle.method
     if not site.classes:  # a later task brings some
         return {}
-    ledger, model = site.ledger, site.model(final_weights(site.received))
+    ledger = site.ledger
     live = np.flatnonzero([bool(sample.file) for sample in lifecycle.state.samples])
     tested, count = np.empty(len(live), int), 0
     unseen = np.empty((len(live), site.classes), np.float32)
     for start in range(0, len(live), CHUNK):
-        rows, inputs = lifecycle.inputs(live[start : start + CHUNK])
-        probabilities = scipy.special.softmax(training.logits(model, inputs), axis=1)
-        if len(rows):
-            found = enter_verdicts(site, method, rows, probabilities)
+        rows = live[start : start + CHUNK]
+        probabilities = lifecycle.probabilities(rows)
+        shown = ~np.isnan(probabilities[:, 0])
+        if len(rows := rows[shown]):
+            found = enter_verdicts(site, method, rows, probabilities[shown])
             some = np.flatnonzero(~np.isnan(found[:, 0]))
             places, count = slice(count, count + len(some)), count + len(some)
             tested[places], unseen[places] = rows[some], found[some]

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import scipy
 
-from fedrnc import storage
+from fedrnc import learning, storage
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.learning import backbones
-from fedrnc.maths import Array
+from fedrnc.maths import Array, Arrays
 from fedrnc.maths.blocks import blocks, stacked
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.protocol.progress import counted, muted
@@ -64,6 +64,24 @@ class Lifecycle(ABC):
             if len(keep) > size:
                 raise SiteError(Problem.TOO_MANY)
             self.state.buffer, self.header.open = self.site.trim(keep), False
+
+    def probabilities(self, rows: Array, weights: Arrays | None = None) -> Array:
+        """Return (rows, classes) by the final model, or by one with these weights.
+
+        `rows` ascend. An image that is gone gets NaN.
+        """
+        site = self.site
+        if weights is None:
+            if (known := self.method.final_probabilities(site, rows)) is not None:
+                return known
+            weights = final_weights(site.received)
+        model = site.model(weights)
+        found = np.full((len(rows), len(weights["head.bias"])), np.nan, np.float32)
+        for part in blocks(len(rows)):
+            shown, inputs = self.inputs(rows[part])
+            logits = learning.training.logits(model, inputs)
+            found[np.searchsorted(rows, shown)] = scipy.special.softmax(logits, axis=1)
+        return found
 
     @abstractmethod
     def inputs(self, rows: Array) -> tuple[Array, Array]:
@@ -152,7 +170,11 @@ class Refit(Lifecycle):
     def inputs(self, rows: Array) -> tuple[Array, Array]:
         return rows, self.site.outputs(rows)
 
-    def predict_alone(self, rows: Array) -> Array:
+    def predict_alone(self, rows: Array) -> Array | None:
+        if (
+            self.method.spec.adapts
+        ):  # an adapter of its own would double the site's work
+            return None
         alone = self.fit_alone()
         model = alone.model(final_weights(alone.received))
 
@@ -185,6 +207,7 @@ class Refit(Lifecycle):
         self.ledger.held[rows] = False
         by_row, spec = self.state.by_row, self.site.architecture.pretrained
         assert spec
+        self.header.width = spec.width
         none = np.zeros((0, spec.outputs), spec.dtype)
         known, sources = self._known(rows)
         tables, wanted = [Table.of(none) if known is None else known], sources < 0

@@ -6,10 +6,8 @@ All are scored by today's given labels and decisions, on which no candidate has 
 from pathlib import Path
 
 import numpy as np
-import scipy
 
 from fedrnc.data_prep.readers.dataset import indices
-from fedrnc.learning import training
 from fedrnc.maths import Array, paired
 from fedrnc.maths.groups import common_groups
 from fedrnc.protocol.messages import Problem, Reply, failing_as
@@ -17,7 +15,6 @@ from fedrnc.settings.sections import Settings
 from fedrnc.site.client.lifecycle import Lifecycle
 from fedrnc.site.store.trials import Answers
 from fedrnc.strategies.interface.phase import PAIRED, PAIRING
-from fedrnc.strategies.interface.records import final_weights
 
 CHUNK = 2048  # images in memory at once
 NONE = -1
@@ -69,13 +66,10 @@ def _answers(lifecycle: Lifecycle) -> Answers:
     labels = np.where(ledger.decided, ledger.label, ledger.given)
     used = ~ledger.unlabelled & (ledger.trusted | ~ledger.decided)
     rows = np.flatnonzero(used & (labels != NONE) & (keys != 0))
-    model, predicted = (
-        site.model(final_weights(site.received)),
-        np.full(len(keys), NONE),
-    )
+    predicted = np.full(len(keys), NONE)
     for start in range(0, len(rows), CHUNK):
-        shown, inputs = lifecycle.inputs(rows[start : start + CHUNK])
-        final = scipy.special.softmax(training.logits(model, inputs), axis=1)
+        shown = rows[start : start + CHUNK]
+        final = lifecycle.probabilities(shown)
         unseen = lifecycle.method.out_of_sample(site, shown, final)
         unknown = np.isnan(unseen).any(axis=1)
         predicted[shown] = np.where(unknown, NONE, unseen.argmax(axis=1))

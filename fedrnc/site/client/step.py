@@ -7,6 +7,7 @@ import torch
 from fedrnc.base.memory import gc_paused
 from fedrnc.learning.devices import choose_device
 from fedrnc.maths import Records
+from fedrnc.maths.head import lasting
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
 from fedrnc.site.client.inbound import check_received
 from fedrnc.site.client.lifecycle import lifecycle_for
@@ -39,8 +40,9 @@ def take_step(
         check_received(received, request, phase)
 
     last_fit = state if state.header.fit_number != request.fit_number else None
-    if last_fit:  # only the features and the verdicts outlast a fit
+    if last_fit:  # only the features, the verdicts and any lesson outlast a fit
         state = SiteState.new(node.name, request.run, settings.data.size)
+        state.stored = lasting(last_fit.stored)
     elif isinstance(features := state.by_row.get("features"), Table):
         features.trust()  # they were checked as this fit took them up
     with failing_as(Problem.DATA):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from fedrnc import storage
 from fedrnc.base.memory import gc_paused
 from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.head import LESSON
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.protocol.messages import Reply, Summary, TaskInfo
 from fedrnc.site.store.clusters import CLUSTERS, Clusters
@@ -54,6 +55,7 @@ class SiteHeader(BaseModel):
     gain: Gain | None = None
     open: bool = False  # whether more is held than the buffers may keep
     classes: list[str] = []
+    width: int | None = None  # of its features, in rows that may go on with tokens
     counters: dict[str, int] = {}  # the method's own
     summary: Summary = Summary()  # of the last reply
 
@@ -177,6 +179,7 @@ class SiteState:
         ledger.decide(rows, np.full(len(rows), NO_CLASS))
         pairs = zip(self.samples, gone, strict=True)
         self.samples = [Sample() if erased else one for one, erased in pairs]
+        self.stored.pop(LESSON, None)  # so the next fit has no adapter that saw them
         if "features" in self.by_row:
             features = Table.of(self.by_row["features"])
             left = np.where(gone, -1, np.arange(len(gone)))

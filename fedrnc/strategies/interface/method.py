@@ -92,6 +92,13 @@ class Method(ABC):
         """
         return np.zeros(len(rows))
 
+    def final_probabilities(self, site: Site, rows: Array) -> Array | None:
+        """Return probabilities, (rows, classes), to stand for the final model's.
+
+        With None, the site runs that model on `rows`, (rows,).
+        """
+        return None
+
     def out_of_sample(self, site: Site, rows: Array, probabilities: Array) -> Array:
         """Return probabilities for each row, from a model that never saw its group.
 

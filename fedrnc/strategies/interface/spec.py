@@ -69,6 +69,8 @@ class Spec:
     refits: bool = False
     """Whether its model is a function of what the sites hold now. A site then keeps
     each frozen feature and no image, and the run starts over after any change."""
+    adapts: bool = False
+    """Whether it trains an adapter, for which `model.adapt` has sites keep tokens."""
     blurs: bool = False
     """Whether, under `privacy.blur` and no budget, it adds some noise to its sums."""
     other_head: bool = False

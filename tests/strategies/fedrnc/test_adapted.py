@@ -1,0 +1,231 @@
+"""`fedrnc-adapted`, on pictures whose class no linear head on the backbone can tell."""
+
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from fedrnc.base.errors import UserError
+from fedrnc.predict import Model
+from fedrnc.results.export import export
+from fedrnc.results.summary import adapter_story
+from fedrnc.review.likeness import Likeness
+from fedrnc.review.verdicts import StoredSite
+from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.site.store.state import SiteState
+from tests import farm
+from tests.grid import DirectGrid, request_in, rounds
+from tests.pictures import put
+from tests.secure import SECURE
+
+KINDS = {"plain": 0, "striped": 1}
+WRONG = 6  # of the striped images of `north`, which are filed as plain
+
+
+def picture(kind, seed):
+    """Patches of any colour, with fine stripes or without, and of either sign."""
+    rng = np.random.default_rng([seed, KINDS.get(kind, 2)])
+    pixels = rng.integers(70, 186, (2, 2, 3)).repeat(8, axis=0).repeat(8, axis=1)
+    stripes = rng.choice([-60, 60]) * np.resize([1, -1], 16)[:, None]
+    if kind != "plain":
+        pixels += stripes if kind == "striped" else stripes[:, None]
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def add(folder, kind, seeds):
+    for seed in seeds:
+        put(folder / f"{kind}-{seed}.png", picture(kind, seed))
+
+
+@pytest.fixture(scope="module")
+def values(adaptable, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+        yield adaptable | {
+            "fedrnc-sums.exchanges": 8,
+            "fedrnc-adapted.rounds": 4,
+            "fedrnc-adapted.epochs": 12,
+            "fedrnc-adapted.lr": 0.01,
+        }
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, values):
+    """A finished run's folder, and its result."""
+    folder = tmp_path_factory.mktemp("adapted")
+    for site, counts in {"north": (90, 50), "south": (50, 90)}.items():
+        for kind, count in zip(KINDS, counts, strict=True):
+            start = 100 * (site == "south")
+            add(folder / "sites" / site / "1" / kind, kind, range(start, start + count))
+    add(folder / "sites/north/1/plain", "striped", range(200, 200 + WRONG))
+    return folder, farm.train(folder, values)
+
+
+@pytest.fixture
+def again(first, tmp_path, values):
+    """A copy of that run in `tmp_path`, and a function that resumes it."""
+    shutil.copytree(first[0], tmp_path, dirs_exist_ok=True)
+
+    def resume(more=None):
+        before = len(rounds(tmp_path / "run"))
+        result = farm.train(tmp_path, values | (more or {}), resume=True)
+        return result, {line["phase"] for line in rounds(tmp_path / "run")[before:]}
+
+    return resume
+
+
+def adapter_of(folder):
+    lesson = Checkpoint.load(folder / "run").records["lesson"]
+    return np.concatenate([lesson[k].ravel() for k in sorted(lesson) if "adapter" in k])
+
+
+def accuracy(path, kinds=KINDS):
+    pairs = [(kind, picture(kind, s)) for kind in kinds for s in range(1000, 1100)]
+    found = Model(path).predict([image for _, image in pairs])
+    return 100 * np.mean([p.label == k for p, (k, _) in zip(found, pairs, strict=True)])
+
+
+def test_it_learns_what_the_frozen_fit_cannot(first, tmp_path, values):
+    folder, result = first
+    shutil.copytree(folder / "sites", tmp_path / "sites")
+    farm.train(tmp_path, values | {"method": "fedrnc-sums", "model.adapt": 0})
+    print(
+        result["accuracy"],
+        result["interval"],
+        result["adapter"],
+        accuracy(folder / "run"),
+        accuracy(tmp_path / "run"),
+    )
+    assert accuracy(folder / "run") > max(90, accuracy(tmp_path / "run") + 10)
+    assert "keeps the adapter" in adapter_story(result)
+    assert "trained further" in (folder / "run/model.card.md").read_text()
+
+
+def test_only_images_that_it_never_saw_test_it(first):
+    folder, result = first
+    states = [SiteState.load(site) for site in (folder / "run/sites").iterdir()]
+    untaught = sum(len(s.samples) - len(s.stored["lesson"]["taught"]) for s in states)
+    assert result["basis"]["images"] == result["adapter"]["tested_on"] == untaught < 90
+
+
+def test_labels_learned_by_heart_raise_no_figure_and_clear_no_doubt(tmp_path, values):
+    """The labels say nothing about these images, and long training learns them all."""
+    for site, start in {"north": 0, "south": 100}.items():
+        for label, seeds in {"a": range(40), "b": range(40, 80)}.items():
+            add(tmp_path / "sites" / site / "1" / label, "plain", np.add(seeds, start))
+    values = values | {"fedrnc-sums.mend": False, "fedrnc-adapted.epochs": 60}
+    result = farm.train(tmp_path, values)
+    losses = [one["loss"] for one in rounds(tmp_path / "run") if one["loss"]]
+    assert losses[-1] < 0.4
+    assert "goes without the adapter" in adapter_story(result)
+    assert result["basis"]["agreement"] < 62 and result["basis"]["images"] == 160
+    assert {*Checkpoint.load(tmp_path / "run").records["classifier"]} == {
+        "head.weight",
+        "head.bias",
+    }
+
+
+def test_a_kept_adapter_has_no_say_on_the_labels_that_taught_it(
+    first, tmp_path, values
+):
+    shutil.copytree(first[0] / "sites", tmp_path / "sites")
+    farm.train(
+        tmp_path, values | {"fedrnc-adapted.lr": 1e-9, "fedrnc-adapted.rounds": 1}
+    )
+    ours, others = (SiteState.load(f / "run/sites/north") for f in (first[0], tmp_path))
+    taught = ours.stored["blend"]["taught"]
+    assert np.allclose(ours.ledger.score[taught], others.ledger.score[taught])
+    assert not np.allclose(ours.ledger.score[~taught], others.ledger.score[~taught])
+
+
+def test_every_copy_of_the_model_agrees(first, tmp_path):
+    run = first[0] / "run"
+    images = [picture(kind, 999) for kind in KINDS]
+    expected = Model(run).probabilities(images)
+    export(run / "sites/north", tmp_path / "site.safetensors")
+    for path in (run / "sites/north", tmp_path / "site.safetensors"):
+        assert np.allclose(Model(path).probabilities(images), expected, atol=1e-5)
+    export(run, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    found = session.run(["probabilities"], {"images": np.stack(images)})[0]
+    assert np.allclose(found, expected, atol=1e-4)
+
+
+def test_the_review_compares_features_and_not_tokens(first):
+    likeness = Likeness(StoredSite(first[0] / "run/sites/north"), {})
+    assert likeness.compressed([0, 1], 10**6).shape[1] <= 64
+
+
+def test_a_new_class_and_a_decision_cost_only_a_head(first, tmp_path, again):
+    add(tmp_path / "sites/south/1/barred", "barred", range(40))
+    farm.decide(
+        tmp_path,
+        tmp_path / "run/sites/north",
+        ["1/plain/striped-200.png,relabel,striped"],
+    )
+    result, phases = again()
+    assert "adapted-moments" in phases and "adapting" not in phases
+    assert np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
+    assert result["adapter"]["tested_on"] == first[1]["adapter"]["tested_on"] + 40
+    assert "barred" in Model(tmp_path / "run").classes
+
+
+@pytest.mark.parametrize("gone", ["file", "site"])
+def test_what_is_gone_leaves_nothing_in_the_adapter(
+    first, tmp_path, again, values, gone
+):
+    """The adapter is that of a run which never had it."""
+    if gone == "file":
+        (tmp_path / "sites/north/1/plain/plain-3.png").unlink()
+        again()
+    else:
+        again({"federation.forget": "north"})
+        shutil.rmtree(tmp_path / "sites/north")
+    shutil.copytree(tmp_path / "sites", tmp_path / "new/sites")
+    farm.train(tmp_path / "new", values)
+    assert np.array_equal(adapter_of(tmp_path), adapter_of(tmp_path / "new"))
+    assert not np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
+
+
+def test_stopped_in_each_of_its_rounds_it_gives_the_same_model(first, tmp_path, values):
+    shutil.copytree(first[0] / "sites", tmp_path / "sites")
+    seen, result = set(), None
+
+    def stop_once(message, answer):
+        reply, order = answer(), request_in(message)
+        if order and order.step > 6 and order.step not in seen:
+            seen.add(order.step)
+            raise KeyboardInterrupt
+        return reply
+
+    while not result:
+        with suppress(KeyboardInterrupt):
+            grid = DirectGrid.simulating(2, intercept=stop_once)
+            result = farm.train(tmp_path, values, grid, resume=bool(seen))
+    assert len(seen) > 10 and result["weights_sha256"] == first[1]["weights_sha256"]
+
+
+def test_secure_sums_give_the_same_model_and_it_says_how_long(first, tmp_path, values):
+    shutil.copytree(first[0] / "sites", tmp_path / "sites")
+    result = farm.train(tmp_path, values | SECURE)
+    assert "secure sums, so" in result["protection"] and result["adapter"]["kept"]
+    assert abs(accuracy(tmp_path / "run") - accuracy(first[0] / "run")) < 5
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"privacy.epsilon": 4}, "privacy.epsilon: fedrnc-adapted does not bound"),
+        ({"model.adapt": 0}, "model.adapt: fedrnc-adapted needs it"),
+        ({"model.adapt": 3}, "below the model's 3 blocks"),
+        ({"method": "fedrnc-sums"}, "model.adapt: fedrnc-sums trains no adapter"),
+        ({"fedrnc-sums.exchanges": 7}, "needs at least 8"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_by_name(tmp_path, values, change, message):
+    farm.first_task(tmp_path / "sites")
+    with pytest.raises(UserError, match=message):
+        farm.train(tmp_path, values | change)
