@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from fedrnc.maths import Array
-from fedrnc.maths.blocks import blocks
+from fedrnc.maths.blocks import Lazy, blocks
 from fedrnc.maths.clusters import clusters
 from fedrnc.maths.exemplars import normalize
 from fedrnc.review.verdicts import StoredSite
@@ -21,7 +21,9 @@ class Likeness:
         features = site.state.by_row.get("features")
         if features is None:
             features = site.cache.sketches([sample.digest for sample in site.samples])
-        self._vectors, self._trusted = features, trusted
+        width = site.state.header.width  # tokens for an adapter may follow
+        self._vectors = Lazy(lambda rows: features[rows, :width].astype("f4", copy=False), len(features))
+        self._trusted = trusted
         self._gone = np.array([not sample.file for sample in site.samples], bool)
         classes = AT_HAND // max([1, *map(len, trusted.values())])
         self._points_of = lru_cache(classes)(lambda name: self._points(trusted[name]))

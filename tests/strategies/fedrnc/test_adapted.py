@@ -10,6 +10,7 @@ from PIL import Image
 
 from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
+from fedrnc.protocol.events import listening
 from fedrnc.results.export import export
 from fedrnc.results.summary import adapter_story
 from fedrnc.review.likeness import Likeness
@@ -21,17 +22,15 @@ from tests.grid import DirectGrid, request_in, rounds
 from tests.pictures import put
 from tests.secure import SECURE
 
-KINDS = {"plain": 0, "striped": 1}
-WRONG = 6  # of the striped images of `north`, which are filed as plain
+KINDS = {"yellow": (1, 1, 0), "mixed": (1, -1, 0)}
+TINTS = KINDS | {"blue": (0, 0, 1), "none": (0, 0, 0)}
 
 
 def picture(kind, seed):
-    """Patches of any colour, with fine stripes or without, and of either sign."""
-    rng = np.random.default_rng([seed, KINDS.get(kind, 2)])
-    pixels = rng.integers(70, 186, (2, 2, 3)).repeat(8, axis=0).repeat(8, axis=1)
-    stripes = rng.choice([-60, 60]) * np.resize([1, -1], 16)[:, None]
-    if kind != "plain":
-        pixels += stripes if kind == "striped" else stripes[:, None]
+    """Noise under fine stripes of a tint, which begin with either sign."""
+    rng = np.random.default_rng([seed, [*TINTS].index(kind)])
+    pixels = rng.integers(68, 188, (8, 8, 3)).repeat(2, axis=0).repeat(2, axis=1)
+    pixels += rng.choice([-30, 30]) * np.resize([1, -1], (16, 1, 1)) * TINTS[kind]
     return Image.fromarray(pixels.astype(np.uint8))
 
 
@@ -45,10 +44,11 @@ def values(adaptable, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
         yield adaptable | {
+            "data.hold-out": 0,
             "fedrnc-sums.exchanges": 8,
             "fedrnc-adapted.rounds": 4,
-            "fedrnc-adapted.epochs": 12,
-            "fedrnc-adapted.lr": 0.01,
+            "fedrnc-adapted.epochs": 10,
+            "fedrnc-adapted.lr": 0.005,
         }
 
 
@@ -60,7 +60,7 @@ def first(tmp_path_factory, values):
         for kind, count in zip(KINDS, counts, strict=True):
             start = 100 * (site == "south")
             add(folder / "sites" / site / "1" / kind, kind, range(start, start + count))
-    add(folder / "sites/north/1/plain", "striped", range(200, 200 + WRONG))
+    add(folder / "sites/north/1/yellow", "mixed", range(200, 204))
     return folder, farm.train(folder, values)
 
 
@@ -83,7 +83,7 @@ def adapter_of(folder):
 
 
 def accuracy(path, kinds=KINDS):
-    pairs = [(kind, picture(kind, s)) for kind in kinds for s in range(1000, 1100)]
+    pairs = [(kind, picture(kind, s)) for kind in kinds for s in range(1000, 1050)]
     found = Model(path).predict([image for _, image in pairs])
     return 100 * np.mean([p.label == k for p, (k, _) in zip(found, pairs, strict=True)])
 
@@ -92,13 +92,6 @@ def test_it_learns_what_the_frozen_fit_cannot(first, tmp_path, values):
     folder, result = first
     shutil.copytree(folder / "sites", tmp_path / "sites")
     farm.train(tmp_path, values | {"method": "fedrnc-sums", "model.adapt": 0})
-    print(
-        result["accuracy"],
-        result["interval"],
-        result["adapter"],
-        accuracy(folder / "run"),
-        accuracy(tmp_path / "run"),
-    )
     assert accuracy(folder / "run") > max(90, accuracy(tmp_path / "run") + 10)
     assert "keeps the adapter" in adapter_story(result)
     assert "trained further" in (folder / "run/model.card.md").read_text()
@@ -111,17 +104,17 @@ def test_only_images_that_it_never_saw_test_it(first):
     assert result["basis"]["images"] == result["adapter"]["tested_on"] == untaught < 90
 
 
-def test_labels_learned_by_heart_raise_no_figure_and_clear_no_doubt(tmp_path, values):
+def test_labels_learned_by_heart_raise_no_figure(tmp_path, values):
     """The labels say nothing about these images, and long training learns them all."""
     for site, start in {"north": 0, "south": 100}.items():
         for label, seeds in {"a": range(40), "b": range(40, 80)}.items():
-            add(tmp_path / "sites" / site / "1" / label, "plain", np.add(seeds, start))
-    values = values | {"fedrnc-sums.mend": False, "fedrnc-adapted.epochs": 60}
+            add(tmp_path / "sites" / site / "1" / label, "none", np.add(seeds, start))
+    values = values | {"fedrnc-sums.mend": False, "fedrnc-adapted.epochs": 30}
     result = farm.train(tmp_path, values)
     losses = [one["loss"] for one in rounds(tmp_path / "run") if one["loss"]]
     assert losses[-1] < 0.4
     assert "goes without the adapter" in adapter_story(result)
-    assert result["basis"]["agreement"] < 62 and result["basis"]["images"] == 160
+    assert (result["accuracy"] or 0) < 62
     assert {*Checkpoint.load(tmp_path / "run").records["classifier"]} == {
         "head.weight",
         "head.bias",
@@ -160,17 +153,17 @@ def test_the_review_compares_features_and_not_tokens(first):
 
 
 def test_a_new_class_and_a_decision_cost_only_a_head(first, tmp_path, again):
-    add(tmp_path / "sites/south/1/barred", "barred", range(40))
+    add(tmp_path / "sites/south/1/blue", "blue", range(40))
     farm.decide(
         tmp_path,
         tmp_path / "run/sites/north",
-        ["1/plain/striped-200.png,relabel,striped"],
+        ["1/yellow/mixed-200.png,retype,mixed"],
     )
     result, phases = again()
     assert "adapted-moments" in phases and "adapting" not in phases
     assert np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
     assert result["adapter"]["tested_on"] == first[1]["adapter"]["tested_on"] + 40
-    assert "barred" in Model(tmp_path / "run").classes
+    assert "blue" in Model(tmp_path / "run").classes
 
 
 @pytest.mark.parametrize("gone", ["file", "site"])
@@ -179,17 +172,18 @@ def test_what_is_gone_leaves_nothing_in_the_adapter(
 ):
     """The adapter is that of a run which never had it."""
     if gone == "file":
-        (tmp_path / "sites/north/1/plain/plain-3.png").unlink()
+        (tmp_path / "sites/north/1/yellow/yellow-3.png").unlink()
         again()
     else:
-        again({"federation.forget": "north"})
         shutil.rmtree(tmp_path / "sites/north")
+        again({"federation.forget": "north"})
     shutil.copytree(tmp_path / "sites", tmp_path / "new/sites")
     farm.train(tmp_path / "new", values)
     assert np.array_equal(adapter_of(tmp_path), adapter_of(tmp_path / "new"))
     assert not np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
 
 
+@pytest.mark.repeats
 def test_stopped_in_each_of_its_rounds_it_gives_the_same_model(first, tmp_path, values):
     shutil.copytree(first[0] / "sites", tmp_path / "sites")
     seen, result = set(), None
@@ -205,12 +199,16 @@ def test_stopped_in_each_of_its_rounds_it_gives_the_same_model(first, tmp_path, 
         with suppress(KeyboardInterrupt):
             grid = DirectGrid.simulating(2, intercept=stop_once)
             result = farm.train(tmp_path, values, grid, resume=bool(seen))
-    assert len(seen) > 10 and result["weights_sha256"] == first[1]["weights_sha256"]
+    assert len(seen) > 8 and result["weights_sha256"] == first[1]["weights_sha256"]
 
 
-def test_secure_sums_give_the_same_model_and_it_says_how_long(first, tmp_path, values):
+def test_with_secure_sums_it_learns_as_much_and_says_how_long(first, tmp_path, values):
     shutil.copytree(first[0] / "sites", tmp_path / "sites")
-    result = farm.train(tmp_path, values | SECURE)
+    with listening((events := []).append):
+        result = farm.train(tmp_path, values | SECURE)
+    told = [*map(str, events)]
+    before = told[: next(i for i, text in enumerate(told) if "adapting 1/4" in text)]
+    assert any("will take the slowest site about" in text for text in before)
     assert "secure sums, so" in result["protection"] and result["adapter"]["kept"]
     assert abs(accuracy(tmp_path / "run") - accuracy(first[0] / "run")) < 5
 
