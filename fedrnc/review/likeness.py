@@ -22,7 +22,9 @@ class Likeness:
         if features is None:
             features = site.cache.sketches([sample.digest for sample in site.samples])
         width = site.state.header.width  # tokens for an adapter may follow
-        self._vectors = Lazy(lambda rows: features[rows, :width].astype("f4", copy=False), len(features))
+        self._vectors = Lazy(
+            lambda rows: features[rows, :width].astype("f4", copy=False), len(features)
+        )
         self._trusted = trusted
         self._gone = np.array([not sample.file for sample in site.samples], bool)
         classes = AT_HAND // max([1, *map(len, trusted.values())])

@@ -117,7 +117,7 @@ class _LowRank(nn.Module):
             for part in (tokens.flatten(0, 1), self.down, self.up)
         )
         fixed = functional.linear(rows, self.weight, self.bias)
-        return fixed.addmm_(rows @ down.T, up.T).unflatten(0, tokens.shape[:2])
+        return torch.unflatten(fixed.addmm_(rows @ down.T, up.T), 0, tokens.shape[:2])
 
 
 def _layer(base: Weights, name: str) -> Layer:
@@ -161,7 +161,7 @@ def unchanged(architecture: Architecture, rank: int, rng: Rng) -> Arrays:
 
 def tokens_in(outputs: Tensor, spec: Pretrained) -> Tensor:
     """Take (batch, tokens, width) from the frozen pass's (batch, outputs)."""
-    return outputs[:, spec.width :].unflatten(1, (-1, spec.token)).float()
+    return torch.unflatten(outputs[:, spec.width :], 1, (-1, spec.token)).float()
 
 
 @lru_cache(maxsize=1)

@@ -76,7 +76,7 @@ def announce(records: Records, totals: Totals) -> Records:
     slowest = DURATIONS[told["sites"] > 0.5].max(initial=DURATIONS[0])
     notify(
         f"adapting will take the slowest site about {_spoken(slowest)}, and all sites "
-        f"together {_spoken(DURATIONS @ told['sites'])}"
+        f"together {_spoken(float(DURATIONS @ told['sites']))}"
     )
     return {
         "progress": {"images": told["images"], "rounds": np.array(0)},
