@@ -10,21 +10,17 @@ bfloat16, set ONEDNN_MAX_CPU_ISA, and for AVX2 also ATEN_CPU_CAPABILITY.
 
 import argparse
 import os
-import resource
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import runtimes
 import torch
-from runtimes import Pass
+from turns import Contender, Pass, apart, take_turns, use_one_thread
 
 from fedrnc.base.memory import keep_freed_memory
 from fedrnc.data_prep.readers.folders import files_below
@@ -42,7 +38,6 @@ from fedrnc.settings.values import read_values
 from fedrnc.strategies.checks import build_settings
 
 BATCH, GPU_BATCH = 8, 64
-TURNS = 5
 PLAIN = "`transformers`, float32"
 
 
@@ -121,48 +116,6 @@ def images_for(folders: list[Path], count: int, size: int) -> Array:
     return np.stack([read_image(file, Frame(size, "whole")) for file in chosen])
 
 
-class Contender:
-    """A pass in a forked process, so that its start and its memory are its own."""
-
-    compute: Pass  # these two are set in that process
-    before: float
-    images: Array  # and this one before the fork
-
-    def __init__(self, make: Callable[[], Pass]) -> None:
-        self.process = ProcessPoolExecutor(1, get_context("fork"))
-        self.start = self.process.submit(self.begin, make).result()
-        self.speeds: dict[int, list[float]] = {}
-        self.megabytes: dict[int, float] = {}
-
-    @classmethod
-    def begin(cls, make: Callable[[], Pass]) -> float:
-        cls.before, began = peak_megabytes(), time.perf_counter()
-        cls.compute = make()
-        cls.compute(cls.images[:1])
-        return time.perf_counter() - began
-
-    @classmethod
-    def timed(cls, count: int) -> tuple[Array, float, float]:
-        began, features = time.perf_counter(), cls.compute(cls.images[:count])
-        speed = count / (time.perf_counter() - began)
-        return features, speed, peak_megabytes() - cls.before
-
-    def take_turn(self, count: int) -> None:
-        turn = self.process.submit(self.timed, count)
-        self.features, speed, self.megabytes[count] = turn.result()
-        self.speeds.setdefault(count, []).append(speed)
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Keep its imports, its memory and CUDA out of the process that forks."""
-    with ProcessPoolExecutor(1, get_context("fork")) as process:
-        return process.submit(function, *arguments).result()
-
-
 def contenders(
     settings: Settings, args: argparse.Namespace, file: Path
 ) -> dict[str, Callable[[], Pass]]:
@@ -212,17 +165,11 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="as on a GPU: no runtimes")
     args = parser.parse_args()
     settings = build_settings(read_values("photos") | {"model.name": args.model})
-    if args.device == "cpu":
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    torch.set_num_threads(1)
+    use_one_thread(args.device)
     few, many = args.images, 10 * args.images
     Contender.images = images_for(args.photos, many, settings.data.size)
     with TemporaryDirectory() as scratch:
-        makers = contenders(settings, args, Path(scratch, "model.onnx"))
-        field = {name: Contender(make) for name, make in makers.items()}
-        for count in (*[few] * TURNS, many):
-            for contender in field.values():
-                contender.take_turn(count)
+        field = take_turns(contenders(settings, args, Path(scratch, "model.onnx")), few)
     print_table(field, few, many)
 
 

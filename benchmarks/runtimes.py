@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from turns import Pass
 
 from fedrnc.maths import Array, framing
 
-Pass = Callable[[Array], Array]
 os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true", NNCF_CI="true")
 
 

@@ -13,11 +13,13 @@ from PIL import Image
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from fedrnc.learning import models, training
-from fedrnc.learning.backbones import feature_pass, pretrained
+from fedrnc.learning import adapting, models, training
+from fedrnc.learning.backbones import adapter, feature_pass, pretrained
 from fedrnc.learning.backbones.feature_cache import inputs_for
+from fedrnc.predict import Model
 from fedrnc.settings.architecture import FEATURE_LENGTH, Architecture
 from fedrnc.settings.sections import Train
+from tests import farm
 from tests.backbones import design_of, save_dinov2, save_vit
 from tests.grid import ONE_TASK, STATIC, run
 from tests.pictures import mixed_shapes, put
@@ -26,7 +28,7 @@ LOSS_TOLERANCE, UPDATE_TOLERANCE = 0.01, 0.1  # relative, over a round of two st
 ACCURACY_TOLERANCE = 5  # points, at the end of a run
 LEAST_COSINE = 0.99
 READS = {"item", "tolist", "numpy", "cpu", "nonzero", "unique", "isin", "bincount"}
-READS |= {"tensor", "new_tensor", "__bool__", "__int__", "__float__", "masked_select"}
+READS |= {"new_tensor", "__bool__", "__int__", "__float__", "masked_select"}
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -61,7 +63,8 @@ class NoReads(TorchFunctionMode):
         indexing = function.__name__ in ("__getitem__", "__setitem__")
         parts = tree_leaves(arguments[1]) if indexing else []
         masked = any(getattr(part, "dtype", 0) == torch.bool for part in parts)
-        if function.__name__ in READS or masked:
+        copying = function is torch.tensor and "device" in (options or {})
+        if function.__name__ in READS or masked or copying:
             raise RuntimeError(f"{function.__name__} is a synchronizing operation")
         return function(*arguments, **options or {})
 
@@ -79,7 +82,14 @@ def no_waiting(device):
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.parametrize("read", [torch.Tensor.item, lambda x: x[:, x[0] > 0]])
+@pytest.mark.parametrize(
+    "read",
+    [
+        torch.Tensor.item,
+        lambda x: x[:, x[0] > 0],
+        lambda x: torch.tensor([1.0], device=x.device),
+    ],
+)
 def test_a_wait_would_be_noticed(device, read):
     values = torch.ones(1, 1, device=device)
     with pytest.raises(RuntimeError, match="synchronizing"), no_waiting(device):
@@ -163,6 +173,48 @@ def test_whole_pictures_features_match_the_cpus(tmp_path, device, precision):
     found = (way := feature_pass.FeaturePass.of(architecture, device))(images)
     assert (found * exact).sum(1).min() / FEATURE_LENGTH**2 > LEAST_COSINE
     assert np.array_equal(found, np.concatenate([way(one[None]) for one in images]))
+
+
+def test_an_adapters_steps_wait_for_nothing_and_match_the_cpus(adaptable, device):
+    images, labels = patterns(16)
+    values = adaptable | {"data.size": 16, "data.crop": 0, "model.size": 64}
+    soft, rows = 0.88 * np.eye(6)[labels] + 0.02, np.arange(16)
+
+    def batches(device):
+        with no_waiting(device):  # the caller's steps happen in here too
+            yield from ((part, soft[part]) for part in np.split(rows, 2))
+
+    def train(device, precision):
+        design = design_of(
+            values["model.name"], **values, **{"model.precision": precision}
+        )
+        rng, outputs = np.random.default_rng(0), inputs_for(design, images, device)
+        start = adapter.unchanged(design, 4, rng)
+        start |= {"head.weight": rng.normal(0, 0.1, (6, 64)), "head.bias": np.zeros(6)}
+        tuner = adapting.Tuner.of(design, start, outputs.__getitem__, device)
+        before = tuner.features(rows)
+        _, loss = tuner.train(start, batches(device), np.zeros(6), 0.003, rng)
+        return loss, tuner.features(rows) - before
+
+    exact_loss, exact_change = train("cpu", "float32")
+    loss, change = train(device, "bfloat16")
+    assert loss == pytest.approx(exact_loss, rel=LOSS_TOLERANCE)
+    error = np.linalg.norm(change - exact_change) / np.linalg.norm(exact_change)
+    assert 0 < error < UPDATE_TOLERANCE
+    assert np.array_equal(train(device, "bfloat16")[1], change)  # as a resume needs
+
+
+def test_an_adapted_run_gives_a_model_for_any_device(tmp_path, adaptable, device):
+    farm.first_task(tmp_path / "sites", farm.patchwork)
+    values = {"device": device, "model.precision": "bfloat16", "data.hold-out": 0}
+    values |= {"fedrnc-sums.exchanges": 8, "fedrnc-adapted.rounds": 2}
+    result = farm.train(tmp_path, adaptable | values)
+    assert result["devices"] == {f"{device} in bfloat16": 2}
+    assert result["adapter"]["tested_on"]
+    pictures = [farm.patchwork(colour, 99) for colour in ("red", "blue")]
+    for place in {"cpu", device}:
+        found = Model(tmp_path / "run", device=place).predict(pictures)
+        assert [one.label.lower() for one in found] == ["red", "blue"]
 
 
 def test_a_run_matches_the_cpus(tmp_path, pictures, device):

@@ -141,7 +141,7 @@ class FeaturePass:
         autocast = self.precision == "bfloat16" and not isinstance(
             network, dinov2.Dinov2
         )
-        device = torch.device(self.device)
+        device, dtype = torch.device(self.device), getattr(torch, self.spec.dtype)
 
         @torch.inference_mode()
         def compute(rows: Array) -> torch.Tensor:
@@ -149,7 +149,7 @@ class FeaturePass:
                 if autocast:
                     stack.enter_context(torch.autocast(device.type, torch.bfloat16))
                 batch = upload(torch.from_numpy(shown(images[rows], self.spec)), device)
-                return torch.as_tensor(network(scaled(batch)))
+                return torch.as_tensor(network(scaled(batch)), dtype=dtype)
 
         batches = np.concatenate(
             [
@@ -164,7 +164,7 @@ class FeaturePass:
             parts = [*map(compute, batches)]
         _, firsts = np.unique(batches, return_index=True)
         features: Array = torch.cat(parts).cpu().numpy()[firsts]
-        return features.astype(self.spec.dtype, copy=False)
+        return features
 
 
 class _Format1Pass(FeaturePass):
