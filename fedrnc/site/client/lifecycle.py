@@ -24,7 +24,7 @@ from fedrnc.storage import Table
 from fedrnc.strategies.catalogue import build_method, refits
 from fedrnc.strategies.interface.method import Method
 from fedrnc.strategies.interface.records import final_weights
-from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.interface.site import MEMO, Site
 from fedrnc.strategies.interface.sums import add_up
 
 
@@ -190,7 +190,8 @@ class Refit(Lifecycle):
         alone, settings = copy.copy(self.site), self.site.settings
         exact = settings.privacy.model_copy(update={"blur": False})  # nothing is sent
         alone.settings = settings.model_copy(update={"privacy": exact})
-        alone.ledger, alone.stored = copy.deepcopy(self.ledger), {}
+        alone.ledger = copy.deepcopy(self.ledger)
+        alone.stored = {MEMO: self.site.stored.get(MEMO, {})}
         records = {"weights": self.site.received["weights"]}
         for phase in build_method(alone.settings, alone.architecture).phases():
             for _ in range(phase.rounds):

@@ -19,6 +19,10 @@ from fedrnc.site.store.state import SiteState
 if TYPE_CHECKING:
     from torch import Tensor
 
+MEMO = (
+    "memo"  # a stored record of what follows from the samples, whoever else takes part
+)
+
 
 class Site:
     """A site as a method sees it: its ledger, its images and what the server sent.

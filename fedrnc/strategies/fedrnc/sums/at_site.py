@@ -50,7 +50,7 @@ def send_moments(site: Site) -> Reply:
     samples.restore_labels(site)
     rows = samples.rows_to_fit(site)
     labels, features = site.ledger.label[rows], features_of(site, rows)
-    copies, groups = folds.near_copies(features, labels, site.groups(rows))
+    copies, groups = samples.copies_among(site, rows, labels)
     salt = b""
     if blur := samples.blur_of(site, rows):
         site.stored["blur"], salt = vars(blur), blur.key.tobytes()

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from fedrnc.maths import Array
-from fedrnc.maths.blocks import Rows, blocks, each, mean_of, picked, stacked
+from fedrnc.maths.blocks import Rows, blocks, each, stacked, sums_by
 from fedrnc.maths.groups import joined
 
 FOLDS = 5
@@ -26,7 +26,7 @@ def near_copies(features: Rows, labels: Array, scenes: Array) -> tuple[Array, Ar
     of its class, since a small class unlike all others would pass for one burst.
     """
     rows, halves = np.arange(len(features)), np.bincount(labels)[labels] / 2
-    found = zip(*_near_pairs(features, labels, rows), strict=True)
+    found = zip(*_near_pairs(features, labels), strict=True)
     apart, firsts, seconds = map(np.concatenate, found)
     order = np.lexsort((seconds, firsts, apart))
     pairs = np.column_stack([firsts, seconds])[order]
@@ -39,34 +39,52 @@ def near_copies(features: Rows, labels: Array, scenes: Array) -> tuple[Array, Ar
     return joined(rows, pairs, fits), joined(scenes, pairs, fits)
 
 
-def _near_pairs(
-    features: Rows, labels: Array, rows: Array
-) -> Iterator[tuple[Array, Array, Array]]:
-    """The squared distances and the two rows of the near-copies, in batches.
+def _near_pairs(features: Rows, labels: Array) -> Iterator[tuple[Array, Array, Array]]:
+    """The squared distances and the two rows of the near-copies, in batches."""
+    for rows in _cells(features, HELD):
+        held = features[rows]
+        for places in _cells(held, BLOCK):
+            apart, i, j = _compared(held[places], labels[ours := rows[places]])
+            yield apart, ours[i], ours[j]
 
-    `features` and `labels` are those of the `rows`.
+
+def _cells(features: Rows, size: int) -> list[Array]:
+    """Halve the rows along their spread, until no cell has more than `size`.
+
+    Few near-copies lie on both sides of such a cut.
     """
-    if len(rows) <= BLOCK:
-        apart, firsts, seconds = _compared(features[:], labels)
-        yield apart, rows[firsts], rows[seconds]
-        return
-    if len(rows) <= HELD:
-        features = features[:]
-    # Few near-copies lie on both sides of a cut along the spread.
-    for half in np.array_split(np.argsort(_along_spread(features), kind="stable"), 2):
-        yield from _near_pairs(picked(features, half), labels[half], rows[half])
+    cells = [np.arange(len(features))]
+    while max(map(len, cells)) > size:
+        along, last, cells = _along_spread(features, cells), cells, []
+        for rows in last:
+            ordered = rows[np.argsort(along[rows], kind="stable")]
+            cells += np.array_split(ordered, 2) if len(rows) > size else [rows]
+    return cells
 
 
-def _along_spread(features: Rows) -> Array:
-    """Where each sample lies on the line from the mean to the farthest one."""
-    parts, centre = blocks(len(features)), mean_of(features)
+def _along_spread(features: Rows, cells: list[Array]) -> Array:
+    """Where each sample lies on the line from its cell's mean to the farthest one.
 
-    def squares(part: slice) -> Array:
-        points = features[part] - centre
-        return np.asarray(np.einsum("ij,ij->i", points, points))
+    All cells share each pass, since rows are far quicker to read in their order.
+    """
+    parts, owners = blocks(len(features)), np.zeros(len(features), int)
+    for number, rows in enumerate(cells):
+        owners[rows] = number
+    sizes = np.bincount(owners)[:, None]
+    means = (sums_by(owners, len(cells), features) / sizes).astype("f4")
 
-    [line] = features[np.array([stacked(squares, parts).argmax()])] - centre
-    return stacked(lambda part: (features[part] - centre) @ line, parts)
+    def products(some: Array, part: slice, lines: Array) -> Array:
+        return np.asarray((some @ lines.T)[np.arange(len(some)), owners[part]])
+
+    def squares(part: slice) -> Array:  # but for the mean's own
+        some = features[part]
+        return np.asarray(
+            np.einsum("ij,ij->i", some, some) - 2 * products(some, part, means)
+        )
+
+    far = stacked(squares, parts)
+    lines = features[np.array([rows[far[rows].argmax()] for rows in cells])] - means
+    return stacked(lambda part: products(features[part], part, lines), parts)
 
 
 def _compared(features: Array, labels: Array) -> tuple[Array, Array, Array]:

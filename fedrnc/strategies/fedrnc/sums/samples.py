@@ -5,8 +5,9 @@ import numpy as np
 from fedrnc.maths import Array
 from fedrnc.maths.verdicts import NO_CLASS
 from fedrnc.strategies.fedrnc.sums.blur import Blur
-from fedrnc.strategies.fedrnc.sums.inputs import features_of
-from fedrnc.strategies.interface.site import Site
+from fedrnc.strategies.fedrnc.sums.folds import near_copies
+from fedrnc.strategies.fedrnc.sums.inputs import features_of, shelved
+from fedrnc.strategies.interface.site import MEMO, Site
 from fedrnc.strategies.shared.class_means import shareable
 
 
@@ -37,6 +38,17 @@ def restore_labels(site: Site) -> None:
 def rows_to_fit(site: Site) -> Array:
     """The rows that nobody has excluded, of the classes that have enough of them."""
     return shareable(site, np.flatnonzero(site.ledger.trusted & ~site.ledger.held_out))
+
+
+def copies_among(site: Site, rows: Array, labels: Array) -> tuple[Array, Array]:
+    """Find the `near_copies`, unless the last fit has for the same rows and labels."""
+    asked = np.stack([rows, labels, site.groups(rows)])
+    memo = site.stored.get(MEMO, {})
+    if not ("asked" in memo and np.array_equal(memo["asked"][:], asked)):
+        found = np.stack(near_copies(features_of(site, rows), *asked[1:]))
+        memo = site.stored[MEMO] = {"asked": shelved(asked), "found": shelved(found)}
+    copies, groups = np.array(memo["found"][:])
+    return copies, groups
 
 
 def blur_of(site: Site, rows: Array) -> Blur | None:
