@@ -1,8 +1,11 @@
 """What `fedrnc compare` asks and prints."""
 
 import json
+import logging
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -74,25 +77,42 @@ def _carry_out(comparison: Comparison, asking: bool) -> None:
             display.show(f"fetching and timing {comparison.names[entry.number]}")
             comparison.measure(entry)
     _tell([*_plan(comparison, images)], asking)
-    with Display() as display:
+    with Display() as display, _once_each() as is_new:
         for place, entry in enumerate(waiting := comparison.waiting, 1):
             title = f"[{place}/{len(waiting)}] {comparison.names[entry.number]}"
             display.line(title)
             display.show(title)
             try:
-                comparison.run(entry, partial(_listen, display, title, set()))
+                comparison.run(entry, partial(_listen, display, title, is_new))
             except UserError as error:
                 raise UserError(f"{printable(str(error))}\n{AGAIN}") from error
 
 
-def _listen(display: Display, title: str, said: set[str], event: Event) -> None:
+@contextmanager
+def _once_each() -> Iterator[Callable[[str], bool]]:
+    """Hush the warnings that each trial would repeat, and yield the test for that."""
+    said, handlers = Counter[str](), [*logging.getLogger("fedrnc").handlers]
+
+    def is_new(what: str | logging.LogRecord) -> bool:
+        said[text := what if isinstance(what, str) else what.getMessage()] += 1
+        return said[text] == 1
+
+    with ExitStack() as stack:
+        for handler in handlers:
+            handler.addFilter(is_new)
+            stack.callback(handler.removeFilter, is_new)
+        yield is_new
+
+
+def _listen(
+    display: Display, title: str, is_new: Callable[[str], bool], event: Event
+) -> None:
     match event:
         case RoundEnded():
             display.show(f"{title}: {event.place}", event.step, event.steps)
-        case Note(kind="warning"):
+        case Note(kind="warning") if is_new(event.text):
             display.warn(event.text)
-        case Note(kind="notice") if event.text not in said:
-            said.add(event.text)
+        case Note(kind="notice") if is_new(event.text):
             display.line(event.text)
         case Note(kind="status") | Progress():
             display.show(f"{title}: {event}")

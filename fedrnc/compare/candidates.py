@@ -67,7 +67,7 @@ class Candidate:
     @property
     def name(self) -> str:
         model, size = Path(self.settings.model.name).name, self.settings.data.size
-        return " ".join([model, str(size), *self.remarks])
+        return " ".join([model, f"at {size}", *self.remarks])
 
     @property
     def command(self) -> str:

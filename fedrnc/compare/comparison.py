@@ -75,12 +75,12 @@ class Comparison:
             entry.costs = entry.costs or Costs.measured(settings)
         except UserError as error:
             self.left_out[entry.number] = str(error)
+        self.record.save(self.folder)
 
     def run(self, entry: Entry, listener: Listener) -> None:
         """Carry out a trial, or leave it out if a site objects to this candidate."""
         candidate, place = self.candidates[entry.number], self._place(entry)
-        self.record.save(self.folder)
-        self._clear(but=entry)
+        self._clear(but=place)
         job = candidate.job(place, self.record.name, entry.number)
         job.resume = (place / CHECKPOINT).exists()
         try:
@@ -104,9 +104,8 @@ class Comparison:
         )
 
     def _place(self, entry: Entry) -> Path:
-        return self.folder / f"trial-{entry.number}"
+        return self.folder / f"trial-{self.record.name}-{entry.number}"
 
-    def _clear(self, but: Entry | None = None) -> None:
-        for entry in self.record.entries:
-            if entry is not but and self._place(entry).exists():
-                shutil.rmtree(self._place(entry))
+    def _clear(self, but: Path | None = None) -> None:
+        for place in {*self.folder.glob("trial-*")} - {but}:
+            shutil.rmtree(place)

@@ -14,7 +14,7 @@ from fedrnc.learning import backbones
 from fedrnc.settings.architecture import Architecture
 from fedrnc.settings.sections import Settings
 
-TRIES, ENOUGH = 4, 2  # the most timings of a batch, and the seconds that end them
+TRIES, ENOUGH = 4, 1  # the most timings of a batch, and the seconds that end them
 
 
 class Costs(BaseModel, frozen=True):
@@ -33,11 +33,13 @@ class Costs(BaseModel, frozen=True):
         device = learning.devices.server_device(settings.device)
         way = backbones.feature_pass.FeaturePass.of(architecture, device)
         images = np.full((way.batch, *[settings.data.size] * 2, 3), 128, np.uint8)
+        # A busy machine must not make one candidate seem dearer than another.
+        clock = time.process_time if device == "cpu" else time.perf_counter
         features, times = way(images), list[float]()  # the first call also loads it
         while len(times) < TRIES and sum(times) < ENOUGH:
-            began = time.perf_counter()
+            began = clock()
             way(images)
-            times.append(time.perf_counter() - began)
+            times.append(clock() - began)
         backbones.feature_pass.release()
         size = backbones.hub.download_size(settings.model.name, spec.revision)[0]
         seconds = min(times) / len(images)

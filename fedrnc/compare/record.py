@@ -76,6 +76,8 @@ class Record(BaseModel):
             record = cls.model_validate_json(path.read_bytes())
         except ValidationError as error:
             raise storage.damaged(path) from error
+        if record.shared != shared and not record.finished:
+            return cls(shared=shared)
         for key, value in record.shared.items():
             if shared.get(key) != value:
                 raise UserError(

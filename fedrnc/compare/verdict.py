@@ -12,7 +12,7 @@ Verdict = dict[str, Any]
 
 
 def verdict_on(comparison: Comparison) -> Verdict:
-    """Sum up the finished trials. docs/choosing.md defines the fields."""
+    """Sum up the finished trials. docs/reference/files.md defines the fields."""
     ranking, names = comparison.ranking(), comparison.names
     standings, reasons = ranking.standings, dict(comparison.left_out)
     for number in ranking.outcomes.keys() - {one.number for one in standings}:

@@ -84,7 +84,7 @@ def test_a_simulation_is_ranked_and_its_command_runs(
     options = " ".join(f"--set {key}={value}" for key, value in values.items())
     assert not command(f"compare {options} --try 16 --try {tmp_path}/none")
     printed, said = capsys.readouterr()
-    assert "the sites' 50 images" in said and "Left out: none 32: " in printed
+    assert "the sites' 50 images" in said and "Left out: none at 32: " in printed
     assert printed.count("96.2%") == 2  # the two wrong labels count against both
     assert {path.name for path in (tmp_path / "runs/compare").glob("[!.]*")} == {
         "comparison.json",
@@ -106,7 +106,7 @@ def test_a_deployment_sends_masked_sums_and_keeps_its_run_as_it_was(sites, tmp_p
     verdict = sites.compare("24", other)
     assert sites.files() == before and sites.everywhere() == ([1], 1)
     assert [one["images"] for one in verdict["candidates"]] == [47, 47]
-    assert "its policy does not list" in verdict["left_out"]["other 32"]
+    assert "its policy does not list" in verdict["left_out"]["other at 32"]
     assert verdict["command"].endswith("--superlink federation")
 
     [kept] = (sites.state("north") / "trials").iterdir()
