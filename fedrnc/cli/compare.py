@@ -186,6 +186,12 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     yield from aligned(header.split(), rows)
     yield from ("", LEGEND.format(**verdict), *verdict["notes"])
     yield from (f"Left out: {name}: {why}" for name, why in verdict["left_out"].items())
+    if (top := verdict["candidates"][0])["name"] != verdict["choice"]:
+        yield from (
+            "",
+            f"The first in the table is {top['name']}:",
+            f"  {top['command']}",
+        )
     yield from ("", f"Choose {verdict['choice']}. {verdict['reason']}")
     yield f"  {verdict['command']}"
 
