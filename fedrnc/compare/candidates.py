@@ -1,5 +1,6 @@
 """The candidates of a comparison, each of which is a `fedrnc run` command."""
 
+import logging
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from fedrnc.settings.values import (
     values_of,
 )
 
-PRESET = "photos"
+log = logging.getLogger(__name__)
+
+PRESET, ADAPTED = "photos", "photos-adapted"
 OTHERS = ("facebook/dinov2-base", "google/siglip2-base-patch16-224")
 # By the starts of keys: what must be the same for all, and what changes no result.
 SHARED = (
@@ -40,7 +43,7 @@ class Candidate:
     pairs: tuple[str, ...]
     superlink: str | None
     base: Path
-    remarks: tuple[str, ...] = ()  # what tells it apart, beyond its backbone and size
+    remarks: tuple[str, ...] = ()  # its own KEY=VALUE pairs
 
     def job(self, out: Path, of: str = "0" * 16, number: int = 0) -> Job:
         """Make its trial. The server's test images must not steer a choice."""
@@ -66,8 +69,9 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        model, size = Path(self.settings.model.name).name, self.settings.data.size
-        return " ".join([model, f"at {size}", *self.remarks])
+        model, size = self.settings.model, self.settings.data.size
+        words = [Path(model.name).name, f"at {size}", *["adapted"] * bool(model.adapt)]
+        return " ".join([*words, *self.remarks])
 
     @property
     def command(self) -> str:
@@ -79,8 +83,8 @@ class Candidate:
 
     def changed(self, text: str) -> "Candidate":
         """Apply the words of a `--try`: sizes, backbones, presets and KEY=VALUE."""
-        source, pairs, remarks = self.source, list[str](), []
-        model = self.settings.model
+        source, model = self.source, self.settings.model
+        pairs, remarks, keys = list[str](), list[str](), set[str]()
         for word in _words(text):
             if "=" in word:
                 pairs.append(word)
@@ -88,11 +92,12 @@ class Candidate:
             elif word.isdecimal():
                 pairs += [f"data.size={word}", *["model.size="] * bool(model.size)]
             elif word.lower() in PRESETS:
+                changes = _changes_to(word, read_source(source)[0] or PRESET)
+                keys |= {*map(_key, changes)}
                 if source.lower() in PRESETS:
                     source = word.lower()
                 else:
-                    pairs[:0] = _changes_to(word, read_source(source)[0] or PRESET)
-                remarks += [word.lower().removeprefix(f"{PRESET}-")] * (word != PRESET)
+                    pairs[:0] = changes
             elif "/" in word:
                 other = bool(model.revision) and word != model.name
                 pairs += [f"model.name={word}", *["model.revision="] * other]
@@ -101,7 +106,7 @@ class Candidate:
                     f"--try: {word!r} is not a size, a backbone such as {OTHERS[0]}, a "
                     "preset or KEY=VALUE"
                 )
-        keys = {*map(_key, pairs)}
+        keys |= {*map(_key, pairs)}
         if key := next((k for k in sorted(keys) if k.startswith(SHARED)), None):
             raise UserError(f"--try: {key} must be the same for all; give it to --set")
         kept = [pair for pair in self.pairs if _key(pair) not in keys]
@@ -125,8 +130,13 @@ def candidates_of(
         )
     found = [first]
     for candidate in map(first.changed, tried or _defaults(first.settings)):
-        if candidate.values not in (one.values for one in found):
-            found.append(candidate)
+        try:
+            if candidate.values not in (one.values for one in found):
+                found.append(candidate)
+        except UserError as error:
+            if tried:
+                raise
+            log.warning("Warning: a default candidate is left out: %s", error)
     if not 2 <= len(found) <= MAX_CANDIDATES:
         raise UserError(
             f"--try: name 1 to {MAX_CANDIDATES - 1} candidates that differ from "
@@ -137,7 +147,8 @@ def candidates_of(
 
 def _defaults(settings: Settings) -> list[str]:
     size = settings.data.size
-    return [str(max(size // 2, 16)), str(min(size * 3 // 2, 512)), *OTHERS]
+    sizes = map(str, (max(size // 2, 16), min(size * 3 // 2, 512)))
+    return [*sizes, *(f"{PRESET} {name}" for name in OTHERS), PRESET, ADAPTED]
 
 
 def _words(text: str) -> list[str]:

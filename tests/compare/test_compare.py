@@ -178,3 +178,15 @@ def test_a_preset_is_tried_over_a_file_of_settings(tmp_path):
     _, tried = candidates_of(str(file), [], ["photos 140"], None, tmp_path)
     data = tried.settings.data
     assert (data.size, data.crop, tried.settings.seed) == (140, "whole", 3)
+
+
+@pytest.mark.parametrize("preset", ["photos", "photos-adapted"])
+def test_the_default_candidates_cover_sizes_backbones_and_adaptation(preset, tmp_path):
+    found = candidates_of(preset, ["data.sites=sites"], [], None, tmp_path)
+    sized = " adapted" * (preset != "photos")
+    assert {one.name for one in found} == {
+        *(f"dinov2-small at 224{how}" for how in ("", " adapted")),
+        *(f"dinov2-small at {size}{sized}" for size in (112, 336)),
+        *(f"{name} at 224" for name in ("dinov2-base", "siglip2-base-patch16-224")),
+    }
+    assert len(found) == 6
