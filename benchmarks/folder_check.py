@@ -69,7 +69,7 @@ def run(root: Path) -> dict[str, float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--images", type=int, nargs=2, default=[3_000, 30_000])
+    parser.add_argument("--images", type=int, nargs=2, default=[2_000, 20_000])
     args, columns = parser.parse_args(), {}
     for count in args.images:
         with TemporaryDirectory() as scratch:

@@ -2,9 +2,10 @@
 
     python benchmarks/large_folder.py
 
-The images are tiny, and the features and verdicts are made up, a tenth of them suspect.
-Each scan has a process of its own, which has imported what a site does, and its time is
-the processor's. The review is served to Chromium. A million files need 11 GB of disk.
+The files are empty, but for the one new image. What decoding would find is made up, with
+a quarter in colour, and so are the features and the verdicts, a tenth of them suspect.
+Each scan has a process of its own, which has imported what a site does. The review is
+served to Chromium. A million files need 7 GB of disk.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,9 +23,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 from measure import print_table
+from PIL import Image
 from playwright.sync_api import Page, expect, sync_playwright
 
 from fedrnc import storage
+from fedrnc.data_prep.own.image_cache import ImageCache, Picture, Seen, _stamp
 from fedrnc.runs.presets import for_own_data
 from fedrnc.site.client.sources import source_at
 from fedrnc.site.store.folders import StateFolders
@@ -35,26 +38,42 @@ from fedrnc.strategies.checks import build_settings
 CLASSES, SIDE, WIDTH = [f"kind {number}" for number in range(100)], 16, 1152
 
 
-def write(root: Path, numbers: range) -> None:
-    """Write pictures whose coarse shapes vary more than their fine ones."""
-    for name in CLASSES:
-        (root / name).mkdir(parents=True, exist_ok=True)
-    for start in range(0, len(numbers), 10_000):
-        some = numbers[start : start + 10_000]
-        rng, pixels = np.random.default_rng(some[0]), np.full((SIDE, SIDE, 3), 128)
+def write(root: Path, total: int) -> None:
+    for first, name in enumerate(CLASSES):
+        (root / name).mkdir(parents=True)
+        (source := root / name / ".empty").touch()
+        for number in range(first, total, len(CLASSES)):
+            os.link(source, f"{root}/{name}/IMG_{number:06}.jpg")
+
+
+def made_up(cache: ImageCache, _: object, files: list[str]) -> Iterator[dict]:
+    """Stand in for decoding. Coarse shapes vary more than fine ones, as in a photo."""
+    for start in range(0, len(files), 1000):
+        rng, some = np.random.default_rng(start), files[start : start + 1000]
+        thumbnails = np.full((len(some), 12, 12, 3), 128, np.int16)
         for cells, spread in ((1, 60), (2, 40), (4, 25)):
-            shape = rng.integers(-spread, spread, (len(some), cells, cells, 3))
-            pixels = pixels + shape.repeat(SIDE // cells, 1).repeat(SIDE // cells, 2)
-        for number, picture in zip(some, pixels.astype(np.uint8), strict=True):
-            file = root / CLASSES[number % 100] / f"IMG_{number:06}.ppm"
-            file.write_bytes(b"P6 %d %d 255\n" % (SIDE, SIDE) + picture.tobytes())
+            shape = rng.integers(-spread, spread, (len(some), cells, cells, 3), "i2")
+            thumbnails += shape.repeat(12 // cells, 1).repeat(12 // cells, 2)
+        colours = np.zeros((len(some), 512), np.uint8)
+        colourful = np.arange(len(some)) % 4 == 0
+        colours[range(len(some)), rng.integers(0, 512, len(some)) * colourful] = 255
+        sketches = np.hstack([thumbnails.reshape(-1, 432).astype(np.uint8), colours])
+        names = rng.bytes(32 * len(some)).hex(" ", 16).split()
+        yield {
+            file: Seen(_stamp(f"{cache.root}/{file}"), Picture(a, b, ""), one.tobytes())
+            for file, a, b, one in zip(
+                some, names[::2], names[1::2], sketches, strict=True
+            )
+        }
 
 
-def scan(root: Path, state: Path) -> tuple[float, float]:
+def scan(root: Path, state: Path, first: bool) -> tuple[float, float]:
     import torch  # noqa: F401
 
     import fedrnc.client_app  # noqa: F401
 
+    if first:
+        ImageCache._looks = made_up
     settings = build_settings(for_own_data(None, {"data.size": SIDE, "data.crop": 0}))
     began = time.process_time()
     source_at("site", root, StateFolders(state, state), None, False).scan(
@@ -151,15 +170,15 @@ def review(state: Path) -> dict[str, float]:
 
 
 def scans(root: Path, state: Path, total: int) -> dict[str, float]:
-    write(root, range(total - 1))
-    first = apart(scan, root, state)
+    write(root, total - 1)
+    first = apart(scan, root, state, True)
     apart(fit, state)
-    write(root, range(total - 1, total))
-    again = apart(scan, root, state)
+    Image.effect_noise((99, 99), 50).save(root / CLASSES[0] / "new.jpg")
+    again = apart(scan, root, state, False)
     return {
-        "The first scan, s": first[0],
+        "The first scan, CPU s": first[0],
         "Its memory, MB": first[1],
-        "A scan after one new file, s": again[0],
+        "A scan after one new file, CPU s": again[0],
         "Its memory then, MB": again[1],
     }
 

@@ -90,7 +90,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cifar", type=Path)
     parser.add_argument("photos", type=Path, nargs="*")
-    parser.add_argument("--images", type=int, nargs=2, default=[80_000, 800_000])
+    parser.add_argument("--images", type=int, nargs=2, default=[50_000, 500_000])
     args = parser.parse_args()
     threadpool_limits(1)
     images = load_dataset(Data(path=args.cifar, size=32)).train.images

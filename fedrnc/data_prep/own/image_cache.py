@@ -25,6 +25,7 @@ from fedrnc.base.caches import (
 )
 from fedrnc.base.cores import count_cores
 from fedrnc.base.errors import UserError
+from fedrnc.base.memory import gc_paused
 from fedrnc.data_prep.readers.dataset import empty_images
 from fedrnc.data_prep.readers.images import UnreadableImageError, opened, read_image
 from fedrnc.maths import Array, likeness
@@ -201,6 +202,7 @@ class ImageCache:
         weakref.finalize(self, (stack := ExitStack()).close)
         return stack.enter_context(database(None, *TABLES))
 
+    @gc_paused()
     def _unchanged(
         self, db: sqlite3.Connection, files: Sequence[str]
     ) -> dict[str, Picture]:

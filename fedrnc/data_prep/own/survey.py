@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedrnc.base.errors import UserError
+from fedrnc.base.memory import gc_paused
 from fedrnc.base.names import composed, flaw_in_site_name, natural
 from fedrnc.data_prep.own import description
 from fedrnc.data_prep.own.check_cache import CheckCache
@@ -164,6 +165,7 @@ def survey(
     return found
 
 
+@gc_paused()
 def proposed(
     root: Path,
     data: Data,

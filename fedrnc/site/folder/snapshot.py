@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from fedrnc.base.memory import gc_paused
 from fedrnc.base.names import abridged, loose, natural
 from fedrnc.data_prep.own import searches
 from fedrnc.data_prep.own.duplicates import Copies, sets_of_copies
@@ -129,6 +130,7 @@ class FolderSnapshot:
                 "withdraw it with `fedrnc decide` if the folder is right"
             )
 
+    @gc_paused()
     def split(self, before: list[Sample]) -> tuple[list[Sample], list[Copies]]:
         """The samples with their groups and sides, and the duplicates among them.
 
