@@ -15,7 +15,6 @@ from fedrnc.data_prep.own.check import UNSURE, Report
 from fedrnc.data_prep.own.survey import Survey, site_folders, survey
 from fedrnc.data_prep.readers.folders import site_folder
 from fedrnc.settings.sections import Settings
-from fedrnc.strategies.catalogue import refits
 
 SHOWN = 300  # characters of a description's line
 
@@ -75,12 +74,10 @@ def _surveyed(root: Path, settings: Settings, asks: bool, write: bool) -> Survey
         answers.append(asked(root, text, choices))
         return answers[-1]
 
-    pixels = not refits(settings.method)
     found = survey(
         root,
         settings,
         None,
-        keeps_pixels=pixels,
         ask=ask if asks else None,
         checking=True,
     )

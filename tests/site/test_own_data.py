@@ -198,3 +198,22 @@ def test_a_deployed_sites_question_stays_at_the_site(tmp_path, caplog):
     with pytest.raises(UserError, match="its operator has a question") as caught:
         run(tmp_path / "run", values, DirectGrid({0: node}))
     assert "Jane Doe" in caplog.text and "Jane" not in str(caught.value)
+
+
+def test_with_a_frozen_backbone_only_the_buffers_pixels_are_held(
+    tmp_path, frozen, monkeypatch
+):
+    farm.first_task(tmp_path / "a/sites")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    values = frozen | {"method": "replay", "buffer.size": 8, "train.rounds": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr("fedrnc.site.client.lifecycle.Incremental._streams", False)
+        held = farm.train(tmp_path / "a", values)
+    for module in ("readers.dataset", "own.survey"):  # room for 12 of a task's 52
+        monkeypatch.setattr(f"fedrnc.data_prep.{module}.MAX_BYTES", 12 * 16 * 16 * 3)
+    monkeypatch.setattr("fedrnc.site.folder.own_data.CHUNK", 12)
+    monkeypatch.setattr("fedrnc.maths.blocks.FEATURES", 12)
+    streamed = farm.train(tmp_path / "b", values)
+    assert streamed["weights_sha256"] == held["weights_sha256"]
+    states = [SiteState.load(tmp_path / one / "run/sites/north") for one in "ab"]
+    assert len(states[1].buffer) == 8 and (states[0].buffer == states[1].buffer).all()

@@ -134,7 +134,7 @@ def cache(
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Delete them.")] = False,
 ) -> None:
-    """List this machine's cached features, and the images cached in these folders."""
+    """List this machine's cached features and checks, and these folders' images."""
     from fedrnc.cli.caches import show
 
     show(folders or [], clear)

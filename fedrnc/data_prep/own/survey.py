@@ -87,7 +87,7 @@ def survey(
     """Look at the folder as it is now.
 
     A site that has `begun` tasks may be empty. `known` class names stay as they are.
-    A method that `keeps_pixels` holds a whole task's in memory, which limits its size.
+    Without a frozen backbone, training `keeps_pixels` of a whole task, up to a limit.
     The labels that a run has `learned` answer questions, or else `ask` does.
     For `testing` a model, a folder with a part for testing gives that part alone.
     In `checking` it, which has no `cache` of a site's, the machine's is used.
@@ -118,7 +118,8 @@ def survey(
         _storable(task): _usable(labels, names, problems, findings)
         for task, labels in tasks.items()
     }
-    findings.errors += (excess := _excess(tasks, data, keeps_pixels))
+    excess = _excess(tasks, data, keeps_pixels and not settings.model.fixed)
+    findings.errors += excess
     # Refuse before the slow part. A check goes on, unless there is too much to read.
     if excess or (findings.errors and (cache or testing)):
         return Survey(findings)
@@ -238,7 +239,7 @@ def _storable(name: str) -> str:
 def _excess(tasks: Tasks, data: Data, keeps_pixels: bool) -> list[str]:
     errors = [
         f"task {task} is over the limit of {MAX_BYTES >> 30} GB of decoded "
-        "images; divide it, lower data.size, or use the method fedrnc-sums"
+        "images; divide it, lower data.size, or freeze a pretrained backbone"
         for task, labels in tasks.items()
         if keeps_pixels and len(labels) * data.size**2 * 3 > MAX_BYTES
     ]

@@ -27,7 +27,6 @@ from fedrnc.site.client.node import Node
 from fedrnc.site.control import budget, classes
 from fedrnc.site.control.policy import POLICY, Policy
 from fedrnc.site.store.folders import StateFolders
-from fedrnc.strategies.catalogue import refits
 from fedrnc.strategies.checks import against_secure_sums
 
 ANY_RUN = "20000101-000000-00000000"
@@ -150,8 +149,7 @@ class SiteCheck:
             tasks = Shard(self.data, true_labels=True).describe()[0]
             names |= classes.names_in(tasks)
             return Finding("data", "ok", f"a benchmark's shard of {len(tasks)} task(s)")
-        pixels = not refits(self.settings.method)
-        found = survey(self.data, self.settings, None, keeps_pixels=pixels)
+        found = survey(self.data, self.settings, None)
         if errors := found.findings.errors:
             raise UserError(errors[0])
         names |= {*found.labels.values()}

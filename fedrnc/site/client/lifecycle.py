@@ -13,7 +13,7 @@ from fedrnc import learning, storage
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.learning import backbones
 from fedrnc.maths import Array, Arrays
-from fedrnc.maths.blocks import blocks, stacked
+from fedrnc.maths.blocks import Lazy, blocks, stacked
 from fedrnc.protocol.messages import Problem, SiteError, failing_as
 from fedrnc.protocol.progress import counted, muted
 from fedrnc.site.folder.data import SiteData
@@ -63,7 +63,8 @@ class Lifecycle(ABC):
             keep = np.unique(self.method.remember(self.site, size)).astype(int)
             if len(keep) > size:
                 raise SiteError(Problem.TOO_MANY)
-            self.state.buffer, self.header.open = self.site.trim(keep), False
+            self.state.buffer = self.site.trim(self._with_pixels(keep))
+            self.header.open = False
 
     def probabilities(self, rows: Array, weights: Arrays | None = None) -> Array:
         """Return (rows, classes) by the final model, or by one with these weights.
@@ -95,6 +96,10 @@ class Lifecycle(ABC):
     def _take_up(self, rows: Array) -> None:
         """Make the inputs of a new task's rows ready."""
 
+    def _with_pixels(self, rows: Array) -> Array:
+        """Have the images of these held rows at hand, and return those that are."""
+        return rows
+
     def _begin(self, task: int) -> None:
         ledger = self.ledger
         with failing_as(Problem.DATA):
@@ -111,6 +116,26 @@ class Lifecycle(ABC):
         self.method.begin_task(self.site, rows[ledger.held[rows]])
         self.header.begun, self.header.open = task + 1, True
         self.header.files = self.data.fingerprint(task + 1)
+
+    def _computed(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield places in `rows`, with the features of those that still have a file.
+
+        An image is not read if the machine's cache has its feature.
+        """
+        chunks = self.data.chunks(np.arange(len(rows)))
+        for chunk in counted(chunks, len(chunks), "computing features"):
+            if keys := self.data.keys(rows[chunk]):
+                with failing_as(Problem.MODEL):
+                    features, found = backbones.feature_cache.cached(
+                        self.site.architecture, keys, self.site.device
+                    )
+                yield chunk[found], features
+                chunk = chunk[~found]
+            with muted() if len(chunks) > 1 else nullcontext():
+                with failing_as(Problem.DATA):
+                    images, found = self.data.images(rows[chunk])
+                features = self.site.encode(images)
+            yield chunk[found], features
 
     def _apply_decisions(self) -> None:
         decisions = self.data.decisions()
@@ -155,10 +180,42 @@ class Incremental(Lifecycle):
     def _fetch_images(self) -> None:
         rows = np.flatnonzero(self.ledger.held & ~self.ledger.buffered)
         self.site.hold(rows[:0], self.state.buffer[:0])  # make room first
+        if self._streams and len(rows):
+            places, features = map(
+                np.concatenate, zip(*self._computed(rows), strict=True)
+            )
+            found = rows[places[order := np.argsort(places)]]
+            images = Lazy(lambda index: self._read_all(found[index]), len(found))
+            self.ledger.held[np.setdiff1d(rows, found)] = False
+            self.site.hold(found, images, features[order])
+        else:
+            self._hold_pixels(rows)
+
+    @property
+    def _streams(self) -> bool:
+        """Whether the open task's features will do, in place of its pixels."""
+        return self.site.own_data and self.site.architecture.frozen
+
+    def _with_pixels(self, rows: Array) -> Array:
+        if not self._streams:
+            return rows
+        new = rows[self.ledger.held[rows] & ~self.ledger.buffered[rows]]
+        return np.setdiff1d(rows, self._hold_pixels(new))
+
+    def _hold_pixels(self, rows: Array) -> Array:
+        """Hold the images of these rows, and return those whose files are gone."""
         with failing_as(Problem.DATA):
             images, found = self.data.images(rows)
-        self.ledger.held[rows[~found]] = False
+        self.ledger.held[gone := rows[~found]] = False
         self.site.hold(rows[found], images)
+        return np.asarray(gone)
+
+    def _read_all(self, rows: Array) -> Array:
+        with failing_as(Problem.DATA):
+            images, found = self.data.images(rows)
+        if not found.all():
+            raise SiteError(Problem.DATA)
+        return images
 
 
 class Refit(Lifecycle):
@@ -241,26 +298,6 @@ class Refit(Lifecycle):
                 return None, np.full(len(rows), -1)
             known.table.check()
         return known.table, known.find(map(self.state.samples.__getitem__, rows))
-
-    def _computed(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield places in `rows`, with the features of those that still have a file.
-
-        An image is not read if the machine's cache has its feature.
-        """
-        chunks = self.data.chunks(np.arange(len(rows)))
-        for chunk in counted(chunks, len(chunks), "computing features"):
-            if keys := self.data.keys(rows[chunk]):
-                with failing_as(Problem.MODEL):
-                    features, found = backbones.feature_cache.cached(
-                        self.site.architecture, keys, self.site.device
-                    )
-                yield chunk[found], features
-                chunk = chunk[~found]
-            with muted() if len(chunks) > 1 else nullcontext():
-                with failing_as(Problem.DATA):
-                    images, found = self.data.images(rows[chunk])
-                features = self.site.encode(images)
-            yield chunk[found], features
 
 
 def lifecycle_for(method: str) -> type[Lifecycle]:

@@ -64,7 +64,6 @@ class FolderSnapshot:
             begun,
             names,
             offer,
-            keeps_pixels=not outline.refits,
             learned={sample.file: sample.given for sample in before if sample.given},
         )
         if begun and not root.is_dir():  # as good as empty

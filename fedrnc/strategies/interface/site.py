@@ -12,6 +12,7 @@ from fedrnc.base.seeding import generator
 from fedrnc.data_prep.readers.dataset import empty_images
 from fedrnc.learning import backbones
 from fedrnc.maths import Array, Arrays, Records
+from fedrnc.maths.blocks import Rows
 from fedrnc.maths.head import only_classes
 from fedrnc.protocol.messages import Problem, SiteError, TrainRequest, failing_as
 from fedrnc.site.store.state import SiteState
@@ -62,7 +63,9 @@ class Site:
         self.work = 0
         self.device = device
         self._by_row = state.by_row
-        self._parts = [(np.flatnonzero(state.ledger.buffered), state.buffer)]
+        buffered = np.flatnonzero(state.ledger.buffered)
+        self._parts: list[tuple[Array, Rows]] = [(buffered, state.buffer)]
+        self._encoded: Array | None = None  # the features of the second part
         self.seed()
 
     def seed(self, *purpose: str | int) -> None:
@@ -102,7 +105,14 @@ class Site:
             assert spec
             features = self._by_row["features"][rows, : spec.width]
             return features.astype(np.float32, copy=False)
-        return self.encode(self._held(rows))
+        if self._encoded is None:
+            return self.encode(self._held(rows))
+        held = self._parts[1][0]
+        known = np.isin(rows, held) & self.ledger.held[rows]
+        inputs = np.empty((len(rows), self._encoded.shape[1]), self._encoded.dtype)
+        inputs[known] = self._encoded[np.searchsorted(held, rows[known])]
+        inputs[~known] = self.encode(self._held(rows[~known]))
+        return inputs
 
     def outputs(self, rows: Array) -> Array:
         """Return all that the frozen pass gave for `rows`, (rows,), in a refit.
@@ -172,7 +182,8 @@ class Site:
         for held, pixels in self._parts:
             places = np.flatnonzero(np.isin(rows, held))
             # In chunks, since indexing makes a copy on the way.
-            for chunk in np.array_split(places, len(places) // 1024 + 1):
+            for start in range(0, len(places), 1024):
+                chunk = places[start : start + 1024]
                 images[chunk] = pixels[np.searchsorted(held, rows[chunk])]
         return images
 
@@ -208,12 +219,13 @@ class Site:
         self.work += samples
         return loss
 
-    def hold(self, rows: Array, images: Array) -> None:
+    def hold(self, rows: Array, images: Rows, features: Array | None = None) -> None:
         """Take up the images of the held rows that are not buffered, ascending.
 
-        `rows` is (rows,), and `images` is uint8 (rows, size, size, 3).
+        `rows` is (rows,), and `images` is uint8 (rows, size, size, 3). With their
+        frozen `features`, the images are read only if they are asked for.
         """
-        self._parts[1:] = [(rows, images)]
+        self._parts[1:], self._encoded = [(rows, images)], features
 
     def trim(self, rows: Array) -> Array:
         """Let go of all samples but these, and return their images, as stored.
@@ -223,7 +235,7 @@ class Site:
         """
         rows = np.unique(rows)
         images = self._held(rows)
-        self._parts = [(rows, images)]
+        self._parts, self._encoded = [(rows, images)], None
         self.ledger.held = np.isin(np.arange(len(self.ledger.held)), rows)
         self.ledger.buffered = self.ledger.held.copy()
         return images
