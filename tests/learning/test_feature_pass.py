@@ -180,6 +180,7 @@ def test_features_are_computed_while_files_are_decoded(tmp_path, dino, monkeypat
         return read(*arguments)
 
     monkeypatch.setattr(image_cache, "CHUNK", 4)
+    monkeypatch.setattr("fedrnc.learning.backbones.prefetch.FEWEST", 4)
     monkeypatch.setattr(image_cache, "read_image", reading)
     monkeypatch.setattr(
         FeaturePass, "__call__", lambda *a: computing.set() or compute(*a)
