@@ -10,6 +10,7 @@ from PIL import Image
 
 from fedrnc.base.errors import UserError
 from fedrnc.predict import Model
+from fedrnc.protocol import wire
 from fedrnc.protocol.events import listening
 from fedrnc.results.export import export
 from fedrnc.results.summary import adapter_story
@@ -164,6 +165,28 @@ def test_a_new_class_and_a_decision_cost_only_a_head(first, tmp_path, again):
     assert np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
     assert result["adapter"]["tested_on"] == first[1]["adapter"]["tested_on"] + 40
     assert "blue" in Model(tmp_path / "run").classes
+
+
+def test_sites_with_next_to_nothing_send_no_single_image_s_value(tmp_path, values):
+    add(tmp_path / "sites/north/1/yellow", "yellow", range(20))
+    add(tmp_path / "sites/north/1/mixed", "mixed", range(20))
+    add(tmp_path / "sites/south/1/mixed", "mixed", [50, 51])
+    sent = []
+
+    def listen(message, answer):
+        reply, order = answer(), request_in(message)
+        sent.append((order and order.phase, reply.content.array_records))
+        return reply
+
+    grid = DirectGrid.simulating(2, intercept=listen)
+    farm.train(tmp_path, values | {"fedrnc.min-samples": 3}, grid)
+    for phase, name in {"adapting": "adapter", "blends": "blends"}.items():
+        north, south = [wire.unpacked(one[name]) for at, one in sent if at == phase][
+            -2:
+        ]
+        south.pop("weight", None)
+        assert any(a.any() for a in north.values())
+        assert not any(a.any() for a in south.values())
 
 
 @pytest.mark.parametrize("gone", ["file", "site"])

@@ -16,10 +16,12 @@ from fedrnc.protocol.messages import Reply, Summary
 from fedrnc.strategies.fedrnc.adapted import lesson
 from fedrnc.strategies.fedrnc.sums import sums
 from fedrnc.strategies.fedrnc.sums.inputs import logits_of, shelved
-from fedrnc.strategies.fedrnc.sums.noise import Labels, normalized
+from fedrnc.strategies.fedrnc.sums.mending import labels_of
+from fedrnc.strategies.fedrnc.sums.noise import normalized
 from fedrnc.strategies.fedrnc.sums.verdicts import cautious_verdicts
 from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import Totals
+from fedrnc.strategies.shared.class_means import least_samples
 
 FROZEN = 1.0, 0.0  # the first of the blends, from which the others' gains are counted
 BLENDS = np.array([*product((1, 0.7, 0.45, 0.2, 0), [0, *np.geomspace(0.4, 25, 13)])])
@@ -35,33 +37,34 @@ def send_gains(site: Site) -> Reply:
     fit, heads = site.stored["fit"], site.received["adapted"]["heads"]
     taught = lesson.taught_rows(site)
     places = np.flatnonzero(~taught[fit["rows"]] & fit["testable"])
+    if len(places) < least_samples(site):  # too few for a sum that leaves the site
+        places = places[:0]
     features = site.stored["lesson"]["features"][fit["rows"][places]]
     logits = logits_of(features, heads)[np.arange(len(places)), fit["folds"][places]]
     own = site.stored["blend"] = {"taught": taught, "places": places, "logits": logits}
 
-    prior = fit["prior"][:]
-    chances = normalized(
-        prior[places] / (prior.sum(axis=0) + 1)
-    )  # of the label, by class
-    merits = np.stack(
-        [
-            np.log((normalized(one * fit["counts"]) * chances).sum(axis=1) + SURPRISE)
-            for one in (_evidence(fit, own, blend) for blend in BLENDS)
-        ],
-        axis=1,
-    )
-    votes = Labels(fit["given"], fit["copies"], fit["kin"], prior.shape[1]).votes
+    merits = _merits(fit, own)
+    votes = fit["weight"] * labels_of(fit).votes[places, None]
     groups = np.unique(site.groups(fit["rows"][places]), return_inverse=True)[1]
-    gains = np.zeros((len(places), len(BLENDS)))  # by group, since those go together
-    np.add.at(
-        gains, groups, fit["weight"] * votes[places, None] * (merits - merits[:, :1])
-    )
+    gains = np.zeros(merits.shape)  # by group, since those go together
+    np.add.at(gains, groups, votes * (merits - merits[:, :1]))
     told = {
         "gains": gains.sum(axis=0),
         "squares": np.square(gains).sum(axis=0),
         "images": np.array(len(places), "f8"),
     }
     return Reply({"blends": told}, Summary(samples=len(places)))
+
+
+def _merits(fit: Arrays, own: Arrays) -> Array:
+    """The log-likelihood of each tested label under each blend, (samples, blends)."""
+    prior = fit["prior"][:]
+    # How likely an image of each class is to have got this label.
+    chances = normalized(prior[own["places"]] / (prior.sum(axis=0) + 1))
+    beliefs = (normalized(_evidence(fit, own, one) * fit["counts"]) for one in BLENDS)
+    likelihoods = np.column_stack([(one * chances).sum(axis=1) for one in beliefs])
+    merits: Array = np.log(likelihoods + SURPRISE)
+    return merits
 
 
 def _evidence(fit: Arrays, own: Arrays, blend: Array) -> Array:
