@@ -61,9 +61,8 @@ class Tuner:
     ) -> tuple[Arrays, float]:
         """Take a step for each batch of rows with their soft labels, (rows, classes).
 
-        Where a soft label leaves doubt, the model's own belief weighs in. `offsets`,
-        (classes,), are added to the logits. Returns the adapter's and the head's new
-        weights, and the mean loss.
+        `offsets`, (classes,), are added to the logits. Returns the adapter's and the
+        head's new weights, and the mean loss.
         """
         weight, bias = (self._tensor(head[key]).requires_grad_() for key in HEAD)
         parts = (
@@ -73,9 +72,8 @@ class Tuner:
         shift, losses = self._tensor(offsets), []
         for rows, soft in batches:
             features = self.adapter(_thinned(self._tokens(rows), rng))
-            logits = functional.linear(features, weight, bias)
-            target = (self._tensor(soft).log() + logits.detach()).softmax(dim=1)
-            loss = functional.cross_entropy(logits + shift, target)
+            logits = functional.linear(features, weight, bias) + shift
+            loss = functional.cross_entropy(logits, self._tensor(soft))
             loss.backward()  # type: ignore[no-untyped-call]
             for optimizer in parts:
                 optimizer.step()

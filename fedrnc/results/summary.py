@@ -89,7 +89,7 @@ def adapter_story(result: Result) -> str | None:
     if adapter["kept"]:
         return f"The model keeps the adapter, which did better than {test}."
     return (
-        f"The model goes without the adapter, which was not surely better than {test}."
+        f"The model goes without the adapter, which was not clearly better than {test}."
     )
 
 

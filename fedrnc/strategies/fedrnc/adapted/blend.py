@@ -25,7 +25,7 @@ from fedrnc.strategies.shared.class_means import least_samples
 
 FROZEN = 1.0, 0.0  # the first of the blends, from which the others' gains are counted
 BLENDS = np.array([*product((1, 0.7, 0.45, 0.2, 0), [0, *np.geomspace(0.4, 25, 13)])])
-ERRORS = 1.5  # standard errors, by which a blend must be ahead of the frozen head
+ERRORS = 0.75  # standard errors, by which a blend must be ahead of the frozen head
 SURPRISE = 1e-3  # the least likelihood of a label, so that no one image decides
 GAINS = {
     "blends": sums.small(gains=str(len(BLENDS)), squares=str(len(BLENDS)), images="")
@@ -75,7 +75,7 @@ def _evidence(fit: Arrays, own: Arrays, blend: Array) -> Array:
 
 
 def choose(records: Records, totals: Totals) -> Records:
-    """Take the best blend if it is surely better than the frozen head alone."""
+    """Take the best blend if it beats the frozen head alone by a margin."""
     told = totals.sums["blends"]
     gains, best = told["gains"], int(told["gains"].argmax())
     lead = gains[best] - gains[BLENDS[:, 1] == 0].max()
