@@ -1,6 +1,6 @@
 """What each exchange of `fedrnc-sums` costs a large site, beside its matrix products.
 
-    python benchmarks/large_fit.py 10000 100000
+    python benchmarks/large_fit.py 5000 50000
     python benchmarks/large_fit.py 1000000 --rounds 1 --cpu
 
 The features are made up, and take the backbone's place. All else is what a site does
