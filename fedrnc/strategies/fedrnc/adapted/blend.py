@@ -45,7 +45,7 @@ def send_gains(site: Site) -> Reply:
 
     merits = _merits(fit, own)
     votes = fit["weight"] * labels_of(fit).votes[places, None]
-    groups = np.unique(site.groups(fit["rows"][places]), return_inverse=True)[1]
+    groups = np.unique(fit["kin"][places], return_inverse=True)[1]
     gains = np.zeros(merits.shape)  # by group, since those go together
     np.add.at(gains, groups, votes * (merits - merits[:, :1]))
     told = {
