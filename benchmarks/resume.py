@@ -20,7 +20,7 @@ from measure import measure, print_table
 from PIL import Image
 
 from fedrnc.base.folders import cache_folder
-from fedrnc.runs.resume import RECEIPT
+from fedrnc.site.folder.stamps import RECEIPT
 
 TINY = "--set=data.size=28", "--set=model.patch-means=false"
 SITES, CLASSES, TURNS = 2, 10, 5

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fedrnc.base.caches import feature_files
+from fedrnc.base.caches import check_files, feature_files
 from fedrnc.base.errors import UserError
 from fedrnc.base.folders import cache_folder, data_folder
 from fedrnc.base.names import abridged
@@ -19,6 +19,7 @@ from fedrnc.site.store.state import STATE, SiteState
 KINDS = {
     ("*.lock", "lock", "open-*.html"): "",  # which hold nothing of note
     ("features-*.sqlite*",): "cached features of images",
+    ("checks",): "for `fedrnc check`: file names, and a tiny thumbnail of each image",
     ("cache",): "downloaded files, such as a pretrained model",
     ("descriptions",): "how to read folders that are read-only",
     ("evaluations",): (
@@ -115,7 +116,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _elsewhere() -> Iterator[tuple[Path, list[Path]]]:
-    yield cache_folder(), feature_files()
+    yield cache_folder(), feature_files() + check_files()
     evaluations = data_folder() / "evaluations"
     yield evaluations, [path for path in _files(evaluations) if "lock" not in path.name]
 

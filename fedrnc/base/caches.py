@@ -94,6 +94,12 @@ def check_files() -> list[Path]:
     return sorted(files, key=lambda file: file.stat().st_mtime)
 
 
+def erase_checks() -> None:
+    """Delete the caches of all checks, since any may know a forgotten file."""
+    for file in check_files():
+        file.unlink(missing_ok=True)
+
+
 def trim_checks() -> None:
     """Delete the caches of checks that are old, or beyond the limit."""
     total, oldest = 0, time.time() - CHECK_DAYS * 86_400

@@ -17,6 +17,7 @@ from typing import Self
 from pydantic import BaseModel
 
 import fedrnc
+from fedrnc.base.caches import check_files
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.own.survey import site_folders
 from fedrnc.data_prep.readers.findings import Findings
@@ -28,13 +29,13 @@ from fedrnc.results.result import RESULT, Result
 from fedrnc.runs.checkpoint import stored_state
 from fedrnc.runs.data_kinds import data_kind_of
 from fedrnc.runs.job import Job
-from fedrnc.runs.resume import NOTHING_TO_LEARN, RECEIPT, is_idle
+from fedrnc.runs.resume import NOTHING_TO_LEARN, is_idle
 from fedrnc.runs.scan import MOST_WARNINGS
 from fedrnc.runs.state import RunState
 from fedrnc.settings.sections import Settings
 from fedrnc.settings.values import values_of
 from fedrnc.site.folder.rescan import report
-from fedrnc.site.folder.stamps import folder_stamp, site_stamp
+from fedrnc.site.folder.stamps import RECEIPT, folder_stamp, site_stamp
 from fedrnc.storage import write_atomically
 
 SCRATCH = ("lock", ".log", "-shm")  # ends of names of files that a reader may touch
@@ -70,19 +71,16 @@ class Receipt(BaseModel):
     def leave(self, out: Path, result: Result) -> None:
         """Store the receipt of a run that has ended, if a resume would find no work."""
         with suppress(UserError, OSError):  # it only saves time
-            self.written = folder_stamp(
-                out, SCRATCH
-            )  # first, or a change could slip by
+            self.written = _written(out)  # first, or a change could slip by
             if self.lasting and _is_settled(out, result):
-                content = json.dumps(
-                    self.model_dump()
-                ).encode()  # names may be any bytes
+                content = json.dumps(self.model_dump()).encode()  # names are any bytes
                 write_atomically(out / RECEIPT, content, private=True)
 
     def replay(self, job: Job, listener: Listener) -> Result | None:
         """Say what a resume would, and return its result, unless there is a change."""
         with job.locked():
             if not (last := self._matching(job)):
+                (job.out / RECEIPT).unlink(missing_ok=True)  # it may name deleted files
                 return None
             state = stored_state(job.out)
             result: Result = json.loads((job.out / RESULT).read_bytes())
@@ -104,10 +102,16 @@ class Receipt(BaseModel):
             return None
         same = (
             last.read == self.read
-            and last.written == folder_stamp(job.out, SCRATCH)
+            and last.written == _written(job.out)
             and job.stored() == values_of(job.settings_in_simulation())
         )
         return last if same else None
+
+
+def _written(out: Path) -> str:
+    """Stamp a run's folder, and the checks from which a run erases deleted files."""
+    checks = (f"{file.name} {file.stat().st_mtime_ns}" for file in check_files())
+    return " ".join([folder_stamp(out, SCRATCH), *checks])
 
 
 def _installed() -> list[str]:

@@ -5,14 +5,15 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from fedrnc.base.caches import erase_checks
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import no_such_site, sites_in
 from fedrnc.model_store.store import ModelStore
 from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.runs.lifecycle import lifecycle_of
-from fedrnc.runs.resume import RECEIPT
 from fedrnc.settings.sections import Federation
 from fedrnc.settings.values import Values
+from fedrnc.site.folder.stamps import RECEIPT
 from fedrnc.storage import sync_folder
 
 KEY = "federation.forget"
@@ -59,6 +60,7 @@ def forget_sites(checkpoint: Checkpoint, folder: Path, sites: Collection[str]) -
         for name in OUTPUTS:
             (folder / name).unlink(missing_ok=True)
         sync_folder(folder)
+        erase_checks()
         for holder in (folder, *states.values()):
             ModelStore(holder).forget(took_part)
         checkpoint.erase(took_part)

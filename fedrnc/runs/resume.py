@@ -18,7 +18,6 @@ from fedrnc.storage.migrations.sweep import idle_keys
 from fedrnc.strategies.catalogue import built_in, specs_of
 from fedrnc.strategies.checks import build_settings, defaults
 
-RECEIPT = ".finished.json"  # see launch.unchanged; no stamp counts a hidden file
 NOTHING_TO_LEARN = "nothing has changed at any site, so there is nothing to learn"
 MAY_MOVE = ("data.sites", "data.test", "data.clean")
 MAY_CHANGE = {

@@ -118,10 +118,11 @@ def _opened(path: Path, arrays: Arrays) -> Contents:
 
 def _sweep(folder: Path, wanted: Collection[str]) -> None:
     with suppress(FileNotFoundError):
-        others = [file for file in folder.iterdir() if file.name not in wanted]
+        # NFS hides a removed file that is still mapped, and drops it by itself.
+        others = [file for file in folder.glob("[!.]*") if file.name not in wanted]
         for file in others:
             file.unlink()
         if others:
             files.sync_folder(folder)
-        if not wanted:
+        if not (wanted or any(folder.iterdir())):
             folder.rmdir()

@@ -113,7 +113,9 @@ class Table:
         for values in _regrouped(blocks):
             part = Part(values)
             if folder and values.nbytes >= SMALL:
-                part = Part.open(part.put(folder), values.dtype, values.shape)
+                file = folder / _digest(values)  # one that is there may be damaged
+                write_atomically(file, _bytes(values), private=True)
+                part = Part.open(file, values.dtype, values.shape)
                 part.checked = True
             parts.append(part)
         return cls(tuple(parts))

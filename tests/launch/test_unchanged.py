@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
+from fedrnc.audit.stored import Stored
 from fedrnc.base.errors import UserError
 from fedrnc.data_prep.own import description
+from fedrnc.data_prep.own.survey import survey
 from fedrnc.data_prep.readers.findings import Findings
 from fedrnc.launch import flower
 from fedrnc.launch import run as launch
@@ -15,8 +17,10 @@ from fedrnc.launch.unchanged import Receipt
 from fedrnc.results import numbering
 from fedrnc.results.model_file import MODEL, read_model
 from fedrnc.runs.job import Job
-from fedrnc.runs.resume import RECEIPT
+from fedrnc.site.folder.forget import forget_tasks
+from fedrnc.site.folder.stamps import RECEIPT
 from fedrnc.site.store.decisions import Decision, DecisionLog
+from fedrnc.site.store.folders import StateFolders
 from tests import farm
 from tests.grid import TINY, simulate_directly
 from tests.pictures import put
@@ -208,3 +212,38 @@ def test_only_a_finished_benchmark_is_answered_at_once(tmp_path, monkeypatch):
 def test_a_file_that_the_system_withheld_is_tried_again(why, lasting):
     (receipt := Receipt(read="")).note("north", Findings(skipped={"a.png": why}))
     assert receipt.lasting is lasting
+
+
+def test_no_receipt_and_no_check_keeps_the_name_of_a_file_that_is_gone(
+    tmp_path, monkeypatch
+):
+    def holders(name):
+        return [
+            f for f in tmp_path.rglob("*") if f.is_file() and name in f.read_bytes()
+        ]
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(flower, "simulate", simulate_directly)
+    north, state = tmp_path / "sites/north", tmp_path / "run/sites/north"
+    for colour in ("red", "blue"):
+        farm.add(north / "2" / colour, colour, 6, start=20)
+        put(north / "2" / colour / "Smith.png", farm.patchwork("red", 77))
+    start(tmp_path)
+    settings = Job(values={}, out=tmp_path / "run", resume=True).check()
+    assert tmp_path / "run" / RECEIPT in holders(b"Smith")
+
+    survey(north / "2", settings, None, checking=True)
+    assert any("fedrnc check" in pile.words for pile in Stored.of(state).piles)
+    shutil.rmtree(north / "2")
+    forget_tasks(StateFolders.find(state), ["2"])
+    assert not [
+        file for file in holders(b"Smith") if file.suffix in (".json", ".sqlite")
+    ]
+
+    launch.run(Job(values={}, out=tmp_path / "run", resume=True))
+    put(north / "1/red/Jones.png", farm.patchwork("red", 78))
+    survey(north, settings, None, checking=True)
+    (north / "1/red/Jones.png").unlink()
+    assert holders(b"Jones")
+    launch.run(Job(values={}, out=tmp_path / "run", resume=True))
+    assert not holders(b"Jones")

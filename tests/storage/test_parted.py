@@ -152,3 +152,18 @@ def test_a_reader_that_a_save_overtakes_reads_again(path, monkeypatch):
     read = storage.files.read
     monkeypatch.setattr(storage.files, "read", overtaken)
     assert (load(path)["rows"][:] == ROWS + 1).all()
+
+
+def test_a_damaged_leftover_is_not_taken_for_a_new_part(tmp_path):
+    values = np.ones((1000, 100))
+    [part] = Table.written([values], tmp_path).parts
+    part.file.write_bytes(bytes(values.nbytes))
+    assert np.array_equal(Table.written([values], tmp_path)[:], values)
+
+
+def test_what_nfs_leaves_of_a_mapped_part_stops_no_removal(tmp_path):
+    (hidden := tmp_path / "kept.parts/.nfs1").mkdir(
+        parents=True
+    )  # it cannot be unlinked
+    storage.remove_parted(tmp_path / "kept.safetensors")
+    assert hidden.exists()

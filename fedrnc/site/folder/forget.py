@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fedrnc.base.caches import erase_features
+from fedrnc.base.caches import erase_checks, erase_features
 from fedrnc.base.errors import UserError
 from fedrnc.base.names import abridged
 from fedrnc.data_prep.own.image_cache import ImageCache
@@ -16,6 +16,7 @@ from fedrnc.model_store.store import ModelStore
 from fedrnc.site.folder.gone import TasksGoneError
 from fedrnc.site.folder.rescan import report, rescan
 from fedrnc.site.folder.snapshot import FolderSnapshot
+from fedrnc.site.folder.stamps import RECEIPT
 from fedrnc.site.store.folders import StateFolders
 from fedrnc.site.store.plan import Plan, PlanOutline, RetainedSamples
 from fedrnc.site.store.predictions import Predictions, keys_of
@@ -103,6 +104,9 @@ def _erase(
     files, names = {sample.file for sample in lost}, {sample[:2] for sample in lost}
     folders.decisions(outline).erase(files)
     erase_comparisons(folders.shared)
+    erase_checks()
+    if outline.settings.data.sites:  # a simulation's warnings may name the files
+        (folders.run.parents[1] / RECEIPT).unlink(missing_ok=True)
     erase_features([bytes.fromhex(sample.key) for sample in lost])
     cache = ImageCache(folders.shared, outline.root, outline.settings.data.frame)
     cache.forget_deleted(lambda file: file in files)

@@ -15,6 +15,8 @@ from fedrnc.site.store.decisions import DecisionLog
 
 READ = "read.stamp"  # in a deployed site's state
 
+RECEIPT = ".finished.json"  # see launch.unchanged; no stamp counts a hidden file
+
 
 def folder_stamp(root: Path, without: tuple[str, ...] = ()) -> str:
     """Digest the names, sizes and times of the files that a run would read.
