@@ -116,7 +116,8 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _elsewhere() -> Iterator[tuple[Path, list[Path]]]:
-    yield cache_folder(), feature_files() + check_files()
+    yield cache_folder(), feature_files()
+    yield cache_folder() / "checks", check_files()
     evaluations = data_folder() / "evaluations"
     yield evaluations, [path for path in _files(evaluations) if "lock" not in path.name]
 

@@ -12,7 +12,7 @@ from fedrnc.base.errors import UserError
 from fedrnc.data_prep.readers.dataset import indices
 from fedrnc.learning.backbones import weight_names
 from fedrnc.maths import Array, Arrays, paired
-from fedrnc.maths.head import weights_sha256
+from fedrnc.maths.head import adapts, weights_sha256
 from fedrnc.model_store.network import ModelHeader, parted
 from fedrnc.model_store.store import ModelStore
 from fedrnc.protocol.messages import Comparison, Problem, failing_as
@@ -74,7 +74,9 @@ class _Test:
 
     def columns(self) -> Arrays:
         ledger = self.lifecycle.ledger
-        unused = ledger.held_out | (ledger.decided & ~ledger.trusted)
+        # An adapter may have seen an image before a person excluded it.
+        adapted = adapts(final_weights(self.lifecycle.site.received))
+        unused = ledger.held_out | (ledger.decided & ~ledger.trusted & (not adapted))
         return {
             "keys": self.keys,
             "labels": self.labels.astype(np.int16),

@@ -17,6 +17,7 @@ from fedrnc.results.summary import adapter_story
 from fedrnc.review.likeness import Likeness
 from fedrnc.review.verdicts import StoredSite
 from fedrnc.runs.checkpoint import Checkpoint
+from fedrnc.site.store.predictions import Predictions
 from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.grid import DirectGrid, request_in, rounds
@@ -155,6 +156,7 @@ def test_the_review_compares_features_and_not_tokens(first):
 
 def test_a_new_class_and_a_decision_cost_only_a_head(first, tmp_path, again):
     add(tmp_path / "sites/south/1/blue", "blue", range(40))
+    farm.move(tmp_path / "sites/north/1", "yellow/mixed-201.png", "mixed/mixed-201.png")
     farm.decide(
         tmp_path,
         tmp_path / "run/sites/north",
@@ -165,6 +167,21 @@ def test_a_new_class_and_a_decision_cost_only_a_head(first, tmp_path, again):
     assert np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
     assert result["adapter"]["tested_on"] == first[1]["adapter"]["tested_on"] + 40
     assert "blue" in Model(tmp_path / "run").classes
+
+
+def test_a_model_is_known_to_have_seen_what_was_excluded_since(tmp_path, again):
+    north = tmp_path / "run/sites/north"
+    farm.decide(tmp_path, north, ["1/yellow/yellow-3.png,exclude,"])
+    result, _ = again()
+    assert result["adapter"]["kept"]
+    assert Predictions.load(north).models[result["weights_sha256"]]["trained"].all()
+
+
+def test_with_one_class_left_no_adapter_remains(tmp_path, again):
+    for site in ("north", "south"):
+        shutil.rmtree(tmp_path / "sites" / site / "1/mixed")
+    again()
+    assert not Checkpoint.load(tmp_path / "run").records.get("lesson")
 
 
 def test_sites_with_next_to_nothing_send_no_single_image_s_value(tmp_path, values):

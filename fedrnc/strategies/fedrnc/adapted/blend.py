@@ -23,17 +23,15 @@ from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import Totals
 from fedrnc.strategies.shared.class_means import least_samples
 
-FROZEN = 1.0, 0.0  # the first of the blends, from which the others' gains are counted
+# The factors on the frozen and the adapted logits. The first is the frozen head alone.
 BLENDS = np.array([*product((1, 0.7, 0.45, 0.2, 0), [0, *np.geomspace(0.4, 25, 13)])])
-ERRORS = 0.75  # standard errors, by which a blend must be ahead of the frozen head
+MARGIN, MARGIN_EACH = 2, 0.002  # in log-likelihood: in all, and for each image
 SURPRISE = 1e-3  # the least likelihood of a label, so that no one image decides
-GAINS = {
-    "blends": sums.small(gains=str(len(BLENDS)), squares=str(len(BLENDS)), images="")
-}
+MERITS = {"blends": sums.small(merits=str(len(BLENDS)), images="")}
 
 
-def send_gains(site: Site) -> Reply:
-    """Tell how much better each blend explains the labels that taught no adapter."""
+def send_merits(site: Site) -> Reply:
+    """Tell how well each blend explains the labels that taught no adapter."""
     fit, heads = site.stored["fit"], site.received["adapted"]["heads"]
     taught = lesson.taught_rows(site)
     places = np.flatnonzero(~taught[fit["rows"]] & fit["testable"])
@@ -43,16 +41,8 @@ def send_gains(site: Site) -> Reply:
     logits = logits_of(features, heads)[np.arange(len(places)), fit["folds"][places]]
     own = site.stored["blend"] = {"taught": taught, "places": places, "logits": logits}
 
-    merits = _merits(fit, own)
-    votes = fit["weight"] * labels_of(fit).votes[places, None]
-    groups = np.unique(fit["kin"][places], return_inverse=True)[1]
-    gains = np.zeros(merits.shape)  # by group, since those go together
-    np.add.at(gains, groups, votes * (merits - merits[:, :1]))
-    told = {
-        "gains": gains.sum(axis=0),
-        "squares": np.square(gains).sum(axis=0),
-        "images": np.array(len(places), "f8"),
-    }
+    votes = fit["weight"] * labels_of(fit).votes[places].astype("f8")
+    told = {"merits": votes @ _merits(fit, own), "images": np.array(len(places), "f8")}
     return Reply({"blends": told}, Summary(samples=len(places)))
 
 
@@ -77,10 +67,10 @@ def _evidence(fit: Arrays, own: Arrays, blend: Array) -> Array:
 def choose(records: Records, totals: Totals) -> Records:
     """Take the best blend if it beats the frozen head alone by a margin."""
     told = totals.sums["blends"]
-    gains, best = told["gains"], int(told["gains"].argmax())
-    lead = gains[best] - gains[BLENDS[:, 1] == 0].max()
-    kept = lead > ERRORS * np.sqrt(max(told["squares"][best], 0)) + 1
-    blend = BLENDS[best] if kept else np.array(FROZEN)
+    merits, best = told["merits"], int(told["merits"].argmax())
+    lead = merits[best] - merits[BLENDS[:, 1] == 0].max()
+    kept = lead > MARGIN + MARGIN_EACH * told["images"]
+    blend = BLENDS[best if kept else 0]
     update: Records = {
         "adapted": {},
         "blend": {"factors": blend, "images": told["images"]},

@@ -69,7 +69,7 @@ def reason_to_adapt(lesson: Arrays, totals: Totals) -> str | None:
     if "images" not in lesson:
         return "there is no adapter yet"
     if counts["held"] < lesson["images"] - 0.5:
-        return "some of the last adapter's images are gone"
+        return "files have been deleted, or a site is missing"
     if counts["new"] > counts["taught"]:
         return "most images are new to the last adapter"
     return None

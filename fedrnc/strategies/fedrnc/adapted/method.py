@@ -84,7 +84,6 @@ class FedRNCAdapted(FedRNCSums):
                 lesson.COUNTS,
                 receives=("lesson",),
                 update=decide,
-                until=_has_one_class,
             ),
             Phase(
                 "estimate",
@@ -120,8 +119,8 @@ class FedRNCAdapted(FedRNCSums):
             Phase(
                 "blends",
                 1,
-                blend.send_gains,
-                blend.GAINS,
+                blend.send_merits,
+                blend.MERITS,
                 receives=("fit", "adapted"),
                 expects={"adapted": sums.shaped(heads=f"folds classes {width + 1}")},
                 update=blend.choose,
@@ -137,17 +136,17 @@ class FedRNCAdapted(FedRNCSums):
             ),
         ]
 
-    def final_probabilities(self, site: Site, rows: Array) -> Array | None:
+    def final_probabilities(self, site: Site, rows: Array) -> Array:
         """Use the adapted features that the site has, and so spare it the adapter.
 
         For a sample that taught the adapter, the frozen head without its fold speaks.
         """
-        if not adapts(model := site.received["classifier"]):
-            return None
-        features = site.inputs(rows), site.stored["lesson"]["features"][rows]
-        found = softmax(
-            np.hstack(features) @ model["head.weight"].T + model["head.bias"]
-        )
+        model, features = site.received["classifier"], site.inputs(rows)
+        if adapts(model):
+            features = np.hstack([features, site.stored["lesson"]["features"][rows]])
+        found = softmax(features @ model["head.weight"].T + model["head.bias"])
+        if not adapts(model):
+            return found
         frozen = super().out_of_sample(site, rows, found)
         taught = site.stored["blend"]["taught"][rows] & ~np.isnan(frozen[:, 0])
         return np.where(taught[:, None], frozen, found)

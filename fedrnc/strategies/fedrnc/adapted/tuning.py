@@ -37,6 +37,8 @@ def decide(
     seed: int,
 ) -> Records:
     """Keep the last adapter, or else drop it and begin one from the base."""
+    if len(records["fit"]["classes"]) < 2:  # there is nothing to tell apart
+        return {"lesson": {}, "tuning": {}}
     if not (reason := lesson.reason_to_adapt(records.get("lesson", {}), totals)):
         notify("the last adapter still serves, so only its head is fitted anew")
         return {"tuning": {}, "first-head": {}}
