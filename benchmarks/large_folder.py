@@ -2,8 +2,8 @@
 
     python benchmarks/large_folder.py
 
-The files are empty, but for the one new image. What decoding would find is made up, with
-a quarter in colour, and so are the features and the verdicts, a tenth of them suspect.
+The files are empty, but for the one new image. What decoding would find is made up,
+with a quarter in colour. So are the features and the verdicts, a tenth of them suspect.
 Each scan has a process of its own, which has imported what a site does. The review is
 served to Chromium. A million files need 7 GB of disk.
 """
