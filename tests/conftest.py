@@ -101,6 +101,9 @@ def command(monkeypatch, tmp_path):
 
     def call(line):
         monkeypatch.setattr(sys, "argv", ["fedrnc", *line.split()])
+        monkeypatch.setattr(
+            logging.getLogger("fedrnc"), "handlers", []
+        )  # as at a start
         with pytest.raises(SystemExit) as stop:
             main.main()
         return stop.value.code
@@ -148,6 +151,9 @@ def adaptable(tmp_path_factory):
 @pytest.fixture
 def frozen(vit, tmp_path_factory, monkeypatch):
     """The settings for a frozen backbone, whose features the tests share."""
+    from fedrnc.learning.backbones import feature_cache
+
+    feature_cache._in_memory.cache_clear()  # it may have what another test has erased
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     return {"model.name": vit, "model.precision": "float32"}
 

@@ -198,4 +198,6 @@ def test_a_task_may_have_more_pixels_than_memory_holds(train, monkeypatch, comma
     monkeypatch.setattr(own_data, "CHUNK", 8)
     assert result_in(train())["weights_sha256"] == whole
     assert command("check sites") == 0
-    assert command("check sites --set method=replay") == 1
+    replay = "check sites --set method=replay --set data.size=224"
+    assert command(replay) == 0
+    assert command(f"{replay} --set model.name=cnn") == 1

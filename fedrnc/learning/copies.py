@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +21,7 @@ def filled(
 
     def tensor(array: Array) -> Tensor:
         wanted = layout if array.ndim == 4 else torch.preserve_format
-        return torch.from_numpy(array.copy()).to(device, memory_format=wanted)
+        return torch.from_numpy(np.array(array)).to(device, memory_format=wanted)
 
     def copied(module: Network, start: str) -> Network:
         twin = object.__new__(type(module))

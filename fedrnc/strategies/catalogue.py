@@ -29,13 +29,15 @@ from fedrnc.strategies.interface.spec import Spec
 @cache
 def built_in() -> dict[str, type[Method]]:
     """Every class with a spec of its own, in the three folders of methods."""
-    found = {}
+    found: dict[str, type[Method]] = {}
     for package in (fedrnc, continual, one_task):
+        kinds = {}
         for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for kind in vars(import_module(file.name)).values():
                 home = kind.__module__ if isinstance(kind, type) else ""
                 if f"{home}.".startswith(f"{file.name}.") and "spec" in vars(kind):
-                    found[kind.spec.name] = kind
+                    kinds[kind.spec.name] = kind
+        found |= sorted(kinds.items())
     return found
 
 

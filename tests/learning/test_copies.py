@@ -17,6 +17,7 @@ def test_a_loaded_model_is_whole_and_its_own(name):
     )
     weights = grow_head(models.initial_weights(architecture, 0), 3)
     weights["head.weight"] += 0.1
+    weights = {key: value[()] for key, value in weights.items()}  # a mean's scalars
     before = {key: value.copy() for key, value in weights.items()}
     built = models.Classifier(architecture, 3).to(memory_format=torch.channels_last)
     built.load_state_dict({key: torch.tensor(a) for key, a in weights.items()})

@@ -207,6 +207,7 @@ def test_an_adapters_steps_wait_for_nothing_and_match_the_cpus(adaptable, device
 def test_an_adapted_run_gives_a_model_for_any_device(tmp_path, adaptable, device):
     farm.first_task(tmp_path / "sites", farm.patchwork)
     values = {"device": device, "model.precision": "bfloat16", "data.hold-out": 0}
+    values |= {"fedrnc.min-samples": 3}  # so that a fifth of a site makes a test
     values |= {"fedrnc-sums.exchanges": 8, "fedrnc-adapted.rounds": 2}
     result = farm.train(tmp_path, adaptable | values)
     assert result["devices"] == {f"{device} in bfloat16": 2}

@@ -23,7 +23,7 @@ def test_the_saved_model_alone_gives_the_reported_accuracy(tmp_path):
     card, weights = storage.load(out / "model.safetensors", ModelHeader)
     assert weights_sha256(weights) == result["weights_sha256"]
     test, _ = read_test_shard(out / "data" / "test")
-    model = models.load_model(card, weights, "cpu")
+    model = models.load_model(card.architecture, weights, "cpu")
     predicted = np.array(card.classes)[
         training.logits(model, test.images).argmax(axis=1)
     ]

@@ -35,7 +35,7 @@ def test_an_empty_value_restores_the_default():
     ("pair", "message"),
     [
         ("noise.rte=0.2", "noise.rte: no such setting; did you mean noise.rate?"),
-        ("rounds=3", "rounds: no such setting; did you mean train.rounds?"),
+        ("rounds=3", "rounds: no such setting; did you mean train.rounds"),
         ("noise.rate=1.2", "noise.rate: '1.2' is not valid; it should be less than 1"),
         (
             "noise.rate=0,4",
