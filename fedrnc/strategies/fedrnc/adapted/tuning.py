@@ -19,6 +19,7 @@ from fedrnc.strategies.interface.site import Site
 from fedrnc.strategies.interface.sums import SAMPLES, Sum, Totals
 
 LEAST_SHOWN = 32  # images in a round, if the site has so many
+SHARPNESS = 3  # the power of a soft label, so that one in doubt teaches little
 WARM_UP = 0.1  # of the rounds
 DURATIONS = np.geomspace(5, 5 * 2**16, 49)  # in seconds; a site tells only the nearest
 ESTIMATES = {"duration": sums.small(sites=str(len(DURATIONS)), images="")}
@@ -104,11 +105,11 @@ def send_changes(site: Site, options: AdaptedOptions) -> Reply:
     parts = batches_of(places, site.round, options, site.settings.seed, site.name)
     after, loss = before, None
     if parts:
-        batches = ((fit["rows"][part], soft[part]) for part in parts)
+        batches = ((fit["rows"][part], soft[part] ** SHARPNESS) for part in parts)
         after, loss = tuner_of(site, before).train(
             before,
             counted(batches, len(parts), "adapting the backbone"),
-            np.log1p(soft[places].sum(axis=0)),  # so that a site's classes set no prior
+            np.log1p((soft[places] ** SHARPNESS).sum(axis=0)),  # its classes' prior
             learning_rate(site.round, options),
             site.rng,
         )
