@@ -83,12 +83,15 @@ def describe_backbone(settings: Settings) -> Pretrained:
     model, data = settings.model, settings.data
     plain = open_backbone(model.name, model.size or data.size, model.revision).spec
     whole = model.fixed and data.crop == "whole"  # training takes batches of one shape
-    spec = _used(plain, model.patch_means, data.size if whole else None)
-    return _adaptable(spec, model) if model.adapt else spec
+    return adaptable(
+        _used(plain, model.patch_means, data.size if whole else None), model
+    )
 
 
-def _adaptable(spec: Pretrained, model: Model) -> Pretrained:
-    """Return a spec whose frozen pass also gives the tokens before its last blocks."""
+def adaptable(spec: Pretrained, model: Model) -> Pretrained:
+    """Have the frozen pass also give the tokens before any blocks to be adapted."""
+    if not model.adapt:
+        return spec
     if not dinov2.is_plain(spec):
         raise UserError(
             f"model.name: {model.name} cannot be adapted; use a DINOv2 up to its large "

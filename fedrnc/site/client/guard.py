@@ -15,7 +15,7 @@ from fedrnc.protocol.messages import (
     TrainRequest,
     failing_as,
 )
-from fedrnc.settings.architecture import Architecture, Pretrained
+from fedrnc.settings.architecture import Pretrained
 from fedrnc.settings.sections import BUILT_IN, Settings
 from fedrnc.site.client import trials
 from fedrnc.site.client.node import Node
@@ -43,25 +43,26 @@ def admitted(node: Node, asked: Asked) -> Asked:
     changes: dict[str, object] = {"settings": _without_paths(asked.settings)}
     if asked.pretrained and not isinstance(asked, SecureSumRequest):
         with failing_as(Problem.MODEL):
-            changes["pretrained"] = _own_description(node.policy, asked.architecture)
+            changes["pretrained"] = _own_description(node.policy, asked)
     if isinstance(asked, TrainRequest):  # only its peers in a secure sum hide a reply
         peers = len(asked.masking.dealt) if asked.masking else 0
         changes["summands"] = min(asked.summands, 1 + peers)
     return asked.model_copy(update=changes)
 
 
-def _own_description(policy: Policy, architecture: Architecture) -> Pretrained:
+def _own_description(policy: Policy, asked: Request) -> Pretrained:
     """Describe the backbone from the site's own copy.
 
     The server's description could name files, code to download, or a network cut short.
     Anyone can add a commit to a model on the Hub, by a pull request.
     """
-    spec = architecture.pretrained
+    architecture, spec = asked.architecture, asked.pretrained
     assert spec
     if f"{architecture.model}@{spec.revision}" not in policy.backbones:
         latest = spec.model_copy(update={"revision": None})
         architecture = architecture.model_copy(update={"pretrained": latest})
-    return backbones.pretrained.checked_backbone(architecture).spec
+    own = backbones.pretrained.checked_backbone(architecture).spec
+    return backbones.pretrained.adaptable(own, asked.settings.model)
 
 
 def _objections(policy: Policy, plugins: set[str], asked: Request) -> Iterator[Problem]:

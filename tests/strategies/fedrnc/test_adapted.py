@@ -22,6 +22,7 @@ from fedrnc.site.store.state import SiteState
 from tests import farm
 from tests.grid import DirectGrid, request_in, rounds
 from tests.pictures import put
+from tests.privacy.sites import train
 from tests.secure import SECURE
 
 KINDS = {"yellow": (1, 1, 0), "mixed": (1, -1, 0)}
@@ -251,6 +252,24 @@ def test_with_secure_sums_it_learns_as_much_and_says_how_long(first, tmp_path, v
     assert any("will take the slowest site about" in text for text in before)
     assert "secure sums, so" in result["protection"] and result["adapter"]["kept"]
     assert abs(accuracy(tmp_path / "run") - accuracy(first[0] / "run")) < 5
+
+
+def test_sites_under_a_policy_adapt_too(first, tmp_path, values):
+    """Such a site describes the backbone for itself, as every deployed one does."""
+    policy = tmp_path / "policy.toml"
+    policy.write_text(f"secure-sum = false\nbackbones = ['{values['model.name']}']")
+    nodes = {
+        node: {
+            "site": name,
+            "data": str(first[0] / "sites" / name),
+            "state": str(tmp_path / name),
+            "policy": str(policy),
+        }
+        for node, name in enumerate(["north", "south"], 1)
+    }
+    values = values | {"fedrnc.min-samples": 3}
+    train(tmp_path / "run", values, DirectGrid(nodes))
+    assert accuracy(tmp_path / "run") == accuracy(tmp_path / "north") > 90
 
 
 @pytest.mark.parametrize(
