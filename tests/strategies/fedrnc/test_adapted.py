@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from fedrnc.base.errors import UserError
+from fedrnc.launch import flower
 from fedrnc.predict import Model
 from fedrnc.protocol import wire
 from fedrnc.protocol.events import listening
@@ -20,7 +21,8 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.site.store.predictions import Predictions
 from fedrnc.site.store.state import SiteState
 from tests import farm
-from tests.grid import DirectGrid, request_in, rounds
+from tests.compare.test_compare import compared
+from tests.grid import DirectGrid, request_in, rounds, simulate_directly
 from tests.pictures import put
 from tests.privacy.sites import train
 from tests.secure import SECURE
@@ -270,6 +272,17 @@ def test_sites_under_a_policy_adapt_too(first, tmp_path, values):
     values = values | {"fedrnc.min-samples": 3}
     train(tmp_path / "run", values, DirectGrid(nodes))
     assert accuracy(tmp_path / "run") == accuracy(tmp_path / "north") > 90
+
+
+def test_a_comparison_finds_its_gain_on_the_images_that_it_never_saw(
+    first, tmp_path, values, monkeypatch
+):
+    monkeypatch.setattr(flower, "simulate", simulate_directly)
+    values = values | {"data.size": 16, "data.sites": first[0] / "sites"}
+    verdict = compared(values, "method=fedrnc-sums model.adapt=0", out=tmp_path)
+    adapted, frozen = verdict["candidates"]
+    assert verdict["choice"] == adapted["name"] and adapted["name"].endswith("adapted")
+    assert adapted["gain"] > 5 and adapted["images"] < frozen["images"] / 3
 
 
 @pytest.mark.parametrize(
