@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import onnxruntime
 import pytest
+from flwr.app import Error, Message
 from PIL import Image
 
 from fedrnc.base.errors import UserError
@@ -224,6 +225,29 @@ def test_what_is_gone_leaves_nothing_in_the_adapter(
     farm.train(tmp_path / "new", values)
     assert np.array_equal(adapter_of(tmp_path), adapter_of(tmp_path / "new"))
     assert not np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
+
+
+def test_a_site_that_leaves_while_adapting_leaves_nothing_in_it(
+    first, tmp_path, values
+):
+    def leave(message, answer):
+        node = message.metadata.dst_node_id
+        if message.metadata.message_type == "train" and node == west:
+            request = request_in(message)
+            if gone or (request.phase, request.round) == ("adapting", 1):
+                gone.append(node)
+                return Message(Error(2, "OTHER"), reply_to=message)
+        return answer()
+
+    shutil.copytree(first[0] / "sites", tmp_path / "sites")
+    for kind in KINDS:
+        add(tmp_path / "sites/west/1" / kind, kind, range(300, 330))
+    grid = DirectGrid.simulating(3, intercept=leave)
+    west, gone = [*grid.nodes][2], []
+    lenient = {"federation.quorum": 0.6, "federation.patience": 0}
+    result = farm.train(tmp_path, values | lenient, grid)
+    assert "without the images of west" in result["warnings"][0]
+    assert np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
 
 
 @pytest.mark.repeats
