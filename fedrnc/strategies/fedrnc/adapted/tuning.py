@@ -101,15 +101,15 @@ def send_changes(site: Site, options: AdaptedOptions) -> Reply:
     """Train on the next part of the site's samples, and send what that has changed."""
     fit, before = site.stored["fit"], site.received["tuning"]
     places = np.flatnonzero(fit["folds"] != lesson.HELD_OUT)
-    soft = site.stored["targets"][str(lesson.HELD_OUT)]
+    soft = site.stored["targets"][str(lesson.HELD_OUT)][:] ** SHARPNESS
     parts = batches_of(places, site.round, options, site.settings.seed, site.name)
     after, loss = before, None
     if parts:
-        batches = ((fit["rows"][part], soft[part] ** SHARPNESS) for part in parts)
+        batches = ((fit["rows"][part], soft[part]) for part in parts)
         after, loss = tuner_of(site, before).train(
             before,
             counted(batches, len(parts), "adapting the backbone"),
-            np.log1p((soft[places] ** SHARPNESS).sum(axis=0)),  # its classes' prior
+            np.log1p(soft[places].sum(axis=0)),  # so that a site's classes set no prior
             learning_rate(site.round, options),
             site.rng,
         )
