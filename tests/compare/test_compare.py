@@ -1,10 +1,9 @@
 """`fedrnc compare`, simulated and at provisioned sites."""
 
-import io
 import json
 import os
 import shlex
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -20,18 +19,12 @@ from fedrnc.site.control.budget import Budget, Release, charge
 from fedrnc.site.store.trials import DAYS, Answers
 from tests import farm
 from tests.backbones import save_vit
+from tests.comparing import compared
 from tests.consortium import SUMS, Consortium
 from tests.grid import DirectGrid, request_in, serve, simulate_directly
 from tests.provisioned import NODES
 
 SMALL = SUMS | {"data.size": 32, "device": "cpu", "fedrnc-sums.exchanges": 10}
-
-
-def compared(values, *tried, out, superlink=None):
-    pairs = [f"{key}={value}" for key, value in values.items()]
-    with redirect_stdout(io.StringIO()) as output:
-        compare.show(None, pairs, [*tried], out, superlink, True, True)
-    return json.loads(output.getvalue())
 
 
 class Deployed(Consortium):

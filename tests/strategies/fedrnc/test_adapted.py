@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 import onnxruntime
 import pytest
-from flwr.app import Error, Message
 from PIL import Image
 
 from fedrnc.base.errors import UserError
@@ -22,7 +21,8 @@ from fedrnc.runs.checkpoint import Checkpoint
 from fedrnc.site.store.predictions import Predictions
 from fedrnc.site.store.state import SiteState
 from tests import farm
-from tests.compare.test_compare import compared
+from tests.comparing import compared
+from tests.faults import failing
 from tests.grid import DirectGrid, request_in, rounds, simulate_directly
 from tests.pictures import put
 from tests.privacy.sites import train
@@ -230,22 +230,17 @@ def test_what_is_gone_leaves_nothing_in_the_adapter(
 def test_a_site_that_leaves_while_adapting_leaves_nothing_in_it(
     first, tmp_path, values
 ):
-    def leave(message, answer):
-        node = message.metadata.dst_node_id
-        if message.metadata.message_type == "train" and node == west:
-            request = request_in(message)
-            if gone or (request.phase, request.round) == ("adapting", 1):
-                gone.append(node)
-                return Message(Error(2, "OTHER"), reply_to=message)
-        return answer()
+    def has_left(message):
+        if request := request_in(message):
+            seen.add((request.phase, request.round))
+        return ("adapting", 1) in seen
 
     shutil.copytree(first[0] / "sites", tmp_path / "sites")
     for kind in KINDS:
         add(tmp_path / "sites/west/1" / kind, kind, range(300, 330))
-    grid = DirectGrid.simulating(3, intercept=leave)
-    west, gone = [*grid.nodes][2], []
+    west, seen = [*DirectGrid.simulating(3).nodes][2], set()
     lenient = {"federation.quorum": 0.6, "federation.patience": 0}
-    result = farm.train(tmp_path, values | lenient, grid)
+    result = farm.train(tmp_path, values | lenient, failing({west}, has_left))
     assert "without the images of west" in result["warnings"][0]
     assert np.array_equal(adapter_of(tmp_path), adapter_of(first[0]))
 
